@@ -1,0 +1,122 @@
+package ca
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// holderCalls is how many calls to the key holder one job has under way.
+const holderCalls = 8
+
+// ApplyPolicy makes p the policy in force, and returns its version. Each new
+// destination gets a root. Removing one drops its roots for good, so p may
+// remove only those in mayRemove. With dryRun it checks and changes nothing.
+func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemove []string, dryRun bool) (int, error) {
+	v := caller.view
+	if err := c.checkSuccessor(ctx, v.policy, p); err != nil {
+		return 0, err
+	}
+	if dryRun || bytes.Equal(p.Source, v.policy.Source) {
+		return v.Policy, nil
+	}
+	removed := missingFrom(p, v.policy)
+	if unconfirmed := slices.DeleteFunc(slices.Clone(removed), func(name string) bool { return slices.Contains(mayRemove, name) }); len(unconfirmed) > 0 {
+		return 0, Errorf(RemovalUnconfirmed, "the policy would remove %s, whose roots cannot be brought back", strings.Join(unconfirmed, ", ")).
+			WithHint("put the destination back in the file, or confirm its removal")
+	}
+
+	added := missingFrom(v.policy, p)
+	created := make([]*Authority, len(added))
+	g, gctx := errgroup.WithContext(ctx)
+	g.SetLimit(holderCalls)
+	for i, name := range added {
+		g.Go(func() (err error) {
+			created[i], err = c.newAuthority(gctx, ForClients, name, p.Destinations[name].Kind, caller.now)
+			return err
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return 0, err
+	}
+
+	err := c.commitAs(ctx, caller, func(t *tx) error {
+		if err := c.checkKeys(t.ctx, t, p); err != nil {
+			return err
+		}
+		t.head.Policy++
+		r := caller.record("policy.apply", Changed)
+		r.Details = map[string]string{"source": Fingerprint(p.Source)}
+		t.record(r)
+		if err := t.removeAuthorities(caller, removed); err != nil {
+			return err
+		}
+		for _, a := range created {
+			if err := t.putAuthority(a, caller.String(), "root.create", a.in(Active)); err != nil {
+				return err
+			}
+		}
+		return t.PutPolicy(t.ctx, t.head.Policy, p.Source)
+	})
+	if err != nil {
+		return 0, err
+	}
+	// Make the new issuers now, so that they can ride out an outage that starts
+	// before their first request.
+	c.upkeep(context.WithoutCancel(ctx), false)
+	return v.Policy + 1, nil
+}
+
+// missingFrom returns the destinations that other has and p has not.
+func missingFrom(p, other *Policy) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(other.Destinations)), func(name string) bool { return p.Destinations[name] != nil })
+}
+
+// checkSuccessor checks what a policy file cannot know by itself.
+func (c *CA) checkSuccessor(ctx context.Context, old, p *Policy) error {
+	for name, d := range p.Destinations {
+		if was := old.Destinations[name]; was != nil && was.Kind != d.Kind {
+			return Errorf(BadPolicy, "destination %s is of kind %s, and a kind never changes", name, was.Kind).
+				WithHint("give the %s destination another name", d.Kind)
+		}
+	}
+	return c.checkKeys(ctx, c.store, p)
+}
+
+// checkKeys keeps a key to one role.
+func (c *CA) checkKeys(ctx context.Context, store Reader, p *Policy) error {
+	for key, plane := range p.ControlPlanes {
+		s, err := store.SessionByKey(ctx, key)
+		if err != nil {
+			return storeError(err)
+		}
+		if s != nil || c.operators[key] != "" {
+			return Errorf(BadPolicy, "the key of control plane %s already belongs to an operator or a session", plane.Name).
+				WithHint("give it a key of its own, from `mayfly keygen`")
+		}
+	}
+	return nil
+}
+
+func (t *tx) removeAuthorities(caller *Caller, destinations []string) error {
+	if len(destinations) == 0 {
+		return nil
+	}
+	all, err := t.Authorities(t.ctx)
+	if err != nil {
+		return err
+	}
+	for _, a := range all {
+		if _, found := slices.BinarySearch(destinations, a.Destination); found {
+			a.Removed = true
+			if err := t.putAuthority(a, caller.String(), "root.remove", a.in(Active)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package ca
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
+
+	"github.com/mayfly-ca/mayfly/internal/batch"
+)
+
+// Config is what a CA is made of.
+type Config struct {
+	Store Store
+	Keys  KeyHolder
+	// ParsePolicy reads a stored policy's source again.
+	ParsePolicy func(source []byte) (*Policy, error)
+
+	TrustDomain  string
+	Address      string            // host:port at which callers reach the CA
+	Operators    map[string]string // key fingerprint → name
+	Environments map[string]Environment
+
+	Log *slog.Logger     // nil for none
+	Now func() time.Time // nil for the system's clock
+}
+
+// A CA issues credentials. It is safe for concurrent use.
+type CA struct {
+	store        Store
+	keys         KeyHolder
+	parsePolicy  func([]byte) (*Policy, error)
+	trustDomain  string
+	address      string
+	operators    map[string]string
+	environments map[string]Environment
+	log          *slog.Logger
+	now          func() time.Time
+
+	commits *batch.Queue[*change]
+	latest  atomic.Pointer[Versions] // as of the last commit; nil if that is unknown
+	view    atomic.Pointer[view]
+	loading sync.Mutex // held to replace view
+
+	serverCert atomic.Pointer[tls.Certificate]
+	renewals   singleflight.Group // of issuers, by the root's key name
+	forgeries  *rate.Limiter
+
+	tending sync.Mutex // held for a round of upkeep
+	health  atomic.Pointer[Health]
+}
+
+// Open returns the CA that cfg.Store holds, and on an empty store makes its
+// first root. It fails unless the key holder signs with the CA's own root.
+func Open(ctx context.Context, cfg Config) (*CA, error) {
+	c := &CA{
+		store: cfg.Store, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
+		operators: cfg.Operators, environments: cfg.Environments, log: cfg.Log, now: cfg.Now,
+		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60),
+	}
+	if c.log == nil {
+		c.log = slog.New(slog.DiscardHandler)
+	}
+	if c.now == nil {
+		c.now = time.Now
+	}
+	c.commits = batch.New(maxBatch, c.commitBatch)
+	c.view.Store(&view{policy: &Policy{}})
+
+	if err := c.ensureOwnRoot(ctx); err != nil {
+		return nil, err
+	}
+	v, err := c.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.renewServerCertificate(ctx, v.own()); err != nil {
+		return nil, err
+	}
+	c.upkeep(ctx, false)
+	return c, nil
+}
+
+func (c *CA) ensureOwnRoot(ctx context.Context) error {
+	v, err := c.current(ctx)
+	if err != nil || v.own() != nil {
+		return err
+	}
+	a, err := c.newAuthority(ctx, ForCA, "", X509, c.now())
+	if err != nil {
+		return err
+	}
+	err = c.commit(ctx, func(t *tx) error {
+		if t.head.Roots != 0 {
+			return errConflict
+		}
+		return t.putAuthority(a, callerCA, "root.create", a.in(Active))
+	})
+	if errors.Is(err, errConflict) {
+		return nil // Another server was first, and its root is the one.
+	}
+	return err
+}
+
+// TrustDomain returns the trust domain of the SPIFFE ids in certificates.
+func (c *CA) TrustDomain() string { return c.trustDomain }

@@ -1,0 +1,122 @@
+package ca
+
+import (
+	"context"
+	"time"
+)
+
+// maxBatch bounds how long one commit holds the head.
+const maxBatch = 512
+
+// A tx is the commit that a batch of requests shares.
+type tx struct {
+	Tx
+	ctx     context.Context //nolint:containedctx // A commit outlives any one request in it.
+	head    Head
+	records []Record
+}
+
+// A change is one request's part of a commit. It checks first and writes
+// after: whatever it wrote is committed, even if it returns an error.
+type change struct {
+	apply func(*tx) error
+	err   error
+}
+
+// commit returns once apply has run and its writes are durable.
+func (c *CA) commit(ctx context.Context, apply func(*tx) error) error {
+	ch := &change{apply: apply}
+	if err := c.commits.Do(ctx, ch); err != nil {
+		return storeError(err)
+	}
+	return ch.err
+}
+
+// commitAs is commit for a caller, whose standing it checks again under the lock.
+func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*tx) error) error {
+	return c.commit(ctx, func(t *tx) error {
+		if err := t.recheck(caller); err != nil {
+			return err
+		}
+		return apply(t)
+	})
+}
+
+// commitBatch runs the changes in order, in one transaction. Each sees the
+// earlier ones and fails alone; only a failure of the store fails them all.
+func (c *CA) commitBatch(changes []*change) error {
+	t := &tx{ctx: context.Background(), records: make([]Record, 0, len(changes))}
+	err := c.store.Update(t.ctx, func(inner Tx) (err error) {
+		t.Tx = inner
+		if t.head, err = t.Head(t.ctx); err != nil {
+			return err
+		}
+		if now := c.now().UTC().Truncate(time.Microsecond); now.After(t.head.Time) {
+			t.head.Time = now
+		}
+		for _, ch := range changes {
+			ch.err = ch.apply(t)
+		}
+		return t.Append(t.ctx, t.records, t.head)
+	})
+	if err != nil {
+		// The commit may have happened all the same: ask the store before
+		// trusting the view again.
+		c.latest.Store(nil)
+		return err
+	}
+	c.latest.Store(&t.head.Versions)
+	return nil
+}
+
+// record appends r to the ledger.
+func (t *tx) record(r Record) {
+	t.head.Seq++
+	r.Seq, r.Time, r.PolicyVersion = t.head.Seq, t.head.Time, t.head.Policy
+	t.records = append(t.records, r)
+}
+
+// refuse records that r was refused with err, and returns err.
+func (t *tx) refuse(r Record, err error) error {
+	r.Outcome, r.Reason = Refused, ReasonOf(err)
+	t.record(r)
+	return err
+}
+
+// refuse returns err once the refusal is durable.
+func (c *CA) refuse(ctx context.Context, caller *Caller, r Record, err error) error {
+	return c.commitAs(ctx, caller, func(t *tx) error { return t.refuse(r, err) })
+}
+
+// errConflict makes [CA.As] run the request again, on the state as it is now.
+var errConflict = Errorf(Conflict, "the policy or a root changed while the request was under way").WithHint("try again")
+
+// recheck fails if the caller's rights are no longer those it was authenticated with.
+func (t *tx) recheck(caller *Caller) error {
+	if t.head.Policy != caller.view.Policy {
+		return errConflict
+	}
+	if caller.Session == nil || t.head.Standing == caller.view.Standing {
+		return nil
+	}
+	s, err := t.SessionByKey(t.ctx, caller.Key)
+	if err != nil {
+		return err
+	}
+	return s.standing(caller.now)
+}
+
+// recheckRoot fails unless r, which was active in v, still is.
+func (t *tx) recheckRoot(v *view, r *root) error {
+	if t.head.Roots == v.Roots {
+		return nil
+	}
+	a, err := t.Authority(t.ctx, r.authority)
+	if err != nil {
+		return err
+	}
+	if a == nil || a.Removed || a.in(Active).Number != r.number {
+		return errConflict
+	}
+	return nil
+}

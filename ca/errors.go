@@ -1,0 +1,117 @@
+package ca
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Reason says why a call failed. Reasons are stable: programs may switch on them.
+type Reason string
+
+// The reasons. docs/api.md says when each is given.
+const (
+	UnknownCaller  Reason = "UNKNOWN_CALLER"
+	SessionEnded   Reason = "SESSION_ENDED"
+	SessionExpired Reason = "SESSION_EXPIRED"
+	TokenInvalid   Reason = "TOKEN_INVALID"
+	TokenExpired   Reason = "TOKEN_EXPIRED"
+	TokenUsed      Reason = "TOKEN_USED"
+	KeyInUse       Reason = "KEY_IN_USE"
+	Forbidden      Reason = "FORBIDDEN"
+	NotGranted     Reason = "NOT_GRANTED"
+
+	WebhookMalformed Reason = "WEBHOOK_MALFORMED"
+	WebhookForged    Reason = "WEBHOOK_FORGED"
+	WebhookStale     Reason = "WEBHOOK_STALE"
+	WebhookReplayed  Reason = "WEBHOOK_REPLAYED"
+
+	BadRequest         Reason = "BAD_REQUEST"
+	BadKey             Reason = "BAD_KEY"
+	BadPolicy          Reason = "BAD_POLICY"
+	NotFound           Reason = "NOT_FOUND"
+	RemovalUnconfirmed Reason = "REMOVAL_UNCONFIRMED"
+
+	NoPolicy         Reason = "NO_POLICY"
+	KeysUnavailable  Reason = "KEYS_UNAVAILABLE"
+	RootUnsafe       Reason = "ROOT_UNSAFE"
+	StoreUnavailable Reason = "STORE_UNAVAILABLE"
+	Conflict         Reason = "CONFLICT"
+	Internal         Reason = "INTERNAL"
+
+	// Only a client gives these.
+	Unreachable Reason = "UNREACHABLE"
+	PinMismatch Reason = "PIN_MISMATCH"
+)
+
+// Refusal reports whether the CA understood the request and said no, so that
+// asking again is of no use.
+func (r Reason) Refusal() bool {
+	switch r {
+	case UnknownCaller, SessionEnded, SessionExpired, TokenInvalid, TokenExpired, TokenUsed, KeyInUse,
+		Forbidden, NotGranted, WebhookMalformed, WebhookForged, WebhookStale, WebhookReplayed:
+		return true
+	default:
+		return false
+	}
+}
+
+// An Error is a failure that may be shown to any caller. Its cause may not: it
+// is for the server's log and for operators, through [errors.Unwrap].
+type Error struct {
+	Reason  Reason
+	Message string // what happened
+	Hint    string // the remedy
+	cause   error
+}
+
+// Errorf returns an error with that reason and message.
+func Errorf(reason Reason, format string, args ...any) *Error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// WithHint sets the remedy and returns e.
+func (e *Error) WithHint(format string, args ...any) *Error {
+	e.Hint = fmt.Sprintf(format, args...)
+	return e
+}
+
+// WithCause sets the private cause and returns e.
+func (e *Error) WithCause(err error) *Error {
+	e.cause = err
+	return e
+}
+
+func (e *Error) Error() string {
+	if e.Hint == "" {
+		return e.Message
+	}
+	return e.Message + "; " + e.Hint
+}
+
+func (e *Error) Unwrap() error { return e.cause }
+
+// AsError returns the [Error] in err's chain. Any other error becomes the
+// private cause of an [Internal] one.
+func AsError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	return Errorf(Internal, "the CA met an unexpected error").WithHint("the server's log has the cause").WithCause(err)
+}
+
+// ReasonOf returns the reason of err, or "" for nil.
+func ReasonOf(err error) Reason {
+	if err == nil {
+		return ""
+	}
+	return AsError(err).Reason
+}
+
+// storeError is what a caller learns when the store fails.
+func storeError(err error) error {
+	if _, ours := errors.AsType[*Error](err); ours || err == nil {
+		return err
+	}
+	return Errorf(StoreUnavailable, "the CA cannot use its database, so nothing was handed out").
+		WithHint("try again; an operator finds the cause with `mayfly status`").WithCause(err)
+}

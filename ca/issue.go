@@ -1,0 +1,116 @@
+package ca
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// A Request is an agent's proposal.
+type Request struct {
+	Destination string
+	PublicKey   []byte        // see [ParsePublicKey]
+	CSR         []byte        // in place of PublicKey; see [ParseCSR]
+	TTL         time.Duration // to get less than the grant allows
+}
+
+// A Credential is a certificate that is in the ledger.
+type Credential struct {
+	Kind        Kind
+	Chain       [][]byte // for X509: the leaf, then its issuer unless the root signed it
+	SSH         []byte   // for SSH: the certificate in wire format
+	Serial      string   // hex for X509, decimal for SSH
+	IssuedAt    time.Time
+	ExpiresAt   time.Time
+	ShortenedBy string // "grant", "session" or "issuer", if one cut the lifetime
+
+	login string
+}
+
+// Issue is the one path by which a credential reaches an agent: decide, sign,
+// commit, reply.
+func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credential, error) {
+	if caller.Role != RoleAgent {
+		return nil, c.Forbid(ctx, caller, "Issue")
+	}
+	record := caller.record("issue", Issued)
+	if ValidName(req.Destination) {
+		record.Destination = req.Destination
+	}
+
+	p, rule, err := decide(caller, req)
+	record.Rule = rule
+	var key PublicKey
+	if err == nil {
+		key, err = req.key(caller)
+	}
+	if ReasonOf(err) == Conflict {
+		return nil, err
+	} else if err != nil {
+		return nil, c.refuse(ctx, caller, record, err)
+	}
+
+	cred, err := c.sign(ctx, p, key)
+	if err != nil {
+		return nil, err
+	}
+
+	// Signing held no lock, so the commit asks again whether the session, the
+	// policy and the root still stand. If not, or if it fails, the credential
+	// is dropped here.
+	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
+	record.Key, record.Generation = key.Fingerprint(), p.root.number
+	err = c.commitAs(ctx, caller, func(t *tx) error {
+		if err := t.recheckRoot(caller.view, p.root); err != nil {
+			return err
+		}
+		t.record(record)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return cred, nil
+}
+
+// key returns the one thing that a credential takes from the request.
+func (r *Request) key(caller *Caller) (key PublicKey, err error) {
+	switch {
+	case (len(r.CSR) == 0) == (len(r.PublicKey) == 0):
+		return key, Errorf(BadKey, "the request must bring one key").WithHint("send either a public key or a CSR")
+	case len(r.CSR) > 0:
+		key, err = ParseCSR(r.CSR)
+	default:
+		key, err = ParsePublicKey(r.PublicKey)
+	}
+	// The CA knows callers by key, so a credential for this one would open the CA too.
+	if err == nil && key.Fingerprint() == caller.Key {
+		return key, Errorf(BadKey, "this is the session's own key").WithHint("make a new key for each certificate")
+	}
+	return key, err
+}
+
+func (c *CA) sign(ctx context.Context, p *permit, key PublicKey) (*Credential, error) {
+	switch p.destination.Kind {
+	case X509:
+		return c.signX509(ctx, p, key)
+	case SSH:
+		return c.signSSH(ctx, p, key)
+	default:
+		return nil, fmt.Errorf("destination %s has the unknown kind %q", p.destination.Name, p.destination.Kind)
+	}
+}
+
+// credential starts the credential that p permits.
+func (p *permit) credential() *Credential {
+	return &Credential{
+		Kind: p.destination.Kind, IssuedAt: p.now, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
+		login: p.grant.LoginFor(p.session.Agent),
+	}
+}
+
+func (c *Credential) shorten(to time.Time, by string) {
+	if to.Before(c.ExpiresAt) {
+		c.ExpiresAt, c.ShortenedBy = to, by
+	}
+}

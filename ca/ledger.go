@@ -1,0 +1,84 @@
+package ca
+
+import (
+	"context"
+	"strings"
+	"time"
+)
+
+// An Outcome sorts ledger records.
+type Outcome string
+
+// The outcomes.
+const (
+	Issued   Outcome = "issued"
+	Refused  Outcome = "refused"
+	Verified Outcome = "verified"
+	Changed  Outcome = "changed"
+)
+
+// A Record is one entry of the ledger. Its JSON is the stored form: fields may
+// be added, never renamed. The API's Record documents each.
+type Record struct {
+	Seq           int64             `json:"seq"`
+	Time          time.Time         `json:"time"`
+	Event         string            `json:"event"`
+	Outcome       Outcome           `json:"outcome"`
+	Caller        string            `json:"caller"`
+	PolicyVersion int               `json:"policy_version"`
+	Agent         string            `json:"agent,omitempty"`
+	Session       string            `json:"session,omitempty"`
+	Destination   string            `json:"destination,omitempty"`
+	Rule          string            `json:"rule,omitempty"`
+	Reason        Reason            `json:"reason,omitempty"`
+	Kind          Kind              `json:"kind,omitempty"`
+	Serial        string            `json:"serial,omitempty"`
+	Login         string            `json:"login,omitempty"`
+	Key           string            `json:"key,omitempty"`
+	Generation    int               `json:"generation,omitempty"`
+	ExpiresAt     time.Time         `json:"expires_at,omitzero"`
+	Details       map[string]string `json:"details,omitempty"`
+}
+
+// callerCA stands in the ledger for the CA's own upkeep.
+const callerCA = "ca"
+
+// A RecordFilter selects records. A zero field selects all.
+type RecordFilter struct {
+	Agent, Session, Destination, Serial string
+	Outcome                             Outcome
+	Since, Until                        time.Time
+	Before                              int64 // only records with a lower Seq
+	Limit                               int
+}
+
+// Records reads the ledger, newest first.
+func (c *CA) Records(ctx context.Context, f RecordFilter) ([]Record, error) {
+	f.Outcome = Outcome(strings.ToLower(string(f.Outcome)))
+	switch f.Outcome {
+	case "", Issued, Refused, Verified, Changed:
+	default:
+		return nil, Errorf(BadRequest, "%.40q is not an outcome", f.Outcome).WithHint("use issued, refused, verified or changed")
+	}
+	if f.Serial != "" {
+		var err error
+		if f.Serial, err = parseSerial(f.Serial); err != nil {
+			return nil, err
+		}
+	}
+	records, err := c.store.Records(ctx, f)
+	return records, storeError(err)
+}
+
+// parseSerial takes a serial as the ledger, openssl or sshd prints it, and
+// returns the ledger's form. An X.509 serial has more digits than any SSH one,
+// so hex and decimal cannot be taken for each other.
+func parseSerial(s string) (string, error) {
+	serial := strings.ToLower(strings.TrimSpace(s))
+	serial = strings.TrimPrefix(strings.TrimPrefix(serial, "serial="), "0x")
+	serial = strings.TrimLeft(strings.ReplaceAll(serial, ":", ""), "0")
+	if !madeOf(serial, digits+"abcdef") {
+		return "", Errorf(BadRequest, "%.80q is not a serial", s).WithHint("give hex for X.509 and decimal for SSH, as `mayfly audit list` prints them")
+	}
+	return serial, nil
+}

@@ -1,0 +1,39 @@
+package ca
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+)
+
+// maxName keeps every name within X.509's limit for a common name.
+const maxName = 63
+
+const (
+	lower  = "abcdefghijklmnopqrstuvwxyz"
+	upper  = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	digits = "0123456789"
+)
+
+// ValidName reports whether s can name an agent, a destination or a rule. No
+// such name can add a field to a DN, a segment to a URI or a line to a log.
+func ValidName(s string) bool { return madeOf(s, lower+digits+"-") }
+
+// ValidLogin reports whether s can be an SSH principal and an X.509 common
+// name: one word with no comma, quote or wildcard, that no tool takes for an option.
+func ValidLogin(s string) bool { return madeOf(s, lower+upper+digits+"_.@-") && s[0] != '-' }
+
+func madeOf(s, alphabet string) bool {
+	return s != "" && len(s) <= maxName && strings.Trim(s, alphabet) == ""
+}
+
+// newID returns 128 random bits that are also a valid name.
+func newID() string { return strings.ToLower(rand.Text()) }
+
+// Fingerprint returns "sha256:" and the hash of der in hex. It identifies a key
+// by its SubjectPublicKeyInfo, and pins a root by its certificate.
+func Fingerprint(der []byte) string {
+	sum := sha256.Sum256(der)
+	return "sha256:" + hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,81 @@
+package ca
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// signSSH makes the user certificate that p permits.
+func (c *CA) signSSH(ctx context.Context, p *permit, key PublicKey) (*Credential, error) {
+	// Whatever the policy says: sshd has taken no principal for every user, and
+	// one with a comma for two.
+	if !ValidLogin(p.grant.Login) {
+		return nil, fmt.Errorf("grant %s has no valid login", p.grant.Name)
+	}
+	subject, err := ssh.NewPublicKey(key.key)
+	if err != nil {
+		return nil, err
+	}
+	cred := p.credential()
+	cert := &ssh.Certificate{
+		CertType:        ssh.UserCert,
+		Key:             subject,
+		KeyId:           "agent=" + p.session.Agent + " session=" + p.session.ID + " destination=" + p.destination.Name,
+		ValidPrincipals: []string{p.grant.Login},
+		Permissions:     p.grant.permissions(),
+	}
+	return cred, c.signSSHWith(ctx, p.root, cert, cred)
+}
+
+// signSSHWith completes cert with a serial and cred's validity, signs it, and
+// puts it in cred.
+func (c *CA) signSSHWith(ctx context.Context, r *root, cert *ssh.Certificate, cred *Credential) error {
+	rootKey, err := c.signer(ctx, r)
+	if err != nil {
+		return err
+	}
+	signer, err := ssh.NewSignerFromSigner(rootKey)
+	if err != nil {
+		return err
+	}
+	cert.Serial = newSSHSerial()
+	cert.ValidAfter = uint64(cred.IssuedAt.Add(-backdate).Unix()) //nolint:gosec // The time is after 1970.
+	cert.ValidBefore = uint64(cred.ExpiresAt.Unix())              //nolint:gosec // Likewise.
+	if err := cert.SignCert(rand.Reader, signer); err != nil {
+		return err
+	}
+	cred.Serial, cred.SSH = strconv.FormatUint(cert.Serial, 10), cert.Marshal()
+	return nil
+}
+
+func (g *Grant) permissions() ssh.Permissions {
+	p := ssh.Permissions{CriticalOptions: map[string]string{}, Extensions: map[string]string{}}
+	if g.Command != "" {
+		p.CriticalOptions["force-command"] = g.Command
+	}
+	if len(g.SourceAddress) > 0 {
+		p.CriticalOptions["source-address"] = strings.Join(g.SourceAddress, ",")
+	}
+	for _, name := range g.Extensions {
+		p.Extensions[name] = ""
+	}
+	return p
+}
+
+// newSSHSerial is never zero, which a revocation list cannot name. The store
+// refuses one that it has seen.
+func newSSHSerial() uint64 {
+	for {
+		var b [8]byte
+		_, _ = rand.Read(b[:]) // It never fails.
+		if serial := binary.BigEndian.Uint64(b[:]); serial != 0 {
+			return serial
+		}
+	}
+}

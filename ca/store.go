@@ -1,0 +1,62 @@
+package ca
+
+import (
+	"context"
+	"time"
+)
+
+// A Store keeps all of a deployment's state but its private keys.
+type Store interface {
+	Reader
+	// Records returns the ledger's records that match, newest first.
+	Records(ctx context.Context, f RecordFilter) ([]Record, error)
+	// Sessions returns the sessions that match, newest first.
+	Sessions(ctx context.Context, f SessionFilter) ([]*Session, error)
+	// Update locks the ledger's head, calls f, and commits durably unless f or
+	// any method of the Tx failed. After an error the commit may or may not
+	// have happened.
+	Update(ctx context.Context, f func(Tx) error) error
+}
+
+// A Reader reads the store, inside a transaction or outside. What does not
+// exist comes back as nil, with no error.
+type Reader interface {
+	Head(ctx context.Context) (Head, error)
+	PolicySource(ctx context.Context, version int) ([]byte, error)
+	// Authorities returns all that were not removed.
+	Authorities(ctx context.Context) ([]*Authority, error)
+	Authority(ctx context.Context, id string) (*Authority, error)
+	Session(ctx context.Context, id string) (*Session, error)
+	SessionByKey(ctx context.Context, fingerprint string) (*Session, error)
+	SessionByToken(ctx context.Context, hash string) (*Session, error)
+}
+
+// A Tx is one commit in the making. It sees its own writes.
+type Tx interface {
+	Reader
+	PutPolicy(ctx context.Context, version int, source []byte) error
+	PutAuthority(ctx context.Context, a *Authority) error
+	PutSession(ctx context.Context, s *Session) error
+	// SpendDelivery remembers a webhook's id and reports whether it was new.
+	SpendDelivery(ctx context.Context, environment, id string, until time.Time) (bool, error)
+	// Forget drops some of the working state that is of no use after now, and
+	// reports whether there may be more.
+	Forget(ctx context.Context, now time.Time) (more bool, err error)
+	// Append adds records to the ledger and moves its head.
+	Append(ctx context.Context, records []Record, head Head) error
+}
+
+// Head is the end of the ledger, and the one row that every commit locks.
+type Head struct {
+	Seq  int64     // of the last record
+	Time time.Time // of the last commit; it never goes back
+	Versions
+}
+
+// Versions count the changes that can overturn a decision. A commit that finds
+// them as they were when a request was decided has nothing to check again.
+type Versions struct {
+	Policy   int // the version in force
+	Roots    int // grows when any authority changes
+	Standing int // grows when any caller loses a right
+}

@@ -1,0 +1,188 @@
+package ca
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	upkeepEvery = 5 * time.Second
+	checkEvery  = time.Minute // how old the holder's word on a key may get
+	// A key holder that needs longer has its remaining keys looked at next time.
+	upkeepLimit = 30 * time.Second
+)
+
+// Health is what the last round of upkeep found.
+type Health struct {
+	// Ready means that there is a policy, and that every destination's
+	// credentials can be signed and recorded.
+	Ready bool
+	// Serving is weaker: some can. A load balancer should go by this, or an
+	// outage of the key holder would take X.509 down with it.
+	Serving  bool
+	Problems []*Error
+}
+
+// Health returns the last findings, which are a few seconds old at most.
+func (c *CA) Health() *Health { return c.health.Load() }
+
+// Examine looks at the store and at every key now.
+func (c *CA) Examine(ctx context.Context) *Health { return c.upkeep(context.WithoutCancel(ctx), true) }
+
+// KeyHolder says where the root keys are.
+func (c *CA) KeyHolder() string { return c.keys.String() }
+
+// PolicyVersion returns the version of the policy that the request is judged by.
+func (c *Caller) PolicyVersion() int { return c.view.Policy }
+
+// Run keeps the CA's issuers and its own certificate fresh until ctx ends.
+// Each round compares state with the clock, so a missed one costs nothing.
+func (c *CA) Run(ctx context.Context) {
+	tick := time.NewTicker(upkeepEvery)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+			c.upkeep(ctx, false)
+		}
+	}
+}
+
+// upkeep really commits and really signs, then renews what is due.
+func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
+	c.tending.Lock()
+	defer c.tending.Unlock()
+	round, cancel := context.WithTimeout(ctx, upkeepLimit)
+	defer cancel()
+
+	h := &Health{}
+	storeErr := c.forget(round)
+	v, err := c.current(round)
+	if err != nil {
+		v, storeErr = c.view.Load(), err
+	}
+	probe := sha256.Sum256([]byte("mayfly health probe"))
+	_, keysErr := c.keys.Sign(round, v.own().active.key, probe[:])
+	failures := []error{storeErr, keysErr}
+	if keysErr == nil {
+		failures = append(failures, c.tendRoots(round, v, checkAll)...)
+	}
+	if v.Policy == 0 {
+		failures = append(failures, errNoPolicy())
+	}
+	h.Ready = errors.Join(failures...) == nil
+	h.Serving = storeErr == nil && v.Policy != 0 && (keysErr == nil || v.hasIssuer(c.now()))
+	for _, err := range append(failures, c.keys.Warning()) {
+		if err != nil {
+			h.Problems = append(h.Problems, AsError(err))
+		}
+	}
+	if ctx.Err() == nil {
+		c.logChanges(c.health.Swap(h), h)
+	}
+	return h
+}
+
+func (c *CA) forget(ctx context.Context) error {
+	for more := true; more; {
+		err := c.commit(ctx, func(t *tx) (err error) {
+			more, err = t.Forget(t.ctx, t.head.Time)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tendRoots tends every authority, and returns one error for each that failed.
+func (c *CA) tendRoots(ctx context.Context, v *view, checkAll bool) []error {
+	var (
+		g        errgroup.Group
+		mu       sync.Mutex
+		failures []error
+	)
+	g.SetLimit(holderCalls)
+	for _, a := range v.authorities {
+		g.Go(func() error {
+			if err := c.tend(ctx, v, a, checkAll); err != nil {
+				e := AsError(err)
+				mu.Lock()
+				defer mu.Unlock()
+				failures = append(failures, &Error{e.Reason, fmt.Sprintf("%s: %s", a, e.Message), e.Hint, e.cause})
+			}
+			return nil
+		})
+	}
+	_ = g.Wait()
+	slices.SortFunc(failures, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	return failures
+}
+
+func (c *CA) tend(ctx context.Context, v *view, a *authority, checkAll bool) error {
+	if err := ctx.Err(); err != nil {
+		return Errorf(KeysUnavailable, "the key holder is too slow").WithHint("look at its load").WithCause(err)
+	}
+	now, r := c.now(), a.active
+	verdict := r.checked.Load()
+	if checkAll || verdict == nil || verdict.err != nil || now.Sub(verdict.at) >= checkEvery {
+		verdict = c.check(ctx, r)
+	}
+	if verdict.err != nil {
+		return verdict.err
+	}
+	if a.Purpose == ForCA {
+		if due(c.serverCert.Load().Leaf, serverCertTTL, now) {
+			return c.renewServerCertificate(ctx, a)
+		}
+		return nil
+	}
+	if d := v.policy.Destinations[a.Destination]; d == nil || d.Kind != X509 || d.Direct {
+		return nil
+	}
+	if i := r.issuer.Load(); i != nil && !due(i.cert, issuerTTL, now) {
+		return nil
+	}
+	_, err := c.renewIssuer(ctx, a)
+	return err
+}
+
+// hasIssuer reports whether anything can be signed without the key holder.
+func (v *view) hasIssuer(now time.Time) bool {
+	for _, a := range v.authorities {
+		if i := a.active.issuer.Load(); i != nil && i.cert.NotAfter.Sub(now) >= MinTTL {
+			return true
+		}
+	}
+	return false
+}
+
+// logChanges logs each problem when it starts and when it ends.
+func (c *CA) logChanges(before, after *Health) {
+	was := map[string]*Error{}
+	if before != nil {
+		for _, p := range before.Problems {
+			was[p.Message] = p
+		}
+	}
+	for _, p := range after.Problems {
+		if was[p.Message] == nil {
+			c.log.Warn(p.Message, "reason", p.Reason, "hint", p.Hint, "cause", p.cause)
+		}
+		delete(was, p.Message)
+	}
+	for _, p := range was {
+		c.log.Info("no longer a problem", "problem", p.Message)
+	}
+}

@@ -1,0 +1,122 @@
+package ca
+
+import (
+	"context"
+	"crypto"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/binary"
+	"fmt"
+	"math/big"
+	"net/url"
+	"time"
+
+	"github.com/smallstep/certificates/cas/apiv1"
+	"github.com/smallstep/certificates/cas/softcas"
+)
+
+const (
+	// backdate moves the start of every certificate, for verifiers whose clock
+	// is behind. It never moves the end.
+	backdate = 30 * time.Second
+	rootTTL  = 10 * 365 * 24 * time.Hour
+)
+
+// signX509 makes the client certificate that p permits.
+func (c *CA) signX509(ctx context.Context, p *permit, key PublicKey) (*Credential, error) {
+	by, err := c.issuerFor(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	cred := p.credential()
+	cred.shorten(by.cert.NotAfter, "issuer")
+	if cred.ExpiresAt.Sub(p.now) < time.Second {
+		return nil, Errorf(RootUnsafe, "the root of %s has expired", p.destination.Name).WithHint("an operator must replace it")
+	}
+	id := sha256.Sum256(key.der)
+	leaf, err := by.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: cred.login, OrganizationalUnit: []string{p.destination.Name}},
+		// One URI and no more, or SPIFFE verifiers refuse the certificate.
+		URIs:                  []*url.URL{{Scheme: "spiffe", Host: c.trustDomain, Path: "/agent/" + p.session.Agent + "/session/" + p.session.ID}},
+		PublicKey:             key.key,
+		SubjectKeyId:          id[:20],
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		BasicConstraintsValid: true,
+	}, p.now, cred.ExpiresAt)
+	if err != nil {
+		return nil, err
+	}
+	cred.Serial, cred.Chain = leaf.SerialNumber.Text(16), [][]byte{leaf.Raw}
+	if by.cert != p.root.cert {
+		cred.Chain = append(cred.Chain, by.cert.Raw)
+	}
+	return cred, nil
+}
+
+// An issuer is a CA certificate with its key: a root, or one made under it.
+type issuer struct {
+	cert *x509.Certificate
+	key  crypto.Signer
+}
+
+// sign completes the template with a serial and a validity, and signs it.
+func (i *issuer) sign(template *x509.Certificate, now, notAfter time.Time) (*x509.Certificate, error) {
+	template.SerialNumber = newX509Serial(now)
+	template.NotBefore, template.NotAfter = now.Add(-backdate), notAfter
+	cas := softcas.SoftCAS{CertificateChain: []*x509.Certificate{i.cert}, Signer: i.key}
+	signed, err := cas.CreateCertificate(&apiv1.CreateCertificateRequest{Template: template, Lifetime: notAfter.Sub(now)})
+	if err != nil {
+		return nil, err
+	}
+	return signed.Certificate, nil
+}
+
+// newX509Serial returns 6 bytes of time and 12 of chance. The time keeps new
+// serials together in the ledger's index. The first digit is always 4, so every
+// tool prints the same 36 digits, with no sign and no leading zero.
+func newX509Serial(now time.Time) *big.Int {
+	var b [18]byte
+	binary.BigEndian.PutUint64(b[:], uint64(now.UnixMilli())<<16) //nolint:gosec // The time is after 1970.
+	b[0] = 0x40 | b[0]&0x0f
+	_, _ = rand.Read(b[6:]) // It never fails.
+	return new(big.Int).SetBytes(b[:])
+}
+
+// caTemplate describes a CA certificate with room for so many more below it.
+// Its subject is like no other: verifiers confuse CAs that share one.
+func caTemplate(a *Authority, title string, key crypto.PublicKey, below int) *x509.Certificate {
+	t := &x509.Certificate{
+		Subject:               pkix.Name{Organization: []string{"Mayfly"}, CommonName: title + " " + newID()},
+		PublicKey:             key,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+		MaxPathLen:            below,
+		MaxPathLenZero:        below == 0,
+	}
+	if a.Destination != "" {
+		t.Subject.OrganizationalUnit = []string{a.Destination}
+	}
+	if a.Purpose == ForClients {
+		t.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+	}
+	return t
+}
+
+// selfSign makes the certificate of a root.
+func selfSign(a *Authority, generation int, key crypto.Signer, now time.Time) ([]byte, error) {
+	below := 0
+	if a.Purpose == ForClients {
+		below = 1
+	}
+	template := caTemplate(a, fmt.Sprintf("Mayfly %s root %d", a.Purpose, generation), key.Public(), below)
+	cert, err := (&issuer{template, key}).sign(template, now, now.Add(rootTTL))
+	if err != nil {
+		return nil, err
+	}
+	return cert.Raw, nil
+}

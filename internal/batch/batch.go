@@ -1,0 +1,84 @@
+// Package batch lets concurrent callers share one slow operation, such as a
+// durable commit or a round trip to Vault.
+package batch
+
+import (
+	"context"
+	"runtime"
+	"sync"
+)
+
+// A Queue runs one batch at a time. Whatever arrives meanwhile forms the next,
+// so a lone caller never waits for company.
+type Queue[T any] struct {
+	limit int
+	run   func([]T) error
+
+	mu      sync.Mutex
+	waiting []*group[T] // oldest first; only the last has room
+	running bool
+}
+
+type group[T any] struct {
+	items []T
+	done  chan struct{}
+	err   error // set before done is closed
+}
+
+// New returns a queue that hands run at most limit items at once.
+func New[T any](limit int, run func([]T) error) *Queue[T] {
+	return &Queue[T]{limit: limit, run: run}
+}
+
+// Do adds item to a batch and returns that batch's error. If ctx ends first the
+// item may still be run, so the caller must leave it alone.
+func (q *Queue[T]) Do(ctx context.Context, item T) error {
+	q.mu.Lock()
+	if n := len(q.waiting); n == 0 || len(q.waiting[n-1].items) == q.limit {
+		q.waiting = append(q.waiting, &group[T]{done: make(chan struct{})})
+	}
+	g := q.waiting[len(q.waiting)-1]
+	g.items = append(g.items, item)
+	if !q.running {
+		q.running = true
+		go q.drain()
+	}
+	q.mu.Unlock()
+
+	select {
+	case <-g.done:
+		return g.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (q *Queue[T]) drain() {
+	for g := q.next(); g != nil; g = q.next() {
+		g.err = q.run(g.items)
+		close(g.done)
+	}
+}
+
+// next takes the oldest group once it has stopped growing. Yielding lets
+// callers that are ready to run join it, and costs an idle process nothing.
+func (q *Queue[T]) next() *group[T] {
+	for seen := 0; ; {
+		runtime.Gosched()
+		q.mu.Lock()
+		if len(q.waiting) == 0 {
+			q.running = false
+			q.mu.Unlock()
+			return nil
+		}
+		g := q.waiting[0]
+		if n := len(g.items); n > seen && n < q.limit {
+			seen = n
+			q.mu.Unlock()
+			continue
+		}
+		q.waiting[0], q.waiting = nil, q.waiting[1:]
+		q.mu.Unlock()
+		return g
+	}
+}

@@ -1,0 +1,111 @@
+// Package policy reads a policy file into a [ca.Policy], and compares two.
+//
+// Loading is strict. A key or a name that it does not know is an error, since a
+// restriction that was ignored would be a grant.
+package policy
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/yamlfile"
+)
+
+// Options say what a policy is checked against.
+type Options struct {
+	// Environments are those of mayfly.yaml. If nil, any name passes.
+	Environments ca.Set
+}
+
+type loader struct {
+	*ca.Policy
+	Options
+	ruleLines map[string]int // where each rule's name was defined
+}
+
+// Parse reads a policy. Its error, of reason [ca.BadPolicy], has a line for
+// each mistake, which starts with name and the line's number.
+func Parse(name string, source []byte, opts Options) (*ca.Policy, error) {
+	p, err := parse(name, source, opts)
+	if err != nil {
+		return nil, ca.Errorf(ca.BadPolicy, "%v", err)
+	}
+	return p, nil
+}
+
+// Stored reads a policy that was checked when it was applied.
+func Stored(source []byte) (*ca.Policy, error) { return Parse("policy", source, Options{}) }
+
+func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
+	file, top, err := yamlfile.Parse(name, source)
+	if err != nil {
+		return nil, err
+	}
+	l := loader{Options: opts, ruleLines: map[string]int{}, Policy: &ca.Policy{
+		Source: source, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, ControlPlanes: map[string]*ca.ControlPlane{},
+	}}
+	f := top.Fields("destinations", "agents", "control_planes", "grants", "denials")
+	for name, v := range f["destinations"].Entries() {
+		d := destination(name, v)
+		l.Destinations[d.Name] = d
+	}
+	for name, v := range f["agents"].Entries() {
+		l.Agents[name.Name("an agent")] = true
+		for key := range v.Entries() {
+			key.Errorf("an agent takes no settings; write {} after its name, and give it rights under grants")
+		}
+	}
+	for name, v := range f["control_planes"].Entries() {
+		l.controlPlane(name, v)
+	}
+	grants := f["grants"].List()
+	for _, v := range grants {
+		l.Grants = append(l.Grants, l.grant(v))
+	}
+	for _, v := range f["denials"].List() {
+		l.Denials = append(l.Denials, l.denial(v))
+	}
+	if err := file.Err(); err != nil {
+		return nil, err
+	}
+
+	for i, g := range l.Grants {
+		if earlier := l.ShadowedBy(g); earlier != nil {
+			grants[i].Errorf("grant %s can never be reached, since the first match decides and %s comes before it; move it up or remove it",
+				g.Name, strings.Join(earlier[:min(len(earlier), 5)], " or "))
+		}
+	}
+	return l.Policy, file.Err()
+}
+
+func (l *loader) controlPlane(name, v yamlfile.Value) {
+	f := v.Fields("key!", "agents", "environments")
+	plane := &ca.ControlPlane{Name: name.Name("a control plane"), Agents: references(f["agents"], "agent", l.Agents), Environments: ca.Set{}}
+	if l.Environments != nil {
+		plane.Environments = references(f["environments"], "environment", l.Environments)
+	} else {
+		for _, e := range f["environments"].List() {
+			plane.Environments[e.Name("an environment")] = true
+		}
+	}
+	key := f["key"].CallerKey()
+	if other := l.ControlPlanes[key]; other != nil && key != "" {
+		f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each caller", other.Name)
+	}
+	l.ControlPlanes[key] = plane
+}
+
+// references reads a list of names that must be defined.
+func references[T any](v yamlfile.Value, what string, defined map[string]T) ca.Set {
+	names := ca.Set{}
+	for _, item := range v.List() {
+		name := item.String()
+		if _, ok := defined[name]; ok {
+			names[name] = true
+		} else if name != "" {
+			item.Unknown(what, maps.Keys(defined))
+		}
+	}
+	return names
+}

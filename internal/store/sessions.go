@@ -1,0 +1,75 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+const sessionColumns = "seq, id, agent, anchors, started_by, started_at, expires_at, ended_at, token_hash, token_expires_at, caller_key"
+
+func (q queries) Session(ctx context.Context, id string) (*ca.Session, error) {
+	return first(q.sessions(ctx, " WHERE id = ?", id))
+}
+
+func (q queries) SessionByKey(ctx context.Context, fingerprint string) (*ca.Session, error) {
+	return first(q.sessions(ctx, " WHERE caller_key = ?", fingerprint))
+}
+
+func (q queries) SessionByToken(ctx context.Context, hash string) (*ca.Session, error) {
+	return first(q.sessions(ctx, " WHERE token_hash = ?", hash))
+}
+
+// Sessions implements [ca.Store].
+func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session, error) {
+	var where conditions
+	if f.Agents != nil {
+		where.add("agent IN (SELECT value FROM json_each(?))", asJSON(f.Agents))
+	}
+	if !f.LiveAt.IsZero() {
+		// No session that started longer ago than the longest lasts can be live.
+		oldest, err := s.firstFrom(ctx, f.LiveAt.Add(-ca.MaxSessionTTL))
+		if err != nil {
+			return nil, err
+		}
+		now := micros(f.LiveAt)
+		where.add("seq >= ? AND ended_at = 0 AND expires_at > ? AND (caller_key IS NOT NULL OR token_expires_at > ?)", oldest, now, now)
+	}
+	clause := where.newestFirst(f.Before, f.Limit)
+	return s.sessions(ctx, clause, where.args...)
+}
+
+func (q queries) sessions(ctx context.Context, clause string, args ...any) (list []*ca.Session, err error) {
+	err = q.each(ctx, "SELECT "+sessionColumns+" FROM sessions"+clause, args, func(rows *sql.Rows) error {
+		var (
+			s       ca.Session
+			anchors []byte
+			key     sql.NullString
+		)
+		err := rows.Scan(&s.Seq, &s.ID, &s.Agent, &anchors, &s.StartedBy, instant{&s.StartedAt}, instant{&s.ExpiresAt}, instant{&s.EndedAt},
+			&s.TokenHash, instant{&s.TokenExpiresAt}, &key)
+		if err != nil {
+			return err
+		}
+		s.Key = key.String
+		list = append(list, &s)
+		return json.Unmarshal(anchors, &s.Anchors)
+	})
+	return list, err
+}
+
+func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
+	_, err := t.exec(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key`,
+		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
+		s.TokenHash, micros(s.TokenExpiresAt), orNull(s.Key))
+	return err
+}
+
+// asJSON encodes what cannot fail to encode.
+func asJSON[T []string | map[string]string](v T) string {
+	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
+	return string(text)
+}

@@ -1,0 +1,119 @@
+// Package yamlfile reads a YAML file strictly, and words each mistake with its
+// file, line and remedy.
+//
+// A reader asks a [Value] for what it should be. A value that is something else
+// notes the mistake and answers with zero, so one pass finds many mistakes;
+// [File.Err] returns them. An absent value answers with zero and notes nothing.
+package yamlfile
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mayfly-ca/mayfly/internal/textfile"
+)
+
+// The limits on a file.
+const (
+	MaxSize = 4 << 20
+
+	maxDepth    = 32
+	maxValues   = 2_000_000 // with every alias expanded
+	maxMistakes = 20
+)
+
+// A File collects the mistakes found in one file.
+type File struct {
+	name     string
+	mistakes []mistake
+}
+
+type mistake struct {
+	line int
+	text string
+}
+
+var syntaxError = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?`)
+
+// Parse returns the file and its top value.
+func Parse(name string, source []byte) (*File, Value, error) {
+	if len(source) > MaxSize {
+		return nil, Value{}, fmt.Errorf("%s is larger than the limit of %d MiB; check that it is the right file", name, MaxSize>>20)
+	}
+	text, err := textfile.Decode(source)
+	if err != nil {
+		return nil, Value{}, fmt.Errorf("%s: %w; save it as UTF-8", name, err)
+	}
+	var top *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			where := strings.TrimSuffix(name+":"+syntaxError.FindStringSubmatch(err.Error())[1], ":")
+			return nil, Value{}, fmt.Errorf("%s: not valid YAML: %s; save it as UTF-8, indent with spaces, and quote values that hold \": \" or start with a symbol",
+				where, syntaxError.ReplaceAllString(err.Error(), ""))
+		}
+		switch {
+		case isNull(doc.Content[0]):
+		case top != nil:
+			return nil, Value{}, fmt.Errorf("%s:%d: a second YAML document starts here; keep everything in one", name, doc.Line)
+		default:
+			top = doc.Content[0]
+		}
+	}
+	if top == nil {
+		return nil, Value{}, fmt.Errorf("%s is empty; check that it is the right file and that it was saved", name)
+	}
+	budget := maxValues
+	if !measure(top, 0, &budget) {
+		return nil, Value{}, fmt.Errorf("%s nests deeper than %d or, with its aliases expanded, holds more than %d values; write it out plainly", name, maxDepth, maxValues)
+	}
+	f := &File{name: name}
+	return f, f.value(top, ""), nil
+}
+
+// measure reports whether a tree is within the limits, which also rules out an
+// alias that contains itself.
+func measure(n *yaml.Node, depth int, budget *int) bool {
+	if *budget--; *budget < 0 || depth > maxDepth {
+		return false
+	}
+	if n.Alias != nil {
+		return measure(n.Alias, depth+1, budget)
+	}
+	for _, child := range n.Content {
+		if !measure(child, depth+1, budget) {
+			return false
+		}
+	}
+	return true
+}
+
+// Err returns the mistakes noted so far, a line each, or nil.
+func (f *File) Err() error {
+	if len(f.mistakes) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(f.mistakes, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
+	var lines []string
+	for _, m := range f.mistakes {
+		lines = append(lines, fmt.Sprintf("%s:%d: %s", f.name, m.line, m.text))
+	}
+	if f.full() {
+		lines = append(lines, "there may be more mistakes")
+	}
+	return errors.New(strings.Join(lines, "\n"))
+}
+
+func (f *File) full() bool { return len(f.mistakes) >= maxMistakes }
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }

@@ -1,0 +1,3 @@
+// Package mayflyv1 is the generated code of Mayfly's gRPC API. Most programs
+// want package ca/client, which dials, pins and renews for them.
+package mayflyv1
