@@ -110,3 +110,6 @@ func (c *CA) ensureOwnRoot(ctx context.Context) error {
 
 // TrustDomain returns the trust domain of the SPIFFE ids in certificates.
 func (c *CA) TrustDomain() string { return c.trustDomain }
+
+// Address returns the host and port at which callers reach the CA.
+func (c *CA) Address() string { return c.address }

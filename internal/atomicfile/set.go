@@ -9,14 +9,8 @@ import (
 	"time"
 )
 
-// A set's files live in a hidden folder per version. Their names in the
-// visible folder are links through currentLink, so one rename changes them all.
-const (
-	currentLink   = ".current"
-	versionPrefix = ".version-"
-	// A replaced version stays this long, for a reader that is just opening it.
-	linger = 10 * time.Second
-)
+// A replaced version of a set stays this long, for a reader that is just opening it.
+const linger = 10 * time.Second
 
 // A File is one member of a set.
 type File struct {
@@ -25,14 +19,17 @@ type File struct {
 	Perm fs.FileMode
 }
 
-// WriteSet makes files appear in dir together, in place of the set before.
+// WriteSet makes files appear in dir together, in place of those that the named
+// set had. They live in a hidden folder per version, ".SET-RANDOM", and their
+// names in dir are links through ".SET", so one rename changes them all.
+//
 // A file of the same name that WriteSet did not write is renamed, never lost;
 // the new names of such files are returned.
-func WriteSet(dir string, files ...File) (movedAside []string, err error) {
+func WriteSet(dir, set string, files ...File) (movedAside []string, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	version := filepath.Join(dir, versionPrefix+rand.Text())
+	version := filepath.Join(dir, "."+set+"-"+rand.Text())
 	if err := os.Mkdir(version, 0o755); err != nil { //nolint:gosec // Each file's own mode guards it.
 		return nil, err
 	}
@@ -47,10 +44,10 @@ func WriteSet(dir string, files ...File) (movedAside []string, err error) {
 		}
 	}
 	for _, f := range files {
-		if isMember(dir, f.Name) {
+		path := filepath.Join(dir, f.Name)
+		if InSet(path, set) {
 			continue
 		}
-		path := filepath.Join(dir, f.Name)
 		if _, err := os.Lstat(path); err == nil {
 			aside := path + ".old-" + strings.ToLower(rand.Text()[:6])
 			if err := os.Rename(path, aside); err != nil {
@@ -58,20 +55,21 @@ func WriteSet(dir string, files ...File) (movedAside []string, err error) {
 			}
 			movedAside = append(movedAside, aside)
 		}
-		if err := link(filepath.Join(currentLink, f.Name), path); err != nil {
+		if err := link(filepath.Join("."+set, f.Name), path); err != nil {
 			return movedAside, err
 		}
 	}
-	if err := link(filepath.Base(version), filepath.Join(dir, currentLink)); err != nil {
+	if err := link(filepath.Base(version), filepath.Join(dir, "."+set)); err != nil {
 		return movedAside, err
 	}
-	tidy(dir)
+	tidy(dir, set)
 	return movedAside, nil
 }
 
-func isMember(dir, name string) bool {
-	target, err := os.Readlink(filepath.Join(dir, name))
-	return err == nil && target == filepath.Join(currentLink, name)
+// InSet reports whether [WriteSet] wrote the file at path, for that set.
+func InSet(path, set string) bool {
+	target, err := os.Readlink(path)
+	return err == nil && target == filepath.Join("."+set, filepath.Base(path))
 }
 
 // link points path at target, whatever it pointed at before.
@@ -86,16 +84,16 @@ func link(target, path string) error {
 
 // tidy removes old versions, and names that the current set no longer has.
 // What it fails to remove, the next write will.
-func tidy(dir string) {
+func tidy(dir, set string) {
 	entries, _ := os.ReadDir(dir)
-	current, _ := os.Readlink(filepath.Join(dir, currentLink))
+	current, _ := os.Readlink(filepath.Join(dir, "."+set))
 	for _, e := range entries {
 		path := filepath.Join(dir, e.Name())
 		info, err := os.Stat(path)
 		switch {
-		case err != nil && isMember(dir, e.Name()):
+		case err != nil && InSet(path, set):
 			_ = os.Remove(path)
-		case err == nil && strings.HasPrefix(e.Name(), versionPrefix) && e.Name() != current && time.Since(info.ModTime()) > linger:
+		case err == nil && strings.HasPrefix(e.Name(), "."+set+"-") && len(e.Name()) == len(current) && e.Name() != current && time.Since(info.ModTime()) > linger:
 			_ = os.RemoveAll(path)
 		}
 	}

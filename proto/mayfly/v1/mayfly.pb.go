@@ -86,7 +86,9 @@ type GetStatusResponse struct {
 	// What needs attention. Operators only.
 	Problems []*Problem `protobuf:"bytes,11,rep,name=problems,proto3" json:"problems,omitempty"`
 	// Failed calls since this server started, by reason. Operators only.
-	FailedCalls   map[string]int64 `protobuf:"bytes,12,rep,name=failed_calls,json=failedCalls,proto3" json:"failed_calls,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	FailedCalls map[string]int64 `protobuf:"bytes,12,rep,name=failed_calls,json=failedCalls,proto3" json:"failed_calls,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The host and port at which callers reach the CA.
+	Address       string `protobuf:"bytes,13,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,13 @@ func (x *GetStatusResponse) GetFailedCalls() map[string]int64 {
 		return x.FailedCalls
 	}
 	return nil
+}
+
+func (x *GetStatusResponse) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 // Problem is something that an operator should mend.
@@ -2210,7 +2219,7 @@ var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
 const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"\x16mayfly/v1/mayfly.proto\x12\tmayfly.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xf3\x03\n" +
+	"\x10GetStatusRequest\"\x8d\x04\n" +
 	"\x11GetStatusResponse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12!\n" +
@@ -2225,7 +2234,8 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"key_holder\x18\n" +
 	" \x01(\tR\tkeyHolder\x12.\n" +
 	"\bproblems\x18\v \x03(\v2\x12.mayfly.v1.ProblemR\bproblems\x12P\n" +
-	"\ffailed_calls\x18\f \x03(\v2-.mayfly.v1.GetStatusResponse.FailedCallsEntryR\vfailedCalls\x1a>\n" +
+	"\ffailed_calls\x18\f \x03(\v2-.mayfly.v1.GetStatusResponse.FailedCallsEntryR\vfailedCalls\x12\x18\n" +
+	"\aaddress\x18\r \x01(\tR\aaddress\x1a>\n" +
 	"\x10FailedCallsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"O\n" +

@@ -1,0 +1,137 @@
+// Package client gets credentials from a Mayfly CA.
+//
+// An agent calls [Enroll] with the token that it was started with, or [Open] on
+// a home that `mayfly enroll` filled. [Client.TLSConfig] and [Client.SSHSigner]
+// then fetch a certificate on first use, and keep it fresh while it is used.
+// Their keys never leave memory.
+//
+// Control planes and operators call [Open] and use [Client.API].
+//
+// A failed call returns a [*ca.Error]; switch on [ca.ReasonOf].
+package client
+
+import (
+	"context"
+	"crypto"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/status"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/home"
+	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+const (
+	connectTimeout = 5 * time.Second
+	maxReply       = 64 << 20
+)
+
+// A Client is one caller's connection to a CA. It is safe for concurrent use.
+type Client struct {
+	// API is the whole service.
+	API pb.MayflyServiceClient
+
+	address  string
+	pins     []string
+	conn     *grpc.ClientConn
+	stranger atomic.Bool     // whether the last server reached failed the pins
+	life     context.Context //nolint:containedctx // It ends renewals at Close.
+	end      context.CancelFunc
+}
+
+// New returns a client that proves key to the CA at address, and talks to no
+// server but one whose root has one of the pins. It connects on first use.
+func New(address string, pins []string, key crypto.Signer) (*Client, error) {
+	cert, err := home.Certificate(key)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{address: address, pins: pins}
+	c.conn, err = grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
+			MinVersion:         tls.VersionTLS13,
+			Certificates:       []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: key}},
+			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain against the pins instead.
+			VerifyConnection:   c.verify,
+		})),
+		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			return c.explain(ctx, invoke(ctx, method, req, reply, cc, opts...))
+		}),
+		// Credentials last minutes, so a CA that is back must be found within a second or so.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: connectTimeout,
+		}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)),
+		grpc.WithStaticStreamWindowSize(1<<20),
+		grpc.WithStaticConnWindowSize(1<<20),
+	)
+	if err != nil {
+		return nil, err
+	}
+	c.API = pb.NewMayflyServiceClient(c.conn)
+	c.life, c.end = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// Open returns the client of a home. An empty dir means $MAYFLY_HOME or else
+// the default home, as on the command line.
+func Open(dir string) (*Client, error) {
+	h, err := home.Find(dir)
+	if err != nil {
+		return nil, err
+	}
+	key, err := h.Key()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is not a Mayfly home; name one with --home or MAYFLY_HOME, or make one with `mayfly enroll` or `mayfly keygen`", h)
+	} else if err != nil {
+		return nil, err
+	}
+	server, err := h.Server()
+	if err != nil {
+		return nil, err
+	}
+	if server.Address == "" || len(server.Pins) == 0 {
+		return nil, fmt.Errorf("the home %s does not know its CA yet; start `mayfly serve` if this is a new deployment's operator, or else run `mayfly keygen --address ADDRESS --pin PIN`", h)
+	}
+	return New(server.Address, server.Pins, key)
+}
+
+// Close ends the connection and all renewals.
+func (c *Client) Close() error {
+	c.end()
+	return c.conn.Close()
+}
+
+// explain gives gRPC's own failures a reason too.
+func (c *Client) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if e := rpcerror.FromStatus(err); e != nil {
+		return e
+	}
+	switch s := status.Convert(err); {
+	case s.Code() == codes.Unavailable && c.stranger.Load():
+		return ca.Errorf(ca.PinMismatch, "the server at %s is not the CA that this caller has pinned, and was sent nothing", c.address).
+			WithHint("check the address; if the CA was replaced, enrol again or run `mayfly keygen --pin PIN` with a pin from its operator").WithCause(err)
+	case s.Code() == codes.Unavailable, s.Code() == codes.DeadlineExceeded, s.Code() == codes.Canceled:
+		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s: %s", c.address, s.Message()).
+			WithHint("check that `mayfly serve` or `mayfly dev` runs there").WithCause(errors.Join(err, ctx.Err()))
+	case s.Code() == codes.ResourceExhausted:
+		return ca.Errorf(ca.BadRequest, "the request is too large: %s", s.Message()).WithHint("send less than 4 MiB").WithCause(err)
+	default:
+		return ca.Errorf(ca.Internal, "the call failed: %s", s.Message()).WithHint("check that all text is UTF-8, and that the CA is as new as this client").WithCause(err)
+	}
+}

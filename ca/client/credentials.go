@@ -1,0 +1,148 @@
+package client
+
+import (
+	"context"
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// An Option changes what is asked for.
+type Option func(*pb.IssueRequest)
+
+// WithTTL asks for a shorter lifetime than the grant's.
+func WithTTL(ttl time.Duration) Option {
+	return func(r *pb.IssueRequest) { r.Ttl = durationpb.New(ttl) }
+}
+
+// Issue asks once for a certificate of key.
+func (c *Client) Issue(ctx context.Context, destination string, key crypto.PublicKey, options ...Option) (*pb.IssueResponse, error) {
+	der, err := x509.MarshalPKIXPublicKey(key)
+	if err != nil {
+		return nil, err
+	}
+	req := &pb.IssueRequest{Destination: destination, Key: &pb.IssueRequest_PublicKey{PublicKey: der}}
+	for _, option := range options {
+		option(req)
+	}
+	return c.API.Issue(ctx, req)
+}
+
+func lifetime(reply *pb.IssueResponse) time.Duration {
+	return reply.GetExpiresAt().AsTime().Sub(reply.GetIssuedAt().AsTime())
+}
+
+// TLSConfig returns a configuration that presents a certificate for an x509
+// destination, with a new key each time. It checks servers against the system's
+// roots unless you set RootCAs. Keep it for as long as you use the destination:
+// each one fetches for itself.
+func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
+	r := &renewing[tls.Certificate]{life: c.life, fetch: func(ctx context.Context) (*tls.Certificate, time.Duration, error) {
+		key, err := pemkey.Generate(ca.P256)
+		if err != nil {
+			return nil, 0, err
+		}
+		reply, err := c.Issue(ctx, destination, key.Public(), options...)
+		if err != nil {
+			return nil, 0, err
+		}
+		chain := reply.GetX509().GetChain()
+		if len(chain) == 0 {
+			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner for it")
+		}
+		leaf, err := x509.ParseCertificate(chain[0])
+		return &tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}, lifetime(reply), err
+	}}
+	return &tls.Config{
+		MinVersion:           tls.VersionTLS12,
+		GetClientCertificate: func(info *tls.CertificateRequestInfo) (*tls.Certificate, error) { return r.get(contextOf(info)) },
+	}
+}
+
+// contextOf allows for a caller other than crypto/tls, which has no handshake to give.
+func contextOf(info *tls.CertificateRequestInfo) context.Context {
+	if info == nil || info.Context() == nil {
+		return context.Background()
+	}
+	return info.Context()
+}
+
+// An SSHSigner is an [ssh.Signer] whose public key is a current certificate.
+type SSHSigner struct {
+	// key stays the same, so a renewal between PublicKey and Sign does no harm.
+	key  ssh.Signer
+	cert *renewing[ssh.Certificate]
+}
+
+// SSHSigner returns a signer for an ssh destination. Keep it for as long as you
+// use the destination: each one fetches for itself.
+func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, error) {
+	key, err := pemkey.Generate(ca.Ed25519)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := ssh.NewSignerFromSigner(key)
+	if err != nil {
+		return nil, err
+	}
+	return &SSHSigner{signer, &renewing[ssh.Certificate]{life: c.life, fetch: func(ctx context.Context) (*ssh.Certificate, time.Duration, error) {
+		reply, err := c.Issue(ctx, destination, key.Public(), options...)
+		if err != nil {
+			return nil, 0, err
+		}
+		if reply.GetSsh() == nil {
+			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig for it")
+		}
+		cert, err := SSHCertificate(reply)
+		return cert, lifetime(reply), err
+	}}}, nil
+}
+
+// SSHCertificate parses the certificate of a reply for an ssh destination.
+func SSHCertificate(reply *pb.IssueResponse) (*ssh.Certificate, error) {
+	key, err := ssh.ParsePublicKey(reply.GetSsh().GetCertificate())
+	if err != nil {
+		return nil, err
+	}
+	cert, ok := key.(*ssh.Certificate)
+	if !ok {
+		return nil, errors.New("the CA sent a key in place of a certificate")
+	}
+	return cert, nil
+}
+
+// Auth returns the signer as a way to log in. Prefer it to [ssh.PublicKeys],
+// which has no way to tell you that the CA refused.
+func (s *SSHSigner) Auth() ssh.AuthMethod {
+	return ssh.PublicKeysCallback(func() ([]ssh.Signer, error) {
+		_, err := s.cert.get(context.Background())
+		return []ssh.Signer{s}, err
+	})
+}
+
+// PublicKey returns a current certificate or, if the CA gives none, the bare
+// key, which no server knows.
+func (s *SSHSigner) PublicKey() ssh.PublicKey {
+	if cert, err := s.cert.get(context.Background()); err == nil {
+		return cert
+	}
+	return s.key.PublicKey()
+}
+
+// Sign implements [ssh.Signer].
+func (s *SSHSigner) Sign(rand io.Reader, data []byte) (*ssh.Signature, error) {
+	if _, err := s.cert.get(context.Background()); err != nil {
+		return nil, err
+	}
+	return s.key.Sign(rand, data)
+}

@@ -1,0 +1,103 @@
+// Package api serves a [ca.CA] over gRPC. It learns the caller's key from TLS,
+// holds each method to its roles, and translates; it decides nothing else.
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"runtime"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+const (
+	// maxMessage has room for the largest policy or webhook body, so that those
+	// limits are met first, with their own reasons.
+	maxMessage       = 5 << 20
+	maxStreams       = 1024
+	handshakeTimeout = 10 * time.Second
+)
+
+type service struct {
+	pb.UnimplementedMayflyServiceServer
+
+	ca           *ca.CA
+	environments ca.Set
+	failures     *failures
+}
+
+// NewServer returns a server for authority, whose policy may name those environments.
+func NewServer(authority *ca.CA, environments ca.Set, log *slog.Logger) *grpc.Server {
+	s := &service{ca: authority, environments: environments, failures: newFailures(log)}
+	server := grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(&tls.Config{
+			MinVersion:     tls.VersionTLS13,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return authority.ServerCertificate(), nil },
+			// The handshake proves that the client holds the certificate's key,
+			// and the key is all that is looked up. No chain counts for anything.
+			ClientAuth:             tls.RequestClientCert,
+			SessionTicketsDisabled: true,
+		})),
+		grpc.UnaryInterceptor(s.unary),
+		grpc.StreamInterceptor(s.stream),
+		grpc.MaxRecvMsgSize(maxMessage),
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		// Signing needs a deep stack, which a new goroutine would grow for each call.
+		grpc.NumStreamWorkers(uint32(32*runtime.GOMAXPROCS(0))), //nolint:gosec // Small and positive.
+		// A fixed window spares a ping for each request.
+		grpc.StaticStreamWindowSize(1<<20),
+		grpc.StaticConnWindowSize(1<<20),
+	)
+	pb.RegisterMayflyServiceServer(server, s)
+	healthpb.RegisterHealthServer(server, health{ca: authority})
+	reflection.Register(server)
+	return server
+}
+
+// health is the standard gRPC health service.
+type health struct {
+	healthpb.UnimplementedHealthServer
+
+	ca *ca.CA
+}
+
+func (h health) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+	if name := req.GetService(); name != "" && name != pb.MayflyService_ServiceDesc.ServiceName {
+		return nil, status.Error(codes.NotFound, "unknown service")
+	}
+	if h.ca.Health().Serving {
+		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVING}, nil
+	}
+	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}, nil
+}
+
+func (h health) Watch(req *healthpb.HealthCheckRequest, stream grpc.ServerStreamingServer[healthpb.HealthCheckResponse]) error {
+	for last := healthpb.HealthCheckResponse_UNKNOWN; ; {
+		now, err := h.Check(stream.Context(), req)
+		if err != nil {
+			now = &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVICE_UNKNOWN}
+		}
+		if now.GetStatus() != last {
+			if err := stream.Send(now); err != nil {
+				return err
+			}
+			last = now.GetStatus()
+		}
+		select {
+		case <-stream.Context().Done():
+			return status.FromContextError(stream.Context().Err()).Err()
+		case <-time.After(time.Second):
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package api
+
+import (
+	"context"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (s *service) StartSession(ctx context.Context, req *pb.StartSessionRequest) (*pb.StartSessionResponse, error) {
+	caller := callerOf(ctx)
+	started, token, err := s.ca.StartSession(ctx, caller, req.GetAgent(), req.GetAnchors(), req.GetTtl().AsDuration())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.StartSessionResponse{Session: session(started, caller.Now()), Token: token.Encode(), TokenExpiresAt: timestamp(started.TokenExpiresAt)}, nil
+}
+
+func (s *service) ListSessions(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+	p, err := pageOf(req)
+	if err != nil {
+		return nil, err
+	}
+	caller, filter := callerOf(ctx), ca.SessionFilter{Before: p.before, Limit: p.size}
+	if req.GetAgent() != "" {
+		filter.Agents = []string{req.GetAgent()}
+	}
+	if !req.GetAll() {
+		filter.LiveAt = caller.Now()
+	}
+	sessions, err := s.ca.Sessions(ctx, caller, filter)
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.ListSessionsResponse{}
+	for _, one := range sessions {
+		reply.Sessions, reply.NextPageToken = append(reply.Sessions, session(one, caller.Now())), p.next(len(sessions), one.Seq)
+	}
+	return reply, nil
+}
+
+func (s *service) EndSession(ctx context.Context, req *pb.EndSessionRequest) (*pb.EndSessionResponse, error) {
+	caller := callerOf(ctx)
+	ended, err := s.ca.EndSession(ctx, caller, req.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.EndSessionResponse{Session: session(ended, caller.Now())}, nil
+}
+
+func (s *service) VerifyWebhook(ctx context.Context, req *pb.VerifyWebhookRequest) (*pb.VerifyWebhookResponse, error) {
+	secret, err := s.ca.VerifyWebhook(ctx, callerOf(ctx), req.GetEnvironment(), ca.Delivery{
+		ID: req.GetId(), Timestamp: req.GetTimestamp(), Signature: req.GetSignature(), Body: req.GetBody(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.VerifyWebhookResponse{Id: req.GetId(), Secret: count(secret)}, nil
+}

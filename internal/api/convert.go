@@ -1,0 +1,83 @@
+package api
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+const (
+	defaultPage = 100
+	maxPage     = 1000
+)
+
+// count converts a port, a version or a generation.
+func count(n int) int32 { return int32(n) } //nolint:gosec // They are far below 2^31.
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+func instant(t *timestamppb.Timestamp) time.Time {
+	if t == nil {
+		return time.Time{}
+	}
+	return t.AsTime()
+}
+
+func session(s *ca.Session, now time.Time) *pb.Session {
+	if s == nil {
+		return nil
+	}
+	return &pb.Session{
+		Id: s.ID, Agent: s.Agent, State: s.State(now), Anchors: s.Anchors, StartedBy: s.StartedBy,
+		StartedAt: timestamp(s.StartedAt), ExpiresAt: timestamp(s.ExpiresAt), EndedAt: timestamp(s.EndedAt),
+	}
+}
+
+func destination(d *ca.Destination) *pb.Destination {
+	return &pb.Destination{Name: d.Name, Kind: string(d.Kind), Hosts: d.Hosts, Port: count(d.Port), Protocol: d.Protocol, Direct: d.Direct}
+}
+
+func record(r *ca.Record) *pb.Record {
+	return &pb.Record{
+		Seq: r.Seq, Time: timestamp(r.Time), Event: r.Event, Outcome: string(r.Outcome), Caller: r.Caller, PolicyVersion: count(r.PolicyVersion),
+		Agent: r.Agent, Session: r.Session, Destination: r.Destination, Rule: r.Rule, Reason: string(r.Reason),
+		Kind: string(r.Kind), Serial: r.Serial, Login: r.Login, Key: r.Key, Generation: count(r.Generation),
+		ExpiresAt: timestamp(r.ExpiresAt), Details: r.Details,
+	}
+}
+
+// A page is a stretch of a list that runs from new to old.
+type page struct {
+	before int64
+	size   int
+}
+
+func pageOf(req interface {
+	GetPageToken() string
+	GetPageSize() int32
+},
+) (page, error) {
+	before, err := strconv.ParseInt(cmp.Or(req.GetPageToken(), "0"), 10, 64)
+	if err != nil || before < 0 || req.GetPageSize() < 0 {
+		return page{}, ca.Errorf(ca.BadRequest, "the page token or size is not valid").WithHint("pass next_page_token back unchanged, and a size from 1 to %d", maxPage)
+	}
+	return page{before, min(cmp.Or(int(req.GetPageSize()), defaultPage), maxPage)}, nil
+}
+
+// next returns the token of the page after one of n entries that ends at last.
+func (p page) next(n int, last int64) string {
+	if n < p.size {
+		return ""
+	}
+	return strconv.FormatInt(last, 10)
+}

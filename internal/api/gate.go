@@ -1,0 +1,113 @@
+package api
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"path"
+	"runtime/debug"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
+	reflectionalphapb "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// roles says who may call what. A method that is neither here nor in public is
+// refused to everyone.
+var roles = map[string][]ca.Role{
+	pb.MayflyService_GetStatus_FullMethodName:        {ca.RoleOperator, ca.RoleControlPlane, ca.RoleAgent},
+	pb.MayflyService_StartSession_FullMethodName:     {ca.RoleOperator, ca.RoleControlPlane},
+	pb.MayflyService_ListSessions_FullMethodName:     {ca.RoleOperator, ca.RoleControlPlane},
+	pb.MayflyService_EndSession_FullMethodName:       {ca.RoleOperator, ca.RoleControlPlane},
+	pb.MayflyService_VerifyWebhook_FullMethodName:    {ca.RoleOperator, ca.RoleControlPlane},
+	pb.MayflyService_ListDestinations_FullMethodName: {ca.RoleAgent},
+	pb.MayflyService_Issue_FullMethodName:            {ca.RoleAgent},
+	pb.MayflyService_GetTrust_FullMethodName:         {ca.RoleOperator},
+	pb.MayflyService_ApplyPolicy_FullMethodName:      {ca.RoleOperator},
+	pb.MayflyService_ListRecords_FullMethodName:      {ca.RoleOperator},
+}
+
+// public methods are gRPC's own, which tell nothing that is not in this repository
+// but whether the CA is up. They speak gRPC's errors, not ours.
+var public = map[string]bool{
+	healthpb.Health_Check_FullMethodName:                                   true,
+	healthpb.Health_Watch_FullMethodName:                                   true,
+	reflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName:      true,
+	reflectionalphapb.ServerReflection_ServerReflectionInfo_FullMethodName: true,
+}
+
+func (s *service) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+	if public[info.FullMethod] {
+		return handler(ctx, req)
+	}
+	err = s.gate(ctx, info.FullMethod, func(ctx context.Context) (err error) {
+		reply, err = handler(ctx, req)
+		return err
+	})
+	return reply, err
+}
+
+func (s *service) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if public[info.FullMethod] {
+		return handler(srv, stream)
+	}
+	return s.gate(stream.Context(), info.FullMethod, func(ctx context.Context) error { return handler(srv, callerStream{stream, ctx}) })
+}
+
+type callerStream struct {
+	grpc.ServerStream
+
+	ctx context.Context //nolint:containedctx // It is how gRPC hands a stream its context.
+}
+
+func (s callerStream) Context() context.Context { return s.ctx }
+
+// gate runs handler for a caller whose role has the method. It is also the one
+// place where an error becomes a gRPC status.
+func (s *service) gate(ctx context.Context, method string, handler func(context.Context) error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+		}
+		if err != nil {
+			err = s.failures.report(ctx, method, err)
+		}
+	}()
+	cert := clientCertificate(ctx)
+	if cert == nil {
+		return ca.Errorf(ca.UnknownCaller, "the call came with no client certificate").WithHint("present identity.pem from a Mayfly home")
+	}
+	if method == pb.MayflyService_Enroll_FullMethodName {
+		return handler(ctx) // Its token is the authority.
+	}
+	return s.ca.As(ctx, ca.Fingerprint(cert.RawSubjectPublicKeyInfo), func(caller *ca.Caller) error {
+		if !slices.Contains(roles[method], caller.Role) {
+			return s.ca.Forbid(ctx, caller, path.Base(method))
+		}
+		return handler(context.WithValue(ctx, callerKey{}, caller))
+	})
+}
+
+type callerKey struct{}
+
+// callerOf returns the caller that gate let through.
+func callerOf(ctx context.Context) *ca.Caller {
+	caller, _ := ctx.Value(callerKey{}).(*ca.Caller)
+	return caller
+}
+
+func clientCertificate(ctx context.Context) *x509.Certificate {
+	if p, ok := peer.FromContext(ctx); ok {
+		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok && len(info.State.PeerCertificates) > 0 {
+			return info.State.PeerCertificates[0]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/version"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
+	caller := callerOf(ctx)
+	reply := &pb.GetStatusResponse{
+		Ready: s.ca.Health().Ready, Version: version.String(), TrustDomain: s.ca.TrustDomain(), Address: s.ca.Address(),
+		Role: string(caller.Role), Name: caller.Name, Session: session(caller.Session, caller.Now()),
+	}
+	reply.CaRoots, reply.Pins = s.ca.Roots()
+	if caller.Role != ca.RoleOperator {
+		return reply, nil // Problems name destinations and paths.
+	}
+	h := s.ca.Examine(ctx)
+	reply.Ready, reply.PolicyVersion, reply.KeyHolder, reply.FailedCalls = h.Ready, count(caller.PolicyVersion()), s.ca.KeyHolder(), s.failures.byReason()
+	for _, p := range h.Problems {
+		problem := &pb.Problem{Reason: string(p.Reason), Message: p.Message, Hint: p.Hint}
+		if cause := errors.Unwrap(p); cause != nil {
+			problem.Message += " (" + cause.Error() + ")"
+		}
+		reply.Problems = append(reply.Problems, problem)
+	}
+	return reply, nil
+}
+
+func (s *service) GetTrust(ctx context.Context, req *pb.GetTrustRequest) (*pb.GetTrustResponse, error) {
+	d, roots, err := s.ca.Trust(callerOf(ctx), req.GetDestination())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.GetTrustResponse{Destination: destination(d), Roots: roots}, nil
+}
+
+func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {
+	p, err := policy.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), policy.Options{Environments: s.environments})
+	if err != nil {
+		return nil, err
+	}
+	caller := callerOf(ctx)
+	inForce, err := s.ca.ApplyPolicy(ctx, caller, p, req.GetRemoveDestinations(), req.GetDryRun())
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.ApplyPolicyResponse{Version: count(inForce)}
+	for _, c := range policy.Diff(caller.Policy(), p) {
+		reply.Changes = append(reply.Changes, &pb.PolicyChange{Action: c.Action, Section: c.Section, Name: c.Name, Detail: c.Detail})
+	}
+	return reply, nil
+}
+
+func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (*pb.ListRecordsResponse, error) {
+	p, err := pageOf(req)
+	if err != nil {
+		return nil, err
+	}
+	records, err := s.ca.Records(ctx, ca.RecordFilter{
+		Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Serial: req.GetSerial(), Outcome: ca.Outcome(req.GetOutcome()),
+		Since: instant(req.GetSince()), Until: instant(req.GetUntil()), Before: p.before, Limit: p.size,
+	})
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.ListRecordsResponse{}
+	for i := range records {
+		reply.Records, reply.NextPageToken = append(reply.Records, record(&records[i])), p.next(len(records), records[i].Seq)
+	}
+	return reply, nil
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/duration"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) auditCommand() *cobra.Command {
+	return group("audit", "Read the ledger", a.auditListCommand())
+}
+
+func (a *app) auditListCommand() *cobra.Command {
+	var (
+		req   pb.ListRecordsRequest
+		limit int
+	)
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List what was issued, refused, verified and changed, newest first",
+		Long:    "List shows the records that match all the filters. Serials are hex for X.509 and decimal for\nSSH, as openssl and sshd print them. --json has every field.",
+		Example: "  mayfly audit list --agent invoice-bot --outcome refused --since 1h",
+		Args:    arguments,
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
+			return listing[*pb.Record]{
+				name:   "records",
+				header: []string{"TIME", "EVENT", "OUTCOME", "CALLER", "SESSION", "DESTINATION", "DETAILS"},
+				row:    recordRow,
+				fetch: func(ctx context.Context, size int32, token string) ([]*pb.Record, string, error) {
+					req.PageSize, req.PageToken = size, token
+					reply, err := c.API.ListRecords(ctx, &req)
+					return reply.GetRecords(), reply.GetNextPageToken(), err
+				},
+			}.print(ctx, a, limit)
+		}),
+	}
+	f := cmd.Flags()
+	f.StringVar(&req.Agent, "agent", "", "only the records of this `AGENT`")
+	f.StringVar(&req.Session, "session", "", "only the records of the session with this `ID`")
+	f.StringVar(&req.Destination, "destination", "", "only the records of this `DESTINATION`")
+	f.StringVar(&req.Outcome, "outcome", "", "only this `OUTCOME`: issued, refused, verified or changed")
+	f.StringVar(&req.Serial, "serial", "", "only the certificate with this `SERIAL`")
+	f.Var(timeFlag{&req.Since}, "since", "only records from this `TIME` on: 2h (ago), 2027-01-31 (UTC) or RFC 3339")
+	f.Var(timeFlag{&req.Until}, "until", "only records from before this `TIME`")
+	f.IntVar(&limit, "limit", 100, "show at most `N`; 0 for all")
+	completeWith(cmd, "outcome", "issued", "refused", "verified", "changed")
+	return cmd
+}
+
+func recordRow(r *pb.Record) []string {
+	details := map[string]string{"serial": r.GetSerial(), "rule": r.GetRule(), "reason": r.GetReason()}
+	if r.GetCaller() != "agent/"+r.GetAgent() {
+		details["agent"] = r.GetAgent()
+	}
+	maps.Copy(details, r.GetDetails())
+	return []string{when(r.GetTime()), r.GetEvent(), r.GetOutcome(), r.GetCaller(), r.GetSession(), r.GetDestination(), pairs(details)}
+}
+
+// timeFlag is a moment, or how long ago it was.
+type timeFlag struct{ to **timestamppb.Timestamp }
+
+func (f timeFlag) Type() string   { return "time" }
+func (f timeFlag) String() string { return when(*f.to) }
+
+func (f timeFlag) Set(s string) error {
+	if ago, err := duration.Parse(s); err == nil {
+		*f.to = timestamppb.New(time.Now().Add(-ago.Abs()))
+		return nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if t, err := time.Parse(layout, s); err == nil {
+			*f.to = timestamppb.New(t)
+			return nil
+		}
+	}
+	return errors.New("write how long ago (90s, 2h, 7d), a date (2027-01-31), or a time with its zone (2027-01-31T09:00:00Z)")
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/textfile"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+const maxToken = 64 << 10
+
+func (a *app) enrollCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "enroll",
+		Short: "Read an enrolment token on stdin and fill the home",
+		Long: `Enroll makes a key, checks the CA against the token's pin, and spends the token.
+The token comes on stdin, because other users can read a command line. If a
+reply was lost, run it again with the same token and home.`,
+		Example: "  mayfly enroll --home agent < token.txt",
+		Args:    arguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			token, err := a.readToken()
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), callTimeout)
+			defer cancel()
+			s, err := client.EnrollHome(ctx, a.home, token)
+			if err != nil {
+				return err
+			}
+			return a.result(&pb.EnrollResponse{Session: s}, plain(fmt.Sprintf("Enrolled as %s, in session %s, until %s.", s.GetAgent(), s.GetId(), when(s.GetExpiresAt())))+"\n")
+		},
+	}
+}
+
+func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) } //nolint:gosec // A descriptor fits.
+
+func (a *app) readToken() (string, error) {
+	if a.interactive() {
+		return a.ask("Paste the enrolment token: "), nil
+	}
+	token, err := textfile.Read(a.stdin, "the token on stdin", maxToken)
+	return string(token), err
+}
+
+// ask returns a line of the user's, or "" if there is none.
+func (a *app) ask(question string) string {
+	fmt.Fprint(a.stderr, question)
+	answer, _ := bufio.NewReader(a.stdin).ReadString('\n')
+	return strings.TrimSpace(answer)
+}
+
+func (a *app) destinationsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "destinations",
+		Short: "List what this session may ask for",
+		Args:  arguments,
+		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
+			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"DESTINATION", "KIND", "HOSTS", "PORT", "TTL", "LOGIN", "COMMAND"}}
+			for _, access := range reply.GetDestinations() {
+				d, port := access.GetDestination(), ""
+				if d.GetPort() != 0 {
+					port = strconv.Itoa(int(d.GetPort()))
+				}
+				rows = append(rows, []string{d.GetName(), d.GetKind(), strings.Join(d.GetHosts(), ","), port, duration.Format(access.GetTtl().AsDuration()), access.GetLogin(), access.GetCommand()})
+			}
+			if len(rows) == 1 {
+				a.notef("The policy grants this agent nothing.")
+				rows = nil
+			}
+			return a.result(reply, table(rows...))
+		}),
+	}
+}
+
+// completeDestination offers what the home's session may ask for.
+func (a *app) completeDestination(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		_ = a.withClient(completeTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
+			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
+			for _, access := range reply.GetDestinations() {
+				names = append(names, access.GetDestination().GetName())
+			}
+			return err
+		})(cmd, args)
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

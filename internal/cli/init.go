@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/internal/deploy"
+)
+
+var vaultAuths = []string{"approle", "kubernetes", "token", "token-file"}
+
+func (a *app) initCommand() *cobra.Command {
+	var (
+		opts deploy.Options
+		v    deploy.Vault
+	)
+	cmd := &cobra.Command{
+		Use:   "init DIR",
+		Short: "Write a new deployment's files",
+		Long: `Init writes mayfly.yaml, an example policy, and the first operator's home. With
+--vault it also writes the Vault policy that the CA needs. It contacts nothing:
+"mayfly serve" makes the roots.
+
+Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
+		Example: `  mayfly init /var/lib/mayfly --trust-domain acme.example
+  mayfly init /var/lib/mayfly --trust-domain acme.example --listen :7443 --address ca.internal:7443 \
+      --vault https://vault.internal:8200 --vault-auth approle`,
+		Args: arguments,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if !slices.Contains(vaultAuths, v.Auth) {
+				return usagef("--vault-auth is one of %s", strings.Join(vaultAuths, ", "))
+			}
+			for _, flag := range []string{"vault-auth", "vault-mount", "vault-namespace", "vault-ca-cert"} {
+				if cmd.Flags().Changed(flag) && v.Address == "" {
+					return usagef("--%s needs --vault ADDRESS", flag)
+				}
+			}
+			if cmd.Flags().Changed("vault") {
+				if opts.Vault, err = withAbsoluteCert(v); err != nil {
+					return err
+				}
+			}
+			cfg, err := deploy.Init(args[0], opts)
+			if err != nil {
+				return err
+			}
+			in := func(name string) string { return filepath.Join(args[0], name) }
+			written := map[string]string{"config": in(deploy.ConfigFile), "policy": in(deploy.PolicyFile), "operator_home": in(deploy.OperatorHome)}
+			steps := fmt.Sprintf("Wrote %s.\n\n", plain(written["config"]))
+			if cfg.Vault != nil {
+				written["vault_policy"] = in(deploy.VaultPolicyFile)
+				steps += "Have a Vault administrator run:\n\n" + vaultSteps(cfg.Vault.Mount, v.Auth, in) + "\n"
+			}
+			return a.result(written, steps+fmt.Sprintf("Start the CA:\n\n  mayfly serve --config %s\n\nThen edit the policy, and apply it:\n\n  export MAYFLY_HOME=%s\n  mayfly policy apply %s\n",
+				word(written["config"]), word(written["operator_home"]), word(written["policy"])))
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&opts.TrustDomain, "trust-domain", "mayfly.internal", "the `NAME` in each certificate's SPIFFE id")
+	f.StringVar(&opts.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` to listen on")
+	f.StringVar(&opts.Address, "address", "", "the `HOST:PORT` at which callers reach the CA (default --listen)")
+	f.StringVar(&v.Address, "vault", "", "keep root keys in the Vault at this `URL`")
+	f.StringVar(&v.Auth, "vault-auth", "approle", "log in to Vault by this `METHOD`: "+strings.Join(vaultAuths, ", "))
+	f.StringVar(&v.Mount, "vault-mount", "mayfly", "the `PATH` of this deployment's own Transit mount")
+	f.StringVar(&v.Namespace, "vault-namespace", os.Getenv("VAULT_NAMESPACE"), "the Vault `NAMESPACE` ($VAULT_NAMESPACE)")
+	f.StringVar(&v.CACert, "vault-ca-cert", os.Getenv("VAULT_CACERT"), "the `FILE` of roots for Vault's certificate ($VAULT_CACERT)")
+	completeWith(cmd, "vault-auth", vaultAuths...)
+	return cmd
+}
+
+// withAbsoluteCert keeps a path that was given here from being read as relative to the deployment.
+func withAbsoluteCert(v deploy.Vault) (_ *deploy.Vault, err error) {
+	if v.CACert != "" {
+		v.CACert, err = filepath.Abs(v.CACert)
+	}
+	return &v, err
+}
+
+// vaultSteps returns the commands that prepare Vault. None has a secret in its arguments.
+func vaultSteps(mount, auth string, in func(string) string) string {
+	name := deploy.VaultName(mount)
+	steps := []string{
+		"vault secrets enable -path=" + mount + " transit",
+		"vault policy write " + name + " " + word(in(deploy.VaultPolicyFile)),
+	}
+	role := " token_policies=" + name + " token_no_default_policy=true token_ttl=1h token_max_ttl=24h"
+	token := "vault token create -field=token -orphan -no-default-policy -period=24h -policy=" + name
+	switch auth {
+	case "approle":
+		steps = append(steps, "vault auth list | grep -q '^approle/' || vault auth enable approle",
+			"vault write auth/approle/role/"+name+role,
+			"vault read -field=role_id auth/approle/role/"+name+"/role-id > "+word(in("vault-role-id")),
+			"(umask 077; vault write -f -field=secret_id auth/approle/role/"+name+"/secret-id > "+word(in("vault-secret-id"))+")")
+	case "kubernetes":
+		steps = append(steps, "vault write auth/kubernetes/role/"+name+" bound_service_account_names=mayfly bound_service_account_namespaces=mayfly"+role)
+	case "token":
+		steps = append(steps, "export VAULT_TOKEN=$("+token+")")
+	default:
+		steps = append(steps, "(umask 077; "+token+" > "+word(in("vault-token"))+")")
+	}
+	return "  " + strings.Join(steps, "\n  ") + "\n"
+}

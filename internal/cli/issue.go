@@ -1,0 +1,194 @@
+package cli
+
+import (
+	"context"
+	"crypto"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/crypto/ssh"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/textfile"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) issueCommand() *cobra.Command {
+	var (
+		out, csrFile, keyFile string
+		ttl                   durationFlag
+	)
+	cmd := &cobra.Command{
+		Use:   "issue DESTINATION --out DIR",
+		Short: "Get a certificate for one destination",
+		Long: `Issue makes a new key and writes it with its certificate: key.pem and cert.pem
+(the leaf, then its issuer) for x509, id and id-cert.pub for ssh. The two change
+together, and a failed run changes neither.
+
+With --csr or --public-key it writes only the certificate. Nothing of a CSR but
+its key is used.`,
+		Example: `  mayfly issue billing-api --out certs && curl --cert certs/cert.pem --key certs/key.pem https://billing.internal/
+  mayfly issue build-host --out ssh && ssh -i ssh/id deploy@build.internal`,
+		Args:              arguments,
+		ValidArgsFunction: a.completeDestination,
+		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
+			if info, err := os.Stat(out); out == "" || err == nil && !info.IsDir() {
+				return usagef("--out must be a folder, which is made if need be")
+			}
+			public, private, err := keyToCertify(csrFile, keyFile)
+			if err != nil {
+				return err
+			}
+			reply, err := c.Issue(ctx, args[0], public, client.WithTTL(time.Duration(ttl)))
+			if err != nil {
+				return err
+			}
+			return a.writeCredential(out, args[0], reply, public, private)
+		}),
+	}
+	f := cmd.Flags()
+	f.StringVar(&out, "out", "", "write the files to `DIR`")
+	f.Var(&ttl, "ttl", "a shorter lifetime than the grant's, 10s at least")
+	f.StringVar(&csrFile, "csr", "", "certify the key of the CSR in `FILE` (PEM or DER)")
+	f.StringVar(&keyFile, "public-key", "", "certify the public key in `FILE` (PEM, DER or OpenSSH)")
+	cmd.MarkFlagsMutuallyExclusive("csr", "public-key")
+	required(cmd, "out")
+	_ = cmd.MarkFlagDirname("out")
+	return cmd
+}
+
+// keyToCertify makes a key unless the user brings one. A user's file is read
+// here and only its public key is sent, in case it holds the private one too.
+func keyToCertify(csrFile, keyFile string) (crypto.PublicKey, crypto.Signer, error) {
+	path, parse := csrFile, ca.ParseCSR
+	if keyFile != "" {
+		path, parse = keyFile, ca.ParsePublicKey
+	}
+	if path == "" {
+		key, err := pemkey.Generate(ca.P256)
+		if err != nil {
+			return nil, nil, err
+		}
+		return key.Public(), key, nil
+	}
+	data, err := textfile.ReadFile(path, ca.MaxKeySize)
+	if err != nil {
+		return nil, nil, err
+	}
+	key, err := parse(data)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return key.Key(), nil, nil
+}
+
+// issued is what `issue` reports.
+type issued struct {
+	Destination string    `json:"destination"`
+	Kind        ca.Kind   `json:"kind"`
+	Serial      string    `json:"serial"`
+	Login       string    `json:"login"`
+	Identity    string    `json:"identity"`
+	ExpiresAt   time.Time `json:"expires_at"`
+	ShortenedBy string    `json:"shortened_by,omitempty"`
+	Certificate string    `json:"certificate_file"`
+	Key         string    `json:"key_file,omitempty"`
+}
+
+func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, public crypto.PublicKey, private crypto.Signer) error {
+	result := issued{Destination: destination, Serial: reply.GetSerial(), ExpiresAt: reply.GetExpiresAt().AsTime(), ShortenedBy: reply.GetShortenedBy()}
+	encode := result.x509Files
+	if reply.GetSsh() != nil {
+		encode = result.sshFiles
+	}
+	cert, key, err := encode(reply, private)
+	if err != nil {
+		return err
+	}
+	if private == nil {
+		key.Data = earlierKey(filepath.Join(dir, key.Name), result.Kind, public)
+	}
+	files := []atomicfile.File{cert}
+	if result.Certificate = filepath.Join(dir, cert.Name); key.Data != nil {
+		files, result.Key = append(files, key), filepath.Join(dir, key.Name)
+	}
+	movedAside, err := atomicfile.WriteSet(dir, string(result.Kind), files...)
+	for _, path := range movedAside {
+		a.notef("A file that Mayfly did not write was in the way, and is now %s.", path)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write to --out: %w", err)
+	}
+
+	expiry := when(reply.GetExpiresAt()) + ", in " + duration.Format(result.ExpiresAt.Sub(reply.GetIssuedAt().AsTime().Truncate(time.Second)))
+	if result.ShortenedBy != "" {
+		expiry += ", which is all that the " + result.ShortenedBy + " allows"
+	}
+	return a.result(result, table(
+		[]string{"destination", destination + " (" + string(result.Kind) + ")"},
+		[]string{"login", result.Login},
+		[]string{"identity", result.Identity},
+		[]string{"serial", result.Serial},
+		[]string{"expires", expiry},
+		[]string{"files", strings.TrimSpace(result.Certificate + " " + result.Key)},
+	))
+}
+
+func (r *issued) x509Files(reply *pb.IssueResponse, private crypto.Signer) (cert, key atomicfile.File, err error) {
+	chain := reply.GetX509().GetChain()
+	if len(chain) == 0 {
+		return cert, key, errors.New("the CA sent a kind of credential that this mayfly does not know; upgrade it")
+	}
+	leaf, err := x509.ParseCertificate(chain[0])
+	if err != nil {
+		return cert, key, err
+	}
+	r.Kind, r.Login, r.Identity = ca.X509, leaf.Subject.CommonName, strings.Trim(fmt.Sprint(leaf.URIs), "[]")
+	cert, key = atomicfile.File{Name: "cert.pem", Data: pemkey.Certificates(chain...), Perm: 0o644}, atomicfile.File{Name: "key.pem", Perm: 0o600}
+	if private != nil {
+		key.Data, err = pemkey.Encode(private)
+	}
+	return cert, key, err
+}
+
+func (r *issued) sshFiles(reply *pb.IssueResponse, private crypto.Signer) (cert, key atomicfile.File, err error) {
+	parsed, err := client.SSHCertificate(reply)
+	if err != nil {
+		return cert, key, err
+	}
+	r.Kind, r.Login, r.Identity = ca.SSH, strings.Join(parsed.ValidPrincipals, ","), parsed.KeyId
+	cert, key = atomicfile.File{Name: "id-cert.pub", Data: ssh.MarshalAuthorizedKey(parsed), Perm: 0o644}, atomicfile.File{Name: "id", Perm: 0o600}
+	if private != nil {
+		block, err := ssh.MarshalPrivateKey(private, r.Destination)
+		if err != nil {
+			return cert, key, err
+		}
+		key.Data = pem.EncodeToMemory(block)
+	}
+	return cert, key, nil
+}
+
+// earlierKey returns the key that an earlier run wrote at path, if it is the
+// one that was just certified and so must stay.
+func earlierKey(path string, kind ca.Kind, public crypto.PublicKey) []byte {
+	if !atomicfile.InSet(path, string(kind)) {
+		return nil
+	}
+	text, _ := os.ReadFile(path)
+	key, _ := ssh.ParseRawPrivateKey(text) // It reads PKCS #8 too.
+	if signer, ok := key.(crypto.Signer); ok && pemkey.Same(signer.Public(), public) {
+		return text
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"net"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/home"
+)
+
+var pinForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+
+func (a *app) keygenCommand() *cobra.Command {
+	var (
+		address string
+		pins    []string
+	)
+	cmd := &cobra.Command{
+		Use:   "keygen",
+		Short: "Make a caller's home and print its public key",
+		Long: `Keygen makes a key in the home, unless it has one, and prints the public half for
+an operator to put in the policy (a control plane) or mayfly.yaml (an operator).
+
+--address and --pin tell the home where the CA is and how to recognise it; an
+operator's "mayfly status" shows both. Run keygen again to change them.`,
+		Example: "  mayfly keygen --home worker --address ca.internal:7443 --pin sha256:3b4c…",
+		Args:    arguments,
+		RunE: func(*cobra.Command, []string) error {
+			if _, _, err := net.SplitHostPort(address); address != "" && err != nil {
+				return usagef("--address must be HOST:PORT")
+			}
+			for i, pin := range pins {
+				if pins[i] = strings.ToLower(strings.TrimSpace(pin)); !pinForm.MatchString(pins[i]) {
+					return usagef("--pin must be sha256: and 64 hex digits, as an operator's `mayfly status` shows it")
+				}
+			}
+			h, err := home.Find(a.home)
+			if err != nil {
+				return err
+			}
+			key, err := h.EnsureKey()
+			if err != nil {
+				return err
+			}
+			public, err := ca.NewPublicKey(key.Public())
+			if err != nil {
+				return err
+			}
+			if err := a.setServer(h, address, pins); err != nil {
+				return err
+			}
+			return a.result(map[string]string{"key": public.String(), "home": string(h)}, public.String()+"\n")
+		},
+	}
+	cmd.Flags().StringVar(&address, "address", "", "the CA's `HOST:PORT`")
+	cmd.Flags().StringSliceVar(&pins, "pin", nil, "a fingerprint of the CA's root, `sha256:HEX`")
+	return cmd
+}
+
+// setServer changes what was given and keeps the rest.
+func (a *app) setServer(h home.Dir, address string, pins []string) error {
+	server, err := h.Server()
+	if err != nil {
+		return err
+	}
+	if address != "" {
+		server.Address = address
+	}
+	if pins != nil {
+		server.Pins = pins
+	}
+	if server.Address == "" || len(server.Pins) == 0 {
+		a.notef("Before this home can call the CA, run keygen again with --address and --pin.")
+	}
+	if address == "" && pins == nil {
+		return nil
+	}
+	return h.SetServer(server)
+}

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/textfile"
+	"github.com/mayfly-ca/mayfly/internal/yamlfile"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// applyTimeout has room for Vault to make thousands of roots.
+const applyTimeout = 10 * time.Minute
+
+func (a *app) policyCommand() *cobra.Command {
+	return group("policy", "Check and apply the policy", a.policyCheckCommand(), a.policyApplyCommand())
+}
+
+func checkPolicy(file string, environments ca.Set) (*ca.Policy, error) {
+	source, err := textfile.ReadFile(file, yamlfile.MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	return policy.Parse(file, source, policy.Options{Environments: environments})
+}
+
+func (a *app) policyCheckCommand() *cobra.Command {
+	var configFile string
+	cmd := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Check a policy file, with no CA",
+		Long:  "Check reports each mistake with its line and remedy. It needs no home, so it suits CI.",
+		Args:  arguments,
+		RunE: func(_ *cobra.Command, args []string) error {
+			var environments ca.Set
+			if configFile != "" {
+				cfg, err := config.Load(configFile)
+				if err != nil {
+					return err
+				}
+				environments = cfg.EnvironmentNames()
+			}
+			p, err := checkPolicy(args[0], environments)
+			if err != nil {
+				return err
+			}
+			counts := map[string]int{"destinations": len(p.Destinations), "agents": len(p.Agents), "control_planes": len(p.ControlPlanes), "grants": len(p.Grants), "denials": len(p.Denials)}
+			return a.result(counts, fmt.Sprintf("The policy is valid: destinations %d, agents %d, control planes %d, grants %d, denials %d.\n",
+				len(p.Destinations), len(p.Agents), len(p.ControlPlanes), len(p.Grants), len(p.Denials)))
+		},
+	}
+	cmd.Flags().StringVar(&configFile, "config", "", "also check this mayfly.yaml `FILE`, and the policy's environments against it")
+	return cmd
+}
+
+func (a *app) policyApplyCommand() *cobra.Command {
+	var yes, dryRun bool
+	cmd := &cobra.Command{
+		Use:   "apply FILE",
+		Short: "Put a policy in force, and show what changes",
+		Long: `Apply stores the file as the next version of the policy, and makes a root for each
+new destination. If anything is wrong, the old policy stays.
+
+Removing a destination drops its roots for good, so apply asks first.`,
+		Args: arguments,
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) error {
+			source, err := textfile.ReadFile(args[0], yamlfile.MaxSize)
+			if err != nil {
+				return err
+			}
+			if dryRun {
+				reply, err := sendPolicy(ctx, c, &pb.ApplyPolicyRequest{FileName: args[0], Source: source, DryRun: true})
+				if err != nil {
+					return err
+				}
+				return a.result(reply, changesText(reply.GetChanges())+"Nothing was applied.\n")
+			}
+			reply, err := applyPolicy(ctx, c, args[0], source, func(changes []*pb.PolicyChange, removed []string) error {
+				if yes {
+					return nil
+				}
+				return a.confirmRemoval(changes, removed)
+			})
+			if err != nil {
+				return err
+			}
+			return a.result(reply, appliedText(reply))
+		}),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "remove destinations without asking")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show what would change, and change nothing")
+	return cmd
+}
+
+// applyPolicy applies source. If that removes destinations, confirm must agree
+// first, and only those that it was shown can go.
+func applyPolicy(ctx context.Context, c *client.Client, file string, source []byte, confirm func(changes []*pb.PolicyChange, removed []string) error) (*pb.ApplyPolicyResponse, error) {
+	req := &pb.ApplyPolicyRequest{FileName: file, Source: source}
+	reply, err := sendPolicy(ctx, c, req)
+	if ca.ReasonOf(err) != ca.RemovalUnconfirmed {
+		return reply, err
+	}
+	preview, err := sendPolicy(ctx, c, &pb.ApplyPolicyRequest{FileName: file, Source: source, DryRun: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, change := range preview.GetChanges() {
+		if change.GetAction() == "remove" && change.GetSection() == "destination" {
+			req.RemoveDestinations = append(req.RemoveDestinations, change.GetName())
+		}
+	}
+	if err := confirm(preview.GetChanges(), req.GetRemoveDestinations()); err != nil {
+		return nil, err
+	}
+	return sendPolicy(ctx, c, req)
+}
+
+func sendPolicy(ctx context.Context, c *client.Client, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
+	defer cancel()
+	return c.API.ApplyPolicy(ctx, req)
+}
+
+func (a *app) confirmRemoval(changes []*pb.PolicyChange, removed []string) error {
+	names := plain(strings.Join(removed, ", "))
+	if !a.json {
+		fmt.Fprint(a.stderr, changesText(changes))
+	}
+	if !a.interactive() {
+		return ca.Errorf(ca.RemovalUnconfirmed, "nothing was applied: the policy would remove %s, whose roots cannot be brought back", names).
+			WithHint("put the destination back in the file, or add --yes")
+	}
+	if answer := strings.ToLower(a.ask("Remove " + names + "? The roots cannot be brought back. [y/N] ")); answer != "y" && answer != "yes" {
+		return errors.New("nothing was applied")
+	}
+	return nil
+}
+
+func changesText(changes []*pb.PolicyChange) string {
+	if len(changes) == 0 {
+		return "No changes.\n"
+	}
+	var rows [][]string
+	for _, c := range changes {
+		rows = append(rows, []string{c.GetAction(), c.GetSection(), c.GetName(), c.GetDetail()})
+	}
+	return table(rows...)
+}
+
+func appliedText(reply *pb.ApplyPolicyResponse) string {
+	return fmt.Sprintf("%sPolicy version %d is in force.\n", changesText(reply.GetChanges()), reply.GetVersion())
+}

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/deploy"
+	"github.com/mayfly-ca/mayfly/internal/server"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use:     "serve",
+		Short:   "Run the CA",
+		Long:    "Serve runs the CA until it gets SIGINT or SIGTERM. It logs to stderr, as JSON with --json.",
+		Example: "  mayfly serve --config /var/lib/mayfly/mayfly.yaml",
+		Args:    arguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := config.Load(path)
+			if err != nil {
+				return err
+			}
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			log := a.logger(slog.LevelInfo)
+			s, err := start(ctx, cfg, log)
+			if err != nil {
+				return err
+			}
+			_, pins := s.CA.Roots()
+			log.Info("serving", "listen", cfg.Listen, "address", cfg.Address, "pin", strings.Join(pins, ","), "keys", s.CA.KeyHolder())
+			return s.Wait(ctx)
+		},
+	}
+	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	return cmd
+}
+
+func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+}
+
+func (a *app) logger(level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if a.json {
+		return slog.New(slog.NewJSONHandler(a.stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, options))
+}
+
+// start starts a server, and pins the operator's home beside its configuration.
+func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {
+	// The live heap is a few MiB, so at Go's default pace the collector would
+	// run every few dozen certificates.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(400)
+	}
+	s, err := server.Start(ctx, cfg, log)
+	if e, ok := errors.AsType[*ca.Error](err); ok && e.Unwrap() != nil {
+		// Whoever starts the server may see the cause.
+		return nil, fmt.Errorf("%w: %v", err, e.Unwrap()) //nolint:errorlint // The cause is already in the chain.
+	} else if err != nil {
+		return nil, err
+	}
+	_, pins := s.CA.Roots()
+	if err := deploy.PinOperator(cfg, pins); err != nil {
+		log.WarnContext(ctx, "cannot pin the operator's home; use `mayfly keygen --address --pin`", "cause", err)
+	}
+	return s, nil
+}

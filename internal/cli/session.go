@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/mayfly-ca/mayfly/ca/client"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) sessionCommand() *cobra.Command {
+	return group("session", "Start, list and end agents' sessions", a.sessionStartCommand(), a.sessionListCommand(), a.sessionEndCommand())
+}
+
+func (a *app) sessionStartCommand() *cobra.Command {
+	var (
+		anchors []string
+		ttl     durationFlag
+	)
+	cmd := &cobra.Command{
+		Use:     "start AGENT",
+		Short:   "Start a session and print its enrolment token",
+		Long:    "Start prints a token that works once, within 10 minutes. It is all that the agent's sandbox needs.",
+		Example: "  mayfly session start invoice-bot --anchor customer=acme | mayfly enroll --home agent",
+		Args:    arguments,
+		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
+			facts, err := keyValues("anchor", anchors)
+			if err != nil {
+				return err
+			}
+			reply, err := c.API.StartSession(ctx, &pb.StartSessionRequest{Agent: args[0], Anchors: facts, Ttl: durationpb.New(time.Duration(ttl))})
+			if err != nil {
+				return err
+			}
+			if !a.json {
+				a.notef("Started session %s. Its token works once, until %s.", reply.GetSession().GetId(), when(reply.GetTokenExpiresAt()))
+			}
+			return a.result(reply, plain(reply.GetToken())+"\n")
+		}),
+	}
+	cmd.Flags().StringArrayVar(&anchors, "anchor", nil, "a fact about this run, `KEY=VALUE`, that the agent cannot change; repeat for more")
+	cmd.Flags().Var(&ttl, "ttl", "how long the session lasts, up to 7d (default 8h)")
+	return cmd
+}
+
+func keyValues(flag string, words []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, w := range words {
+		key, value, ok := strings.Cut(w, "=")
+		if !ok {
+			return nil, usagef("--%s takes KEY=VALUE, and %q has no =", flag, w)
+		}
+		if _, twice := values[key]; twice {
+			return nil, usagef("--%s %q is given twice; keep one", flag, key)
+		}
+		values[key] = value
+	}
+	return values, nil
+}
+
+func (a *app) sessionListCommand() *cobra.Command {
+	var (
+		req   pb.ListSessionsRequest
+		limit int
+	)
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List live sessions, newest first",
+		Args:  arguments,
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
+			return listing[*pb.Session]{
+				name:   "sessions",
+				header: []string{"SESSION", "AGENT", "STATE", "STARTED", "EXPIRES", "BY", "ANCHORS"},
+				row: func(s *pb.Session) []string {
+					return []string{s.GetId(), s.GetAgent(), s.GetState(), when(s.GetStartedAt()), when(s.GetExpiresAt()), s.GetStartedBy(), pairs(s.GetAnchors())}
+				},
+				fetch: func(ctx context.Context, size int32, token string) ([]*pb.Session, string, error) {
+					req.PageSize, req.PageToken = size, token
+					reply, err := c.API.ListSessions(ctx, &req)
+					return reply.GetSessions(), reply.GetNextPageToken(), err
+				},
+			}.print(ctx, a, limit)
+		}),
+	}
+	cmd.Flags().StringVar(&req.Agent, "agent", "", "only the sessions of this `AGENT`")
+	cmd.Flags().BoolVar(&req.All, "all", false, "ended and expired sessions too")
+	cmd.Flags().IntVar(&limit, "limit", 0, "show at most `N` (default all)")
+	return cmd
+}
+
+func (a *app) sessionEndCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "end ID",
+		Short: "End a session",
+		Long:  "Once end returns, the session gets no further certificate. Those that it has last until they expire.",
+		Args:  arguments,
+		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
+			reply, err := c.API.EndSession(ctx, &pb.EndSessionRequest{Id: args[0]})
+			if err != nil {
+				return err
+			}
+			return a.result(reply, plain("Ended session "+reply.GetSession().GetId()+" of "+reply.GetSession().GetAgent()+".")+"\n")
+		}),
+	}
+}

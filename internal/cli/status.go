@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show whether the CA is ready, and what needs attention",
+		Long: `Status exits 0 if the CA answers, has a policy, and can sign and record for every
+destination. For an operator it checks all that afresh, and gives each problem's remedy.`,
+		Args: arguments,
+		RunE: a.withClient(2*time.Minute, func(ctx context.Context, c *client.Client, _ []string) error {
+			s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
+			if err != nil {
+				return err
+			}
+			if err := a.result(s, statusText(s)); err != nil || s.GetReady() {
+				return err
+			}
+			if len(s.GetProblems()) == 0 {
+				return errors.New("the CA is not ready; an operator's `mayfly status` says why")
+			}
+			return errors.New("the CA is not ready")
+		}),
+	}
+}
+
+func statusText(s *pb.GetStatusResponse) string {
+	state := "ready"
+	if !s.GetReady() {
+		state = "not ready"
+	}
+	rows := [][]string{
+		{"CA", state + ", version " + s.GetVersion()},
+		{"address", s.GetAddress()},
+		{"pin", strings.Join(s.GetPins(), ",")},
+		{"trust domain", s.GetTrustDomain()},
+		{"you are", s.GetRole() + "/" + s.GetName()},
+	}
+	if session := s.GetSession(); session != nil {
+		rows = append(rows, []string{"session", session.GetId() + ", until " + when(session.GetExpiresAt())})
+	}
+	if ca.Role(s.GetRole()) == ca.RoleOperator {
+		failed := map[string]string{}
+		for reason, n := range s.GetFailedCalls() {
+			failed[reason] = strconv.FormatInt(n, 10)
+		}
+		rows = append(rows, []string{"root keys", s.GetKeyHolder()}, []string{"policy", fmt.Sprint("version ", s.GetPolicyVersion())}, []string{"failed calls", pairs(failed)})
+	}
+	var b strings.Builder
+	b.WriteString(table(rows...))
+	for _, p := range s.GetProblems() {
+		fmt.Fprintf(&b, "\n%s: %s\n  remedy: %s\n", plain(p.GetReason()), plain(p.GetMessage()), plain(p.GetHint()))
+	}
+	return b.String()
+}

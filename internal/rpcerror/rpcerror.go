@@ -1,0 +1,74 @@
+// Package rpcerror carries a [ca.Error] over gRPC, there and back.
+package rpcerror
+
+import (
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+const domain = "mayfly"
+
+// Codes gives each reason its gRPC code.
+var Codes = map[ca.Reason]codes.Code{
+	ca.UnknownCaller:  codes.Unauthenticated,
+	ca.SessionEnded:   codes.Unauthenticated,
+	ca.SessionExpired: codes.Unauthenticated,
+	ca.TokenInvalid:   codes.Unauthenticated,
+	ca.TokenExpired:   codes.Unauthenticated,
+	ca.TokenUsed:      codes.Unauthenticated,
+	ca.KeyInUse:       codes.PermissionDenied,
+	ca.Forbidden:      codes.PermissionDenied,
+	ca.NotGranted:     codes.PermissionDenied,
+
+	ca.WebhookMalformed: codes.InvalidArgument,
+	ca.WebhookForged:    codes.PermissionDenied,
+	ca.WebhookStale:     codes.PermissionDenied,
+	ca.WebhookReplayed:  codes.AlreadyExists,
+
+	ca.BadRequest:         codes.InvalidArgument,
+	ca.BadKey:             codes.InvalidArgument,
+	ca.BadPolicy:          codes.InvalidArgument,
+	ca.NotFound:           codes.NotFound,
+	ca.RemovalUnconfirmed: codes.FailedPrecondition,
+
+	ca.NoPolicy:         codes.FailedPrecondition,
+	ca.KeysUnavailable:  codes.Unavailable,
+	ca.RootUnsafe:       codes.FailedPrecondition,
+	ca.StoreUnavailable: codes.Unavailable,
+	ca.Conflict:         codes.Aborted,
+	ca.Internal:         codes.Internal,
+}
+
+// ToStatus returns all of e but its cause, as a gRPC error.
+func ToStatus(e *ca.Error) error {
+	code, ok := Codes[e.Reason]
+	if !ok {
+		code = codes.Unknown // Never the zero code, which is success.
+	}
+	s := status.New(code, strings.ToValidUTF8(e.Message, "?"))
+	info := &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason)}
+	if e.Hint != "" {
+		info.Metadata = map[string]string{"hint": e.Hint}
+	}
+	if detailed, err := s.WithDetails(info); err == nil {
+		s = detailed
+	}
+	return s.Err()
+}
+
+// FromStatus returns the error that the CA sent, with the gRPC error as its
+// cause, or nil if err came from gRPC itself.
+func FromStatus(err error) *ca.Error {
+	s := status.Convert(err)
+	for _, detail := range s.Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
+			return (&ca.Error{Reason: ca.Reason(info.GetReason()), Message: s.Message(), Hint: info.GetMetadata()["hint"]}).WithCause(err)
+		}
+	}
+	return nil
+}

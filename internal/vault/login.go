@@ -1,0 +1,204 @@
+package vault
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+const (
+	tendEvery  = 100 * time.Millisecond
+	firstPause = 250 * time.Millisecond
+	// An outage is retried often, so that its end is noticed. A refusal is not.
+	longestOutagePause  = time.Second
+	longestRefusalPause = time.Minute
+)
+
+// A login keeps the one token that all calls share.
+type login struct {
+	auth      Auth
+	api       *api.Client // carries the token
+	anonymous *api.Client
+	flight    singleflight.Group // one login at a time
+	refusals  *refusals          // used only in flight
+
+	mu       sync.Mutex
+	since    time.Time     // of the last login
+	term     time.Duration // the longest that the token was given
+	renewing bool          // false once only a new login will do
+	next     time.Time     // when to renew or log in; zero for never
+	renewErr error
+	// Of the logins that failed since the last that did not:
+	loginErr error
+	failures int
+	tried    string // a hash of the last one's credentials
+	retryAt  time.Time
+}
+
+// run acts whenever the token has used half of its time. Comparing with the
+// clock, and setting no long timer, also serves a machine that was suspended.
+func (l *login) run(ctx context.Context) {
+	tick := time.NewTicker(tendEvery)
+	defer tick.Stop()
+	for failures := 0; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		l.mu.Lock()
+		due, renewing := !l.next.IsZero() && time.Now().After(l.next), l.renewing
+		l.mu.Unlock()
+		switch {
+		case due && renewing:
+			if l.renew(ctx, failures) {
+				failures = 0
+			} else {
+				failures++
+			}
+		case due:
+			_ = l.replace(ctx, l.api.Token()) // It keeps its error for warning, and its own pace.
+		}
+	}
+}
+
+// renew extends the token, and reports whether Vault answered.
+func (l *login) renew(ctx context.Context, failures int) bool {
+	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
+	defer cancel()
+	token := l.api.Token()
+	got, err := renew(ctx, l.api)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.api.Token() == token {
+		l.renewed(got, err, failures)
+	}
+	return err == nil
+}
+
+// renewed plans the next step from the answer to a renewal.
+func (l *login) renewed(got lease, err error, failures int) {
+	now, static := time.Now().Round(0), l.auth.Method == Token
+	l.renewErr = nil
+	switch status := statusOf(err); {
+	case err == nil && got.Seconds == 0 && l.term == 0, static && status == http.StatusBadRequest && l.term == 0:
+		l.next = time.Time{} // It does not expire, or is not for us to renew.
+	case err == nil && got.term() < l.term:
+		// A term that shrinks has met the maximum TTL, though Vault still calls it renewable.
+		l.renewing, l.next = false, now
+	case err == nil:
+		l.term, l.next, l.loginErr = got.term(), now.Add(got.term()/2), nil
+	case status == http.StatusBadRequest, status == http.StatusForbidden && invalidToken(err):
+		l.renewing, l.next = false, now
+	case status == http.StatusForbidden:
+		l.renewErr = ca.Errorf(ca.KeysUnavailable, "Vault does not let the CA renew its token").
+			WithHint("allow update on %s, as vault-policy.hcl does", renewPath)
+		if l.renewing, l.next = static, now; static {
+			l.next = now.Add(longestRefusalPause)
+		}
+	default:
+		l.next = now.Add(pause(failures, longestOutagePause))
+	}
+}
+
+// suspect reports whether a 403 may be the token's fault. One that the policy
+// causes must not cost a login each time, but older Vaults do not say which it is.
+func (l *login) suspect(err error) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return invalidToken(err) || time.Since(l.since) > longestRefusalPause
+}
+
+// replace gets a token in place of old, unless another caller just did.
+func (l *login) replace(ctx context.Context, old string) error {
+	result := l.flight.DoChan("", func() (any, error) {
+		if l.api.Token() != old {
+			return nil, nil //nolint:nilnil // There is no result.
+		}
+		// Not the caller's deadline: a login that is cut off may have spent its secret id.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), slowTimeout)
+		defer cancel()
+		return nil, l.attempt(ctx)
+	})
+	select {
+	case r := <-result:
+		return r.Err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// attempt logs in, unless the same credentials failed too recently.
+func (l *login) attempt(ctx context.Context) error {
+	role, roleErr := l.auth.Role.Read()
+	secret, err := l.auth.Secret.Read()
+	credentials := ca.Fingerprint([]byte(role + "\n" + secret))
+	l.mu.Lock()
+	wait, lastErr := credentials == l.tried && time.Now().Before(l.retryAt), l.loginErr
+	l.mu.Unlock()
+	if wait {
+		return lastErr
+	}
+
+	var got lease
+	if err = errors.Join(roleErr, err); err != nil {
+		err = ca.Errorf(ca.KeysUnavailable, "the CA cannot read its Vault credentials").WithHint("an operator must put them where mayfly.yaml says").WithCause(err)
+	} else if l.auth.Method == Token {
+		got, err = l.adopt(secret)
+	} else if err = l.refusals.allow(credentials); err == nil {
+		got, err = l.auth.logIn(ctx, l.anonymous, role, secret)
+		if l.auth.Method == AppRole {
+			l.refusals.note(credentials, err)
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now().Round(0)
+	if l.loginErr = err; err != nil {
+		longest := longestOutagePause
+		if _, refused := errors.AsType[refusedLogin](err); refused {
+			longest = longestRefusalPause
+		}
+		l.tried, l.retryAt = credentials, now.Add(pause(l.failures, longest))
+		l.failures++
+		return err
+	}
+	l.api.SetToken(got.Token)
+	l.since, l.term, l.renewing, l.next = now, got.term(), got.Renewable, now.Add(got.term()/2)
+	if got.Seconds == 0 && l.auth.Method != Token {
+		l.next = time.Time{}
+	}
+	l.failures, l.tried = 0, ""
+	return nil
+}
+
+// adopt takes a token that someone else made. Its first renewal tells its term.
+func (l *login) adopt(token string) (lease, error) {
+	if token == l.api.Token() {
+		return lease{}, ca.Errorf(ca.KeysUnavailable, "the CA's Vault token has expired, is about to, or lacks its policy").
+			WithHint("an operator must give it a new one; a periodic token, AppRole or Kubernetes login never runs out")
+	}
+	return lease{Token: token, Renewable: true}, nil
+}
+
+func (l *login) warning() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.loginErr != nil {
+		return l.loginErr
+	}
+	return l.renewErr
+}
+
+func pause(failures int, longest time.Duration) time.Duration {
+	return min(firstPause<<min(failures, 16), longest)
+}

@@ -1,0 +1,47 @@
+package vault
+
+import (
+	"context"
+	"fmt"
+)
+
+// Policy returns the least that a deployment needs, as a Vault policy. It may
+// make keys of two types and sign with a named version. It may not export,
+// configure, rotate, list or delete them.
+func Policy(mount, kvMount string) string {
+	return fmt.Sprintf(`# All that Mayfly needs from Vault.
+
+# Make root keys and read their public halves. The "+" is one path segment: a
+# "*" would also cover keys/NAME/config, which can make a key exportable.
+path "%[1]s/keys/+" {
+  capabilities       = ["read", "update"]
+  allowed_parameters = { "type" = ["ecdsa-p256", "ed25519"] }
+}
+
+path "%[1]s/sign/+" {
+  capabilities        = ["update"]
+  required_parameters = ["key_version"]
+}
+
+# Webhook signing secrets.
+path "%[2]s/data/%[1]s/*" {
+  capabilities = ["read"]
+}
+
+path "%[3]s" {
+  capabilities = ["update"]
+}
+`, mount, kvMount, renewPath)
+}
+
+// EnableMount makes the deployment's Transit mount, which takes a token that
+// may do far more than [Policy] allows.
+func (c *Client) EnableMount(ctx context.Context) error {
+	path := "sys/mounts/" + c.cfg.Mount
+	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
+	defer cancel()
+	if err := send(ctx, c.api, path, map[string]string{"type": "transit", "description": "Mayfly root keys"}, nil); err != nil {
+		return fmt.Errorf("cannot make the mount %s in Vault at %s: %s; check that Vault is up and that the token may write %s", c.cfg.Mount, c.cfg.Address, said(err), path)
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package vault
+
+import (
+	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/batch"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
+)
+
+// maxBatch keeps a request far below Vault's limits on items and size.
+const maxBatch = 256
+
+// Create implements [ca.KeyHolder].
+func (c *Client) Create(ctx context.Context, name string, alg ca.Algorithm) (ca.Key, error) {
+	if err := c.call(ctx, slowTimeout, c.cfg.Mount+"/keys/"+name, map[string]any{"type": alg}, nil); err != nil {
+		return ca.Key{}, err
+	}
+	key := ca.Key{Name: name, Version: 1}
+	got, err := c.read(ctx, key)
+	if err == nil && got.alg != alg {
+		err = wrongAnswer(fmt.Errorf("key %s is of type %s, not %s", name, got.alg, alg))
+	}
+	key.Public = got.public
+	return key, err
+}
+
+// Check implements [ca.KeyHolder].
+func (c *Client) Check(ctx context.Context, key ca.Key) error {
+	got, err := c.read(ctx, key)
+	if err == nil && !pemkey.Same(got.public, key.Public) {
+		return wrongAnswer(fmt.Errorf("version %d of key %s is not the key that the database names", key.Version, key.Name))
+	}
+	return err
+}
+
+type transitKey struct {
+	alg    ca.Algorithm
+	public crypto.PublicKey
+}
+
+// read returns a version of a key, unless the key can leave Vault.
+func (c *Client) read(ctx context.Context, key ca.Key) (got transitKey, err error) {
+	var reply struct {
+		Data struct {
+			Type       ca.Algorithm
+			Exportable bool
+			Backup     bool `json:"allow_plaintext_backup"`
+			Imported   bool `json:"imported_key"`
+			Keys       map[string]struct {
+				Public string `json:"public_key"`
+			}
+		}
+	}
+	if err := c.call(ctx, callTimeout, c.cfg.Mount+"/keys/"+key.Name, nil, &reply); err != nil {
+		return got, err
+	}
+	d := reply.Data
+	if d.Exportable || d.Backup || d.Imported {
+		return got, ca.Errorf(ca.RootUnsafe, "the root key is exportable from Vault, so the CA refuses to sign with it").
+			WithHint("an operator must treat it as leaked and replace it").
+			WithCause(fmt.Errorf("key %s has exportable=%t allow_plaintext_backup=%t imported_key=%t", key.Name, d.Exportable, d.Backup, d.Imported))
+	}
+	text := d.Keys[strconv.Itoa(key.Version)].Public
+	got.alg = d.Type
+	if raw, err := base64.StdEncoding.DecodeString(text); err == nil && d.Type == ca.Ed25519 && len(raw) == ed25519.PublicKeySize {
+		got.public = ed25519.PublicKey(raw)
+		return got, nil
+	}
+	parsed, err := ca.ParsePublicKey([]byte(text))
+	if err != nil {
+		return got, wrongAnswer(fmt.Errorf("key %s has no usable version %d", key.Name, key.Version))
+	}
+	got.public = parsed.Key()
+	return got, nil
+}
+
+// A signing is one message of a batch.
+type signing struct {
+	Input []byte `json:"input"`
+
+	signature, failure string // Vault's answer
+}
+
+// Sign implements [ca.KeyHolder]. Concurrent calls for one key share a request.
+func (c *Client) Sign(ctx context.Context, key ca.Key, message []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	s := &signing{Input: message}
+	if err := c.queue(key).Do(ctx, s); err != nil {
+		return nil, explain(c.cfg.Mount+"/sign/"+key.Name, err)
+	}
+	// Vault answers 200 for a batch even if every item failed.
+	if s.failure != "" {
+		return nil, wrongAnswer(fmt.Errorf("signing with %s: %.300s", key.Name, s.failure))
+	}
+	signature, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(s.signature, "vault:v"+strconv.Itoa(key.Version)+":"))
+	if err != nil || !verify(key.Public, message, signature) {
+		return nil, wrongAnswer(fmt.Errorf("the signature is not by version %d of key %s", key.Version, key.Name))
+	}
+	return signature, nil
+}
+
+func (c *Client) queue(key ca.Key) *batch.Queue[*signing] {
+	id := key.Name + "/" + strconv.Itoa(key.Version)
+	q, ok := c.queues.Load(id)
+	if !ok {
+		q, _ = c.queues.LoadOrStore(id, batch.New(maxBatch, func(items []*signing) error { return c.signBatch(key, items) }))
+	}
+	return q.(*batch.Queue[*signing]) //nolint:errcheck,forcetypeassert // Nothing else is stored there.
+}
+
+func (c *Client) signBatch(key ca.Key, items []*signing) error {
+	// Without key_version Vault signs with the newest, which no verifier trusts.
+	request := map[string]any{"batch_input": items, "key_version": key.Version}
+	if _, ok := key.Public.(*ecdsa.PublicKey); ok {
+		request["prehashed"], request["hash_algorithm"], request["marshaling_algorithm"] = true, "sha2-256", "asn1"
+	}
+	var reply struct {
+		Data struct {
+			Results []struct{ Signature, Error string } `json:"batch_results"`
+		}
+	}
+	if err := c.call(context.Background(), callTimeout, c.cfg.Mount+"/sign/"+key.Name, request, &reply); err != nil {
+		return err
+	}
+	if len(reply.Data.Results) != len(items) {
+		return wrongAnswer(errors.New("the reply does not have one signature for each message"))
+	}
+	for i, r := range reply.Data.Results {
+		items[i].signature, items[i].failure = r.Signature, r.Error
+	}
+	return nil
+}
+
+func verify(key crypto.PublicKey, message, signature []byte) bool {
+	switch k := key.(type) {
+	case *ecdsa.PublicKey:
+		return ecdsa.VerifyASN1(k, message, signature)
+	case ed25519.PublicKey:
+		return ed25519.Verify(k, message, signature)
+	default:
+		return false
+	}
+}
+
+func wrongAnswer(cause error) error {
+	return ca.Errorf(ca.KeysUnavailable, "Vault's answer does not match the root that the CA has on record").
+		WithHint("an operator must check that this is the deployment's own Vault and mount, and that the key's first version was kept").WithCause(cause)
+}

@@ -1,0 +1,207 @@
+// Package vault keeps root keys in Vault's Transit engine, and reads secrets
+// from its KV engine.
+//
+// Vault is trusted to keep keys, not to answer well: replies are capped,
+// redirects refused, and every signature verified before it is used.
+package vault
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/textfile"
+)
+
+const (
+	// callTimeout keeps an agent's wait under two seconds when Vault hangs.
+	callTimeout = 1500 * time.Millisecond
+	// slowTimeout is for calls that write to Vault's storage.
+	slowTimeout = 10 * time.Second
+	maxReply    = 4 << 20
+)
+
+// Config says where Vault is and how to log in.
+type Config struct {
+	Address   string
+	Namespace string
+	CACert    string // file of PEM roots, in place of the system's
+	Mount     string // of the deployment's own Transit engine
+	Auth      Auth
+	// RefusalsFile remembers refused AppRole logins across restarts.
+	RefusalsFile string
+}
+
+// A Client is a [ca.KeyHolder] that stays logged in while [Client.Run] runs.
+type Client struct {
+	cfg    Config
+	api    *api.Client
+	login  *login
+	queues sync.Map // key name → *batch.Queue[*signing]
+}
+
+// Connect logs in.
+func Connect(ctx context.Context, cfg Config) (*Client, error) {
+	client, err := newAPI(cfg)
+	if err != nil {
+		return nil, err
+	}
+	anonymous, err := newAPI(cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{cfg: cfg, api: client}
+	c.login = &login{auth: cfg.Auth, api: client, anonymous: anonymous, refusals: loadRefusals(cfg.RefusalsFile)}
+	return c, c.login.replace(ctx, "")
+}
+
+// Run keeps the login alive until ctx ends.
+func (c *Client) Run(ctx context.Context) { c.login.run(ctx) }
+
+// Warning implements [ca.KeyHolder].
+func (c *Client) Warning() error { return c.login.warning() }
+
+func (c *Client) String() string {
+	return fmt.Sprintf("Vault at %s, mount %s", c.cfg.Address, c.cfg.Mount)
+}
+
+// newAPI makes a client from cfg alone: no VAULT_ variable can send it elsewhere
+// or switch off its checks.
+func newAPI(cfg Config) (*api.Client, error) {
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12},
+		MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true,
+	}
+	if cfg.CACert != "" {
+		roots, err := textfile.ReadFile(cfg.CACert, 1<<20)
+		if err != nil {
+			return nil, fmt.Errorf("read Vault's CA certificate: %w", err)
+		}
+		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(roots) {
+			return nil, fmt.Errorf("%s holds no PEM certificate; give the CA that signed Vault's own certificate", cfg.CACert)
+		}
+	}
+	client, err := api.NewClient(&api.Config{Address: cfg.Address, DisableRedirects: true, HttpClient: &http.Client{
+		Transport:     capped{transport},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}})
+	if err != nil {
+		return nil, err
+	}
+	client.ClearToken()
+	client.ClearNamespace()
+	if cfg.Namespace != "" {
+		client.SetNamespace(cfg.Namespace)
+	}
+	return client, nil
+}
+
+type capped struct{ http.RoundTripper }
+
+func (c capped) RoundTrip(r *http.Request) (*http.Response, error) {
+	resp, err := c.RoundTripper.RoundTrip(r)
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxReply)
+	}
+	return resp, err
+}
+
+// send reads path, or writes request to it, and decodes the reply if there is a place for it.
+func send(ctx context.Context, client *api.Client, path string, request, reply any) error {
+	var (
+		resp *api.Response
+		err  error
+	)
+	if request == nil {
+		resp, err = client.Logical().ReadRawWithContext(ctx, path)
+	} else {
+		var body []byte
+		if body, err = json.Marshal(request); err != nil {
+			return err
+		}
+		resp, err = client.Logical().WriteRawWithContext(ctx, path, body)
+	}
+	if resp != nil {
+		defer resp.Body.Close()
+	}
+	switch {
+	case err != nil:
+		return err
+	case resp.StatusCode >= http.StatusMultipleChoices:
+		return &api.ResponseError{URL: path, StatusCode: resp.StatusCode}
+	case reply == nil:
+		return nil
+	default:
+		return json.NewDecoder(resp.Body).Decode(reply)
+	}
+}
+
+// call is send with the deployment's token, replaced once if Vault turns it down.
+func (c *Client) call(ctx context.Context, timeout time.Duration, path string, request, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	token := c.api.Token()
+	err := send(ctx, c.api, path, request, reply)
+	if statusOf(err) == http.StatusForbidden && c.login.suspect(err) {
+		if err = c.login.replace(ctx, token); err == nil {
+			err = send(ctx, c.api, path, request, reply)
+		}
+	}
+	return explain(path, err)
+}
+
+func statusOf(err error) int {
+	if e, ok := errors.AsType[*api.ResponseError](err); ok {
+		return e.StatusCode
+	}
+	return 0
+}
+
+// said returns Vault's own words for an error, on one line.
+func said(err error) string {
+	if e, ok := errors.AsType[*api.ResponseError](err); ok {
+		return fmt.Sprintf("%d %.300s", e.StatusCode, strings.Join(strings.Fields(strings.Join(e.Errors, " ")), " "))
+	}
+	return err.Error()
+}
+
+// explain words a failure for any caller, and keeps Vault's own words as the cause.
+func explain(path string, err error) error {
+	if _, explained := errors.AsType[*ca.Error](err); explained || err == nil {
+		return err
+	}
+	message, hint := "Vault gave an error", "try again; `mayfly status` shows an operator what Vault said"
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch status := statusOf(err); {
+	case strings.Contains(said(err), "Vault is sealed"):
+		message, hint = "Vault is sealed", "try again once an operator has unsealed it"
+	case status == http.StatusForbidden && invalidToken(err):
+		message, hint = "the CA's Vault token has expired or was revoked", "an operator must give it a new one"
+	case status == http.StatusForbidden:
+		message, hint = "Vault denied the CA's request", "an operator must attach vault-policy.hcl, which `mayfly init` wrote, to the CA's token or role"
+	case status == http.StatusNotFound:
+		message, hint = "Vault does not have what the CA asked for", "an operator must check the address, namespace, mounts and paths in mayfly.yaml"
+	case status == http.StatusTooManyRequests:
+		message, hint = "Vault is limiting the CA's rate", "try again; an operator can raise the quota"
+	case status/100 == 3:
+		message, hint = "Vault answered with a redirect, which the CA never follows", "an operator must give it the address of the active node, or of one that forwards"
+	case untrusted:
+		message, hint = "Vault's TLS certificate is not trusted", "an operator must set vault.ca_cert in mayfly.yaml"
+	case status == 0:
+		message, hint = "Vault gave no usable answer", "try again; an operator must check that it is up, at the address in mayfly.yaml"
+	}
+	return ca.Errorf(ca.KeysUnavailable, "%s", message).WithHint("%s", hint).WithCause(fmt.Errorf("%s: %s", path, said(err)))
+}
+
+func invalidToken(err error) bool { return strings.Contains(said(err), "invalid token") }
