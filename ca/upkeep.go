@@ -178,7 +178,11 @@ func (c *CA) logChanges(before, after *Health) {
 	}
 	for _, p := range after.Problems {
 		if was[p.Message] == nil {
-			c.log.Warn(p.Message, "reason", p.Reason, "hint", p.Hint, "cause", p.cause)
+			log := c.log.With("reason", p.Reason, "hint", p.Hint)
+			if p.cause != nil {
+				log = log.With("cause", p.cause)
+			}
+			log.Warn(p.Message)
 		}
 		delete(was, p.Message)
 	}

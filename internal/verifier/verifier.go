@@ -33,11 +33,11 @@ var servers = map[string]server{
 	"nginx": {ca.X509, []Part{{"nginx: inside the server block, beside ssl_certificate", `ssl_client_certificate {roots};
 ssl_verify_client on;
 ssl_verify_depth 1;
-# A resumed session shows no certificate, so it would outlive one. nginx takes
-# these two from a port's default server: if that is another block, set them there too.
+# A resumed session shows no certificate, so it would outlive one. nginx takes the
+# cache from a port's default server: if that is another block, turn it off there too.
 ssl_session_tickets off;
 ssl_session_cache off;
-if ($ssl_session_reused = r) { return 403; }
+if ($ssl_session_reused = r) { return 403 "TLS resumption is refused: set ssl_session_cache off in this port's default server.\n"; }
 # A connection is checked only when it opens.
 keepalive_time 30s;
 keepalive_timeout 10s;

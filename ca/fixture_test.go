@@ -1,0 +1,231 @@
+package ca_test
+
+import (
+	"context"
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/filekeys"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/store"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+const basePolicy = `
+destinations:
+  api: {kind: x509}
+  edge: {kind: x509, direct: true}
+  host: {kind: ssh}
+  denied: {kind: x509}
+  ungranted: {kind: x509}
+agents: {bot: {}, other: {}}
+grants:
+  - {name: web, who: [bot], what: [api, edge, denied]}
+  - {name: shell, who: [bot], what: [host], how: {login: deploy}}
+denials:
+  - {name: never, what: [denied]}
+`
+
+// A fixture is a CA on a real store and real keys, with a clock and faults of the test's own.
+type fixture struct {
+	*ca.CA
+
+	t        *testing.T
+	dir      string
+	operator ca.PublicKey
+	clock    *atomic.Int64 // nanoseconds since 1970
+	store    *faultyStore
+	keys     *faultyKeys
+}
+
+func newFixture(t *testing.T, source string) *fixture {
+	t.Helper()
+	f := &fixture{t: t, dir: Dir(t), operator: newKey(t), clock: new(atomic.Int64)}
+	f.clock.Store(time.Now().Truncate(time.Second).UnixNano())
+	f = f.replica()
+	if source != "" {
+		Check(t, f.apply(source))
+	}
+	return f
+}
+
+// replica opens another CA on the same store and keys.
+func (f *fixture) replica() *fixture {
+	t, r := f.t, *f
+	t.Helper()
+	s := Must(store.Open(t.Context(), filepath.Join(f.dir, "db")))(t)
+	t.Cleanup(func() { _ = s.Close() })
+	r.store, r.keys = &faultyStore{Store: s}, &faultyKeys{KeyHolder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
+	r.CA = Must(ca.Open(t.Context(), ca.Config{
+		Store: r.store, Keys: r.keys, ParsePolicy: policy.Stored, Now: f.now,
+		TrustDomain: "acme.example", Address: "127.0.0.1:7443", Operators: map[string]string{f.operator.Fingerprint(): "admin"},
+		Environments: map[string]ca.Environment{"prod": {Verify: func(d ca.Delivery, _ time.Time) (int, error) {
+			if d.Signature != "good" {
+				return 0, ca.Errorf(ca.WebhookForged, "forged")
+			}
+			return 1, nil
+		}}},
+	}))(t)
+	return &r
+}
+
+func (f *fixture) now() time.Time          { return time.Unix(0, f.clock.Load()).UTC() }
+func (f *fixture) advance(d time.Duration) { f.clock.Add(int64(d)) }
+
+// as makes one request as the holder of key.
+func as[T any](f *fixture, key ca.PublicKey, request func(context.Context, *ca.Caller) (T, error)) (result T, err error) {
+	err = f.As(f.t.Context(), key.Fingerprint(), func(caller *ca.Caller) error {
+		result, err = request(f.t.Context(), caller)
+		return err
+	})
+	return result, err
+}
+
+func (f *fixture) apply(source string, mayRemove ...string) error {
+	_, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (int, error) {
+		return f.ApplyPolicy(ctx, caller, Must(policy.Stored([]byte(source)))(f.t), mayRemove, false)
+	})
+	return err
+}
+
+func (f *fixture) start(by ca.PublicKey, agent string, anchors map[string]string, ttl time.Duration) (ca.Token, error) {
+	return as(f, by, func(ctx context.Context, caller *ca.Caller) (ca.Token, error) {
+		_, token, err := f.StartSession(ctx, caller, agent, anchors, ttl)
+		return token, err
+	})
+}
+
+func (f *fixture) end(by ca.PublicKey, id string) error {
+	_, err := as(f, by, func(ctx context.Context, caller *ca.Caller) (*ca.Session, error) {
+		return f.EndSession(ctx, caller, id)
+	})
+	return err
+}
+
+// An agent is an enrolled session.
+type agent struct {
+	key ca.PublicKey
+	id  string
+}
+
+func (f *fixture) agent(name string, ttl time.Duration) agent {
+	f.t.Helper()
+	key, token := newKey(f.t), Must(f.start(f.operator, name, nil, ttl))(f.t)
+	return agent{key, Must(f.Enroll(f.t.Context(), key, token))(f.t).ID}
+}
+
+// issue brings a new key unless the request has one.
+func (f *fixture) issue(a agent, req ca.Request) (*ca.Credential, error) {
+	if req.CSR == nil && req.PublicKey == nil {
+		req.PublicKey = newKey(f.t).DER()
+	}
+	return as(f, a.key, func(ctx context.Context, caller *ca.Caller) (*ca.Credential, error) {
+		return f.Issue(ctx, caller, &req)
+	})
+}
+
+func (f *fixture) try(a agent, destination string) error {
+	cred, err := f.issue(a, ca.Request{Destination: destination})
+	if (cred == nil) == (err == nil) {
+		f.t.Errorf("got both or neither of a credential (%v) and an error (%v)", cred, err)
+	}
+	return err
+}
+
+func (f *fixture) trust(destination string) string {
+	f.t.Helper()
+	return Must(as(f, f.operator, func(_ context.Context, caller *ca.Caller) (string, error) {
+		_, roots, err := f.Trust(caller, destination)
+		return roots, err
+	}))(f.t)
+}
+
+func (f *fixture) records(filter ca.RecordFilter) []ca.Record {
+	f.t.Helper()
+	filter.Limit = 100_000
+	return Must(f.Records(f.t.Context(), filter))(f.t)
+}
+
+// verify checks a chain as the destination's server would.
+func (f *fixture) verify(cred *ca.Credential, destination string) error {
+	chain, issuers := chainOf(f.t, cred), x509.NewCertPool()
+	for _, cert := range chain[1:] {
+		issuers.AddCert(cert)
+	}
+	_, err := chain[0].Verify(x509.VerifyOptions{
+		Roots: Pool(f.t, f.trust(destination)), Intermediates: issuers, CurrentTime: f.now(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	return err
+}
+
+func chainOf(t *testing.T, cred *ca.Credential) (chain []*x509.Certificate) {
+	t.Helper()
+	for _, der := range cred.Chain {
+		chain = append(chain, Must(x509.ParseCertificate(der))(t))
+	}
+	return chain
+}
+
+func sshOf(t *testing.T, cred *ca.Credential) *ssh.Certificate {
+	t.Helper()
+	return Must(ssh.ParsePublicKey(cred.SSH))(t).(*ssh.Certificate)
+}
+
+func newSigner(t TB) crypto.Signer { return Must(pemkey.Generate(ca.P256))(t) }
+func newKey(t TB) ca.PublicKey     { return Must(ca.NewPublicKey(newSigner(t).Public()))(t) }
+
+var errInjected = errors.New("injected failure")
+
+// A faultyStore fails commits in either way, or holds them up.
+type faultyStore struct {
+	ca.Store
+
+	lose    atomic.Bool // the write is lost
+	misstep atomic.Bool // the write is stored, but reported failed
+	commits atomic.Int64
+	before  atomic.Pointer[func()] // runs once, before the next commit takes the lock
+}
+
+func (s *faultyStore) Update(ctx context.Context, f func(ca.Tx) error) error {
+	if hook := s.before.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	s.commits.Add(1)
+	err := s.Store.Update(ctx, func(tx ca.Tx) error {
+		if err := f(tx); err != nil || !s.lose.Load() {
+			return err
+		}
+		return errInjected
+	})
+	if err == nil && s.misstep.Load() {
+		return errInjected
+	}
+	return err
+}
+
+// faultyKeys has outages, and lets a test act while a request is being signed.
+type faultyKeys struct {
+	ca.KeyHolder
+
+	down   atomic.Bool
+	during atomic.Pointer[func()] // runs once, inside the next signing
+}
+
+func (k *faultyKeys) Sign(ctx context.Context, key ca.Key, message []byte) ([]byte, error) {
+	if hook := k.during.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	if k.down.Load() {
+		return nil, ca.Errorf(ca.KeysUnavailable, "down")
+	}
+	return k.KeyHolder.Sign(ctx, key, message)
+}

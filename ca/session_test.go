@@ -1,0 +1,132 @@
+package ca_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func withPlane(key ca.PublicKey) string {
+	return basePolicy + "control_planes: {worker: {key: " + key.String() + ", agents: [bot], environments: [prod]}}\n"
+}
+
+func TestATokenWorksOnceAndBriefly(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	token, late, key := Must(f.start(f.operator, "bot", nil, 0))(t), Must(f.start(f.operator, "bot", nil, 0))(t), newKey(t)
+	enroll := func(f *fixture, key ca.PublicKey, token ca.Token) error {
+		_, err := f.Enroll(t.Context(), key, token)
+		return err
+	}
+
+	// The reply is lost after the token was spent.
+	f.store.misstep.Store(true)
+	FailsWith(t, enroll(f, key, token), ca.StoreUnavailable)
+	f.store.misstep.Store(false)
+	FailsWith(t, enroll(f.replica(), newKey(t), token), ca.TokenUsed)
+	Check(t, enroll(f, key, token))
+	Check(t, f.try(agent{key: key}, "api"))
+
+	before := f.store.commits.Load()
+	FailsWith(t, enroll(f, newKey(t), ca.Token{Secret: "a guess"}), ca.TokenInvalid)
+	FailsWith(t, f.try(agent{key: newKey(t)}, "api"), ca.UnknownCaller)
+	Equal(t, "commits caused by strangers", f.store.commits.Load(), before)
+
+	f.advance(10 * time.Minute)
+	FailsWith(t, enroll(f, newKey(t), late), ca.TokenExpired)
+
+	token = Must(f.start(f.operator, "bot", nil, 0))(t)
+	Check(t, f.end(f.operator, f.records(ca.RecordFilter{})[0].Session))
+	FailsWith(t, enroll(f, newKey(t), token), ca.SessionEnded)
+}
+
+func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
+	plane := newKey(t)
+	f := newFixture(t, withPlane(plane))
+	live, ended := f.agent("bot", 0), f.agent("bot", 0)
+	Check(t, f.end(f.operator, ended.id))
+	token := Must(f.start(f.operator, "bot", nil, 0))(t)
+	for _, key := range []ca.PublicKey{f.operator, plane, live.key, ended.key} {
+		_, err := f.Enroll(t.Context(), key, token)
+		FailsWith(t, err, ca.KeyInUse)
+	}
+	Must(f.Enroll(t.Context(), newKey(t), token))(t) // None of that spent it.
+	FailsWith(t, f.apply(withPlane(f.operator)), ca.BadPolicy, "already belongs")
+	FailsWith(t, f.apply(withPlane(live.key)), ca.BadPolicy, "already belongs")
+}
+
+func TestAControlPlaneManagesOnlyItsAgents(t *testing.T) {
+	plane := newKey(t)
+	f := newFixture(t, withPlane(plane))
+	mine, theirs := f.agent("bot", 0), f.agent("other", 0)
+	Must(f.start(plane, "bot", nil, 0))(t)
+	for _, name := range []string{"other", "absent"} {
+		_, err := f.start(plane, name, nil, 0)
+		FailsWith(t, err, ca.Forbidden)
+	}
+	list := func(agents ...string) int {
+		return len(Must(as(f, plane, func(ctx context.Context, caller *ca.Caller) ([]*ca.Session, error) {
+			return f.Sessions(ctx, caller, ca.SessionFilter{Agents: agents, LiveAt: f.now(), Limit: 10})
+		}))(t))
+	}
+	Equal(t, "its sessions", list(), 2)
+	Equal(t, "another agent's sessions", list("other"), 0)
+	FailsWith(t, f.end(plane, theirs.id), ca.NotFound)
+	Check(t, f.end(plane, mine.id))
+	Check(t, f.end(plane, mine.id))
+	f.advance(10 * time.Minute)
+	Equal(t, "live after an end and an unspent token", list(), 0)
+
+	Check(t, f.apply(basePolicy))
+	_, err := f.start(plane, "bot", nil, 0)
+	FailsWith(t, err, ca.UnknownCaller)
+}
+
+func TestSessionLimits(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	many := map[string]string{}
+	for i := range 33 {
+		many[fmt.Sprint("a", i)] = ""
+	}
+	for _, anchors := range []map[string]string{many, {"a b": "c"}, {"": "c"}, {"a": strings.Repeat("x", 1025)}} {
+		_, err := f.start(f.operator, "bot", anchors, 0)
+		FailsWith(t, err, ca.BadRequest, "anchor")
+	}
+	for _, ttl := range []time.Duration{-time.Hour, ca.MaxSessionTTL + time.Second} {
+		_, err := f.start(f.operator, "bot", nil, ttl)
+		FailsWith(t, err, ca.BadRequest, "7 days")
+	}
+	_, err := f.start(f.operator, "bott", nil, 0)
+	FailsWith(t, err, ca.NotFound, `did you mean "bot"`)
+	Must(f.start(f.operator, "bot", nil, 0))(t)
+	Equal(t, "the default", f.records(ca.RecordFilter{})[0].ExpiresAt.Sub(f.now()), 8*time.Hour)
+}
+
+func TestWebhookIDsExpireAndForgeriesAreSampled(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	verify := func(signature string) error {
+		_, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (int, error) {
+			return f.VerifyWebhook(ctx, caller, "prod", ca.Delivery{ID: "whe_1", Signature: signature})
+		})
+		return err
+	}
+	for range 200 {
+		FailsWith(t, verify("bad"), ca.WebhookForged)
+	}
+	Equal(t, "forgeries in the ledger", len(f.records(ca.RecordFilter{Outcome: ca.Refused})), 60)
+
+	f.store.lose.Store(true)
+	FailsWith(t, verify("good"), ca.StoreUnavailable)
+	f.store.lose.Store(false)
+	Check(t, verify("good"))
+	f.advance(6 * 24 * time.Hour)
+	f.Upkeep(t.Context())
+	FailsWith(t, verify("good"), ca.WebhookReplayed)
+	f.advance(2 * 24 * time.Hour)
+	f.Upkeep(t.Context())
+	Check(t, verify("good"))
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+const (
+	warmUp      = 512
+	verifyEvery = 50
+)
+
+// A target is a running server. Only the calls that connect returns are timed.
+type target struct {
+	processes []*Process // whose CPU counts; the first is the CA
+	prepare   func(*subject) any
+	connect   func() func(ctx context.Context, request any) (reply any, err error)
+	verify    func(s *subject, reply any) error
+}
+
+type result struct {
+	rate     float64 // per second
+	p50, p99 float64 // milliseconds
+	cpu      float64 // microseconds per reply
+	memory   float64 // the CA's resident MiB at the end
+}
+
+// measure runs a closed loop of callers. A failed request or a bad certificate ends the benchmark.
+func measure(t TB, server *target, subjects []*subject) result {
+	calls := make([]func(context.Context, any) (any, error), *callers)
+	for i := range calls {
+		calls[i] = server.connect()
+	}
+	run := func(subjects []*subject) result {
+		requests, replies, took := make([]any, len(subjects)), make([]any, len(subjects)), make([]time.Duration, len(subjects))
+		for i, s := range subjects {
+			requests[i] = server.prepare(s)
+		}
+		runtime.GC()
+
+		var next atomic.Int64
+		g, ctx := errgroup.WithContext(t.Context())
+		cpu, began := cpuTime(t, server.processes), time.Now()
+		for _, call := range calls {
+			g.Go(func() error {
+				for sent := began; sent.Sub(began) < *period; {
+					i := int(next.Add(1)) - 1
+					if i >= len(requests) {
+						break
+					}
+					reply, err := call(ctx, requests[i])
+					if err != nil {
+						return err
+					}
+					if took[i], sent = time.Since(sent), time.Now(); i%verifyEvery == 0 {
+						replies[i] = reply
+					}
+				}
+				return nil
+			})
+		}
+		Check(t, g.Wait())
+		elapsed, n := time.Since(began), min(int(next.Load()), len(requests))
+		cpu = cpuTime(t, server.processes) - cpu
+
+		for i := 0; i < n; i += verifyEvery {
+			Check(t, server.verify(subjects[i], replies[i]))
+		}
+		p50, p99 := percentiles(took[:n])
+		return result{float64(n) / elapsed.Seconds(), p50, p99, cpu.Seconds() * 1e6 / float64(n), memory(t, server.processes[0])}
+	}
+	// A slow server need not wait for requests to be prepared that it will never see.
+	enough := int(3*run(subjects[:warmUp]).rate*period.Seconds()) + *callers
+	return run(subjects[warmUp:min(warmUp+enough, len(subjects))])
+}
+
+// percentiles returns p50 and p99 in milliseconds.
+func percentiles(times []time.Duration) (p50, p99 float64) {
+	slices.Sort(times)
+	return times[len(times)/2].Seconds() * 1e3, times[len(times)*99/100].Seconds() * 1e3
+}
+
+// cpuTime returns user and system time, which Linux counts in ticks of 10 ms.
+func cpuTime(t TB, processes []*Process) (sum time.Duration) {
+	for _, p := range processes {
+		stat := Read(t, "/proc", p.PID(), "stat")
+		for _, ticks := range strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])[11:13] {
+			sum += time.Duration(Must(strconv.Atoi(ticks))(t)) * 10 * time.Millisecond
+		}
+	}
+	return sum
+}
+
+func memory(t TB, p *Process) float64 {
+	_, rest, _ := strings.Cut(Read(t, "/proc", p.PID(), "status"), "VmRSS:")
+	return Must(strconv.ParseFloat(strings.Fields(rest)[0], 64))(t) / 1024
+}

@@ -1,0 +1,72 @@
+package config_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/mayfly-ca/mayfly/internal/config"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+const good = `trust_domain: Acme.example
+listen: 127.0.0.1:7443
+store: mayfly.db
+keys:
+  vault:
+    address: https://vault.internal:8200
+    mount: mayfly/
+    auth: {kubernetes: {role: ca}}
+operators:
+  admin: {key: mfpub_MCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA}
+environments:
+  prod: {secrets: [{file: a}, {env: B}, {vault: {path: mayfly/prod}}]}
+`
+
+func TestDefaults(t *testing.T) {
+	c := Must(config.Parse("/etc/m/mayfly.yaml", []byte("\ufeff"+strings.ReplaceAll(good, "\n", "\r\n"))))(t)
+	secrets := c.Environments["prod"].Secrets
+	Equal(t, "settings", strings.Join([]string{c.TrustDomain, c.Address, c.Store, c.Vault.Mount, c.Vault.Auth.Mount, secrets[0].File, secrets[2].String()}, " "),
+		`acme.example 127.0.0.1:7443 /etc/m/mayfly.db mayfly kubernetes /etc/m/a field "secret" of Vault secret secret/mayfly/prod`)
+	Contains(t, c.Vault.Auth.Secret.File, "serviceaccount/token")
+}
+
+func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
+	for _, c := range [][3]string{
+		{"trust_domain", "trustdomain", `m.yaml:1: unknown key "trustdomain"; did you mean "trust_domain"?`},
+		{"Acme.example", "acme.example.", "cannot be a trust domain"},
+		{"Acme.example", "acme example", "cannot be a trust domain"},
+		{"127.0.0.1:7443", "7443", "m.yaml:2: \"7443\" is not an address"},
+		{"127.0.0.1:7443", "':7443'", "set address to"},
+		{"127.0.0.1:7443", "0.0.0.0:7443", "set address to"},
+		{"mayfly.db", "postgres://user:hunter2@db", "not a URL"},
+		{"keys:", "keys:\n  folder: keys", "either folder or vault"},
+		{"https://vault.internal:8200", "vault.internal:8200", "write a URL"},
+		{"mayfly/\n", "'a\" {}'\n", "is not a Vault path"},
+		{"{kubernetes: {role: ca}}", "{}", "auth takes one of"},
+		{"{kubernetes: {role: ca}}", "{token: hunter2}", `unknown key "token"`},
+		{"{kubernetes: {role: ca}}", "{token_env: hvs.hunter2}", "not its value"},
+		{"{kubernetes: {role: ca}}", "{approle: {role_id: r}}", "either secret_id_file or secret_id_env"},
+		{"{key: mfpub_", "{key: ", "not a caller's public key"},
+		{"{file: a}", "whsec_hunter2", "is never written here"},
+		{"{file: a}", "{file: whsec_hunter2}", "looks like the secret itself"},
+		{"{env: B}", "{env: whsec_hunter2}", "not its value"},
+		{"[{file: a}, {env: B}, {vault: {path: mayfly/prod}}]", "[]", "this list is empty"},
+	} {
+		Contains(t, good, c[0])
+		_, err := config.Parse("m.yaml", []byte(strings.Replace(good, c[0], c[1], 1)))
+		Fails(t, err, c[2])
+		Equal(t, "a secret in "+err.Error(), strings.Contains(err.Error(), "hunter2"), false)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(good)
+	f.Fuzz(func(t *testing.T, source string) {
+		c, err := config.Parse("m.yaml", []byte(source))
+		if err != nil {
+			Fails(t, err, "m.yaml")
+		} else if (c.Vault == nil) == (c.KeyFolder == "") || c.TrustDomain == "" || c.Address == "" || c.Store == "" || len(c.Operators) == 0 || c.Operators[""] != "" {
+			t.Fatalf("an incomplete configuration loaded: %+v", c)
+		}
+	})
+}

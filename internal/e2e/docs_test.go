@@ -1,0 +1,87 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+const top = "../.."
+
+// blocks returns a page's code blocks of one language.
+func blocks(t *testing.T, page, language string) (found []string) {
+	t.Helper()
+	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(Read(t, page), -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+func pages(t *testing.T) []string {
+	t.Helper()
+	return append(Must(filepath.Glob(top+"/docs/*.md"))(t), top+"/README.md")
+}
+
+// A page's sh blocks run in order, beside `mayfly dev`. Console blocks need the reader's own hosts.
+func TestTheDocsCommandsRun(t *testing.T) {
+	t.Parallel()
+	for _, page := range pages(t) {
+		if script := strings.Join(blocks(t, page, "sh"), ""); script != "" {
+			t.Run(filepath.Base(page), func(t *testing.T) {
+				cmd := Command("mayfly", "dev")
+				cmd.Dir = Dir(t)
+				awaitOutput(t, Start(t, cmd), "audit list")
+				shell(t, cmd.Dir, script, "MAYFLY_HOME=mayfly-dev/operator")
+			})
+		}
+	}
+}
+
+func TestTheDocsFilesLoad(t *testing.T) {
+	t.Parallel()
+	whole := blocks(t, top+"/docs/operating.md", "yaml")[0]
+	cfg := Must(config.Parse("operating.md", []byte(whole)))(t)
+	withVault := regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/vault.md", "yaml")[0])
+	Equal(t, "namespace", Must(config.Parse("vault.md", []byte(withVault)))(t).Vault.Namespace, "team-a")
+	for _, source := range blocks(t, top+"/docs/policy.md", "yaml") {
+		Must(policy.Parse("policy.md", []byte(source), policy.Options{Environments: cfg.EnvironmentNames()}))(t)
+	}
+}
+
+func TestTheDocsListEveryReason(t *testing.T) {
+	t.Parallel()
+	page := Read(t, top, "docs/api.md")
+	for _, match := range regexp.MustCompile(`Reason = ("\w+")`).FindAllStringSubmatch(Read(t, top, "ca/errors.go"), -1) {
+		Contains(t, page, "| `"+strings.Trim(match[1], `"`)+"` |")
+	}
+	for reason, code := range rpcerror.Codes {
+		Contains(t, page, fmt.Sprintf("| `%s` | %s |", reason, code))
+		Equal(t, string(reason)+" is documented as a refusal", strings.Contains(page, fmt.Sprintf("| `%s` | %s | 3 |", reason, code)), reason.Refusal())
+	}
+}
+
+func TestTheDocsPointAtWhatExists(t *testing.T) {
+	t.Parallel()
+	var tests strings.Builder
+	for _, pattern := range []string{"/*/*_test.go", "/*/*/*_test.go"} {
+		for _, file := range Must(filepath.Glob(top + pattern))(t) {
+			tests.WriteString(Read(t, file))
+		}
+	}
+	for _, page := range pages(t) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(Read(t, page), -1) {
+			Must(os.Stat(filepath.Join(filepath.Dir(page), link[1])))(t)
+		}
+		for _, name := range regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(Read(t, page), -1) {
+			Equal(t, name[1]+" exists", strings.Contains(tests.String(), "func "+name[1]+"("), true)
+		}
+	}
+}

@@ -1,0 +1,165 @@
+package policy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+const (
+	key  = "mfpub_MCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+	good = `destinations:
+  billing-api: {kind: x509, hosts: [billing.internal], port: 443}
+  build-host: {kind: ssh}
+agents:
+  invoice-bot: {}
+control_planes:
+  worker: {key: ` + key + `, environments: [prod], agents: [invoice-bot]}
+grants:
+  - name: invoices
+    who: [invoice-bot]
+    what: [billing-api]
+    how: {ttl: 2m}
+  - name: builds
+    who: [invoice-bot]
+    what: [build-host]
+    how: {login: deploy}
+denials:
+  - name: freeze
+    what: [build-host]
+`
+)
+
+func parse(source string) (*ca.Policy, error) {
+	return policy.Parse("p.yaml", []byte(source), policy.Options{Environments: ca.Set{"prod": true}})
+}
+
+func edit(t *testing.T, old, replacement string) string {
+	t.Helper()
+	Contains(t, good, old)
+	return strings.Replace(good, old, replacement, 1)
+}
+
+func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
+	for _, c := range [][3]string{
+		{"grants:", "grnats:", `p.yaml:8: unknown key "grnats"; did you mean "grants"?`},
+		{"kind: ssh", "Kind: ssh", `p.yaml:3: unknown key "Kind"; did you mean "kind"?`},
+		{"kind: ssh", "kind: shh", `p.yaml:3: unknown kind "shh"; did you mean "ssh"?`},
+		{"{kind: ssh}", "{}", `p.yaml:3: build-host lacks "kind"`},
+		{"kind: ssh", "kind: ssh, direct: true", "p.yaml:3: direct is for destinations of kind x509"},
+		{"port: 443", "port: 70000", "p.yaml:2: port cannot be"},
+		{"port: 443", "direct: maybe", "write true or false"},
+		{"billing.internal", "https://billing.internal", "is not a host"},
+		{"billing.internal", "bücher.example", "ASCII name (xn--"},
+		{"billing.internal", "\u212a.example", "is not a host"},
+		{"billing.internal", "'a*.internal'", "whole first label"},
+		{"  invoice-bot: {}", "  invoice-bot: {}\n  Other: {}", `p.yaml:6: "Other" cannot name an agent; write it in lower case`},
+		{"  invoice-bot: {}", "  invoice-bot: {}\n  " + strings.Repeat("a", 64) + ": {}", "use 1 to 63"},
+		{"  invoice-bot: {}", "  invoice-bot: {}\n  invoice-bot: {}", `p.yaml:6: "invoice-bot" is already on line 5`},
+		{"invoice-bot: {}", "invoice-bot: {admin: true}", "an agent takes no settings"},
+		{key, key[:40], "p.yaml:7: this is not a caller's public key"},
+		{"[prod]", "[prd]", `p.yaml:7: unknown environment "prd"; did you mean "prod"?`},
+		{"who: [invoice-bot]", "who: [invoice-bots]", `p.yaml:10: unknown agent "invoice-bots"; did you mean "invoice-bot"?`},
+		{"who: [invoice-bot]", "who: ['*']", "choose from invoice-bot"},
+		{"who: [invoice-bot]", "who: []", "p.yaml:10: this list is empty"},
+		{"    who: [invoice-bot]\n", "", `p.yaml:9: an entry of grants lacks "who"`},
+		{"what: [billing-api]", "what: [biling-api]", `p.yaml:11: unknown destination "biling-api"; did you mean "billing-api"?`},
+		{"ttl: 2m", "ttl: 120", "write a number and a unit"},
+		{"ttl: 2m", "ttl: 9s", "from 10s to 1h"},
+		{"ttl: 2m", "ttl: 61m", "from 10s to 1h"},
+		{"ttl: 2m", "ttl: 0s", "from 10s to 1h"},
+		{"ttl: 2m", "command: ls", "command is for SSH"},
+		{"ttl: 2m", "source_address: [10.0.0.1]", "billing-api would not be held to it"},
+		{"{login: deploy}", "{}", "p.yaml:13: grant builds opens build-host over SSH as no one"},
+		{"deploy", "'deploy,root'", "cannot be a login"},
+		{"deploy", "-oProxyCommand", "cannot be a login"},
+		{"deploy", "deploy, command: ''", "command has no value"},
+		{"deploy", "deploy, command: ", "command has no value"},
+		{"deploy", `deploy, command: "a\nb"`, "one line"},
+		{"deploy", "deploy, extensions: [permit-tty]", `did you mean "permit-pty"?`},
+		{"deploy", "deploy, source_address: []", "this list is empty"},
+		{"deploy", "deploy, source_address: [10.1.2.3/8]", "write 10.1.2.3 or 10.0.0.0/8"},
+		{"name: builds", "name: invoices", "p.yaml:13: the rule on line 9 is also named invoices"},
+		{"denials:", "  - {name: late, who: [invoice-bot], what: [billing-api]}\ndenials:", "p.yaml:17: grant late can never be reached, since the first match decides and invoices comes before it"},
+		{"freeze\n    what: [build-host]", "freeze", "would refuse everything"},
+		{"freeze\n    what: [build-host]", "freeze\n    what:", "this list is empty"},
+		{"denials:", "---\ndenials:", "a second YAML document"},
+		{"  build-host:", "\tbuild-host:", "p.yaml:3: not valid YAML"},
+		{good, "# nothing\n", "p.yaml is empty"},
+		{good, "a: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), "nests deeper"},
+		{good, "a: &a [*a]", "nests deeper"},
+		{good, good + strings.Repeat("#", 4<<20), "larger than the limit"},
+	} {
+		_, err := parse(edit(t, c[0], c[1]))
+		FailsWith(t, err, ca.BadPolicy, c[2])
+		Equal(t, "lines in "+err.Error(), strings.Count(err.Error(), "\n"), 0)
+	}
+}
+
+func TestAliasesCannotMultiplyWithoutEnd(t *testing.T) {
+	bomb := "a0: &a0 [x]\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+	}
+	_, err := parse(bomb)
+	Fails(t, err, "aliases expanded")
+}
+
+func TestAPolicyAsPeopleSaveIt(t *testing.T) {
+	want := Must(parse(good))(t)
+	Equal(t, "ttl", want.Grants[0].TTL, 2*time.Minute)
+	Equal(t, "default ttl", want.Grants[1].TTL, 5*time.Minute)
+	for _, source := range []string{
+		"\ufeff" + strings.ReplaceAll(good, "\n", "\r\n"), "---\n" + good + "---\n", strings.TrimSpace(good),
+		edit(t, "x509", "X509"), edit(t, "billing.internal", "Billing.INTERNAL."), edit(t, "443", `"443"`), edit(t, "2m", "120S"),
+		edit(t, "invoice-bot: {}", "invoice-bot:"), edit(t, "who: [invoice-bot]", "who: invoice-bot"),
+		strings.NewReplacer("agents: [invoice-bot]", "agents: &all [invoice-bot]", "who: [invoice-bot]", "who: *all").Replace(good),
+	} {
+		got := Must(parse(source))(t)
+		Equal(t, "the policy", fmt.Sprint(*got.Destinations["billing-api"], *got.Grants[0], *got.Grants[1], *got.Denials[0]),
+			fmt.Sprint(*want.Destinations["billing-api"], *want.Grants[0], *want.Grants[1], *want.Denials[0]))
+	}
+}
+
+func TestDiff(t *testing.T) {
+	before := Must(parse(good))(t)
+	diff := func(source string) string { return fmt.Sprint(policy.Diff(before, Must(parse(source))(t))) }
+	Equal(t, "a new layout", diff("# hello\n"+edit(t, "how: {ttl: 2m}", "how:\n      ttl: '2m'")), "[]")
+	Equal(t, "a change", diff(edit(t, "ttl: 2m", "login: app")), "[{change grant invoices how.login: (unset) -> app; how.ttl: 2m -> (unset)}]")
+	Equal(t, "a new name", diff(strings.ReplaceAll(good, "billing-api", "billing")),
+		"[{add destination billing hosts: [billing.internal]; kind: x509; port: 443} {remove destination billing-api } {change grant invoices what: [billing-api] -> [billing]}]")
+	first := good[strings.Index(good, "  - name: invoices"):strings.Index(good, "  - name: builds")]
+	Equal(t, "a new order", diff(strings.Replace(edit(t, first, ""), "denials:", first+"denials:", 1)),
+		"[{change grant builds its place in the order} {change grant invoices its place in the order}]")
+	Equal(t, "changes in the first policy", len(policy.Diff(&ca.Policy{}, before)), 7)
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(good)
+	f.Add("agents: {&a a: , *a : }\ngrants: [{name: g, who: *a, what: ~, how: [1]}]")
+	before := Must(parse(good))(f)
+	f.Fuzz(func(t *testing.T, source string) {
+		p, err := parse(source)
+		if err != nil {
+			FailsWith(t, err, ca.BadPolicy, "p.yaml")
+			return
+		}
+		policy.Diff(before, p)
+		Equal(t, "changes from itself", len(policy.Diff(p, p)), 0)
+		for _, g := range p.Grants {
+			if len(g.Who) == 0 || len(g.What) == 0 || g.TTL < ca.MinTTL || g.TTL > ca.MaxTTL {
+				t.Fatalf("a grant without bounds: %+v", g)
+			}
+			for name := range g.What {
+				if !ca.ValidName(name) || p.Destinations[name].Kind == ca.SSH && !ca.ValidLogin(g.Login) {
+					t.Fatalf("a grant for %q: %+v", name, g)
+				}
+			}
+		}
+	})
+}

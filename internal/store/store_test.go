@@ -1,0 +1,116 @@
+package store
+
+import (
+	"database/sql"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func open(t *testing.T, path string) *Store {
+	t.Helper()
+	s, err := Open(t.Context(), path)
+	Check(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func TestTheDatabaseIsPrivateAndDurable(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "odd ?#% name.db")
+	s := open(t, path)
+	for _, name := range []string{path, path + "-wal"} {
+		if info, err := os.Stat(name); err != nil || info.Mode().Perm() != 0o600 {
+			t.Errorf("%s: %v, %v", name, info, err)
+		}
+	}
+	var mode string
+	var synchronous int
+	Check(t, queries{statements: s.writer}.one(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous", nil, &mode, &synchronous))
+	if mode != "wal" || synchronous != 2 {
+		t.Fatalf("journal mode %s, synchronous %d", mode, synchronous)
+	}
+}
+
+func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
+	s, ctx := open(t, filepath.Join(t.TempDir(), "db")), t.Context()
+	err := s.Update(ctx, func(tx ca.Tx) error {
+		Check(t, tx.PutPolicy(ctx, 1, []byte("x")))
+		_ = tx.Append(ctx, []ca.Record{{Seq: 1, Serial: "7"}, {Seq: 2, Serial: "7"}}, ca.Head{Seq: 2})
+		_ = tx.PutPolicy(ctx, 2, []byte("y"))
+		return nil
+	})
+	if err == nil {
+		t.Fatal("a serial was stored twice")
+	}
+	source, err := s.PolicySource(ctx, 1)
+	records, _ := s.Records(ctx, ca.RecordFilter{Limit: 10})
+	if source != nil || records != nil || err != nil {
+		t.Fatalf("part of the commit stayed: %q, %v, %v", source, records, err)
+	}
+	Check(t, s.Update(ctx, func(tx ca.Tx) error { return tx.PutPolicy(ctx, 1, []byte("x")) }))
+}
+
+func TestMigrations(t *testing.T) {
+	path, ctx := filepath.Join(t.TempDir(), "db"), t.Context()
+	s := open(t, path)
+	later := fstest.MapFS{}
+	names, _ := fs.Glob(migrations, "migrations/*")
+	for _, name := range names {
+		later[name] = &fstest.MapFile{Data: []byte("this must not run again")}
+	}
+	run := func(script string) error {
+		later["migrations/999_later.sql"] = &fstest.MapFile{Data: []byte(script)}
+		return s.transact(ctx, func(*tx) error { return migrate(ctx, s.writer.on.(*sql.Conn), later) })
+	}
+	if run("CREATE TABLE later (x); nonsense") == nil {
+		t.Fatal("a broken migration passed")
+	}
+	Check(t, run("CREATE TABLE later (x)")) // The failed one left nothing.
+	Check(t, run("CREATE TABLE later (x)")) // And this runs once.
+
+	_, err := Open(ctx, path)
+	Fails(t, err, "a later Mayfly wrote it")
+}
+
+func TestFiltersAgreeWithAPlainScan(t *testing.T) {
+	s, ctx := open(t, filepath.Join(t.TempDir(), "db")), t.Context()
+	start, outcomes, names := time.Unix(1e9, 0).UTC(), []ca.Outcome{ca.Issued, ca.Refused, ca.Changed, ""}, []string{"a", "b", ""}
+	var all []ca.Record
+	for i := range 300 {
+		all = append(all, ca.Record{
+			Seq: int64(i + 1), Time: start.Add(time.Duration(i/7) * time.Second), Outcome: outcomes[i%3],
+			Agent: names[i/3%3], Session: names[i/9%3], Destination: names[i/27%3],
+		})
+	}
+	Check(t, s.Update(ctx, func(tx ca.Tx) error { return tx.Append(ctx, all, ca.Head{Seq: 300}) }))
+	slices.Reverse(all)
+
+	Seed(t)
+	name := rapid.SampledFrom(names)
+	moment := rapid.OneOf(rapid.Just(time.Time{}), rapid.Map(rapid.IntRange(-2, 46), func(n int) time.Time { return start.Add(time.Duration(n) * time.Second) }))
+	rapid.Check(t, func(t *rapid.T) {
+		f := ca.RecordFilter{
+			Agent: name.Draw(t, "agent"), Session: name.Draw(t, "session"), Destination: name.Draw(t, "destination"), Outcome: rapid.SampledFrom(outcomes).Draw(t, "outcome"),
+			Since: moment.Draw(t, "since"), Until: moment.Draw(t, "until"), Before: rapid.Int64Range(0, 310).Draw(t, "before"), Limit: rapid.IntRange(1, 50).Draw(t, "limit"),
+		}
+		differs := func(want, got string) bool { return want != "" && want != got }
+		want := slices.DeleteFunc(slices.Clone(all), func(r ca.Record) bool {
+			return differs(f.Agent, r.Agent) || differs(f.Session, r.Session) || differs(f.Destination, r.Destination) || differs(string(f.Outcome), string(r.Outcome)) ||
+				r.Time.Before(f.Since) || !f.Until.IsZero() && !r.Time.Before(f.Until) || f.Before > 0 && r.Seq >= f.Before
+		})
+		got, err := s.Records(ctx, f)
+		if want = want[:min(len(want), f.Limit)]; err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Fatalf("got %d records (%v), want %d", len(got), err, len(want))
+		}
+	})
+}

@@ -1,0 +1,47 @@
+package testbed
+
+import (
+	"context"
+	"log"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"syscall"
+)
+
+// Main runs f with a TB of its own, for a program or a TestMain, and returns an
+// exit status once everything is cleaned up.
+func Main(f func(TB) int) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	t, status, done := &standalone{ctx: ctx}, 1, make(chan struct{})
+	go func() {
+		defer close(done)
+		status = f(t)
+	}()
+	<-done
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		cleanup()
+	}
+	return status
+}
+
+type standalone struct {
+	ctx      context.Context //nolint:containedctx // As in testing.T.
+	cleanups []func()
+	failed   bool
+}
+
+func (t *standalone) Helper()                          {}
+func (t *standalone) Cleanup(f func())                 { t.cleanups = append(t.cleanups, f) }
+func (t *standalone) Context() context.Context         { return t.ctx }
+func (t *standalone) Failed() bool                     { return t.failed }
+func (t *standalone) Logf(format string, args ...any)  { log.Printf(format, args...) }
+func (t *standalone) Skipf(format string, args ...any) { t.Fatalf(format, args...) }
+
+func (t *standalone) Fatalf(format string, args ...any) {
+	t.Logf(format, args...)
+	t.failed = true
+	runtime.Goexit()
+}

@@ -1,0 +1,83 @@
+package testbed
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// A Postgres is a real PostgreSQL.
+type Postgres struct {
+	*Process
+	ServerCert
+
+	Dir     string // which the server can read
+	Address string
+	Port    int
+
+	owner *syscall.Credential
+}
+
+// NewPostgres makes a cluster, so that files can be put in its Dir before it starts.
+func NewPostgres(t TB) *Postgres {
+	t.Helper()
+	Program(t, "postgres")
+	Program(t, "psql")
+	p := &Postgres{Dir: Dir(t)}
+	p.Address, p.Port = Address(t)
+	p.ServerCert = NewServerCert(t, p.Dir)
+	if os.Geteuid() == 0 { // PostgreSQL refuses to run as root.
+		nobody := Must(user.Lookup("nobody"))(t)
+		p.owner = &syscall.Credential{
+			Uid: uint32(Must(strconv.ParseUint(nobody.Uid, 10, 32))(t)), //nolint:gosec // Parsed as 32 bits.
+			Gid: uint32(Must(strconv.ParseUint(nobody.Gid, 10, 32))(t)), //nolint:gosec // Likewise.
+		}
+	}
+	Must(Run(p.command(t, "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "--no-sync", "--no-locale")))(t)
+	return p
+}
+
+// command hands the server's folder to its user, and returns a command of that user.
+func (p *Postgres) command(t TB, name string, args ...string) *exec.Cmd {
+	t.Helper()
+	if p.owner != nil {
+		Check(t, filepath.WalkDir(p.Dir, func(path string, _ fs.DirEntry, err error) error {
+			if err != nil {
+				return err
+			}
+			return os.Lchown(path, int(p.owner.Uid), int(p.owner.Gid)) //nolint:gosec // The test's own folder.
+		}))
+	}
+	cmd := Command(Program(t, name), args...)
+	cmd.Dir, cmd.SysProcAttr = p.Dir, &syscall.SysProcAttr{Credential: p.owner}
+	return cmd
+}
+
+// Start starts the server with more configuration and these lines of
+// pg_hba.conf, and makes a role.
+func (p *Postgres) Start(t TB, conf, hba, role string) {
+	t.Helper()
+	data := filepath.Join(p.Dir, "data")
+	Write(t, data, "postgresql.conf", fmt.Sprintf(
+		"listen_addresses = '127.0.0.1'\nport = %d\nunix_socket_directories = '%s'\nfsync = off\nssl_cert_file = '%s'\nssl_key_file = '%s'\n%s",
+		p.Port, p.Dir, p.CertFile, p.KeyFile, conf))
+	Write(t, data, "pg_hba.conf", hba+"\nlocal all postgres trust\n")
+	p.Process = Start(t, p.command(t, "postgres", "-D", data))
+	t.Cleanup(func() { p.Stop(syscall.SIGINT) }) // SIGTERM would wait for clients.
+	p.Await(t, func() error {
+		_, err := Run(Command("psql", "-X", "-h", p.Dir, "-p", strconv.Itoa(p.Port), "-U", "postgres", "-c", fmt.Sprintf("CREATE ROLE %q LOGIN", role)))
+		return err
+	})
+}
+
+// WhoAmI logs in with psql and the certificate that `mayfly issue` wrote to dir.
+func (p *Postgres) WhoAmI(t TB, role, dir string) (string, error) {
+	return Run(exec.CommandContext(t.Context(), "psql", "-XAt", "-c", "SELECT current_user", fmt.Sprintf(
+		"host=127.0.0.1 port=%d dbname=postgres user=%s sslmode=verify-ca gssencmode=disable sslrootcert=%s sslcert=%s/cert.pem sslkey=%[4]s/key.pem",
+		p.Port, role, p.CertFile, dir)))
+}

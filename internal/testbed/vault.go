@@ -1,0 +1,117 @@
+package testbed
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/hashicorp/vault/api"
+)
+
+// A Vault is a real, unsealed Vault with its storage in memory, the AppRole
+// method, and a KV engine at "secret".
+type Vault struct {
+	*Process
+
+	Address string
+	CACert  string      // the file, if it serves TLS
+	Root    *api.Client // with the root token
+
+	unsealKey string
+}
+
+// StartVault starts a Vault, on HTTPS if withTLS.
+func StartVault(t TB, withTLS bool) *Vault {
+	t.Helper()
+	program, dir := Program(t, "vault"), Dir(t)
+	address, _ := Address(t)
+	v := &Vault{Address: "http://" + address}
+	listener, cfg := "tls_disable = true", api.DefaultConfig()
+	if withTLS {
+		cert := NewServerCert(t, dir)
+		v.Address, v.CACert = "https://"+address, cert.CertFile
+		listener = fmt.Sprintf("tls_cert_file = %q\ntls_key_file = %q", cert.CertFile, cert.KeyFile)
+		Check(t, cfg.ConfigureTLS(&api.TLSConfig{CACert: cert.CertFile}))
+	}
+	cmd := Command(program, "server", "-config", Write(t, dir, "vault.hcl",
+		fmt.Sprintf("storage \"inmem\" {}\ndisable_mlock = true\ndisable_clustering = true\nlistener \"tcp\" {\naddress = %q\n%s\n}\n", address, listener)))
+	cmd.Env = []string{"HOME=" + dir}
+	v.Process = Start(t, cmd)
+
+	cfg.Address, cfg.AgentAddress, cfg.MaxRetries = v.Address, "", 0
+	v.Root = Must(api.NewClient(cfg))(t)
+	v.Root.ClearNamespace()
+	v.Await(t, func() error {
+		keys, err := v.Root.Sys().Init(&api.InitRequest{SecretShares: 1, SecretThreshold: 1})
+		if err == nil {
+			v.unsealKey = keys.Keys[0]
+			v.Root.SetToken(keys.RootToken)
+		}
+		return err
+	})
+	v.Unseal(t)
+	v.Write(t, "sys/auth/approle", map[string]any{"type": "approle"})
+	v.Write(t, "sys/mounts/secret", map[string]any{"type": "kv", "options": map[string]string{"version": "2"}})
+	return v
+}
+
+// Write writes as root.
+func (v *Vault) Write(t TB, path string, data map[string]any) *api.Secret {
+	t.Helper()
+	return Must(v.Root.Logical().Write(path, data))(t)
+}
+
+// PutKV stores fields under the mount "secret".
+func (v *Vault) PutKV(t TB, path string, fields map[string]any) {
+	t.Helper()
+	// A new KV engine takes a moment before it accepts writes.
+	Eventually(t, "the KV engine", func() error {
+		_, err := v.Root.KVv2("secret").Put(t.Context(), path, fields)
+		return err
+	})
+}
+
+// Seal seals Vault.
+func (v *Vault) Seal(t TB) {
+	t.Helper()
+	Check(t, v.Root.Sys().Seal())
+}
+
+// Unseal unseals Vault and waits until it works.
+func (v *Vault) Unseal(t TB) {
+	t.Helper()
+	Must(v.Root.Sys().Unseal(v.unsealKey))(t)
+	v.Await(t, func() error {
+		health, err := v.Root.Sys().Health()
+		if err == nil && (health.Sealed || health.Standby) {
+			err = errors.New("not active yet")
+		}
+		return err
+	})
+}
+
+// Prepare makes a Transit mount, and a Vault policy of the same name.
+func (v *Vault) Prepare(t TB, mount, policy string) {
+	t.Helper()
+	v.Write(t, "sys/mounts/"+mount, map[string]any{"type": "transit"})
+	Check(t, v.Root.Sys().PutPolicy(mount, policy))
+}
+
+// AppRole makes a role whose tokens have the policy of its name and no other,
+// and writes its ids where `mayfly init` expects them in dir.
+func (v *Vault) AppRole(t TB, name, dir string, settings map[string]any) {
+	t.Helper()
+	role, path := map[string]any{"token_policies": name, "token_no_default_policy": true}, "auth/approle/role/"+name
+	maps.Copy(role, settings)
+	v.Write(t, path, role)
+	Write(t, dir, "vault-role-id", fmt.Sprintln(Must(v.Root.Logical().Read(path + "/role-id"))(t).Data["role_id"]))
+	Write(t, dir, "vault-secret-id", fmt.Sprintln(v.Write(t, path+"/secret-id", nil).Data["secret_id"]))
+}
+
+// Token makes a token that has one policy and no other.
+func (v *Vault) Token(t TB, policy string, settings map[string]any) string {
+	t.Helper()
+	request := map[string]any{"policies": []string{policy}, "no_default_policy": true}
+	maps.Copy(request, settings)
+	return v.Write(t, "auth/token/create", request).Auth.ClientToken
+}
