@@ -46,6 +46,11 @@ linters:
         text: dot-imports
       - path: _test\.go|^internal/bench/
         linters: [forcetypeassert]
+      # An example shows the shortest call; a proxy's hook is handed a response that is not its to close.
+      - path: example_test\.go
+        linters: [noctx]
+      - path: vault_test\.go
+        linters: [bodyclose]
       # Tests make weak keys, made-up secrets and lax servers on purpose.
       - path: _test\.go
         linters: [gosec]

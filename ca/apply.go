@@ -56,7 +56,7 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 			return err
 		}
 		for _, a := range created {
-			if err := t.putAuthority(a, caller.String(), "root.create", a.in(Active)); err != nil {
+			if err := t.putAuthority(a, caller.String(), "root.create", a.signing()); err != nil {
 				return err
 			}
 		}
@@ -113,7 +113,7 @@ func (t *tx) removeAuthorities(caller *Caller, destinations []string) error {
 	for _, a := range all {
 		if _, found := slices.BinarySearch(destinations, a.Destination); found {
 			a.Removed = true
-			if err := t.putAuthority(a, caller.String(), "root.remove", a.in(Active)); err != nil {
+			if err := t.putAuthority(a, caller.String(), "root.remove", a.signing()); err != nil {
 				return err
 			}
 		}

@@ -63,10 +63,10 @@ func (a *Authority) String() string {
 	return a.Destination
 }
 
-// in returns the generation in that state, or nil.
-func (a *Authority) in(state State) *Generation {
+// signing returns the active generation.
+func (a *Authority) signing() *Generation {
 	for i := range a.Generations {
-		if a.Generations[i].State == state {
+		if a.Generations[i].State == Active {
 			return &a.Generations[i]
 		}
 	}

@@ -100,7 +100,7 @@ func (c *CA) ensureOwnRoot(ctx context.Context) error {
 		if t.head.Roots != 0 {
 			return errConflict
 		}
-		return t.putAuthority(a, callerCA, "root.create", a.in(Active))
+		return t.putAuthority(a, callerCA, "root.create", a.signing())
 	})
 	if errors.Is(err, errConflict) {
 		return nil // Another server was first, and its root is the one.

@@ -115,7 +115,7 @@ func (t *tx) recheckRoot(v *view, r *root) error {
 	if err != nil {
 		return err
 	}
-	if a == nil || a.Removed || a.in(Active).Number != r.number {
+	if a == nil || a.Removed || a.signing().Number != r.number {
 		return errConflict
 	}
 	return nil

@@ -79,7 +79,7 @@ func (i *issuer) sign(template *x509.Certificate, now, notAfter time.Time) (*x50
 // tool prints the same 36 digits, with no sign and no leading zero.
 func newX509Serial(now time.Time) *big.Int {
 	var b [18]byte
-	binary.BigEndian.PutUint64(b[:], uint64(now.UnixMilli())<<16) //nolint:gosec // The time is after 1970.
+	binary.BigEndian.PutUint64(b[:], uint64(now.UnixMilli())<<16)
 	b[0] = 0x40 | b[0]&0x0f
 	_, _ = rand.Read(b[6:]) // It never fails.
 	return new(big.Int).SetBytes(b[:])

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log"
 	"net/http"
 
 	"golang.org/x/crypto/ssh"
@@ -18,7 +17,7 @@ import (
 func ExampleClient_TLSConfig() {
 	c, err := client.Enroll(context.Background(), newToken())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer c.Close()
 
@@ -28,7 +27,7 @@ func ExampleClient_TLSConfig() {
 
 	resp, err := web.Get(billing.url)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	body, _ := io.ReadAll(resp.Body)
@@ -40,13 +39,13 @@ func ExampleClient_TLSConfig() {
 func ExampleClient_SSHSigner() {
 	c, err := client.Enroll(context.Background(), newToken())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer c.Close()
 
 	signer, err := c.SSHSigner("build-host")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	conn, err := ssh.Dial("tcp", build.address, &ssh.ClientConfig{
 		User:            "deploy",
@@ -54,7 +53,7 @@ func ExampleClient_SSHSigner() {
 		HostKeyCallback: ssh.FixedHostKey(build.hostKey),
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer conn.Close()
 	fmt.Println("logged in as", conn.User())
@@ -65,7 +64,7 @@ func ExampleClient_SSHSigner() {
 func Example_webhook() {
 	c, err := client.Open(controlPlaneHome)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer c.Close()
 

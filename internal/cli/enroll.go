@@ -43,7 +43,7 @@ reply was lost, run it again with the same token and home.`,
 	}
 }
 
-func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) } //nolint:gosec // A descriptor fits.
+func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) }
 
 func (a *app) readToken() (string, error) {
 	if a.interactive() {

@@ -30,7 +30,7 @@ func (l listing[T]) print(ctx context.Context, a *app, limit int) error {
 			size = min(size, limit-printed+1) // One more tells whether any were left out.
 		}
 		call, cancel := context.WithTimeout(ctx, callTimeout)
-		page, next, err := l.fetch(call, int32(size), token) //nolint:gosec // At most pageSize.
+		page, next, err := l.fetch(call, int32(size), token)
 		cancel()
 		if err != nil {
 			return err

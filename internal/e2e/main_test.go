@@ -172,9 +172,9 @@ func (d *deployment) apply(t *testing.T, policy string) *deployment {
 }
 
 // agent starts a session, and returns its enrolled home and its id.
-func (d *deployment) agent(t *testing.T, name string, flags ...string) (home, string) {
+func (d *deployment) agent(t *testing.T, name string) (home, string) {
 	t.Helper()
-	h, token := home(Dir(t)), d.run(t, append([]string{"session", "start", name}, flags...)...).ok(t)
+	h, token := home(Dir(t)), d.run(t, "session", "start", name).ok(t)
 	return h, decode[struct{ Session struct{ ID string } }](t, h.pipe(t, token, "enroll", "--json").ok(t)).Session.ID
 }
 

@@ -76,7 +76,7 @@ func (s *Store) open(ctx context.Context, path string) error {
 	}
 	s.writer = &statements{on: conn}
 	s.closers = append(s.closers, conn.Close, s.writer.close)
-	if err := s.transact(ctx, func(t *tx) error { return migrate(ctx, conn, migrations) }); err != nil {
+	if err := s.transact(ctx, func(*tx) error { return migrate(ctx, conn, migrations) }); err != nil {
 		return err
 	}
 

@@ -115,7 +115,7 @@ func (c *Client) queue(key ca.Key) *batch.Queue[*signing] {
 	if !ok {
 		q, _ = c.queues.LoadOrStore(id, batch.New(maxBatch, func(items []*signing) error { return c.signBatch(key, items) }))
 	}
-	return q.(*batch.Queue[*signing]) //nolint:errcheck,forcetypeassert // Nothing else is stored there.
+	return q.(*batch.Queue[*signing]) //nolint:forcetypeassert // Nothing else is stored there.
 }
 
 func (c *Client) signBatch(key ca.Key, items []*signing) error {
