@@ -143,7 +143,7 @@ func ParseCSR(data []byte) (PublicKey, error) {
 	}
 	csr, err := pemutil.ParseCertificateRequest(data)
 	if err != nil {
-		what := "it is not a whole PKCS #10 request in PEM or DER"
+		what := "it is not a whole PKCS #10 request, in DER or in PEM with LF or CRLF line ends"
 		if block, _ := pem.Decode(data); block != nil && !strings.HasSuffix(block.Type, "CERTIFICATE REQUEST") {
 			what = fmt.Sprintf("it is a PEM block of type %.40q", block.Type)
 		}

@@ -28,7 +28,7 @@ func TestKubernetesLoginFollowsTheRotatingToken(t *testing.T) {
 	var newest atomic.Pointer[string]
 	rotate := func() string {
 		token := Must(jwt.Signed(signer).Claims(map[string]any{
-			"sub": "system:serviceaccount:mayfly:mayfly", "aud": "vault", "jti": rand.Text(), "iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix(),
+			"sub": "system:serviceaccount:mayfly:mayfly", "aud": []string{"vault"}, "jti": rand.Text(), "iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix(),
 			"kubernetes.io": map[string]any{"namespace": "mayfly", "serviceaccount": map[string]string{"name": "mayfly", "uid": "1"}},
 		}).Serialize())(t)
 		newest.Store(&token)

@@ -58,9 +58,7 @@ func Parse(name string, source []byte) (*File, Value, error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			where := strings.TrimSuffix(name+":"+syntaxError.FindStringSubmatch(err.Error())[1], ":")
-			return nil, Value{}, fmt.Errorf("%s: not valid YAML: %s; save it as UTF-8, indent with spaces, and quote values that hold \": \" or start with a symbol",
-				where, syntaxError.ReplaceAllString(err.Error(), ""))
+			return nil, Value{}, notYAML(name, text, err)
 		}
 		switch {
 		case isNull(doc.Content[0]):
@@ -79,6 +77,23 @@ func Parse(name string, source []byte) (*File, Value, error) {
 	}
 	f := &File{name: name}
 	return f, f.value(top, ""), nil
+}
+
+// notYAML adds to the parser's complaint what an editor or a web page is most
+// likely to have slipped in.
+func notYAML(name string, text []byte, err error) error {
+	for _, slip := range [][2]string{
+		{"```", "this is a Markdown fence; remove it"},
+		{"\t", "this line has a tab; indent with spaces"},
+		{"\u00a0", "this line has a no-break space; type a plain one"},
+	} {
+		if before, _, found := bytes.Cut(text, []byte(slip[0])); found {
+			return fmt.Errorf("%s:%d: not valid YAML: %s (%w)", name, 1+bytes.Count(before, []byte("\n")), slip[1], err)
+		}
+	}
+	where := strings.TrimSuffix(name+":"+syntaxError.FindStringSubmatch(err.Error())[1], ":")
+	return fmt.Errorf("%s: not valid YAML: %s; save it as UTF-8, check the indentation, and quote values that hold \": \" or start with a symbol",
+		where, syntaxError.ReplaceAllString(err.Error(), ""))
 }
 
 // measure reports whether a tree is within the limits, which also rules out an
