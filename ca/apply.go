@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -52,11 +53,14 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 		r := caller.record("policy.apply", Changed)
 		r.Details = map[string]string{"source": Fingerprint(p.Source)}
 		t.record(r)
-		if err := t.removeAuthorities(caller, removed); err != nil {
+		if err := t.removeDestinations(caller, removed); err != nil {
+			return err
+		}
+		if err := t.removeAgents(caller, v.policy, p); err != nil {
 			return err
 		}
 		for _, a := range created {
-			if err := t.putAuthority(a, caller.String(), "root.create", a.signing()); err != nil {
+			if err := t.putAuthority(a, caller.String(), "root.create", a.in(Active)); err != nil {
 				return err
 			}
 		}
@@ -90,21 +94,32 @@ func (c *CA) checkSuccessor(ctx context.Context, old, p *Policy) error {
 // checkKeys keeps a key to one role.
 func (c *CA) checkKeys(ctx context.Context, store Reader, p *Policy) error {
 	for key, plane := range p.ControlPlanes {
-		s, err := store.SessionByKey(ctx, key)
+		s, err := findEnrolled(ctx, store, key)
 		if err != nil {
 			return storeError(err)
 		}
 		if s != nil || c.operators[key] != "" {
-			return Errorf(BadPolicy, "the key of control plane %s already belongs to an operator or a session", plane.Name).
+			return Errorf(BadPolicy, "the key of control plane %s already belongs to an operator, a session or a guard", plane.Name).
 				WithHint("give it a key of its own, from `mayfly keygen`")
 		}
 	}
 	return nil
 }
 
-func (t *tx) removeAuthorities(caller *Caller, destinations []string) error {
+func (t *tx) removeDestinations(caller *Caller, destinations []string) error {
 	if len(destinations) == 0 {
 		return nil
+	}
+	for _, name := range destinations {
+		guards, err := t.Guards(t.ctx, name)
+		if err != nil {
+			return err
+		}
+		for _, g := range guards {
+			if err := t.removeGuard(g, caller); err != nil {
+				return err
+			}
+		}
 	}
 	all, err := t.Authorities(t.ctx)
 	if err != nil {
@@ -113,9 +128,29 @@ func (t *tx) removeAuthorities(caller *Caller, destinations []string) error {
 	for _, a := range all {
 		if _, found := slices.BinarySearch(destinations, a.Destination); found {
 			a.Removed = true
-			if err := t.putAuthority(a, caller.String(), "root.remove", a.signing()); err != nil {
+			if err := t.putAuthority(a, caller.String(), "root.remove", a.in(Active)); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// removeAgents ends their sessions, which would otherwise come back with the name.
+func (t *tx) removeAgents(caller *Caller, old, p *Policy) error {
+	for _, agent := range old.Agents.Sorted() {
+		if p.Agents[agent] {
+			continue
+		}
+		ended, err := t.EndSessions(t.ctx, agent, t.head.Time)
+		if err != nil {
+			return err
+		}
+		r := caller.record("agent.remove", Changed)
+		r.Agent, r.Details = agent, map[string]string{"sessions_ended": strconv.FormatInt(ended, 10)}
+		t.record(r)
+		if _, err := t.revokeCertificates(Target{ByAgent, agent}); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -21,13 +21,8 @@ type Purpose string
 const (
 	ForCA      Purpose = "ca"      // the CA's own TLS listener
 	ForClients Purpose = "clients" // the agents that reach one destination
+	ForHosts   Purpose = "hosts"   // the servers of one destination, once a guard asks
 )
-
-// A State is where a generation stands in its life.
-type State string
-
-// Active is the state of the one generation of an authority that signs.
-const Active State = "active"
 
 // An Authority is the root keys of one purpose, in generations.
 type Authority struct {
@@ -36,6 +31,7 @@ type Authority struct {
 	Destination string
 	Kind        Kind
 	Removed     bool
+	Driven      bool         // the CA takes the next steps of its rotation by itself
 	Generations []Generation // oldest first
 }
 
@@ -47,6 +43,10 @@ type Generation struct {
 	CreatedAt   time.Time
 	Key         Key
 	Certificate []byte // self-signed, for the kind X509
+	// LastExpiry is that of the longest-lived credential under it. The store
+	// keeps it current; a view has it only for a root that signs no more.
+	LastExpiry time.Time
+	KnownAt    time.Time // for hosts: when every agent will have heard of it
 }
 
 type authorityName struct {
@@ -57,20 +57,22 @@ type authorityName struct {
 func (a *Authority) name() authorityName { return authorityName{a.Purpose, a.Destination} }
 
 func (a *Authority) String() string {
-	if a.Purpose == ForCA {
+	switch a.Purpose {
+	case ForCA:
 		return "the CA's own TLS"
+	case ForHosts:
+		return a.Destination + "'s hosts"
+	default:
+		return a.Destination
 	}
-	return a.Destination
 }
 
-// signing returns the active generation.
-func (a *Authority) signing() *Generation {
-	for i := range a.Generations {
-		if a.Generations[i].State == Active {
-			return &a.Generations[i]
-		}
+// ExpiresAt returns when the root's certificate does. An SSH root has none, and never expires.
+func (g *Generation) ExpiresAt() time.Time {
+	if cert, err := x509.ParseCertificate(g.Certificate); err == nil {
+		return cert.NotAfter
 	}
-	return nil
+	return time.Time{}
 }
 
 // An authority is an Authority ready for use.
@@ -87,10 +89,11 @@ type root struct {
 	number    int
 	key       Key
 	cert      *x509.Certificate // for X509
-	sshKey    ssh.PublicKey     // for SSH
+	text      string            // its part of a trust file
 
 	checked atomic.Pointer[verdict]
 	issuer  atomic.Pointer[issuer]
+	covered atomic.Int64 // a Unix time that the stored LastExpiry is known to have reached
 }
 
 // A verdict is what the key holder last said of a root's key.
@@ -102,6 +105,9 @@ type verdict struct {
 func loadAuthority(stored *Authority, old *authority) (*authority, error) {
 	a := &authority{Authority: stored}
 	for _, g := range stored.Generations {
+		if g.State == Retired {
+			continue
+		}
 		r, err := old.rootFor(stored, g)
 		if err != nil {
 			return nil, fmt.Errorf("generation %d of %s: %w", g.Number, stored, err)
@@ -128,32 +134,38 @@ func (a *authority) rootFor(stored *Authority, g Generation) (r *root, err error
 	}
 	r = &root{authority: stored.ID, number: g.Number, key: g.Key}
 	if stored.Kind == SSH {
-		r.sshKey, err = ssh.NewPublicKey(g.Key.Public)
-	} else {
-		r.cert, err = x509.ParseCertificate(g.Certificate)
+		key, err := ssh.NewPublicKey(g.Key.Public)
+		if err == nil {
+			r.text = fmt.Sprintf("%s mayfly:%s:%s:%d\n", bytes.TrimSpace(ssh.MarshalAuthorizedKey(key)), stored.Destination, stored.Purpose, g.Number)
+		}
+		return r, err
 	}
+	r.text = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: g.Certificate}))
+	r.cert, err = x509.ParseCertificate(g.Certificate)
 	return r, err
 }
 
 // trustFile returns the trusted roots as a verifier reads them.
-func (a *authority) trustFile() string {
-	var b strings.Builder
+func (a *authority) trustFile() (text string) {
 	for _, r := range a.trusted {
-		if a.Kind == SSH {
-			fmt.Fprintf(&b, "%s mayfly:%s:%d\n", bytes.TrimSpace(ssh.MarshalAuthorizedKey(r.sshKey)), a.Destination, r.number)
-		} else {
-			b.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: r.cert.Raw}))
-		}
+		text += r.text
 	}
-	return b.String()
+	return text
 }
 
-func (a *authority) pins() []string {
-	pins := make([]string, len(a.trusted))
-	for i, r := range a.trusted {
-		pins[i] = Fingerprint(r.cert.Raw)
+func (a *authority) roots() (list []Root) {
+	for _, r := range a.trusted {
+		list = append(list, Root{r.number, r.text})
 	}
-	return pins
+	return list
+}
+
+// generation returns the number of the root that signs, or 0 if a is nil.
+func (a *authority) generation() int {
+	if a == nil {
+		return 0
+	}
+	return a.active.number
 }
 
 // newAuthority makes an authority with its first root. Until it is committed,
@@ -175,7 +187,7 @@ func (c *CA) newGeneration(ctx context.Context, a *Authority, now time.Time) (g 
 	}
 	// Transit answers "create" for a key that exists as if it had made it, so
 	// the name must be one that nobody could have taken.
-	name := strings.TrimPrefix(fmt.Sprintf("%s-%s-%s", a.Destination, a.Purpose, newID()), "-")
+	name := strings.TrimRight(string(a.Purpose)+"-"+a.Destination, "-") + "-" + newID()
 	if g.Key, err = c.keys.Create(ctx, name, alg); err != nil {
 		return g, err
 	}
@@ -223,15 +235,26 @@ func (r *root) unsafe() error {
 	return nil
 }
 
-// Trust returns a destination, and the content of the file that its server must trust.
-func (c *CA) Trust(caller *Caller, destination string) (*Destination, string, error) {
-	d, err := caller.view.destination(destination)
+// Trust is what the two sides of a destination check each other against.
+type Trust struct {
+	Destination *Destination
+	Clients     string   // the content of the file that its servers must trust
+	Hosts       string   // see [Credential]
+	Logins      []string // that the policy grants there
+}
+
+// Trust returns a destination's roots.
+func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
+	v := caller.view
+	a, err := v.authority(ForClients, destination)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	a := caller.view.clients(destination)
-	if a == nil {
-		return nil, "", errConflict
+	d, logins := v.policy.Destinations[destination], Set{}
+	for _, g := range v.policy.Grants {
+		if g.What[destination] && g.Login != "" {
+			logins[g.Login] = true
+		}
 	}
-	return d, a.trustFile(), nil
+	return &Trust{d, a.trustFile(), v.hostTrust(d), logins.Sorted()}, nil
 }

@@ -2,7 +2,6 @@ package ca
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"log/slog"
 	"sync"
@@ -27,6 +26,10 @@ type Config struct {
 	Operators    map[string]string // key fingerprint → name
 	Environments map[string]Environment
 
+	// ReplaceUnsafeRoot lets Open replace the CA's own root if it cannot be used.
+	// Every home must then be pinned again.
+	ReplaceUnsafeRoot bool
+
 	Log *slog.Logger     // nil for none
 	Now func() time.Time // nil for the system's clock
 }
@@ -48,9 +51,13 @@ type CA struct {
 	view    atomic.Pointer[view]
 	loading sync.Mutex // held to replace view
 
-	serverCert atomic.Pointer[tls.Certificate]
-	renewals   singleflight.Group // of issuers, by the root's key name
-	forgeries  *rate.Limiter
+	changed atomic.Pointer[chan struct{}] // closed and replaced when latest changes
+	stopped chan struct{}                 // closed when Run returns
+
+	served    atomic.Pointer[served]
+	serving   sync.Mutex         // held to replace served
+	renewals  singleflight.Group // of issuers, by the root's key name
+	forgeries *rate.Limiter
 
 	tending sync.Mutex // held for a round of upkeep
 	health  atomic.Pointer[Health]
@@ -62,7 +69,7 @@ func Open(ctx context.Context, cfg Config) (*CA, error) {
 	c := &CA{
 		store: cfg.Store, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
 		operators: cfg.Operators, environments: cfg.Environments, log: cfg.Log, now: cfg.Now,
-		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60),
+		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60), stopped: make(chan struct{}),
 	}
 	if c.log == nil {
 		c.log = slog.New(slog.DiscardHandler)
@@ -72,19 +79,42 @@ func Open(ctx context.Context, cfg Config) (*CA, error) {
 	}
 	c.commits = batch.New(maxBatch, c.commitBatch)
 	c.view.Store(&view{policy: &Policy{}})
+	c.announce()
 
 	if err := c.ensureOwnRoot(ctx); err != nil {
 		return nil, err
 	}
-	v, err := c.current(ctx)
-	if err != nil {
+	if err := c.checkOperators(ctx); err != nil {
 		return nil, err
 	}
-	if err := c.renewServerCertificate(ctx, v.own()); err != nil {
+	err := c.tendServerCertificate(ctx)
+	if ReasonOf(err) == RootUnsafe && cfg.ReplaceUnsafeRoot {
+		if _, err = c.rotate(ctx, c.view.Load().own().ID, Compromise, callerCA); err == nil {
+			err = c.tendServerCertificate(ctx)
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	c.upkeep(ctx, false)
 	return c, nil
+}
+
+// checkOperators keeps a key to one role.
+func (c *CA) checkOperators(ctx context.Context) error {
+	v, err := c.current(ctx)
+	if err != nil {
+		return err
+	}
+	for key, name := range c.operators {
+		if e, err := findEnrolled(ctx, c.store, key); err != nil {
+			return storeError(err)
+		} else if e != nil || v.policy.ControlPlanes[key] != nil {
+			return Errorf(KeyInUse, "the key of operator %s belongs to a session, a guard or a control plane", name).
+				WithHint("give the operator a key of its own, from `mayfly keygen --home NEW_DIR`")
+		}
+	}
+	return nil
 }
 
 func (c *CA) ensureOwnRoot(ctx context.Context) error {
@@ -100,7 +130,7 @@ func (c *CA) ensureOwnRoot(ctx context.Context) error {
 		if t.head.Roots != 0 {
 			return errConflict
 		}
-		return t.putAuthority(a, callerCA, "root.create", a.signing())
+		return t.putAuthority(a, callerCA, "root.create", a.in(Active))
 	})
 	if errors.Is(err, errConflict) {
 		return nil // Another server was first, and its root is the one.

@@ -14,6 +14,7 @@ const (
 	RoleOperator     Role = "operator"
 	RoleControlPlane Role = "control-plane"
 	RoleAgent        Role = "agent"
+	RoleGuard        Role = "guard"
 )
 
 // A Caller is a key whose standing was good when its request arrived. It is
@@ -23,6 +24,7 @@ type Caller struct {
 	Name    string
 	Key     string   // its fingerprint
 	Session *Session // for an agent
+	Guard   *Guard   // for a guard
 
 	plane *ControlPlane
 	view  *view
@@ -78,27 +80,24 @@ func (c *CA) authenticate(ctx context.Context, key string) (*Caller, error) {
 		caller.Role, caller.Name, caller.plane = RoleControlPlane, plane.Name, plane
 		return caller, nil
 	}
-	s, err := c.sessionOf(ctx, v, key)
-	if err != nil {
+	cached, _ := v.enrolled.Load(key)
+	e, ok := cached.(*enrolled)
+	if !ok {
+		if e, err = findEnrolled(ctx, c.store, key); err != nil {
+			return nil, storeError(err)
+		} else if e != nil {
+			v.enrolled.Store(key, e)
+		}
+	}
+	if err := e.standing(caller.now); err != nil {
 		return nil, err
 	}
-	if err := s.standing(caller.now); err != nil {
-		return nil, err
+	if caller.Session, caller.Guard = e.session, e.guard; e.guard != nil {
+		caller.Role, caller.Name = RoleGuard, e.guard.Name()
+	} else {
+		caller.Role, caller.Name = RoleAgent, e.session.Agent
 	}
-	caller.Role, caller.Name, caller.Session = RoleAgent, s.Agent, s
 	return caller, nil
-}
-
-func (c *CA) sessionOf(ctx context.Context, v *view, key string) (*Session, error) {
-	cached, _ := v.sessions.Load(key)
-	if s, ok := cached.(*Session); ok {
-		return s, nil
-	}
-	s, err := c.store.SessionByKey(ctx, key)
-	if s != nil {
-		v.sessions.Store(key, s)
-	}
-	return s, storeError(err)
 }
 
 // Forbid records that the caller tried a method that its role does not have,

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -25,11 +26,16 @@ type change struct {
 
 // commit returns once apply has run and its writes are durable.
 func (c *CA) commit(ctx context.Context, apply func(*tx) error) error {
-	ch := &change{apply: apply}
+	ch := &change{apply: func(t *tx) error {
+		if err := ctx.Err(); err != nil {
+			return err // Spend nothing for a caller who has left.
+		}
+		return apply(t)
+	}}
 	if err := c.commits.Do(ctx, ch); err != nil {
 		return storeError(err)
 	}
-	return ch.err
+	return storeError(ch.err)
 }
 
 // commitAs is commit for a caller, whose standing it checks again under the lock.
@@ -57,16 +63,26 @@ func (c *CA) commitBatch(changes []*change) error {
 		for _, ch := range changes {
 			ch.err = ch.apply(t)
 		}
-		return t.Append(t.ctx, t.records, t.head)
+		return t.flush()
 	})
 	if err != nil {
 		// The commit may have happened all the same: ask the store before
 		// trusting the view again.
 		c.latest.Store(nil)
+		c.announce()
 		return err
 	}
-	c.latest.Store(&t.head.Versions)
+	if old := c.latest.Swap(new(t.head.Versions)); old == nil || *old != t.head.Versions {
+		c.announce()
+	}
 	return nil
+}
+
+// flush hands the records so far to the store.
+func (t *tx) flush() error {
+	records := t.records
+	t.records = t.records[len(records):]
+	return t.Append(t.ctx, records, t.head)
 }
 
 // record appends r to the ledger.
@@ -96,27 +112,41 @@ func (t *tx) recheck(caller *Caller) error {
 	if t.head.Policy != caller.view.Policy {
 		return errConflict
 	}
-	if caller.Session == nil || t.head.Standing == caller.view.Standing {
+	if t.head.Standing == caller.view.Standing {
 		return nil
 	}
-	s, err := t.SessionByKey(t.ctx, caller.Key)
+	if blocks, err := t.Blocks(t.ctx); err != nil {
+		return err
+	} else if !slices.Equal(blocks, caller.view.blocks) {
+		return errConflict
+	}
+	if caller.Session == nil && caller.Guard == nil {
+		return nil
+	}
+	e, err := findEnrolled(t.ctx, t, caller.Key)
 	if err != nil {
 		return err
 	}
-	return s.standing(caller.now)
+	return e.standing(caller.now)
 }
 
-// recheckRoot fails unless r, which was active in v, still is.
-func (t *tx) recheckRoot(v *view, r *root) error {
+// recheckRoots fails unless a destination's roots stand as they do in v: the
+// one that signed, and those of its hosts that the reply names.
+func (t *tx) recheckRoots(v *view, destination string) error {
 	if t.head.Roots == v.Roots {
 		return nil
 	}
-	a, err := t.Authority(t.ctx, r.authority)
-	if err != nil {
-		return err
-	}
-	if a == nil || a.Removed || a.signing().Number != r.number {
-		return errConflict
+	for _, was := range []*authority{v.clients(destination), v.hosts(destination)} {
+		if was == nil {
+			continue
+		}
+		a, err := t.Authority(t.ctx, was.ID)
+		if err != nil {
+			return err
+		}
+		if a == nil || a.Removed || !sameStates(a, was.Authority) {
+			return errConflict
+		}
 	}
 	return nil
 }

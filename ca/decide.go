@@ -35,6 +35,9 @@ func decide(caller *Caller, req *Request) (p *permit, rule string, err error) {
 		return nil, rule, Errorf(NotGranted, "%s has no grant for %.63q", s.Agent, req.Destination).
 			WithHint("`mayfly destinations` lists what this session may ask for")
 	}
+	if err := blocked(v.blocks, s.Agent, req.Destination); err != nil {
+		return nil, grant.Name, err
+	}
 	if req.TTL != 0 && req.TTL < MinTTL {
 		return nil, grant.Name, Errorf(BadRequest, "a lifetime of %s is too short", req.TTL).WithHint("ask for %s or more", MinTTL)
 	}
@@ -69,7 +72,7 @@ func (c *CA) Destinations(caller *Caller) []Access {
 	var list []Access
 	policy := caller.view.policy
 	for _, name := range slices.Sorted(maps.Keys(policy.Destinations)) {
-		if grant, _ := policy.match(caller.Session.Agent, name); grant != nil {
+		if grant, _ := policy.match(caller.Session.Agent, name); grant != nil && blocked(caller.view.blocks, caller.Session.Agent, name) == nil {
 			list = append(list, Access{policy.Destinations[name], grant})
 		}
 	}

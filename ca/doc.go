@@ -14,9 +14,10 @@
 //  1. No credential and no policy refusal leaves before its ledger record is durable.
 //  2. Nothing that an agent sends reaches a credential, but its key and a shorter lifetime.
 //  3. A credential for one destination opens no other, nor the CA.
-//  4. Once the end of a session or a policy change has returned, nothing is issued against it.
-//  5. When something that a request needs fails, the answer is an [Error], never a pass.
+//  4. Once a revocation or a policy change has returned, nothing is issued against it.
+//  5. A planned root rotation refuses no valid client.
+//  6. When something that a request needs fails, the answer is an [Error], never a pass.
 //     X.509 issuing rides out an outage of the key holder until its issuer expires.
-//  6. A forbidden destination and one that does not exist look the same to an agent.
-//  7. No secret is in a log, an error or the ledger.
+//  7. A forbidden destination and one that does not exist look the same to an agent.
+//  8. No secret is in a log, an error or the ledger.
 package ca

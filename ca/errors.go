@@ -19,6 +19,9 @@ const (
 	KeyInUse       Reason = "KEY_IN_USE"
 	Forbidden      Reason = "FORBIDDEN"
 	NotGranted     Reason = "NOT_GRANTED"
+	Revoked        Reason = "REVOKED"
+
+	CertificateExpired Reason = "CERTIFICATE_EXPIRED"
 
 	WebhookMalformed Reason = "WEBHOOK_MALFORMED"
 	WebhookForged    Reason = "WEBHOOK_FORGED"
@@ -30,6 +33,8 @@ const (
 	BadPolicy          Reason = "BAD_POLICY"
 	NotFound           Reason = "NOT_FOUND"
 	RemovalUnconfirmed Reason = "REMOVAL_UNCONFIRMED"
+	BadStep            Reason = "BAD_STEP"
+	Waiting            Reason = "WAITING"
 
 	NoPolicy         Reason = "NO_POLICY"
 	KeysUnavailable  Reason = "KEYS_UNAVAILABLE"
@@ -38,8 +43,14 @@ const (
 	Conflict         Reason = "CONFLICT"
 	Internal         Reason = "INTERNAL"
 
-	// Only a client gives these.
 	Unreachable Reason = "UNREACHABLE"
+
+	// Only the status gives these.
+	Expiring     Reason = "EXPIRING"
+	GuardFailing Reason = "GUARD_FAILING"
+
+	// Only a client or a guard gives these.
+	FeedStale   Reason = "FEED_STALE"
 	PinMismatch Reason = "PIN_MISMATCH"
 )
 
@@ -48,7 +59,7 @@ const (
 func (r Reason) Refusal() bool {
 	switch r {
 	case UnknownCaller, SessionEnded, SessionExpired, TokenInvalid, TokenExpired, TokenUsed, KeyInUse,
-		Forbidden, NotGranted, WebhookMalformed, WebhookForged, WebhookStale, WebhookReplayed:
+		Forbidden, NotGranted, Revoked, CertificateExpired, WebhookMalformed, WebhookForged, WebhookStale, WebhookReplayed:
 		return true
 	default:
 		return false

@@ -10,3 +10,6 @@ func (p *Policy) GrantFor(agent, destination string) *Grant {
 	g, _ := p.match(agent, destination)
 	return g
 }
+
+// Advance takes the steps that are due, as Run does several times a second.
+func (c *CA) Advance(ctx context.Context) error { return c.advance(ctx) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"path/filepath"
 	"sync/atomic"
@@ -120,7 +121,14 @@ type agent struct {
 func (f *fixture) agent(name string, ttl time.Duration) agent {
 	f.t.Helper()
 	key, token := newKey(f.t), Must(f.start(f.operator, name, nil, ttl))(f.t)
-	return agent{key, Must(f.Enroll(f.t.Context(), key, token))(f.t).ID}
+	s, _, err := f.Enroll(f.t.Context(), key, token)
+	Check(f.t, err)
+	return agent{key, s.ID}
+}
+
+func (f *fixture) enroll(key ca.PublicKey, token ca.Token) error {
+	_, _, err := f.Enroll(f.t.Context(), key, token)
+	return err
 }
 
 // issue brings a new key unless the request has one.
@@ -143,10 +151,9 @@ func (f *fixture) try(a agent, destination string) error {
 
 func (f *fixture) trust(destination string) string {
 	f.t.Helper()
-	return Must(as(f, f.operator, func(_ context.Context, caller *ca.Caller) (string, error) {
-		_, roots, err := f.Trust(caller, destination)
-		return roots, err
-	}))(f.t)
+	return Must(as(f, f.operator, func(_ context.Context, caller *ca.Caller) (*ca.Trust, error) {
+		return f.Trust(caller, destination)
+	}))(f.t).Clients
 }
 
 func (f *fixture) records(filter ca.RecordFilter) []ca.Record {
@@ -228,4 +235,12 @@ func (k *faultyKeys) Sign(ctx context.Context, key ca.Key, message []byte) ([]by
 		return nil, ca.Errorf(ca.KeysUnavailable, "down")
 	}
 	return k.KeyHolder.Sign(ctx, key, message)
+}
+
+func parseAll(t *testing.T, text string) (certs []*x509.Certificate) {
+	t.Helper()
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		certs = append(certs, Must(x509.ParseCertificate(block.Bytes))(t))
+	}
+	return certs
 }

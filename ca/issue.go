@@ -23,6 +23,10 @@ type Credential struct {
 	IssuedAt    time.Time
 	ExpiresAt   time.Time
 	ShortenedBy string // "grant", "session" or "issuer", if one cut the lifetime
+	Generation  int    // of the root that it leads to
+	// HostTrust is what to check the destination's servers against, once a guard
+	// has had them certified: PEM roots, or lines for known_hosts.
+	HostTrust string
 
 	login string
 }
@@ -54,22 +58,32 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	if err != nil {
 		return nil, err
 	}
+	cred.HostTrust = caller.view.hostTrust(p.destination)
+	return c.release(ctx, caller, p.root, key, cred, record)
+}
 
-	// Signing held no lock, so the commit asks again whether the session, the
-	// policy and the root still stand. If not, or if it fails, the credential
-	// is dropped here.
+// release returns a credential once its record is durable. Signing held no
+// lock, so the commit asks again whether the caller, the policy and the root
+// still stand. If not, or if it fails, the credential is dropped here.
+func (c *CA) release(ctx context.Context, caller *Caller, r *root, key PublicKey, cred *Credential, record Record) (*Credential, error) {
+	cred.Generation = r.number
 	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
-	record.Key, record.Generation = key.Fingerprint(), p.root.number
-	err = c.commitAs(ctx, caller, func(t *tx) error {
-		if err := t.recheckRoot(caller.view, p.root); err != nil {
+	record.Key, record.Generation = key.Fingerprint(), r.number
+	covered := r.covered.Load()
+	err := c.commitAs(ctx, caller, func(t *tx) error {
+		if err := t.recheckRoots(caller.view, record.Destination); err != nil {
 			return err
 		}
 		t.record(record)
-		return nil
+		if cred.ExpiresAt.Unix() <= covered {
+			return nil
+		}
+		return t.Cover(t.ctx, r.authority, r.number, cred.ExpiresAt)
 	})
 	if err != nil {
 		return nil, err
 	}
+	r.covered.CompareAndSwap(covered, max(covered, cred.ExpiresAt.Unix()))
 	return cred, nil
 }
 

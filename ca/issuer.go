@@ -17,8 +17,7 @@ const issuerTTL = 2 * MaxTTL
 // destination, or else an issuer whose key exists only in this process.
 func (c *CA) issuerFor(ctx context.Context, p *permit) (*issuer, error) {
 	if p.destination.Direct {
-		key, err := c.signer(ctx, p.root)
-		return &issuer{p.root.cert, key}, err
+		return c.rootAsIssuer(ctx, p.root)
 	}
 	if err := p.root.unsafe(); err != nil {
 		return nil, err
@@ -27,6 +26,11 @@ func (c *CA) issuerFor(ctx context.Context, p *permit) (*issuer, error) {
 		return i, nil
 	}
 	return c.renewIssuer(ctx, p.authority)
+}
+
+func (c *CA) rootAsIssuer(ctx context.Context, r *root) (*issuer, error) {
+	key, err := c.signer(ctx, r)
+	return &issuer{r.cert, key}, err
 }
 
 // renewIssuer replaces the issuer under a's active root. Those who ask at the
@@ -58,9 +62,9 @@ func (c *CA) renewIssuer(ctx context.Context, a *authority) (*issuer, error) {
 // certifyNewKey makes a key in memory and has the root sign template for it.
 func (c *CA) certifyNewKey(ctx context.Context, r *root, template *x509.Certificate, now time.Time, ttl time.Duration) (*issuer, error) {
 	if r.cert.NotAfter.Sub(now) < MinTTL {
-		return nil, Errorf(RootUnsafe, "the root %q has expired", r.cert.Subject.CommonName).WithHint("an operator must replace it")
+		return nil, r.expired()
 	}
-	rootKey, err := c.signer(ctx, r)
+	by, err := c.rootAsIssuer(ctx, r)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +73,7 @@ func (c *CA) certifyNewKey(ctx context.Context, r *root, template *x509.Certific
 		return nil, err
 	}
 	template.PublicKey = key.Public()
-	cert, err := (&issuer{r.cert, rootKey}).sign(template, now, earlier(now.Add(ttl), r.cert.NotAfter))
+	cert, err := by.sign(template, now, earlier(now.Add(ttl), r.cert.NotAfter))
 	return &issuer{cert, key}, err
 }
 

@@ -40,6 +40,10 @@ type Record struct {
 	Details       map[string]string `json:"details,omitempty"`
 }
 
+// MakesCertificate reports whether r is the record of a certificate's making.
+// Only one may have its serial; others, such as a revocation, mention it.
+func (r *Record) MakesCertificate() bool { return r.Outcome == Issued || r.Event == "issuer.create" }
+
 // callerCA stands in the ledger for the CA's own upkeep.
 const callerCA = "ca"
 

@@ -49,6 +49,8 @@ type Destination struct {
 	Port     int
 	Protocol string
 	Direct   bool // the root signs X.509 leaves itself
+	// RotateEvery, unless zero, is the age at which the CA replaces its roots.
+	RotateEvery time.Duration
 }
 
 // A ControlPlane starts sessions and verifies webhooks.

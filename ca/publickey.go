@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"strings"
 
+	"filippo.io/edwards25519"
 	"go.step.sm/crypto/pemutil"
 	"golang.org/x/crypto/ssh"
 
@@ -36,6 +37,10 @@ func NewPublicKey(key crypto.PublicKey) (PublicKey, error) {
 	var unfit string
 	switch k := key.(type) {
 	case ed25519.PublicKey:
+		// Anyone can sign for a point of small order, such as the key of all zeros.
+		if p, err := new(edwards25519.Point).SetBytes(k); err != nil || p.MultByCofactor(p).Equal(edwards25519.NewIdentityPoint()) == 1 {
+			unfit = "not a valid Ed25519 key"
+		}
 	case *ecdsa.PublicKey:
 		if k.Curve != elliptic.P256() && k.Curve != elliptic.P384() {
 			unfit = "on the curve " + k.Params().Name

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/ecdh"
 	"crypto/ecdsa"
+	"crypto/ed25519"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
@@ -67,7 +68,9 @@ func TestKeyStrength(t *testing.T) {
 		_, err := ca.ParsePublicKey(Must(x509.MarshalPKIXPublicKey(key))(t))
 		FailsWith(t, err, ca.BadKey, mistake, "use P-256")
 	}
-	_, err := ca.ParseCSR(greedyCSR(t, Must(rsa.GenerateKey(rand.Reader, 1024))(t)))
+	_, err := ca.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
+	FailsWith(t, err, ca.BadKey, "not a valid Ed25519 key")
+	_, err = ca.ParseCSR(greedyCSR(t, Must(rsa.GenerateKey(rand.Reader, 1024))(t)))
 	FailsWith(t, err, ca.BadKey, "RSA of 1024 bits")
 }
 

@@ -2,7 +2,6 @@ package ca
 
 import (
 	"context"
-	"crypto/rand"
 	"time"
 	"unicode/utf8"
 )
@@ -57,12 +56,9 @@ func (s *Session) State(now time.Time) string {
 
 const newSessionHint = "ask the control plane or an operator for a new session, and enrol with its token"
 
-// standing returns nil if the session, which may be nil, can act at now.
+// standing returns nil if the session can act at now.
 func (s *Session) standing(now time.Time) error {
 	switch {
-	case s == nil:
-		return Errorf(UnknownCaller, "the CA does not know this key").
-			WithHint("enrol with `mayfly enroll`, or have the key from `mayfly keygen` added to the policy or to mayfly.yaml")
 	case !s.EndedAt.IsZero():
 		return Errorf(SessionEnded, "session %s was ended", s.ID).WithHint(newSessionHint)
 	case !now.Before(s.ExpiresAt):
@@ -95,6 +91,9 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, agent string, anc
 	if !caller.view.policy.Agents[agent] {
 		return nil, Token{}, caller.view.notInPolicy("agent", agent, caller.view.policy.Agents.Sorted())
 	}
+	if err := blocked(caller.view.blocks, agent, ""); err != nil {
+		return nil, Token{}, c.refuse(ctx, caller, r, err)
+	}
 	if ttl == 0 {
 		ttl = DefaultSessionTTL
 	}
@@ -106,7 +105,7 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, agent string, anc
 	}
 
 	now := caller.now.UTC().Truncate(time.Microsecond)
-	token := Token{Address: c.address, Pins: caller.view.own().pins(), Secret: rand.Text()}
+	token := c.newToken()
 	s := &Session{
 		ID: newID(), Agent: agent, Anchors: anchors, StartedBy: caller.String(), StartedAt: now, ExpiresAt: now.Add(ttl),
 		TokenHash: token.Hash(), TokenExpiresAt: now.Add(min(tokenTTL, ttl)),
@@ -141,69 +140,8 @@ func checkAnchors(anchors map[string]string) error {
 	return nil
 }
 
-// Enroll spends a token and binds key, which the transport has proved, to its
-// session. While the token lasts, a retry with the same key succeeds, since
-// the first reply may have been lost.
-func (c *CA) Enroll(ctx context.Context, key PublicKey, token Token) (*Session, error) {
-	now, fingerprint := c.now(), key.Fingerprint()
-	// A stranger's guess is turned away here, before it costs a commit.
-	known, err := c.store.SessionByToken(ctx, token.Hash())
-	if err != nil {
-		return nil, storeError(err)
-	}
-	if known == nil {
-		return nil, Errorf(TokenInvalid, "the CA does not know this token").WithHint(newSessionHint)
-	}
-	if !now.Before(known.TokenExpiresAt) {
-		return nil, Errorf(TokenExpired, "the token expired at %s", known.TokenExpiresAt.Format(time.RFC3339)).WithHint(newSessionHint)
-	}
-
-	var s *Session
-	r := Record{Event: "session.enroll", Outcome: Changed, Caller: string(RoleAgent) + "/" + known.Agent, Agent: known.Agent, Session: known.ID, Key: fingerprint}
-	err = c.commit(ctx, func(t *tx) (err error) {
-		if s, err = t.Session(t.ctx, known.ID); err != nil {
-			return err
-		}
-		if err := s.standing(now); err != nil {
-			return t.refuse(r, err)
-		}
-		if s.Key == fingerprint {
-			return nil
-		}
-		if s.Key != "" {
-			return t.refuse(r, Errorf(TokenUsed, "another key has spent this token").
-				WithHint("if that was not you, the token leaked: end session %s and start another", s.ID))
-		}
-		taken, err := c.hasRole(t, fingerprint)
-		if err != nil {
-			return err
-		}
-		if taken {
-			return t.refuse(r, Errorf(KeyInUse, "this key already has a role or a session").WithHint("enrol with a new key, in a home of its own"))
-		}
-		s.Key = fingerprint
-		t.record(r)
-		return t.PutSession(t.ctx, s)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-// hasRole reports whether a key is, or ever was, anyone's.
-func (c *CA) hasRole(t *tx, key string) (bool, error) {
-	// The policy may have changed in this very commit.
-	v := c.view.Load()
-	v, err := c.load(t.ctx, t, v, Versions{Policy: t.head.Policy, Roots: v.Roots})
-	if err != nil {
-		return false, err
-	}
-	s, err := t.SessionByKey(t.ctx, key)
-	return s != nil || c.operators[key] != "" || v.policy.ControlPlanes[key] != nil, err
-}
-
-// EndSession ends a session. Once it returns, the session gets nothing more.
+// EndSession ends a session. Once it returns, the session gets nothing more,
+// and guards are told to refuse what it has.
 func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Session, error) {
 	var s *Session
 	err := c.commitAs(ctx, caller, func(t *tx) (err error) {
@@ -211,7 +149,7 @@ func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Sessio
 			return err
 		}
 		if s == nil || !caller.manages(s.Agent) {
-			return Errorf(NotFound, "there is no session %.63q", id).WithHint("`mayfly session list --all` shows their ids")
+			return noSession(id)
 		}
 		if !s.EndedAt.IsZero() {
 			return nil
@@ -220,13 +158,29 @@ func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Sessio
 		r.Agent, r.Session = s.Agent, s.ID
 		t.record(r)
 		s.EndedAt = t.head.Time
-		t.head.Standing++
-		return t.PutSession(t.ctx, s)
+		if err := t.endSession(id); err != nil {
+			return err
+		}
+		_, err = t.revokeCertificates(Target{BySession, id})
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (t *tx) endSession(id string) error {
+	s, err := t.Session(t.ctx, id)
+	if s == nil || !s.EndedAt.IsZero() {
+		return err
+	}
+	s.EndedAt = t.head.Time
+	return t.PutSession(t.ctx, s)
+}
+
+func noSession(id string) error {
+	return Errorf(NotFound, "there is no session %.63q", id).WithHint("`mayfly session list --all` shows their ids")
 }
 
 // Sessions lists the sessions that match and that the caller manages, newest first.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/policy"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -18,30 +19,26 @@ func withPlane(key ca.PublicKey) string {
 func TestATokenWorksOnceAndBriefly(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	token, late, key := Must(f.start(f.operator, "bot", nil, 0))(t), Must(f.start(f.operator, "bot", nil, 0))(t), newKey(t)
-	enroll := func(f *fixture, key ca.PublicKey, token ca.Token) error {
-		_, err := f.Enroll(t.Context(), key, token)
-		return err
-	}
 
 	// The reply is lost after the token was spent.
 	f.store.misstep.Store(true)
-	FailsWith(t, enroll(f, key, token), ca.StoreUnavailable)
+	FailsWith(t, f.enroll(key, token), ca.StoreUnavailable)
 	f.store.misstep.Store(false)
-	FailsWith(t, enroll(f.replica(), newKey(t), token), ca.TokenUsed)
-	Check(t, enroll(f, key, token))
+	FailsWith(t, f.replica().enroll(newKey(t), token), ca.TokenUsed)
+	Check(t, f.enroll(key, token))
 	Check(t, f.try(agent{key: key}, "api"))
 
 	before := f.store.commits.Load()
-	FailsWith(t, enroll(f, newKey(t), ca.Token{Secret: "a guess"}), ca.TokenInvalid)
+	FailsWith(t, f.enroll(newKey(t), ca.Token{Secret: "a guess"}), ca.TokenInvalid)
 	FailsWith(t, f.try(agent{key: newKey(t)}, "api"), ca.UnknownCaller)
 	Equal(t, "commits caused by strangers", f.store.commits.Load(), before)
 
 	f.advance(10 * time.Minute)
-	FailsWith(t, enroll(f, newKey(t), late), ca.TokenExpired)
+	FailsWith(t, f.enroll(newKey(t), late), ca.TokenExpired)
 
 	token = Must(f.start(f.operator, "bot", nil, 0))(t)
 	Check(t, f.end(f.operator, f.records(ca.RecordFilter{})[0].Session))
-	FailsWith(t, enroll(f, newKey(t), token), ca.SessionEnded)
+	FailsWith(t, f.enroll(newKey(t), token), ca.SessionEnded)
 }
 
 func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
@@ -51,12 +48,45 @@ func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
 	Check(t, f.end(f.operator, ended.id))
 	token := Must(f.start(f.operator, "bot", nil, 0))(t)
 	for _, key := range []ca.PublicKey{f.operator, plane, live.key, ended.key} {
-		_, err := f.Enroll(t.Context(), key, token)
-		FailsWith(t, err, ca.KeyInUse)
+		FailsWith(t, f.enroll(key, token), ca.KeyInUse)
 	}
-	Must(f.Enroll(t.Context(), newKey(t), token))(t) // None of that spent it.
+	Check(t, f.enroll(newKey(t), token)) // None of that spent it.
 	FailsWith(t, f.apply(withPlane(f.operator)), ca.BadPolicy, "already belongs")
 	FailsWith(t, f.apply(withPlane(live.key)), ca.BadPolicy, "already belongs")
+	for _, key := range []ca.PublicKey{plane, live.key} {
+		_, err := ca.Open(t.Context(), ca.Config{Store: f.store, Keys: f.keys, ParsePolicy: policy.Stored, Operators: map[string]string{key.Fingerprint(): "alice"}})
+		FailsWith(t, err, ca.KeyInUse, "operator alice")
+	}
+}
+
+func TestRemovingAnAgentEndsItsSessions(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	bot, other := f.agent("bot", 0), f.agent("other", 0)
+	Check(t, f.apply(strings.ReplaceAll(basePolicy, "bot", "renamed")))
+	Check(t, f.apply(basePolicy))
+	FailsWith(t, f.try(bot, "api"), ca.SessionEnded)
+	FailsWith(t, f.try(other, "api"), ca.NotGranted)
+}
+
+func TestOnlyTheAttemptThatSpentADeliverySucceedsAgain(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	verify := func(ctx context.Context, attempt string) error {
+		return f.As(t.Context(), f.operator.Fingerprint(), func(caller *ca.Caller) error {
+			_, err := f.VerifyWebhook(ctx, caller, "prod", ca.Delivery{ID: "whe_1", Signature: "good", Attempt: attempt})
+			return err
+		})
+	}
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	FailsWith(t, verify(gone, "one who left"), ca.StoreUnavailable)
+	f.Upkeep(t.Context())
+
+	f.store.misstep.Store(true)
+	FailsWith(t, verify(t.Context(), "first"), ca.StoreUnavailable)
+	f.store.misstep.Store(false)
+	Check(t, verify(t.Context(), "first"))
+	FailsWith(t, verify(t.Context(), "second"), ca.WebhookReplayed)
+	FailsWith(t, verify(t.Context(), ""), ca.WebhookReplayed)
 }
 
 func TestAControlPlaneManagesOnlyItsAgents(t *testing.T) {

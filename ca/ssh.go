@@ -18,24 +18,22 @@ func (c *CA) signSSH(ctx context.Context, p *permit, key PublicKey) (*Credential
 	if !ValidLogin(p.grant.Login) {
 		return nil, fmt.Errorf("grant %s has no valid login", p.grant.Name)
 	}
-	subject, err := ssh.NewPublicKey(key.key)
-	if err != nil {
-		return nil, err
-	}
 	cred := p.credential()
 	cert := &ssh.Certificate{
 		CertType:        ssh.UserCert,
-		Key:             subject,
 		KeyId:           "agent=" + p.session.Agent + " session=" + p.session.ID + " destination=" + p.destination.Name,
 		ValidPrincipals: []string{p.grant.Login},
 		Permissions:     p.grant.permissions(),
 	}
-	return cred, c.signSSHWith(ctx, p.root, cert, cred)
+	return cred, c.signSSHWith(ctx, p.root, key, cert, cred)
 }
 
-// signSSHWith completes cert with a serial and cred's validity, signs it, and
+// signSSHWith completes cert with the key, a serial and cred's validity, signs it, and
 // puts it in cred.
-func (c *CA) signSSHWith(ctx context.Context, r *root, cert *ssh.Certificate, cred *Credential) error {
+func (c *CA) signSSHWith(ctx context.Context, r *root, key PublicKey, cert *ssh.Certificate, cred *Credential) (err error) {
+	if cert.Key, err = ssh.NewPublicKey(key.key); err != nil {
+		return err
+	}
 	rootKey, err := c.signer(ctx, r)
 	if err != nil {
 		return err

@@ -12,6 +12,12 @@ type Store interface {
 	Records(ctx context.Context, f RecordFilter) ([]Record, error)
 	// Sessions returns the sessions that match, newest first.
 	Sessions(ctx context.Context, f SessionFilter) ([]*Session, error)
+	// Certificate returns the record of a certificate's making, or nil.
+	Certificate(ctx context.Context, serial string) (*Record, error)
+	// Revoked returns the serials that a destination must refuse.
+	Revoked(ctx context.Context, destination string) ([]string, error)
+	// Revision returns the seq of the newest revocation among those.
+	Revision(ctx context.Context, destination string) (int64, error)
 	// Update locks the ledger's head, calls f, and commits durably unless f or
 	// any method of the Tx failed. After an error the commit may or may not
 	// have happened.
@@ -29,6 +35,12 @@ type Reader interface {
 	Session(ctx context.Context, id string) (*Session, error)
 	SessionByKey(ctx context.Context, fingerprint string) (*Session, error)
 	SessionByToken(ctx context.Context, hash string) (*Session, error)
+	// Guards returns a destination's or, for "", all that were not removed.
+	Guards(ctx context.Context, destination string) ([]*Guard, error)
+	GuardByKey(ctx context.Context, fingerprint string) (*Guard, error)
+	GuardByToken(ctx context.Context, hash string) (*Guard, error)
+	// Blocks returns the revoked agents and destinations, in a fixed order.
+	Blocks(ctx context.Context) ([]Target, error)
 }
 
 // A Tx is one commit in the making. It sees its own writes.
@@ -36,9 +48,25 @@ type Tx interface {
 	Reader
 	PutPolicy(ctx context.Context, version int, source []byte) error
 	PutAuthority(ctx context.Context, a *Authority) error
+	// Cover raises a generation's LastExpiry to until, which PutAuthority leaves alone.
+	Cover(ctx context.Context, authority string, generation int, until time.Time) error
+	// LastExpiry returns the latest of a destination's roots for clients.
+	LastExpiry(ctx context.Context, destination string) (time.Time, error)
+	PutGuard(ctx context.Context, g *Guard) error
+	PutBlock(ctx context.Context, target Target, blocked bool) error
+	// RevokeCertificates revokes, by the record at seq, the target's agent
+	// certificates that are valid at now or that have a command running.
+	RevokeCertificates(ctx context.Context, target Target, seq int64, now time.Time) ([]Reach, error)
+	IsRevoked(ctx context.Context, serial string) (bool, error)
+	PutCommand(ctx context.Context, c *Command) error
+	// TakeCommand removes a command and returns it.
+	TakeCommand(ctx context.Context, destination string, id int64) (*Command, error)
 	PutSession(ctx context.Context, s *Session) error
-	// SpendDelivery remembers a webhook's id and reports whether it was new.
-	SpendDelivery(ctx context.Context, environment, id string, until time.Time) (bool, error)
+	// EndSessions ends all that an agent has, and returns how many were live.
+	EndSessions(ctx context.Context, agent string, now time.Time) (int64, error)
+	// SpendDelivery remembers a webhook's id and reports whether it was new, or
+	// spent by the same attempt.
+	SpendDelivery(ctx context.Context, environment, id, attempt string, until time.Time) (bool, error)
 	// Forget drops some of the working state that is of no use after now, and
 	// reports whether there may be more.
 	Forget(ctx context.Context, now time.Time) (more bool, err error)
@@ -58,5 +86,5 @@ type Head struct {
 type Versions struct {
 	Policy   int // the version in force
 	Roots    int // grows when any authority changes
-	Standing int // grows when any caller loses a right
+	Standing int // grows when anything is revoked, removed or lifted
 }

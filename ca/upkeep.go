@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	upkeepEvery = 5 * time.Second
-	checkEvery  = time.Minute // how old the holder's word on a key may get
+	upkeepEvery  = 5 * time.Second
+	advanceEvery = 250 * time.Millisecond
+	checkEvery   = time.Minute // how old the holder's word on a key may get
 	// A key holder that needs longer has its remaining keys looked at next time.
 	upkeepLimit = 30 * time.Second
 )
@@ -43,17 +44,27 @@ func (c *CA) KeyHolder() string { return c.keys.String() }
 // PolicyVersion returns the version of the policy that the request is judged by.
 func (c *Caller) PolicyVersion() int { return c.view.Policy }
 
-// Run keeps the CA's issuers and its own certificate fresh until ctx ends.
-// Each round compares state with the clock, so a missed one costs nothing.
+// Run keeps the CA's issuers and its own certificate fresh, and carries
+// rotations on, until ctx ends. Each round compares state with the clock, so a
+// missed one costs nothing, and neither does a crash.
 func (c *CA) Run(ctx context.Context) {
-	tick := time.NewTicker(upkeepEvery)
-	defer tick.Stop()
+	defer close(c.stopped)
+	upkeep, advance := time.NewTicker(upkeepEvery), time.NewTicker(advanceEvery)
+	defer upkeep.Stop()
+	defer advance.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-upkeep.C:
 			c.upkeep(ctx, false)
+		case <-advance.C:
+			// After a failure a step is tried at the slower pace, since each try may leave a key behind.
+			err := c.advance(ctx)
+			if advance.Reset(advanceEvery); err != nil && ctx.Err() == nil {
+				c.log.WarnContext(ctx, "a rotation cannot go on", "problem", err, "cause", errors.Unwrap(err))
+				advance.Reset(upkeepEvery)
+			}
 		}
 	}
 }
@@ -82,8 +93,8 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	}
 	h.Ready = errors.Join(failures...) == nil
 	h.Serving = storeErr == nil && v.Policy != 0 && (keysErr == nil || v.hasIssuer(c.now()))
-	for _, err := range append(failures, c.keys.Warning()) {
-		if err != nil {
+	for _, err := range slices.Concat(failures, []error{c.keys.Warning()}, sorted(c.warnings(round, v))) {
+		if err != nil && (len(h.Problems) == 0 || h.Problems[len(h.Problems)-1].Error() != err.Error()) {
 			h.Problems = append(h.Problems, AsError(err))
 		}
 	}
@@ -126,8 +137,12 @@ func (c *CA) tendRoots(ctx context.Context, v *view, checkAll bool) []error {
 		})
 	}
 	_ = g.Wait()
-	slices.SortFunc(failures, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
-	return failures
+	return sorted(failures)
+}
+
+func sorted(list []error) []error {
+	slices.SortFunc(list, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	return list
 }
 
 func (c *CA) tend(ctx context.Context, v *view, a *authority, checkAll bool) error {
@@ -143,12 +158,9 @@ func (c *CA) tend(ctx context.Context, v *view, a *authority, checkAll bool) err
 		return verdict.err
 	}
 	if a.Purpose == ForCA {
-		if due(c.serverCert.Load().Leaf, serverCertTTL, now) {
-			return c.renewServerCertificate(ctx, a)
-		}
-		return nil
+		return c.tendServerCertificate(ctx)
 	}
-	if d := v.policy.Destinations[a.Destination]; d == nil || d.Kind != X509 || d.Direct {
+	if d := v.policy.Destinations[a.Destination]; a.Purpose != ForClients || d == nil || d.Kind != X509 || d.Direct {
 		return nil
 	}
 	if i := r.issuer.Load(); i != nil && !due(i.cert, issuerTTL, now) {

@@ -13,7 +13,8 @@ type view struct {
 	Versions
 	policy      *Policy
 	authorities map[authorityName]*authority
-	sessions    sync.Map // key fingerprint → *Session, filled as keys call
+	blocks      []Target
+	enrolled    sync.Map // key fingerprint → *enrolled, filled as keys call
 }
 
 // current returns a view no older than this CA's last commit.
@@ -49,7 +50,13 @@ func (c *CA) fresh() *view {
 
 // load reads whatever differs from old.
 func (c *CA) load(ctx context.Context, from Reader, old *view, versions Versions) (*view, error) {
-	v := &view{Versions: versions, policy: old.policy, authorities: old.authorities}
+	v := &view{Versions: versions, policy: old.policy, authorities: old.authorities, blocks: old.blocks}
+	if v.Standing != old.Standing {
+		var err error
+		if v.blocks, err = from.Blocks(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if v.Policy != old.Policy {
 		source, err := from.PolicySource(ctx, v.Policy)
 		if err != nil {
@@ -81,3 +88,26 @@ func (v *view) clients(destination string) *authority {
 
 // own returns the authority of the CA's TLS certificate.
 func (v *view) own() *authority { return v.authorities[authorityName{ForCA, ""}] }
+
+// hosts returns the authority of a destination's host certificates, or nil.
+func (v *view) hosts(destination string) *authority {
+	return v.authorities[authorityName{ForHosts, destination}]
+}
+
+// authority looks one up for an operator.
+func (v *view) authority(purpose Purpose, destination string) (*authority, error) {
+	if purpose == ForCA {
+		return v.own(), nil
+	}
+	if _, err := v.destination(destination); err != nil {
+		return nil, err
+	}
+	switch a := v.authorities[authorityName{purpose, destination}]; {
+	case a != nil:
+		return a, nil
+	case purpose == ForClients:
+		return nil, errConflict
+	default:
+		return nil, Errorf(NotFound, "%s has no root for %.20s", destination, purpose).WithHint("it gets one when a guard first asks for a host certificate")
+	}
+}

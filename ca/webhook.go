@@ -10,10 +10,15 @@ import (
 // id under a new timestamp, and senders retry for up to three days.
 const deliveryMemory = 7 * 24 * time.Hour
 
+const maxAttempt = 64
+
 // A Delivery is a Standard Webhooks request, exactly as it was received.
 type Delivery struct {
 	ID, Timestamp, Signature string
 	Body                     []byte
+	// Attempt is the caller's name for this call. If a reply is lost, the attempt
+	// that spent the id can succeed again.
+	Attempt string
 }
 
 // An Environment is one deployment of an agent platform.
@@ -37,6 +42,9 @@ func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment stri
 			WithHint("it must be under `environments` in mayfly.yaml and, for a control plane, in its entry of the policy"))
 	}
 
+	if len(d.Attempt) > maxAttempt {
+		return 0, Errorf(BadRequest, "the attempt is longer than %d bytes", maxAttempt).WithHint("use a UUID")
+	}
 	secret, err := env.Verify(d, caller.now)
 	if err != nil {
 		// Anyone can post to a control plane. The ledger gets a sample of that,
@@ -49,7 +57,7 @@ func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment stri
 
 	r.Details["id"], r.Details["secret"] = d.ID, strconv.Itoa(secret)
 	return secret, c.commitAs(ctx, caller, func(t *tx) error {
-		first, err := t.SpendDelivery(t.ctx, environment, d.ID, caller.now.Add(deliveryMemory))
+		first, err := t.SpendDelivery(t.ctx, environment, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
 		if err != nil {
 			return err
 		}

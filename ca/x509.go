@@ -31,29 +31,36 @@ func (c *CA) signX509(ctx context.Context, p *permit, key PublicKey) (*Credentia
 		return nil, err
 	}
 	cred := p.credential()
-	cred.shorten(by.cert.NotAfter, "issuer")
-	if cred.ExpiresAt.Sub(p.now) < time.Second {
-		return nil, Errorf(RootUnsafe, "the root of %s has expired", p.destination.Name).WithHint("an operator must replace it")
+	template := leafTemplate(pkix.Name{CommonName: cred.login, OrganizationalUnit: []string{p.destination.Name}}, x509.ExtKeyUsageClientAuth)
+	// One URI and no more, or SPIFFE verifiers refuse the certificate.
+	template.URIs = []*url.URL{{Scheme: "spiffe", Host: c.trustDomain, Path: "/agent/" + p.session.Agent + "/session/" + p.session.ID}}
+	return cred, by.signLeaf(template, key, p.root, cred)
+}
+
+func leafTemplate(subject pkix.Name, use x509.ExtKeyUsage) *x509.Certificate {
+	return &x509.Certificate{Subject: subject, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{use}, BasicConstraintsValid: true}
+}
+
+// signLeaf signs template for key with cred's validity, and puts the chain up to r in cred.
+func (i *issuer) signLeaf(template *x509.Certificate, key PublicKey, r *root, cred *Credential) error {
+	if cred.shorten(i.cert.NotAfter, "issuer"); cred.ExpiresAt.Sub(cred.IssuedAt) < time.Second {
+		return r.expired()
 	}
 	id := sha256.Sum256(key.der)
-	leaf, err := by.sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: cred.login, OrganizationalUnit: []string{p.destination.Name}},
-		// One URI and no more, or SPIFFE verifiers refuse the certificate.
-		URIs:                  []*url.URL{{Scheme: "spiffe", Host: c.trustDomain, Path: "/agent/" + p.session.Agent + "/session/" + p.session.ID}},
-		PublicKey:             key.key,
-		SubjectKeyId:          id[:20],
-		KeyUsage:              x509.KeyUsageDigitalSignature,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-		BasicConstraintsValid: true,
-	}, p.now, cred.ExpiresAt)
+	template.PublicKey, template.SubjectKeyId = key.key, id[:20]
+	leaf, err := i.sign(template, cred.IssuedAt, cred.ExpiresAt)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	cred.Serial, cred.Chain = leaf.SerialNumber.Text(16), [][]byte{leaf.Raw}
-	if by.cert != p.root.cert {
-		cred.Chain = append(cred.Chain, by.cert.Raw)
+	if i.cert != r.cert {
+		cred.Chain = append(cred.Chain, i.cert.Raw)
 	}
-	return cred, nil
+	return nil
+}
+
+func (r *root) expired() error {
+	return Errorf(RootUnsafe, "the root %q has expired", r.cert.Subject.CommonName).WithHint("an operator must replace it with `mayfly rotate`")
 }
 
 // An issuer is a CA certificate with its key: a root, or one made under it.
@@ -109,11 +116,7 @@ func caTemplate(a *Authority, title string, key crypto.PublicKey, below int) *x5
 
 // selfSign makes the certificate of a root.
 func selfSign(a *Authority, generation int, key crypto.Signer, now time.Time) ([]byte, error) {
-	below := 0
-	if a.Purpose == ForClients {
-		below = 1
-	}
-	template := caTemplate(a, fmt.Sprintf("Mayfly %s root %d", a.Purpose, generation), key.Public(), below)
+	template := caTemplate(a, fmt.Sprintf("Mayfly %s root %d", a.Purpose, generation), key.Public(), 1)
 	cert, err := (&issuer{template, key}).sign(template, now, now.Add(rootTTL))
 	if err != nil {
 		return nil, err

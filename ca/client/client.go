@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -43,7 +44,8 @@ type Client struct {
 	API pb.MayflyServiceClient
 
 	address  string
-	pins     []string
+	pins     atomic.Pointer[[]string]
+	keepPins func(old, current []string) // if it has a home
 	conn     *grpc.ClientConn
 	stranger atomic.Bool     // whether the last server reached failed the pins
 	life     context.Context //nolint:containedctx // It ends renewals at Close.
@@ -57,7 +59,8 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{address: address, pins: pins}
+	c := &Client{address: address}
+	c.pins.Store(&pins)
 	c.conn, err = grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
 			MinVersion:         tls.VersionTLS13,
@@ -66,7 +69,10 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 			VerifyConnection:   c.verify,
 		})),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-			return c.explain(ctx, invoke(ctx, method, req, reply, cc, opts...))
+			var trailer metadata.MD
+			err := invoke(ctx, method, req, reply, cc, append(opts, grpc.Trailer(&trailer))...)
+			c.refreshPins(trailer[pb.PinsTrailer])
+			return c.explain(ctx, err)
 		}),
 		// Credentials last minutes, so a CA that is back must be found within a second or so.
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -105,7 +111,11 @@ func Open(dir string) (*Client, error) {
 	if server.Address == "" || len(server.Pins) == 0 {
 		return nil, fmt.Errorf("the home %s does not know its CA yet; start `mayfly serve` if this is a new deployment's operator, or else run `mayfly keygen --address ADDRESS --pin PIN`", h)
 	}
-	return New(server.Address, server.Pins, key)
+	c, err := New(server.Address, server.Pins, key)
+	if err == nil {
+		c.keepPins = h.ReplacePins
+	}
+	return c, err
 }
 
 // Close ends the connection and all renewals.
@@ -125,7 +135,7 @@ func (c *Client) explain(ctx context.Context, err error) error {
 	switch s := status.Convert(err); {
 	case s.Code() == codes.Unavailable && c.stranger.Load():
 		return ca.Errorf(ca.PinMismatch, "the server at %s is not the CA that this caller has pinned, and was sent nothing", c.address).
-			WithHint("check the address; if the CA was replaced, enrol again or run `mayfly keygen --pin PIN` with a pin from its operator").WithCause(err)
+			WithHint("check the address; if the CA's root was replaced, get its pin from an operator's `mayfly status` and run `mayfly keygen --pin PIN` on this home").WithCause(err)
 	case s.Code() == codes.Unavailable, s.Code() == codes.DeadlineExceeded, s.Code() == codes.Canceled:
 		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s: %s", c.address, s.Message()).
 			WithHint("check that `mayfly serve` or `mayfly dev` runs there").WithCause(errors.Join(err, ctx.Err()))

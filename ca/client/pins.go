@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -13,19 +14,33 @@ import (
 // signs for this CA's servers and nothing else, so the host name adds nothing,
 // and the CA can be reached by any route.
 func (c *Client) verify(state tls.ConnectionState) error {
-	roots, pinned := x509.NewCertPool(), false
+	roots, others, pinned := x509.NewCertPool(), x509.NewCertPool(), false
 	for _, cert := range state.PeerCertificates[1:] {
-		if slices.Contains(c.pins, ca.Fingerprint(cert.Raw)) {
+		if slices.Contains(*c.pins.Load(), ca.Fingerprint(cert.Raw)) {
 			roots.AddCert(cert)
 			pinned = true
+		} else {
+			others.AddCert(cert) // During a rotation, the old root's word for the new.
 		}
 	}
 	err := errors.New("the server's root is not pinned")
 	if pinned {
-		_, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots})
+		_, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: others})
 	}
 	// A certificate that is only out of date speaks of a clock, not of a stranger.
 	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
 	c.stranger.Store(err != nil && (!isInvalid || invalid.Reason != x509.Expired))
 	return err
+}
+
+// refreshPins takes the pins that the CA sent over the pinned connection in
+// place of the old, so that a new root is learnt and a retired one forgotten.
+func (c *Client) refreshPins(trailer []string) {
+	old := c.pins.Load()
+	if len(trailer) != 1 || trailer[0] == "" || trailer[0] == strings.Join(*old, ",") {
+		return
+	}
+	if current := strings.Split(trailer[0], ","); c.pins.CompareAndSwap(old, &current) && c.keepPins != nil {
+		c.keepPins(*old, current)
+	}
 }

@@ -18,9 +18,12 @@ func (s *service) Enroll(ctx context.Context, req *pb.EnrollRequest) (*pb.Enroll
 	if err != nil {
 		return nil, err
 	}
-	enrolled, err := s.ca.Enroll(ctx, key, token)
+	enrolled, g, err := s.ca.Enroll(ctx, key, token)
 	if err != nil {
 		return nil, err
+	}
+	if g != nil {
+		return &pb.EnrollResponse{Guard: guard(g, g.Report.At)}, nil
 	}
 	return &pb.EnrollResponse{Session: session(enrolled, enrolled.StartedAt)}, nil
 }
@@ -44,7 +47,7 @@ func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueRes
 	if err != nil {
 		return nil, err
 	}
-	reply := &pb.IssueResponse{Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy}
+	reply := &pb.IssueResponse{Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy, HostTrust: cred.HostTrust}
 	switch cred.Kind {
 	case ca.X509:
 		reply.Credential = &pb.IssueResponse_X509{X509: &pb.X509Credential{Chain: cred.Chain}}

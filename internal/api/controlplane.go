@@ -50,7 +50,7 @@ func (s *service) EndSession(ctx context.Context, req *pb.EndSessionRequest) (*p
 
 func (s *service) VerifyWebhook(ctx context.Context, req *pb.VerifyWebhookRequest) (*pb.VerifyWebhookResponse, error) {
 	secret, err := s.ca.VerifyWebhook(ctx, callerOf(ctx), req.GetEnvironment(), ca.Delivery{
-		ID: req.GetId(), Timestamp: req.GetTimestamp(), Signature: req.GetSignature(), Body: req.GetBody(),
+		ID: req.GetId(), Timestamp: req.GetTimestamp(), Signature: req.GetSignature(), Body: req.GetBody(), Attempt: req.GetAttempt(),
 	})
 	if err != nil {
 		return nil, err

@@ -7,10 +7,12 @@ import (
 	"path"
 	"runtime/debug"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	reflectionalphapb "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
@@ -22,7 +24,7 @@ import (
 // roles says who may call what. A method that is neither here nor in public is
 // refused to everyone.
 var roles = map[string][]ca.Role{
-	pb.MayflyService_GetStatus_FullMethodName:        {ca.RoleOperator, ca.RoleControlPlane, ca.RoleAgent},
+	pb.MayflyService_GetStatus_FullMethodName:        {ca.RoleOperator, ca.RoleControlPlane, ca.RoleAgent, ca.RoleGuard},
 	pb.MayflyService_StartSession_FullMethodName:     {ca.RoleOperator, ca.RoleControlPlane},
 	pb.MayflyService_ListSessions_FullMethodName:     {ca.RoleOperator, ca.RoleControlPlane},
 	pb.MayflyService_EndSession_FullMethodName:       {ca.RoleOperator, ca.RoleControlPlane},
@@ -32,6 +34,18 @@ var roles = map[string][]ca.Role{
 	pb.MayflyService_GetTrust_FullMethodName:         {ca.RoleOperator},
 	pb.MayflyService_ApplyPolicy_FullMethodName:      {ca.RoleOperator},
 	pb.MayflyService_ListRecords_FullMethodName:      {ca.RoleOperator},
+	pb.MayflyService_Rotate_FullMethodName:           {ca.RoleOperator},
+	pb.MayflyService_ListAuthorities_FullMethodName:  {ca.RoleOperator},
+	pb.MayflyService_Revoke_FullMethodName:           {ca.RoleOperator},
+	pb.MayflyService_AddGuard_FullMethodName:         {ca.RoleOperator},
+	pb.MayflyService_ListGuards_FullMethodName:       {ca.RoleOperator},
+	pb.MayflyService_RemoveGuard_FullMethodName:      {ca.RoleOperator},
+
+	pb.MayflyService_Follow_FullMethodName:               {ca.RoleGuard},
+	pb.MayflyService_Acknowledge_FullMethodName:          {ca.RoleGuard},
+	pb.MayflyService_IssueHostCertificate_FullMethodName: {ca.RoleGuard},
+	pb.MayflyService_StartCommand_FullMethodName:         {ca.RoleGuard},
+	pb.MayflyService_EndCommand_FullMethodName:           {ca.RoleGuard},
 }
 
 // public methods are gRPC's own, which tell nothing that is not in this repository
@@ -51,6 +65,9 @@ func (s *service) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo
 		reply, err = handler(ctx, req)
 		return err
 	})
+	// After the handler, so that whoever replaces the CA's root learns the new one.
+	_, pins := s.ca.Roots()
+	_ = grpc.SetTrailer(ctx, metadata.MD{pb.PinsTrailer: {strings.Join(pins, ",")}})
 	return reply, err
 }
 

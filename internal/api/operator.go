@@ -30,15 +30,22 @@ func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 		}
 		reply.Problems = append(reply.Problems, problem)
 	}
+	for _, target := range caller.Blocks() {
+		reply.Blocks = append(reply.Blocks, target.String())
+	}
+	// A store that cannot list these is among the problems.
+	authorities, _ := s.ListAuthorities(ctx, nil)
+	guards, _ := s.ListGuards(ctx, nil)
+	reply.Authorities, reply.Guards = authorities.GetAuthorities(), guards.GetGuards()
 	return reply, nil
 }
 
 func (s *service) GetTrust(ctx context.Context, req *pb.GetTrustRequest) (*pb.GetTrustResponse, error) {
-	d, roots, err := s.ca.Trust(callerOf(ctx), req.GetDestination())
+	t, err := s.ca.Trust(callerOf(ctx), req.GetDestination())
 	if err != nil {
 		return nil, err
 	}
-	return &pb.GetTrustResponse{Destination: destination(d), Roots: roots}, nil
+	return &pb.GetTrustResponse{Destination: destination(t.Destination), Roots: t.Clients, HostTrust: t.Hosts, Logins: t.Logins}, nil
 }
 
 func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {

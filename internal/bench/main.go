@@ -40,7 +40,11 @@ func main() {
 	flag.Parse()
 	os.Exit(Main(func(t TB) int {
 		chosen := Must(regexp.Compile(*only))(t)
-		return issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) }))
+		status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) }))
+		if status == 0 && chosen.MatchString("revoke") {
+			revoking(t)
+		}
+		return status
 	}))
 }
 

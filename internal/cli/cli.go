@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
@@ -27,6 +29,7 @@ const (
 	exitFailed  = 1
 	exitUsage   = 2
 	exitRefused = 3
+	exitWaiting = 4
 )
 
 const (
@@ -34,6 +37,9 @@ const (
 	callTimeout     = 30 * time.Second
 	completeTimeout = 2 * time.Second
 )
+
+// A webhook's headers are for the CA to judge, and these Vault flags default to variables.
+var mayBeEmpty = []string{"id", "timestamp", "signature", "vault-namespace", "vault-ca-cert"}
 
 // An app is one run of the command.
 type app struct {
@@ -56,6 +62,10 @@ func Main() int {
 		status, err = exitUsage, fmt.Errorf("%w\nRun `%s --help` for usage", err, cmd.CommandPath())
 	} else if ca.ReasonOf(err).Refusal() {
 		status = exitRefused
+	} else if ca.ReasonOf(err) == ca.Waiting {
+		status = exitWaiting
+	} else if passed, ok := errors.AsType[exitStatus](err); ok {
+		return int(passed)
 	}
 	a.printError(err)
 	return status
@@ -66,13 +76,19 @@ func (a *app) root() *cobra.Command {
 	root.Long = `Mayfly gives an agent, just in time, a certificate that names it, opens one
 destination and expires in minutes. To try it, run "mayfly dev".
 
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused.`
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone else.`
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.String(), true, true
 	root.PersistentFlags().StringVar(&a.home, "home", "", "the caller's `DIR`: its key, and the CA's address and pins (default $MAYFLY_HOME, else mayfly in the user's config folder)")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results and errors as JSON")
 	_ = root.MarkPersistentFlagDirname("home")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		// An empty value is most often a shell variable that was not set, and must not pass for no flag.
+		cmd.Flags().Visit(func(f *pflag.Flag) {
+			if f.Value.String() == "" && !slices.Contains(mayBeEmpty, f.Name) {
+				err = fmt.Errorf("--%s is empty; give it a value or leave it out", f.Name)
+			}
+		})
 		a.started = err == nil
 		return err
 	}
@@ -83,7 +99,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused.`
 		{"Run a CA:", []*cobra.Command{a.devCommand(), a.initCommand(), a.serveCommand()}},
 		{"As an agent:", []*cobra.Command{a.enrollCommand(), a.destinationsCommand(), a.issueCommand()}},
 		{"As a control plane:", []*cobra.Command{a.keygenCommand(), a.sessionCommand(), a.webhookCommand()}},
-		{"As an operator:", []*cobra.Command{a.statusCommand(), a.policyCommand(), a.trustCommand(), a.auditCommand()}},
+		{"As an operator:", []*cobra.Command{a.statusCommand(), a.policyCommand(), a.trustCommand(), a.rotateCommand(), a.revokeCommand(), a.auditCommand()}},
+		{"Beside a destination:", []*cobra.Command{a.guardCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})
 		for _, cmd := range g.commands {
@@ -133,6 +150,11 @@ func arguments(cmd *cobra.Command, args []string) error {
 		return nil
 	}
 }
+
+// An exitStatus is that of another program, which has said what there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
 // A usageError is a mistake in the command line.
 type usageError struct{ error }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/config"
 	"github.com/mayfly-ca/mayfly/internal/deploy"
 	"github.com/mayfly-ca/mayfly/internal/secret"
@@ -59,11 +60,11 @@ secret from $` + devSecretVariable + ` if that is set, else from DIR/webhook.sec
 			if err != nil {
 				return err
 			}
-			return a.dev(ctx, cfg, cmp.Or(policyFile, filepath.Join(dir, deploy.PolicyFile)))
+			return a.dev(ctx, cfg, policyFile)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", "mayfly-dev", "keep the deployment in `DIR`")
-	cmd.Flags().StringVar(&policyFile, "policy", "", "the policy `FILE` (default DIR/policy.yaml, which starts as an example)")
+	cmd.Flags().StringVar(&policyFile, "policy", "", "the policy `FILE` (default the one from last time, at first the example DIR/policy.yaml)")
 	cmd.Flags().BoolVar(&useVault, "vault", false, "keep root keys in a new mount of the Vault at $VAULT_ADDR, using $VAULT_TOKEN")
 	return cmd
 }
@@ -134,8 +135,12 @@ func (a *app) dev(ctx context.Context, cfg *config.Config, policyFile string) er
 	}
 	defer c.Close()
 
+	policyFile, err = devPolicyFile(ctx, c, cfg, policyFile)
+	p := &ca.Policy{}
 	applied, _ := os.ReadFile(policyFile)
-	p, err := a.devApply(ctx, c, cfg, policyFile, false)
+	if err == nil && policyFile != "" {
+		p, err = a.devApply(ctx, c, cfg, policyFile)
+	}
 	if err == nil {
 		err = a.result(map[string]string{"address": cfg.Address, "operator_home": operator, "policy": policyFile}, devSteps(cfg, policyFile, p))
 	}
@@ -147,8 +152,7 @@ func (a *app) dev(ctx context.Context, cfg *config.Config, policyFile string) er
 		for seen := applied; ctx.Err() == nil; time.Sleep(watchEvery) {
 			now, err := os.ReadFile(policyFile)
 			if err == nil && bytes.Equal(now, seen) && !bytes.Equal(now, applied) {
-				_, err := a.devApply(ctx, c, cfg, policyFile, true)
-				if err != nil {
+				if _, err := a.devApply(ctx, c, cfg, policyFile); err != nil {
 					a.printError(fmt.Errorf("the old policy stays:\n%w", err))
 				}
 				applied = now
@@ -159,13 +163,37 @@ func (a *app) dev(ctx context.Context, cfg *config.Config, policyFile string) er
 	return s.Wait(ctx)
 }
 
-func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config, file string, tell bool) (*ca.Policy, error) {
+// devPolicyFile returns the file to follow: the one given, else the one from
+// last time. The example counts only where no policy was ever applied, since
+// applying it would remove every real destination.
+func devPolicyFile(ctx context.Context, c *client.Client, cfg *config.Config, given string) (file string, err error) {
+	memory := filepath.Join(cfg.Dir, "dev-policy-path")
+	if given == "" {
+		if last, err := os.ReadFile(memory); err == nil {
+			return filepath.Join(cfg.Dir, string(last)), nil
+		}
+		if s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{}); err != nil || s.GetPolicyVersion() > 0 {
+			return "", err
+		}
+		given = filepath.Join(cfg.Dir, deploy.PolicyFile)
+	}
+	// Relative, so that the project's folder can move.
+	if file, err = filepath.Abs(given); err == nil {
+		file, err = filepath.Rel(cfg.Dir, file)
+	}
+	if err != nil {
+		return "", err
+	}
+	return given, atomicfile.Write(memory, []byte(file), 0o600)
+}
+
+func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config, file string) (*ca.Policy, error) {
 	p, err := checkPolicy(file, cfg.EnvironmentNames())
 	if err != nil {
 		return nil, err
 	}
 	reply, err := applyPolicy(ctx, c, file, p.Source, func([]*pb.PolicyChange, []string) error { return nil })
-	if err == nil && tell {
+	if err == nil && reply.GetVersion() > 1 && len(reply.GetChanges()) > 0 {
 		a.notef("%s", strings.TrimSpace(appliedText(reply)))
 	}
 	return p, err
@@ -187,5 +215,5 @@ func devSteps(cfg *config.Config, policyFile string, p *ca.Policy) string {
 		steps = append(steps, "echo '{}' | mayfly webhook verify dev $(echo '{}' | mayfly webhook sign --secret-file "+in(deploy.WebhookFile)+")")
 	}
 	return fmt.Sprintf("Mayfly is serving on %s, with the policy in %s. Ctrl-C stops it.\n\nIn another terminal, try:\n\n  %s\n  mayfly audit list\n\n",
-		cfg.Address, plain(policyFile), strings.Join(steps, "\n  "))
+		cfg.Address, plain(cmp.Or(policyFile, "its database")), strings.Join(steps, "\n  "))
 }

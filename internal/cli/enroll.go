@@ -34,11 +34,15 @@ reply was lost, run it again with the same token and home.`,
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), callTimeout)
 			defer cancel()
-			s, err := client.EnrollHome(ctx, a.home, token)
+			reply, err := client.EnrollHome(ctx, a.home, token)
 			if err != nil {
 				return err
 			}
-			return a.result(&pb.EnrollResponse{Session: s}, plain(fmt.Sprintf("Enrolled as %s, in session %s, until %s.", s.GetAgent(), s.GetId(), when(s.GetExpiresAt())))+"\n")
+			if g := reply.GetGuard(); g != nil {
+				return a.result(reply, plain("Enrolled as guard "+g.GetName()+" of "+g.GetDestination()+".")+"\n")
+			}
+			s := reply.GetSession()
+			return a.result(reply, plain(fmt.Sprintf("Enrolled as %s, in session %s, until %s.", s.GetAgent(), s.GetId(), when(s.GetExpiresAt())))+"\n")
 		},
 	}
 }

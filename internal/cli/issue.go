@@ -34,7 +34,8 @@ func (a *app) issueCommand() *cobra.Command {
 		Short: "Get a certificate for one destination",
 		Long: `Issue makes a new key and writes it with its certificate: key.pem and cert.pem
 (the leaf, then its issuer) for x509, id and id-cert.pub for ssh. The two change
-together, and a failed run changes neither.
+together, and a failed run changes neither. Where guards have had the servers
+certified, it also writes server-ca.pem or known_hosts, to check them against.
 
 With --csr or --public-key it writes only the certificate. Nothing of a CSR but
 its key is used.`,
@@ -104,6 +105,7 @@ type issued struct {
 	ShortenedBy string    `json:"shortened_by,omitempty"`
 	Certificate string    `json:"certificate_file"`
 	Key         string    `json:"key_file,omitempty"`
+	HostTrust   string    `json:"host_trust_file,omitempty"`
 }
 
 func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, public crypto.PublicKey, private crypto.Signer) error {
@@ -123,6 +125,10 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 	if result.Certificate = filepath.Join(dir, cert.Name); key.Data != nil {
 		files, result.Key = append(files, key), filepath.Join(dir, key.Name)
 	}
+	if trust := reply.GetHostTrust(); trust != "" {
+		name := map[ca.Kind]string{ca.X509: "server-ca.pem", ca.SSH: "known_hosts"}[result.Kind]
+		files, result.HostTrust = append(files, atomicfile.File{Name: name, Data: []byte(trust), Perm: 0o644}), filepath.Join(dir, name)
+	}
 	movedAside, err := atomicfile.WriteSet(dir, string(result.Kind), files...)
 	for _, path := range movedAside {
 		a.notef("A file that Mayfly did not write was in the way, and is now %s.", path)
@@ -141,7 +147,7 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 		[]string{"identity", result.Identity},
 		[]string{"serial", result.Serial},
 		[]string{"expires", expiry},
-		[]string{"files", strings.TrimSpace(result.Certificate + " " + result.Key)},
+		[]string{"files", strings.TrimSpace(strings.Join([]string{result.Certificate, result.Key, result.HostTrust}, " "))},
 	))
 }
 

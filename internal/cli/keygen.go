@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"fmt"
 	"net"
 	"regexp"
 	"strings"
@@ -41,18 +43,7 @@ operator's "mayfly status" shows both. Run keygen again to change them.`,
 			if err != nil {
 				return err
 			}
-			key, err := h.EnsureKey()
-			if err != nil {
-				return err
-			}
-			public, err := ca.NewPublicKey(key.Public())
-			if err != nil {
-				return err
-			}
-			if err := a.setServer(h, address, pins); err != nil {
-				return err
-			}
-			return a.result(map[string]string{"key": public.String(), "home": string(h)}, public.String()+"\n")
+			return a.keygen(h, address, pins)
 		},
 	}
 	cmd.Flags().StringVar(&address, "address", "", "the CA's `HOST:PORT`")
@@ -60,23 +51,41 @@ operator's "mayfly status" shows both. Run keygen again to change them.`,
 	return cmd
 }
 
-// setServer changes what was given and keeps the rest.
-func (a *app) setServer(h home.Dir, address string, pins []string) error {
+// keygen changes what was given and keeps the rest.
+func (a *app) keygen(h home.Dir, address string, pins []string) error {
 	server, err := h.Server()
 	if err != nil {
 		return err
 	}
-	if address != "" {
-		server.Address = address
+	// Put in the policy by mistake, a session's key would give an agent a second role.
+	enrolled := server.Enrolment != ""
+	if enrolled && address == "" && pins == nil {
+		return fmt.Errorf("%s is the home of a session or a guard; name a new one with --home", h)
 	}
-	if pins != nil {
-		server.Pins = pins
+	if _, err := h.Key(); err == nil {
+		a.notef("The home %s keeps the key that it has.", h)
+	}
+	key, err := h.EnsureKey()
+	if err != nil {
+		return err
+	}
+	public, err := ca.NewPublicKey(key.Public())
+	if err != nil {
+		return err
+	}
+	if address != "" || pins != nil {
+		if server.Address = cmp.Or(address, server.Address); pins != nil {
+			server.Pins = pins
+		}
+		if err := h.SetServer(server); err != nil {
+			return err
+		}
 	}
 	if server.Address == "" || len(server.Pins) == 0 {
 		a.notef("Before this home can call the CA, run keygen again with --address and --pin.")
 	}
-	if address == "" && pins == nil {
-		return nil
+	if enrolled {
+		return a.result(map[string]string{"home": string(h)}, "")
 	}
-	return h.SetServer(server)
+	return a.result(map[string]string{"key": public.String(), "home": string(h)}, public.String()+"\n")
 }

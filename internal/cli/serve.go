@@ -20,7 +20,10 @@ import (
 )
 
 func (a *app) serveCommand() *cobra.Command {
-	var path string
+	var (
+		path        string
+		replaceRoot bool
+	)
 	cmd := &cobra.Command{
 		Use:     "serve",
 		Short:   "Run the CA",
@@ -32,6 +35,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			cfg.ReplaceUnsafeRoot = replaceRoot
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
 			log := a.logger(slog.LevelInfo)
@@ -45,6 +49,7 @@ func (a *app) serveCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	cmd.Flags().BoolVar(&replaceRoot, "replace-unsafe-root", false, "replace the CA's own root if it is exportable or has expired; every home must then be pinned again")
 	return cmd
 }
 

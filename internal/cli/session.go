@@ -96,7 +96,7 @@ func (a *app) sessionEndCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "end ID",
 		Short: "End a session",
-		Long:  "Once end returns, the session gets no further certificate. Those that it has last until they expire.",
+		Long:  "Once end returns, the session gets no further certificate. Guards refuse those that it has;\nelsewhere they last until they expire.",
 		Args:  arguments,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
 			reply, err := c.API.EndSession(ctx, &pb.EndSessionRequest{Id: args[0]})

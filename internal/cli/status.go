@@ -20,7 +20,8 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show whether the CA is ready, and what needs attention",
 		Long: `Status exits 0 if the CA answers, has a policy, and can sign and record for every
-destination. For an operator it checks all that afresh, and gives each problem's remedy.`,
+destination. For an operator it checks all that afresh, lists the roots and the guards,
+and gives each problem's remedy.`,
 		Args: arguments,
 		RunE: a.withClient(2*time.Minute, func(ctx context.Context, c *client.Client, _ []string) error {
 			s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
@@ -61,7 +62,15 @@ func statusText(s *pb.GetStatusResponse) string {
 		rows = append(rows, []string{"root keys", s.GetKeyHolder()}, []string{"policy", fmt.Sprint("version ", s.GetPolicyVersion())}, []string{"failed calls", pairs(failed)})
 	}
 	var b strings.Builder
+	for _, target := range s.GetBlocks() {
+		rows = append(rows, []string{"revoked", target + ", until lifted"})
+	}
 	b.WriteString(table(rows...))
+	for _, text := range []string{authoritiesText(s.GetAuthorities()), guardsText(s.GetGuards())} {
+		if text != "" {
+			b.WriteString("\n" + text)
+		}
+	}
 	for _, p := range s.GetProblems() {
 		fmt.Fprintf(&b, "\n%s: %s\n  remedy: %s\n", plain(p.GetReason()), plain(p.GetMessage()), plain(p.GetHint()))
 	}

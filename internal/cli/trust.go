@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -15,8 +14,9 @@ import (
 
 func (a *app) trustCommand() *cobra.Command {
 	var (
-		server, rootsFile string
-		own               bool
+		server     string
+		opts       verifier.Options
+		own, hosts bool
 	)
 	cmd := &cobra.Command{
 		Use:   "trust [DESTINATION]",
@@ -33,8 +33,8 @@ servers go on serving an expired certificate through resumption and keep-alive.`
 			switch {
 			case own == (len(args) == 1):
 				return usagef("name a destination, or give --ca")
-			case rootsFile != "" && server == "":
-				return usagef("--roots-file goes with --for")
+			case opts != verifier.Options{} && server == "":
+				return usagef("--roots-file and --guard go with --for")
 			case own:
 				s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
 				if err != nil {
@@ -46,29 +46,27 @@ servers go on serving an expired certificate through resumption and keep-alive.`
 			if err != nil {
 				return err
 			}
-			if server == "" {
+			switch {
+			case hosts && reply.GetHostTrust() == "":
+				return fmt.Errorf("the servers of %s have no root yet; it is made when a guard first runs with --host-cert", args[0])
+			case hosts:
+				return a.result(reply, reply.GetHostTrust())
+			case server == "":
 				return a.result(reply, reply.GetRoots())
 			}
-			return a.printConfiguration(reply, server, cmp.Or(rootsFile, verifier.DefaultRootsFile(reply.GetDestination())))
+			text, err := verifier.Configure(server, reply, opts)
+			if err != nil {
+				return usageError{err}
+			}
+			return a.result(map[string]string{"roots": reply.GetRoots(), "configuration": text}, text)
 		}),
 	}
 	cmd.Flags().StringVar(&server, "for", "", "print the configuration of this `SERVER`: "+strings.Join(verifier.Names(), ", "))
-	cmd.Flags().StringVar(&rootsFile, "roots-file", "", "the `PATH` at which that server reads the roots (default /etc/mayfly/DESTINATION.pem or .pub)")
+	cmd.Flags().StringVar(&opts.RootsFile, "roots-file", "", "the `PATH` at which that server reads the roots (default /etc/mayfly/DESTINATION.pem or .pub)")
 	cmd.Flags().BoolVar(&own, "ca", false, "print the roots of the CA's own TLS certificate, for tools such as grpcurl")
-	cmd.MarkFlagsMutuallyExclusive("ca", "for")
+	cmd.Flags().BoolVar(&opts.Guard, "guard", false, "the server has a guard, whose --dir is the folder of the roots")
+	cmd.Flags().BoolVar(&hosts, "hosts", false, "print what clients check the servers against: PEM roots, or known_hosts")
+	cmd.MarkFlagsMutuallyExclusive("ca", "for", "hosts")
 	completeWith(cmd, "for", verifier.Names()...)
 	return cmd
-}
-
-func (a *app) printConfiguration(trust *pb.GetTrustResponse, server, rootsFile string) error {
-	parts, err := verifier.Configure(server, trust.GetDestination(), rootsFile)
-	if err != nil {
-		return usageError{err}
-	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "# First: mayfly trust %s > %s\n", trust.GetDestination().GetName(), rootsFile)
-	for _, p := range parts {
-		fmt.Fprintf(&text, "\n## %s\n%s", p.Place, p.Text)
-	}
-	return a.result(map[string]any{"roots": trust.GetRoots(), "roots_file": rootsFile, "parts": parts}, text.String())
 }

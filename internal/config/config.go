@@ -33,6 +33,9 @@ type Config struct {
 
 	Operators    map[string]string // key fingerprint → name
 	Environments map[string]Environment
+
+	// ReplaceUnsafeRoot comes from the command line; see [ca.Config].
+	ReplaceUnsafeRoot bool
 }
 
 // An Environment is where one platform deployment's webhook secrets are.

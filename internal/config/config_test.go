@@ -17,7 +17,7 @@ keys:
     mount: mayfly/
     auth: {kubernetes: {role: ca}}
 operators:
-  admin: {key: mfpub_MCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA}
+  admin: {key: mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ}
 environments:
   prod: {secrets: [{file: a}, {env: B}, {vault: {path: mayfly/prod}}]}
 `

@@ -3,6 +3,7 @@ package deploy
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/rand"
 	_ "embed" // For the two files below.
 	"errors"
@@ -18,6 +19,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/config"
 	"github.com/mayfly-ca/mayfly/internal/home"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 	"github.com/mayfly-ca/mayfly/internal/webhook"
 )
@@ -63,7 +65,11 @@ func Init(dir string, opts Options) (*config.Config, error) {
 		return nil, fmt.Errorf("%s exists already; edit it, or choose another folder", path)
 	}
 	// Check the options before anything is made.
-	if _, _, err := opts.render(path, standInKey); err != nil {
+	standIn, err := pemkey.Generate(ca.P256)
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := opts.render(path, standIn); err != nil {
 		return nil, err
 	}
 	entries, _ := os.ReadDir(dir)
@@ -75,11 +81,7 @@ func Init(dir string, opts Options) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	operator, err := ca.NewPublicKey(key.Public())
-	if err != nil {
-		return nil, err
-	}
-	text, cfg, err := opts.render(path, operator.String())
+	text, cfg, err := opts.render(path, key)
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +106,11 @@ func Init(dir string, opts Options) (*config.Config, error) {
 	return cfg, atomicfile.Create(path, text, 0o600)
 }
 
-// standInKey is the Ed25519 public key whose bytes are all zero.
-const standInKey = "mfpub_MCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
-
-func (o Options) render(path, operatorKey string) ([]byte, *config.Config, error) {
+func (o Options) render(path string, operator crypto.Signer) ([]byte, *config.Config, error) {
+	operatorKey, err := ca.NewPublicKey(operator.Public())
+	if err != nil {
+		return nil, nil, err
+	}
 	t, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote, "vaultName": VaultName}).Parse(configTemplate)
 	if err != nil {
 		return nil, nil, err

@@ -71,7 +71,8 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 		conn *grpc.ClientConn
 		may  string
 	}{
-		"operator":                    {d.dial(t, d.identity()), "GetStatus StartSession ListSessions EndSession VerifyWebhook GetTrust ApplyPolicy ListRecords"},
+		"operator":                    {d.dial(t, d.identity()), "GetStatus StartSession ListSessions EndSession VerifyWebhook GetTrust ApplyPolicy ListRecords Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
+		"guard":                       {d.dial(t, d.guardHome(t, "api", "a.test").identity()), "GetStatus Acknowledge IssueHostCertificate StartCommand EndCommand"},
 		"control plane":               {d.dial(t, plane.identity()), "GetStatus StartSession ListSessions EndSession VerifyWebhook"},
 		"agent":                       {d.dial(t, agent.identity()), "GetStatus ListDestinations Issue"},
 		"unknown key":                 {d.dial(t, stranger.identity()), ""},
@@ -89,6 +90,8 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 				t.Errorf("%s, %s: got %v", name, method.MethodName, err)
 			}
 		}
+		_, err := Must(pb.NewMayflyServiceClient(c.conn).Follow(t.Context(), &pb.FollowRequest{}))(t).Recv()
+		Equal(t, name+" may follow", err == nil, name == "guard")
 		if err := c.conn.Invoke(t.Context(), "mayfly.v1.MayflyService/ListRecords", &emptypb.Empty{}, &emptypb.Empty{}); err == nil && name != "operator" {
 			t.Errorf("%s read the ledger by leaving out the leading slash", name)
 		}
@@ -256,4 +259,18 @@ func TestEveryCertificateThatLeftOutlastsACrash(t *testing.T) {
 	if lost := slices.DeleteFunc(slices.Clone(serials), func(s string) bool { return recorded[s] }); len(lost) > 0 || len(serials) < 450 {
 		t.Fatalf("of %d certificates, these are not in the ledger: %v", len(serials), lost)
 	}
+}
+
+func TestAMissingDatabaseIsNotANewCA(t *testing.T) {
+	t.Parallel()
+	d := initFiles(t).serve(t).apply(t, simplePolicy(t))
+	d.server.Stop(syscall.SIGTERM)
+	config := Read(t, d.config())
+	Write(t, d.dir, "mayfly.yaml", strings.Replace(config, "mayfly.db", "mayfy.db", 1))
+	mayfly(t, "", "serve", "--config", d.config()).exits(t, 1, "mayfy.db is empty", "restore a backup")
+
+	// Nor does dev put its example in the place of a real policy.
+	Write(t, d.dir, "mayfly.yaml", config)
+	awaitOutput(t, Start(t, Command("mayfly", "dev", "--dir", d.dir)), "audit list")
+	d.run(t, "trust", "api").ok(t)
 }

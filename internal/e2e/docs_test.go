@@ -47,12 +47,14 @@ func TestTheDocsCommandsRun(t *testing.T) {
 
 func TestTheDocsFilesLoad(t *testing.T) {
 	t.Parallel()
-	whole := blocks(t, top+"/docs/operating.md", "yaml")[0]
+	// The docs hold no usable key, or someone would paste it.
+	withKey := strings.NewReplacer("mfpub_…", strings.TrimSpace(home(Dir(t)).run(t, "keygen").ok(t))).Replace
+	whole := withKey(blocks(t, top+"/docs/operating.md", "yaml")[0])
 	cfg := Must(config.Parse("operating.md", []byte(whole)))(t)
 	withVault := regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/vault.md", "yaml")[0])
 	Equal(t, "namespace", Must(config.Parse("vault.md", []byte(withVault)))(t).Vault.Namespace, "team-a")
 	for _, source := range blocks(t, top+"/docs/policy.md", "yaml") {
-		Must(policy.Parse("policy.md", []byte(source), policy.Options{Environments: cfg.EnvironmentNames()}))(t)
+		Must(policy.Parse("policy.md", []byte(withKey(source)), policy.Options{Environments: cfg.EnvironmentNames()}))(t)
 	}
 }
 

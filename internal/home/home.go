@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -132,4 +133,13 @@ func (d Dir) SetServer(s Server) error {
 		return err
 	}
 	return atomicfile.Write(d.path(serverFile), append(text, '\n'), 0o600)
+}
+
+// ReplacePins stores the current pins if the home still has the old ones. A
+// home that cannot be written keeps working until the CA retires its root.
+func (d Dir) ReplacePins(old, current []string) {
+	if s, err := d.Server(); err == nil && slices.Equal(s.Pins, old) {
+		s.Pins = current
+		_ = d.SetServer(s)
+	}
 }

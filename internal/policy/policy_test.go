@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	key  = "mfpub_MCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+	key  = "mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ"
 	good = `destinations:
   billing-api: {kind: x509, hosts: [billing.internal], port: 443}
   build-host: {kind: ssh}

@@ -24,6 +24,9 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.KeyInUse:       codes.PermissionDenied,
 	ca.Forbidden:      codes.PermissionDenied,
 	ca.NotGranted:     codes.PermissionDenied,
+	ca.Revoked:        codes.PermissionDenied,
+
+	ca.CertificateExpired: codes.PermissionDenied,
 
 	ca.WebhookMalformed: codes.InvalidArgument,
 	ca.WebhookForged:    codes.PermissionDenied,
@@ -35,6 +38,8 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.BadPolicy:          codes.InvalidArgument,
 	ca.NotFound:           codes.NotFound,
 	ca.RemovalUnconfirmed: codes.FailedPrecondition,
+	ca.BadStep:            codes.FailedPrecondition,
+	ca.Waiting:            codes.FailedPrecondition,
 
 	ca.NoPolicy:         codes.FailedPrecondition,
 	ca.KeysUnavailable:  codes.Unavailable,
@@ -42,6 +47,7 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.StoreUnavailable: codes.Unavailable,
 	ca.Conflict:         codes.Aborted,
 	ca.Internal:         codes.Internal,
+	ca.Unreachable:      codes.Unavailable,
 }
 
 // ToStatus returns all of e but its cause, as a gRPC error.

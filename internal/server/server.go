@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/api"
+	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/config"
 	"github.com/mayfly-ca/mayfly/internal/filekeys"
 	"github.com/mayfly-ca/mayfly/internal/policy"
@@ -24,6 +27,8 @@ import (
 
 // drainTime is how long calls under way get to finish at shutdown.
 const drainTime = 3 * time.Second
+
+const startedFile = "mayfly.started"
 
 // A Server is a running CA.
 type Server struct {
@@ -86,11 +91,29 @@ func (s *Server) open(ctx, background context.Context, cfg *config.Config, log *
 	if s.store, err = store.Open(ctx, cfg.Store); err != nil {
 		return err
 	}
+	if err := expectStore(ctx, s.store, cfg); err != nil {
+		return err
+	}
 	s.CA, err = ca.Open(ctx, ca.Config{
-		Store: s.store, Keys: keys, ParsePolicy: policy.Stored, Log: log,
+		ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
+		Store:             s.store, Keys: keys, ParsePolicy: policy.Stored, Log: log,
 		TrustDomain: cfg.TrustDomain, Address: cfg.Address, Operators: cfg.Operators, Environments: environments,
 	})
+	if err == nil {
+		// Best effort: the configuration may be on a read-only volume.
+		_ = atomicfile.Create(filepath.Join(cfg.Dir, startedFile), []byte("This deployment has roots, so Mayfly will not start it on an empty database.\n"), 0o600)
+	}
 	return err
+}
+
+// expectStore keeps a mistyped path or a missing volume from starting a new CA in the old one's place.
+func expectStore(ctx context.Context, s *store.Store, cfg *config.Config) error {
+	marker := filepath.Join(cfg.Dir, startedFile)
+	head, err := s.Head(ctx)
+	if _, missing := os.Stat(marker); err != nil || missing != nil || head.Seq > 0 {
+		return err
+	}
+	return fmt.Errorf("this deployment has run before, but the database %s is empty; check `store` in mayfly.yaml or restore a backup, or delete %s to start over with new roots", cfg.Store, marker)
 }
 
 func readSecret(ctx context.Context, source config.Secret, kv *vault.Client) (webhook.Secret, error) {
@@ -116,12 +139,12 @@ func (s *Server) Wait(ctx context.Context) error {
 
 // Close lets the calls under way finish, and stops.
 func (s *Server) Close() error {
+	s.stop() // This also ends the guards' feeds, which would never finish.
 	if s.grpc != nil {
 		force := time.AfterFunc(drainTime, s.grpc.Stop)
 		s.grpc.GracefulStop()
 		force.Stop()
 	}
-	s.stop()
 	s.running.Wait()
 	if s.store == nil {
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"database/sql"
+	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -17,7 +18,8 @@ func (q queries) Authority(ctx context.Context, id string) (*ca.Authority, error
 }
 
 func (q queries) authorities(ctx context.Context, where string, args ...any) (list []*ca.Authority, err error) {
-	query := `SELECT id, purpose, destination, kind, removed, number, state, since, created_at, key_name, key_version, public_key, certificate
+	query := `SELECT id, purpose, destination, kind, removed, driven,
+		number, state, since, created_at, key_name, key_version, public_key, certificate, known_at, last_expiry
 		FROM authorities JOIN generations ON authority = id WHERE ` + where + ` ORDER BY id, number`
 	err = q.each(ctx, query, args, func(rows *sql.Rows) error {
 		var (
@@ -25,8 +27,8 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 			g   ca.Generation
 			der []byte
 		)
-		err := rows.Scan(&a.ID, &a.Purpose, &a.Destination, &a.Kind, &a.Removed,
-			&g.Number, &g.State, instant{&g.Since}, instant{&g.CreatedAt}, &g.Key.Name, &g.Key.Version, &der, &g.Certificate)
+		err := rows.Scan(&a.ID, &a.Purpose, &a.Destination, &a.Kind, &a.Removed, &a.Driven,
+			&g.Number, &g.State, instant{&g.Since}, instant{&g.CreatedAt}, &g.Key.Name, &g.Key.Version, &der, &g.Certificate, instant{&g.KnownAt}, instant{&g.LastExpiry})
 		if err != nil {
 			return err
 		}
@@ -42,8 +44,8 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 }
 
 func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
-	_, err := t.exec(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed) VALUES (?, ?, ?, ?, ?)
-		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed`, a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed)
+	_, err := t.exec(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven) VALUES (?, ?, ?, ?, ?, ?)
+		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, driven = excluded.driven`, a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Driven)
 	if err != nil {
 		return err
 	}
@@ -58,15 +60,26 @@ func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
 				t.failure = err
 				return err
 			}
-			_, err = t.exec(ctx, `INSERT INTO generations (authority, number, state, since, created_at, key_name, key_version, public_key, certificate)
-				VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (authority, number) DO UPDATE SET state = excluded.state, since = excluded.since`,
-				a.ID, g.Number, string(g.State), micros(g.Since), micros(g.CreatedAt), g.Key.Name, g.Key.Version, der, g.Certificate)
+			_, err = t.exec(ctx, `INSERT INTO generations (authority, number, state, since, created_at, key_name, key_version, public_key, certificate, known_at)
+				VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (authority, number) DO UPDATE SET state = excluded.state, since = excluded.since`,
+				a.ID, g.Number, string(g.State), micros(g.Since), micros(g.CreatedAt), g.Key.Name, g.Key.Version, der, g.Certificate, micros(g.KnownAt))
 			if err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (t *tx) Cover(ctx context.Context, authority string, generation int, until time.Time) error {
+	_, err := t.exec(ctx, "UPDATE generations SET last_expiry = ? WHERE authority = ? AND number = ? AND last_expiry < ?", micros(until), authority, generation, micros(until))
+	return err
+}
+
+func (t *tx) LastExpiry(ctx context.Context, destination string) (last time.Time, err error) {
+	err = t.one(ctx, "SELECT MAX(last_expiry) FROM authorities JOIN generations ON authority = id WHERE purpose = ? AND destination = ? AND NOT removed",
+		[]any{string(ca.ForClients), destination}, instant{&last})
+	return last, err
 }
 
 func first[T any](list []*T, err error) (*T, error) {

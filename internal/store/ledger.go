@@ -21,9 +21,13 @@ func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) error {
 		if err != nil {
 			return err
 		}
+		mention := r.Seq
+		if r.MakesCertificate() {
+			mention = 0
+		}
 		// OR FAIL spares SQLite a journal for undoing this one statement. A failure undoes them all.
-		_, err = t.exec(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-			r.Seq, micros(r.Time), string(r.Outcome), orNull(r.Agent), orNull(r.Session), orNull(r.Destination), orNull(r.Serial), string(text))
+		_, err = t.exec(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, mention, expires_at, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+			r.Seq, micros(r.Time), string(r.Outcome), orNull(r.Agent), orNull(r.Session), orNull(r.Destination), orNull(r.Serial), mention, micros(r.ExpiresAt), string(text))
 		if err != nil {
 			return err
 		}
@@ -62,9 +66,21 @@ func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, er
 			where.add(bound.condition, seq)
 		}
 	}
-	var records []ca.Record
-	query := "SELECT record FROM ledger" + where.newestFirst(f.Before, f.Limit)
-	err := s.each(ctx, query, where.args, func(rows *sql.Rows) error {
+	clause := where.newestFirst(f.Before, f.Limit)
+	return s.records(ctx, clause, where.args...)
+}
+
+// Certificate implements [ca.Store].
+func (s *Store) Certificate(ctx context.Context, serial string) (*ca.Record, error) {
+	records, err := s.records(ctx, " WHERE serial = ? AND mention = 0", serial)
+	if len(records) == 0 || err != nil {
+		return nil, err
+	}
+	return &records[0], nil
+}
+
+func (q queries) records(ctx context.Context, clause string, args ...any) (records []ca.Record, err error) {
+	err = q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows *sql.Rows) error {
 		var text sql.RawBytes
 		if err := rows.Scan(&text); err != nil {
 			return err
@@ -77,13 +93,13 @@ func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, er
 
 // firstFrom returns the seq of the first record at or after a time. Time never
 // goes back along the ledger, so halving finds it, and no write pays for an index.
-func (s *Store) firstFrom(ctx context.Context, from time.Time) (int64, error) {
-	head, err := s.Head(ctx)
+func (q queries) firstFrom(ctx context.Context, from time.Time) (int64, error) {
+	head, err := q.Head(ctx)
 	low, high := int64(1), head.Seq+1
 	for err == nil && low < high {
 		middle := low + (high-low)/2
 		var at time.Time
-		err = s.one(ctx, "SELECT time FROM ledger WHERE seq >= ? ORDER BY seq LIMIT 1", []any{middle}, instant{&at})
+		err = q.one(ctx, "SELECT time FROM ledger WHERE seq >= ? ORDER BY seq LIMIT 1", []any{middle}, instant{&at})
 		if at.Before(from) {
 			low = middle + 1
 		} else {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -68,8 +69,12 @@ func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
 	return err
 }
 
+func (t *tx) EndSessions(ctx context.Context, agent string, now time.Time) (int64, error) {
+	return t.exec(ctx, "UPDATE sessions SET ended_at = ? WHERE agent = ? AND ended_at = 0 AND expires_at > ?", micros(now), agent, micros(now))
+}
+
 // asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string](v T) string {
+func asJSON[T []string | map[string]string | ca.Report](v T) string {
 	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
 	return string(text)
 }

@@ -45,7 +45,7 @@ func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
 	s, ctx := open(t, filepath.Join(t.TempDir(), "db")), t.Context()
 	err := s.Update(ctx, func(tx ca.Tx) error {
 		Check(t, tx.PutPolicy(ctx, 1, []byte("x")))
-		_ = tx.Append(ctx, []ca.Record{{Seq: 1, Serial: "7"}, {Seq: 2, Serial: "7"}}, ca.Head{Seq: 2})
+		_ = tx.Append(ctx, []ca.Record{{Seq: 1, Outcome: ca.Issued, Serial: "7"}, {Seq: 2, Outcome: ca.Issued, Serial: "7"}}, ca.Head{Seq: 2})
 		_ = tx.PutPolicy(ctx, 2, []byte("y"))
 		return nil
 	})

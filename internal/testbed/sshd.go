@@ -21,6 +21,7 @@ type SSHD struct {
 	Port       int
 	HostKey    ssh.PublicKey
 	KnownHosts string // a file
+	Config     string // a file
 }
 
 // Login returns the one account that a test's sshd can open.
@@ -53,7 +54,8 @@ func StartSSHD(t TB, hostKey, config string) *SSHD {
 	} else if _, err := Run(Command(program, "-t", "-f", Write(t, dir, "sshd_config", base))); err != nil {
 		skip(t, fmt.Sprintf("sshd cannot run here; scripts/test prepares it: %v", err))
 	}
-	s.Process = Start(t, Command(program, "-D", "-e", "-f", Write(t, dir, "sshd_config", base+config)))
+	s.Config = Write(t, dir, "sshd_config", base+config)
+	s.Process = Start(t, Command(program, "-D", "-e", "-f", s.Config))
 	s.AwaitListener(t, s.Address)
 	return s
 }

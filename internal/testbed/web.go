@@ -33,7 +33,7 @@ func StartNginx(t TB, http string, servers ...string) *Web {
 	Write(t, dir, "index.html", "ok")
 	for _, server := range servers {
 		fmt.Fprintf(&conf, "server {\nlisten %s ssl;\nssl_protocols TLSv1.2 TLSv1.3;\nroot %s;\n", w.Address, dir)
-		if !strings.Contains(server, "ssl_certificate ") {
+		if !strings.Contains(server, "\nssl_certificate ") {
 			fmt.Fprintf(&conf, "ssl_certificate %s;\nssl_certificate_key %s;\n", w.CertFile, w.KeyFile)
 		}
 		conf.WriteString(server + "\n}\n")

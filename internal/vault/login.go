@@ -184,10 +184,19 @@ func (l *login) attempt(ctx context.Context) error {
 // adopt takes a token that someone else made. Its first renewal tells its term.
 func (l *login) adopt(token string) (lease, error) {
 	if token == l.api.Token() {
-		return lease{}, ca.Errorf(ca.KeysUnavailable, "the CA's Vault token has expired, is about to, or lacks its policy").
+		return lease{}, ca.Errorf(ca.KeysUnavailable, "the CA's Vault token has expired, is about to, or lacks vault-policy.hcl").
 			WithHint("an operator must give it a new one; a periodic token, AppRole or Kubernetes login never runs out")
 	}
 	return lease{Token: token, Renewable: true}, nil
+}
+
+// worked takes back the blame that a 403 put on a token which is still being renewed.
+func (l *login) worked() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.renewing {
+		l.loginErr = nil
+	}
 }
 
 func (l *login) warning() error {

@@ -66,7 +66,7 @@ func (c *Client) read(ctx context.Context, key ca.Key) (got transitKey, err erro
 	d := reply.Data
 	if d.Exportable || d.Backup || d.Imported {
 		return got, ca.Errorf(ca.RootUnsafe, "the root key is exportable from Vault, so the CA refuses to sign with it").
-			WithHint("an operator must treat it as leaked and replace it").
+			WithHint("an operator must treat it as leaked: `mayfly rotate DESTINATION --compromised` or, if it is the CA's own and the CA does not start, `mayfly serve --replace-unsafe-root`").
 			WithCause(fmt.Errorf("key %s has exportable=%t allow_plaintext_backup=%t imported_key=%t", key.Name, d.Exportable, d.Backup, d.Imported))
 	}
 	text := d.Keys[strconv.Itoa(key.Version)].Public

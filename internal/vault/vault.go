@@ -158,6 +158,9 @@ func (c *Client) call(ctx context.Context, timeout time.Duration, path string, r
 			err = send(ctx, c.api, path, request, reply)
 		}
 	}
+	if err == nil {
+		c.login.worked()
+	}
 	return explain(path, err)
 }
 
@@ -189,7 +192,7 @@ func explain(path string, err error) error {
 	case status == http.StatusForbidden && invalidToken(err):
 		message, hint = "the CA's Vault token has expired or was revoked", "an operator must give it a new one"
 	case status == http.StatusForbidden:
-		message, hint = "Vault denied the CA's request", "an operator must attach vault-policy.hcl, which `mayfly init` wrote, to the CA's token or role"
+		message, hint = "Vault denied the CA's request", "the CA's token or role needs vault-policy.hcl, which `mayfly init` wrote; of secrets, that covers only secret/MOUNT/*"
 	case status == http.StatusNotFound:
 		message, hint = "Vault does not have what the CA asked for", "an operator must check the address, namespace, mounts and paths in mayfly.yaml"
 	case status == http.StatusTooManyRequests:

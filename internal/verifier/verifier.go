@@ -4,101 +4,76 @@ package verifier
 
 import (
 	"cmp"
+	"embed"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"text/template"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/guard"
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// A Part is text for one place in a server's configuration.
-type Part struct {
-	Place string `json:"place"`
-	Text  string `json:"text"`
-}
-
-type server struct {
-	kind  ca.Kind
-	parts []Part // with {name}, {port} and {roots} to be filled in
-}
-
 // Expiry stops only new handshakes. Each configuration for TLS therefore also
 // stops resumption, which nginx and HAProxy would renew without end, and bounds
-// connections that stay open.
-var servers = map[string]server{
-	"nginx": {ca.X509, []Part{{"nginx: inside the server block, beside ssl_certificate", `ssl_client_certificate {roots};
-ssl_verify_client on;
-ssl_verify_depth 1;
-# A resumed session shows no certificate, so it would outlive one. nginx takes the
-# cache from a port's default server: if that is another block, turn it off there too.
-ssl_session_tickets off;
-ssl_session_cache off;
-if ($ssl_session_reused = r) { return 403 "TLS resumption is refused: set ssl_session_cache off in this port's default server.\n"; }
-# A connection is checked only when it opens.
-keepalive_time 30s;
-keepalive_timeout 10s;
-# In case another destination's root is ever added to the file.
-if ($ssl_client_s_dn !~ "^CN=[^,]+,OU={name}$") { return 403; }
-`}}},
-	"haproxy": {ca.X509, []Part{{"haproxy.cfg: inside a frontend in mode http; crt is the server's own certificate and key", `bind :{port} ssl crt /etc/haproxy/server.pem ca-file {roots} verify required no-tls-tickets
-# Checked on each request, so neither a resumed session nor an open connection outlives its certificate.
-http-request set-var(txn.now) date,utime(%y%m%d%H%M%SZ)
-http-request deny unless { ssl_c_notafter,strcmp(txn.now) ge 0 }
-http-request deny unless { ssl_c_s_dn(OU) -m str {name} }
-`}}},
-	"postgres": {ca.X509, []Part{
-		{"postgresql.conf: beside ssl_cert_file and ssl_key_file", `ssl = on
-ssl_ca_file = '{roots}'
-# PostgreSQL resumes no TLS session, and has no limit on a busy connection's age.
-`},
-		{"pg_hba.conf: above any line that would match first", `# The certificate's common name (the grant's login, or else the agent) is the role.
-hostssl all all all cert
-`},
-	}},
-	"sshd": {ca.SSH, []Part{{"sshd_config: above any Match block", `# The certificate's principal (the grant's login) is the account.
-TrustedUserCAKeys {roots}
-`}}},
-	"cloudflare": {ca.X509, []Part{{"Cloudflare Access", `# 1. Add {roots} as a mutual TLS root certificate, for this destination's hosts alone.
-# 2. Give their application a policy with the action Service Auth and the selector Valid Certificate.
-`}}},
-}
+// connections that stay open. A line that starts with "## " says where the
+// lines after it go.
+//
+//go:embed *.conf
+var templates embed.FS
+
+var kinds = map[string]ca.Kind{"nginx": ca.X509, "haproxy": ca.X509, "postgres": ca.X509, "cloudflare": ca.X509, "sshd": ca.SSH}
 
 // Names returns the servers that there is a configuration for.
-func Names() []string { return slices.Sorted(maps.Keys(servers)) }
+func Names() []string { return slices.Sorted(maps.Keys(kinds)) }
 
-// DefaultRootsFile returns where a destination's server keeps its roots unless told otherwise.
-func DefaultRootsFile(d *pb.Destination) string {
-	if ca.Kind(d.GetKind()) == ca.SSH {
-		return "/etc/mayfly/" + d.GetName() + ".pub"
-	}
-	return "/etc/mayfly/" + d.GetName() + ".pem"
+// Options say where the server finds its files.
+type Options struct {
+	RootsFile string // by default in guard.DefaultDir
+	Guard     bool   // a guard keeps them, in the folder of RootsFile
 }
 
 // plainPath means the same in every one of these configuration languages.
 var plainPath = regexp.MustCompile(`^/[\w./@+-]+$`)
 
-// Configure returns the configuration of the named server, which reads d's roots from rootsFile.
-func Configure(name string, d *pb.Destination, rootsFile string) ([]Part, error) {
-	name = strings.ToLower(name)
-	s, ok := servers[name]
-	switch {
+// Configure returns the configuration of the named server.
+func Configure(name string, trust *pb.GetTrustResponse, opts Options) (string, error) {
+	name, d := strings.ToLower(name), trust.GetDestination()
+	roots := cmp.Or(opts.RootsFile, guard.FilesIn(guard.DefaultDir, d).Roots)
+	files := guard.FilesIn(filepath.Dir(roots), d)
+	switch kind, ok := kinds[name]; {
 	case !ok:
-		return nil, fmt.Errorf("there is no configuration for %.40q; %s", name, suggest.From(name, Names()))
-	case s.kind != ca.Kind(d.GetKind()):
-		return nil, fmt.Errorf("%s takes %s certificates, and %s is of kind %s; choose another server or destination", name, s.kind, d.GetName(), d.GetKind())
+		return "", fmt.Errorf("there is no configuration for %.40q; %s", name, suggest.From(name, Names()))
+	case kind != ca.Kind(d.GetKind()):
+		return "", fmt.Errorf("%s takes %s certificates, and %s is of kind %s; choose another server or destination", name, kind, d.GetName(), d.GetKind())
+	case name == "cloudflare" && opts.Guard:
+		return "", fmt.Errorf("no guard can run beside %s; leave out --guard", name)
 	case name == "cloudflare" && !d.GetDirect():
-		return nil, fmt.Errorf("the issuer of %s changes every hour, and Cloudflare Access pins the whole chain; set `direct: true` on the destination", d.GetName())
-	case !plainPath.MatchString(rootsFile):
-		return nil, fmt.Errorf("%.200q cannot go into a server's configuration; give an absolute path of letters, digits and . _ @ + -", rootsFile)
+		return "", fmt.Errorf("the issuer of %s changes every hour, and Cloudflare Access pins the whole chain; set `direct: true` on the destination", d.GetName())
+	case !plainPath.MatchString(roots):
+		return "", fmt.Errorf("%.200q cannot go into a server's configuration; give an absolute path of letters, digits and . _ @ + -", roots)
+	case opts.Guard && roots != files.Roots:
+		return "", fmt.Errorf("a guard whose --dir is that folder calls the file %s; give that", files.Roots)
 	}
-	fill := strings.NewReplacer("{name}", d.GetName(), "{roots}", rootsFile, "{port}", fmt.Sprint(cmp.Or(d.GetPort(), 443)))
-	parts := slices.Clone(s.parts)
-	for i := range parts {
-		parts[i].Text = fill.Replace(parts[i].Text)
+	files.Roots = roots
+	t, err := template.ParseFS(templates, name+".conf")
+	if err != nil {
+		return "", err
 	}
-	return parts, nil
+	var text strings.Builder
+	if opts.Guard {
+		fmt.Fprintf(&text, "# First start the guard, which writes %s.\n\n", roots)
+	} else {
+		fmt.Fprintf(&text, "# First: mayfly trust %s > %s\n\n", d.GetName(), roots)
+	}
+	err = t.Execute(&text, map[string]any{
+		"Name": d.GetName(), "Port": cmp.Or(d.GetPort(), 443), "Files": files, "Guard": opts.Guard,
+		"Logins": strings.Join(trust.GetLogins(), ","), "Header": guard.CertificateHeader,
+	})
+	return text.String(), err
 }

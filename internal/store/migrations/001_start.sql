@@ -20,9 +20,11 @@ CREATE TABLE ledger (
     session     TEXT,
     destination TEXT,
     serial      TEXT,
+    mention     BIGINT NOT NULL, -- 0 in the record of a certificate's making, and otherwise seq
+    expires_at  BIGINT NOT NULL,
     record      TEXT NOT NULL
 );
-CREATE UNIQUE INDEX ledger_serial ON ledger (serial) WHERE serial IS NOT NULL;
+CREATE UNIQUE INDEX ledger_serial ON ledger (serial, mention) WHERE serial IS NOT NULL;
 CREATE INDEX ledger_agent ON ledger (agent) WHERE agent IS NOT NULL;
 CREATE INDEX ledger_session ON ledger (session) WHERE session IS NOT NULL;
 CREATE INDEX ledger_destination ON ledger (destination) WHERE destination IS NOT NULL;
@@ -39,7 +41,8 @@ CREATE TABLE authorities (
     purpose     TEXT NOT NULL,
     destination TEXT NOT NULL,
     kind        TEXT NOT NULL,
-    removed     BOOLEAN NOT NULL
+    removed     BOOLEAN NOT NULL,
+    driven      BOOLEAN NOT NULL
 );
 CREATE UNIQUE INDEX authorities_one_each ON authorities (purpose, destination) WHERE NOT removed;
 
@@ -53,6 +56,8 @@ CREATE TABLE generations (
     key_version BIGINT NOT NULL,
     public_key  BLOB NOT NULL,
     certificate BLOB,
+    known_at    BIGINT NOT NULL,
+    last_expiry BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (authority, number)
 );
 CREATE UNIQUE INDEX generations_one_active ON generations (authority) WHERE state = 'active';
@@ -76,7 +81,52 @@ CREATE INDEX sessions_agent ON sessions (agent);
 CREATE TABLE deliveries (
     environment TEXT NOT NULL,
     id          TEXT NOT NULL,
+    attempt     TEXT,
     keep_until  BIGINT NOT NULL,
     PRIMARY KEY (environment, id)
 );
 CREATE INDEX deliveries_keep_until ON deliveries (keep_until);
+
+CREATE TABLE guards (
+    id               TEXT PRIMARY KEY,
+    destination      TEXT NOT NULL,
+    hosts            TEXT NOT NULL,
+    added_at         BIGINT NOT NULL,
+    removed          BOOLEAN NOT NULL,
+    token_hash       TEXT NOT NULL UNIQUE,
+    token_expires_at BIGINT NOT NULL,
+    caller_key       TEXT UNIQUE,
+    report           TEXT NOT NULL
+);
+CREATE INDEX guards_destination ON guards (destination);
+
+-- Agents and destinations that are revoked until that is lifted.
+CREATE TABLE blocks (
+    scope TEXT NOT NULL,
+    name  TEXT NOT NULL,
+    PRIMARY KEY (scope, name)
+);
+
+-- Certificates that guards must refuse. Seq is that of the revocation's record.
+CREATE TABLE revoked (
+    serial      TEXT PRIMARY KEY,
+    destination TEXT NOT NULL,
+    seq         BIGINT NOT NULL,
+    expires_at  BIGINT NOT NULL,
+    keep_until  BIGINT NOT NULL
+);
+CREATE INDEX revoked_destination ON revoked (destination, seq);
+CREATE INDEX revoked_seq ON revoked (seq);
+CREATE INDEX revoked_keep_until ON revoked (keep_until);
+
+-- SSH commands that are running under a guard.
+CREATE TABLE commands (
+    id          INTEGER PRIMARY KEY,
+    serial      TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    agent       TEXT NOT NULL,
+    session     TEXT NOT NULL,
+    keep_until  BIGINT NOT NULL
+);
+CREATE INDEX commands_serial ON commands (serial);
+CREATE INDEX commands_session ON commands (session);

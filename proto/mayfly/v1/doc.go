@@ -1,3 +1,7 @@
 // Package mayflyv1 is the generated code of Mayfly's gRPC API. Most programs
 // want package ca/client, which dials, pins and renews for them.
 package mayflyv1
+
+// PinsTrailer ends every unary call. It holds the current pins of the CA's own
+// roots, with commas between.
+const PinsTrailer = "mayfly-pins"

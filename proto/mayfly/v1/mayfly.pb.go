@@ -69,7 +69,7 @@ type GetStatusResponse struct {
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The trust domain of the SPIFFE ids in X.509 certificates.
 	TrustDomain string `protobuf:"bytes,3,opt,name=trust_domain,json=trustDomain,proto3" json:"trust_domain,omitempty"`
-	// The caller's role: "operator", "control-plane" or "agent".
+	// The caller's role: "operator", "control-plane", "agent" or "guard".
 	Role string `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
 	// The caller's name in the configuration or the policy.
 	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
@@ -88,7 +88,13 @@ type GetStatusResponse struct {
 	// Failed calls since this server started, by reason. Operators only.
 	FailedCalls map[string]int64 `protobuf:"bytes,12,rep,name=failed_calls,json=failedCalls,proto3" json:"failed_calls,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The host and port at which callers reach the CA.
-	Address       string `protobuf:"bytes,13,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,13,opt,name=address,proto3" json:"address,omitempty"`
+	// Every authority. Operators only.
+	Authorities []*Authority `protobuf:"bytes,14,rep,name=authorities,proto3" json:"authorities,omitempty"`
+	// Every guard. Operators only.
+	Guards []*Guard `protobuf:"bytes,15,rep,name=guards,proto3" json:"guards,omitempty"`
+	// What is revoked until lifted, such as "agent invoice-bot". Operators only.
+	Blocks        []string `protobuf:"bytes,16,rep,name=blocks,proto3" json:"blocks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +218,27 @@ func (x *GetStatusResponse) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *GetStatusResponse) GetAuthorities() []*Authority {
+	if x != nil {
+		return x.Authorities
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetGuards() []*Guard {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetBlocks() []string {
+	if x != nil {
+		return x.Blocks
+	}
+	return nil
 }
 
 // Problem is something that an operator should mend.
@@ -782,11 +809,13 @@ func (x *EnrollRequest) GetToken() string {
 	return ""
 }
 
-// EnrollResponse describes the session that the caller's key now stands for.
+// EnrollResponse describes what the caller's key now stands for.
 type EnrollResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The session.
-	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// The session, for an agent's token.
+	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// The guard, for a guard's token.
+	Guard         *Guard `protobuf:"bytes,2,opt,name=guard,proto3" json:"guard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -824,6 +853,13 @@ func (*EnrollResponse) Descriptor() ([]byte, []int) {
 func (x *EnrollResponse) GetSession() *Session {
 	if x != nil {
 		return x.Session
+	}
+	return nil
+}
+
+func (x *EnrollResponse) GetGuard() *Guard {
+	if x != nil {
+		return x.Guard
 	}
 	return nil
 }
@@ -1202,7 +1238,10 @@ type IssueResponse struct {
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// What made the lifetime shorter than was asked for: "grant", "session" or
 	// "issuer". Empty if nothing did.
-	ShortenedBy   string `protobuf:"bytes,6,opt,name=shortened_by,json=shortenedBy,proto3" json:"shortened_by,omitempty"`
+	ShortenedBy string `protobuf:"bytes,6,opt,name=shortened_by,json=shortenedBy,proto3" json:"shortened_by,omitempty"`
+	// What to check the destination's servers against, once a guard has had them
+	// certified: PEM roots for x509, lines of known_hosts for ssh.
+	HostTrust     string `protobuf:"bytes,7,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1290,6 +1329,13 @@ func (x *IssueResponse) GetShortenedBy() string {
 	return ""
 }
 
+func (x *IssueResponse) GetHostTrust() string {
+	if x != nil {
+		return x.HostTrust
+	}
+	return ""
+}
+
 type isIssueResponse_Credential interface {
 	isIssueResponse_Credential()
 }
@@ -1308,7 +1354,7 @@ func (*IssueResponse_X509) isIssueResponse_Credential() {}
 
 func (*IssueResponse_Ssh) isIssueResponse_Credential() {}
 
-// X509Credential is a TLS client certificate.
+// X509Credential is a TLS certificate.
 type X509Credential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What to present, in DER: the leaf, then its issuer unless the destination
@@ -1355,7 +1401,7 @@ func (x *X509Credential) GetChain() [][]byte {
 	return nil
 }
 
-// SSHCredential is an OpenSSH user certificate.
+// SSHCredential is an OpenSSH certificate.
 type SSHCredential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The certificate in SSH wire format.
@@ -1454,7 +1500,11 @@ type GetTrustResponse struct {
 	Destination *Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	// The content of the trust file: PEM certificates for x509, one public key
 	// a line for ssh.
-	Roots         string `protobuf:"bytes,2,opt,name=roots,proto3" json:"roots,omitempty"`
+	Roots string `protobuf:"bytes,2,opt,name=roots,proto3" json:"roots,omitempty"`
+	// What the destination's clients check its servers against; see IssueResponse.
+	HostTrust string `protobuf:"bytes,3,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
+	// The logins that the policy grants at the destination.
+	Logins        []string `protobuf:"bytes,4,rep,name=logins,proto3" json:"logins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1503,6 +1553,20 @@ func (x *GetTrustResponse) GetRoots() string {
 	return ""
 }
 
+func (x *GetTrustResponse) GetHostTrust() string {
+	if x != nil {
+		return x.HostTrust
+	}
+	return ""
+}
+
+func (x *GetTrustResponse) GetLogins() []string {
+	if x != nil {
+		return x.Logins
+	}
+	return nil
+}
+
 // VerifyWebhookRequest is a Standard Webhooks delivery, exactly as received.
 type VerifyWebhookRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1515,7 +1579,11 @@ type VerifyWebhookRequest struct {
 	// The webhook-signature header.
 	Signature string `protobuf:"bytes,4,opt,name=signature,proto3" json:"signature,omitempty"`
 	// The raw body, never parsed and encoded again. At most 4 MiB.
-	Body          []byte `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
+	Body []byte `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
+	// A random value of up to 64 bytes, new for each request that you receive. If
+	// a reply is lost, call again with the same one: the attempt that spent an id
+	// succeeds again, where any other is a repeat.
+	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1583,6 +1651,13 @@ func (x *VerifyWebhookRequest) GetBody() []byte {
 		return x.Body
 	}
 	return nil
+}
+
+func (x *VerifyWebhookRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
 }
 
 // VerifyWebhookResponse means: act on this delivery.
@@ -2214,12 +2289,1847 @@ func (x *Record) GetDetails() map[string]string {
 	return nil
 }
 
+// Authority is the roots of one purpose, in generations.
+type Authority struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whom it certifies: "clients" or "hosts" of a destination, or "ca" for the CA's own TLS.
+	Purpose string `protobuf:"bytes,1,opt,name=purpose,proto3" json:"purpose,omitempty"`
+	// The destination, unless the purpose is "ca".
+	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	// "x509" or "ssh".
+	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The generations that are not retired, oldest first.
+	Generations []*Generation `protobuf:"bytes,4,rep,name=generations,proto3" json:"generations,omitempty"`
+	// "activate" or "retire" during a rotation, and otherwise empty.
+	NextStep string `protobuf:"bytes,5,opt,name=next_step,json=nextStep,proto3" json:"next_step,omitempty"`
+	// Whether the CA takes that step by itself, once it is safe.
+	Driven bool `protobuf:"varint,6,opt,name=driven,proto3" json:"driven,omitempty"`
+	// Why the step is not safe yet, if it is not.
+	Wait          *Wait `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Authority) Reset() {
+	*x = Authority{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Authority) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Authority) ProtoMessage() {}
+
+func (x *Authority) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Authority.ProtoReflect.Descriptor instead.
+func (*Authority) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Authority) GetPurpose() string {
+	if x != nil {
+		return x.Purpose
+	}
+	return ""
+}
+
+func (x *Authority) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *Authority) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Authority) GetGenerations() []*Generation {
+	if x != nil {
+		return x.Generations
+	}
+	return nil
+}
+
+func (x *Authority) GetNextStep() string {
+	if x != nil {
+		return x.NextStep
+	}
+	return ""
+}
+
+func (x *Authority) GetDriven() bool {
+	if x != nil {
+		return x.Driven
+	}
+	return false
+}
+
+func (x *Authority) GetWait() *Wait {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+// Generation is one root.
+type Generation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its number within the authority, from 1.
+	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// "staged", "active" or "retiring".
+	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	// When it was made.
+	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	// When it expires. An SSH root never does.
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Generation) Reset() {
+	*x = Generation{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Generation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Generation) ProtoMessage() {}
+
+func (x *Generation) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Generation.ProtoReflect.Descriptor instead.
+func (*Generation) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Generation) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Generation) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Generation) GetCreatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return nil
+}
+
+func (x *Generation) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+// Wait is what keeps a rotation from its next step.
+type Wait struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In words.
+	Why string `protobuf:"bytes,1,opt,name=why,proto3" json:"why,omitempty"`
+	// The guards that have yet to confirm.
+	Guards []string `protobuf:"bytes,2,rep,name=guards,proto3" json:"guards,omitempty"`
+	// When the wait ends, if it is a matter of time.
+	Until *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
+	// Whether an operator who takes the step by name overrides the wait.
+	ForOperator   bool `protobuf:"varint,4,opt,name=for_operator,json=forOperator,proto3" json:"for_operator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wait) Reset() {
+	*x = Wait{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wait) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wait) ProtoMessage() {}
+
+func (x *Wait) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wait.ProtoReflect.Descriptor instead.
+func (*Wait) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Wait) GetWhy() string {
+	if x != nil {
+		return x.Why
+	}
+	return ""
+}
+
+func (x *Wait) GetGuards() []string {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
+func (x *Wait) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *Wait) GetForOperator() bool {
+	if x != nil {
+		return x.ForOperator
+	}
+	return false
+}
+
+// RotateRequest names an authority and a step.
+type RotateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "clients" (the default), "hosts" or "ca".
+	Purpose string `protobuf:"bytes,1,opt,name=purpose,proto3" json:"purpose,omitempty"`
+	// The destination, unless the purpose is "ca".
+	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	// "stage", "activate", "retire", "rollback", or "compromise" to replace the
+	// root with no wait. Empty stages, or resumes, and has the CA take the rest.
+	Step          string `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateRequest) Reset() {
+	*x = RotateRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateRequest) ProtoMessage() {}
+
+func (x *RotateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
+func (*RotateRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *RotateRequest) GetPurpose() string {
+	if x != nil {
+		return x.Purpose
+	}
+	return ""
+}
+
+func (x *RotateRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *RotateRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+// RotateResponse holds the state after the step, which is durable.
+type RotateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The authority.
+	Authority     *Authority `protobuf:"bytes,1,opt,name=authority,proto3" json:"authority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateResponse) Reset() {
+	*x = RotateResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateResponse) ProtoMessage() {}
+
+func (x *RotateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateResponse.ProtoReflect.Descriptor instead.
+func (*RotateResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *RotateResponse) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
+// ListAuthoritiesRequest selects authorities.
+type ListAuthoritiesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this destination's, if set.
+	Destination   string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuthoritiesRequest) Reset() {
+	*x = ListAuthoritiesRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuthoritiesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuthoritiesRequest) ProtoMessage() {}
+
+func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuthoritiesRequest.ProtoReflect.Descriptor instead.
+func (*ListAuthoritiesRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ListAuthoritiesRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+// ListAuthoritiesResponse lists authorities.
+type ListAuthoritiesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By destination, the CA's own first.
+	Authorities   []*Authority `protobuf:"bytes,1,rep,name=authorities,proto3" json:"authorities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuthoritiesResponse) Reset() {
+	*x = ListAuthoritiesResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuthoritiesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuthoritiesResponse) ProtoMessage() {}
+
+func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuthoritiesResponse.ProtoReflect.Descriptor instead.
+func (*ListAuthoritiesResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *ListAuthoritiesResponse) GetAuthorities() []*Authority {
+	if x != nil {
+		return x.Authorities
+	}
+	return nil
+}
+
+// RevokeRequest names what to revoke.
+type RevokeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One target.
+	//
+	// Types that are valid to be assigned to Target:
+	//
+	//	*RevokeRequest_Agent
+	//	*RevokeRequest_Session
+	//	*RevokeRequest_Serial
+	//	*RevokeRequest_Destination
+	Target isRevokeRequest_Target `protobuf_oneof:"target"`
+	// Lift the block on the agent or destination instead. Certificates that were
+	// revoked stay revoked.
+	Lift          bool `protobuf:"varint,5,opt,name=lift,proto3" json:"lift,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeRequest) Reset() {
+	*x = RevokeRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeRequest) ProtoMessage() {}
+
+func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
+func (*RevokeRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *RevokeRequest) GetTarget() isRevokeRequest_Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *RevokeRequest) GetAgent() string {
+	if x != nil {
+		if x, ok := x.Target.(*RevokeRequest_Agent); ok {
+			return x.Agent
+		}
+	}
+	return ""
+}
+
+func (x *RevokeRequest) GetSession() string {
+	if x != nil {
+		if x, ok := x.Target.(*RevokeRequest_Session); ok {
+			return x.Session
+		}
+	}
+	return ""
+}
+
+func (x *RevokeRequest) GetSerial() string {
+	if x != nil {
+		if x, ok := x.Target.(*RevokeRequest_Serial); ok {
+			return x.Serial
+		}
+	}
+	return ""
+}
+
+func (x *RevokeRequest) GetDestination() string {
+	if x != nil {
+		if x, ok := x.Target.(*RevokeRequest_Destination); ok {
+			return x.Destination
+		}
+	}
+	return ""
+}
+
+func (x *RevokeRequest) GetLift() bool {
+	if x != nil {
+		return x.Lift
+	}
+	return false
+}
+
+type isRevokeRequest_Target interface {
+	isRevokeRequest_Target()
+}
+
+type RevokeRequest_Agent struct {
+	// An agent, which stays blocked until that is lifted.
+	Agent string `protobuf:"bytes,1,opt,name=agent,proto3,oneof"`
+}
+
+type RevokeRequest_Session struct {
+	// A session's id. The session ends.
+	Session string `protobuf:"bytes,2,opt,name=session,proto3,oneof"`
+}
+
+type RevokeRequest_Serial struct {
+	// One certificate's serial, as the ledger, openssl or sshd prints it.
+	Serial string `protobuf:"bytes,3,opt,name=serial,proto3,oneof"`
+}
+
+type RevokeRequest_Destination struct {
+	// A destination, which stays blocked until that is lifted.
+	Destination string `protobuf:"bytes,4,opt,name=destination,proto3,oneof"`
+}
+
+func (*RevokeRequest_Agent) isRevokeRequest_Target() {}
+
+func (*RevokeRequest_Session) isRevokeRequest_Target() {}
+
+func (*RevokeRequest_Serial) isRevokeRequest_Target() {}
+
+func (*RevokeRequest_Destination) isRevokeRequest_Target() {}
+
+// RevokeResponse says what a revocation reached.
+type RevokeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One entry for each destination at which the target had something in use.
+	Destinations  []*Reach `protobuf:"bytes,1,rep,name=destinations,proto3" json:"destinations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeResponse) Reset() {
+	*x = RevokeResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeResponse) ProtoMessage() {}
+
+func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
+func (*RevokeResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *RevokeResponse) GetDestinations() []*Reach {
+	if x != nil {
+		return x.Destinations
+	}
+	return nil
+}
+
+// Reach is what a revocation did at one destination.
+type Reach struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The destination's name.
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// How many certificates were still valid.
+	Certificates int32 `protobuf:"varint,2,opt,name=certificates,proto3" json:"certificates,omitempty"`
+	// When the last of them expires, and so stops working at a server with no guard.
+	LastExpiry *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=last_expiry,json=lastExpiry,proto3" json:"last_expiry,omitempty"`
+	// How many commands were running under guards.
+	Commands int32 `protobuf:"varint,4,opt,name=commands,proto3" json:"commands,omitempty"`
+	// The guards that have confirmed the revocation.
+	Confirmed []string `protobuf:"bytes,5,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// The guards that did not answer within 2 seconds, or that enforce no revocations.
+	Unconfirmed   []string `protobuf:"bytes,6,rep,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reach) Reset() {
+	*x = Reach{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reach) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reach) ProtoMessage() {}
+
+func (x *Reach) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reach.ProtoReflect.Descriptor instead.
+func (*Reach) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *Reach) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *Reach) GetCertificates() int32 {
+	if x != nil {
+		return x.Certificates
+	}
+	return 0
+}
+
+func (x *Reach) GetLastExpiry() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastExpiry
+	}
+	return nil
+}
+
+func (x *Reach) GetCommands() int32 {
+	if x != nil {
+		return x.Commands
+	}
+	return 0
+}
+
+func (x *Reach) GetConfirmed() []string {
+	if x != nil {
+		return x.Confirmed
+	}
+	return nil
+}
+
+func (x *Reach) GetUnconfirmed() []string {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return nil
+}
+
+// Guard keeps one server's trust current.
+type Guard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its first host, which is unique within the destination.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its destination.
+	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The names that its host certificates carry.
+	Hosts []string `protobuf:"bytes,3,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// "pending" until it enrols, then "reporting", or "silent" after 90 seconds without a report.
+	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	// When it last reported.
+	ReportedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=reported_at,json=reportedAt,proto3" json:"reported_at,omitempty"`
+	// What it reported.
+	Report        *Report `protobuf:"bytes,6,opt,name=report,proto3" json:"report,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Guard) Reset() {
+	*x = Guard{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Guard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Guard) ProtoMessage() {}
+
+func (x *Guard) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Guard.ProtoReflect.Descriptor instead.
+func (*Guard) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *Guard) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Guard) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *Guard) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *Guard) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Guard) GetReportedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReportedAt
+	}
+	return nil
+}
+
+func (x *Guard) GetReport() *Report {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
+// Report is what a guard has seen of its server.
+type Report struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The generations of the roots that the server trusts.
+	Roots []int32 `protobuf:"varint,1,rep,packed,name=roots,proto3" json:"roots,omitempty"`
+	// Whether the guard refuses revoked certificates.
+	Enforces bool `protobuf:"varint,2,opt,name=enforces,proto3" json:"enforces,omitempty"`
+	// The revision of the revocations that it has.
+	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The generation of the root of the host certificate that the server presents, or 0.
+	HostGeneration int32 `protobuf:"varint,4,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
+	// When that certificate expires.
+	HostExpiresAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=host_expires_at,json=hostExpiresAt,proto3" json:"host_expires_at,omitempty"`
+	// What is wrong, if anything.
+	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Report) Reset() {
+	*x = Report{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Report) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Report) ProtoMessage() {}
+
+func (x *Report) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Report.ProtoReflect.Descriptor instead.
+func (*Report) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *Report) GetRoots() []int32 {
+	if x != nil {
+		return x.Roots
+	}
+	return nil
+}
+
+func (x *Report) GetEnforces() bool {
+	if x != nil {
+		return x.Enforces
+	}
+	return false
+}
+
+func (x *Report) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Report) GetHostGeneration() int32 {
+	if x != nil {
+		return x.HostGeneration
+	}
+	return 0
+}
+
+func (x *Report) GetHostExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.HostExpiresAt
+	}
+	return nil
+}
+
+func (x *Report) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// AddGuardRequest describes a server.
+type AddGuardRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The server's destination.
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The server's names, 1 to 32, within the destination's hosts if it has any.
+	Hosts         []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddGuardRequest) Reset() {
+	*x = AddGuardRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddGuardRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddGuardRequest) ProtoMessage() {}
+
+func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddGuardRequest.ProtoReflect.Descriptor instead.
+func (*AddGuardRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *AddGuardRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *AddGuardRequest) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+// AddGuardResponse holds the only copy of the guard's enrolment token.
+type AddGuardResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The new guard.
+	Guard *Guard `protobuf:"bytes,1,opt,name=guard,proto3" json:"guard,omitempty"`
+	// The token, which works once.
+	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// When the token stops working.
+	TokenExpiresAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=token_expires_at,json=tokenExpiresAt,proto3" json:"token_expires_at,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *AddGuardResponse) Reset() {
+	*x = AddGuardResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddGuardResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddGuardResponse) ProtoMessage() {}
+
+func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddGuardResponse.ProtoReflect.Descriptor instead.
+func (*AddGuardResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *AddGuardResponse) GetGuard() *Guard {
+	if x != nil {
+		return x.Guard
+	}
+	return nil
+}
+
+func (x *AddGuardResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *AddGuardResponse) GetTokenExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TokenExpiresAt
+	}
+	return nil
+}
+
+// ListGuardsRequest selects guards.
+type ListGuardsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this destination's, if set.
+	Destination   string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGuardsRequest) Reset() {
+	*x = ListGuardsRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGuardsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGuardsRequest) ProtoMessage() {}
+
+func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGuardsRequest.ProtoReflect.Descriptor instead.
+func (*ListGuardsRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *ListGuardsRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+// ListGuardsResponse lists guards.
+type ListGuardsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By destination and name.
+	Guards        []*Guard `protobuf:"bytes,1,rep,name=guards,proto3" json:"guards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGuardsResponse) Reset() {
+	*x = ListGuardsResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGuardsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGuardsResponse) ProtoMessage() {}
+
+func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGuardsResponse.ProtoReflect.Descriptor instead.
+func (*ListGuardsResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *ListGuardsResponse) GetGuards() []*Guard {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
+// RemoveGuardRequest names a guard.
+type RemoveGuardRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its destination.
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// Its name.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveGuardRequest) Reset() {
+	*x = RemoveGuardRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveGuardRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveGuardRequest) ProtoMessage() {}
+
+func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveGuardRequest.ProtoReflect.Descriptor instead.
+func (*RemoveGuardRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *RemoveGuardRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *RemoveGuardRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// RemoveGuardResponse has no fields.
+type RemoveGuardResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveGuardResponse) Reset() {
+	*x = RemoveGuardResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveGuardResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveGuardResponse) ProtoMessage() {}
+
+func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveGuardResponse.ProtoReflect.Descriptor instead.
+func (*RemoveGuardResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
+}
+
+// FollowRequest has no fields.
+type FollowRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowRequest) Reset() {
+	*x = FollowRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowRequest) ProtoMessage() {}
+
+func (x *FollowRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
+func (*FollowRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+}
+
+// FollowResponse comes at once, at each change, and at least every second.
+type FollowResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The whole state. Unset in a heartbeat, which means that the last one still holds.
+	Feed          *Feed `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowResponse) Reset() {
+	*x = FollowResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowResponse) ProtoMessage() {}
+
+func (x *FollowResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
+func (*FollowResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *FollowResponse) GetFeed() *Feed {
+	if x != nil {
+		return x.Feed
+	}
+	return nil
+}
+
+// Feed is all that a guard must know.
+type Feed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The guard's destination.
+	Destination *Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The guard's host names.
+	Hosts []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// The roots to trust, oldest first.
+	Roots []*Root `protobuf:"bytes,3,rep,name=roots,proto3" json:"roots,omitempty"`
+	// The generation that signs host certificates now, or 0 before the first.
+	HostGeneration int32 `protobuf:"varint,4,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
+	// The serials to refuse: hex for X.509, decimal for SSH.
+	Revoked []string `protobuf:"bytes,5,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	// Identifies those revocations in a report.
+	Revision      int64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Feed) Reset() {
+	*x = Feed{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Feed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Feed) ProtoMessage() {}
+
+func (x *Feed) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Feed.ProtoReflect.Descriptor instead.
+func (*Feed) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *Feed) GetDestination() *Destination {
+	if x != nil {
+		return x.Destination
+	}
+	return nil
+}
+
+func (x *Feed) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *Feed) GetRoots() []*Root {
+	if x != nil {
+		return x.Roots
+	}
+	return nil
+}
+
+func (x *Feed) GetHostGeneration() int32 {
+	if x != nil {
+		return x.HostGeneration
+	}
+	return 0
+}
+
+func (x *Feed) GetRevoked() []string {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
+}
+
+func (x *Feed) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// Root is one root that a server must trust.
+type Root struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its generation.
+	Generation int32 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Its part of the trust file: a PEM certificate, or a line with an SSH public key.
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Root) Reset() {
+	*x = Root{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Root) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Root) ProtoMessage() {}
+
+func (x *Root) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Root.ProtoReflect.Descriptor instead.
+func (*Root) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *Root) GetGeneration() int32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Root) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+// AcknowledgeRequest replaces the caller's last report.
+type AcknowledgeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The report.
+	Report        *Report `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeRequest) Reset() {
+	*x = AcknowledgeRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeRequest) ProtoMessage() {}
+
+func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
+func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *AcknowledgeRequest) GetReport() *Report {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
+// AcknowledgeResponse has no fields.
+type AcknowledgeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeResponse) Reset() {
+	*x = AcknowledgeResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeResponse) ProtoMessage() {}
+
+func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
+func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
+}
+
+// IssueHostCertificateRequest brings a server's key. The names are the guard's.
+type IssueHostCertificateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in IssueRequest.
+	PublicKey     []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IssueHostCertificateRequest) Reset() {
+	*x = IssueHostCertificateRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IssueHostCertificateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IssueHostCertificateRequest) ProtoMessage() {}
+
+func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IssueHostCertificateRequest.ProtoReflect.Descriptor instead.
+func (*IssueHostCertificateRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *IssueHostCertificateRequest) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+// IssueHostCertificateResponse holds a certificate that is already in the ledger.
+type IssueHostCertificateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The certificate: DER for an x509 destination, SSH wire format for an ssh one.
+	Certificate []byte `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// The generation of the root that signed it.
+	Generation int32 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// When it expires.
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IssueHostCertificateResponse) Reset() {
+	*x = IssueHostCertificateResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IssueHostCertificateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IssueHostCertificateResponse) ProtoMessage() {}
+
+func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IssueHostCertificateResponse.ProtoReflect.Descriptor instead.
+func (*IssueHostCertificateResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *IssueHostCertificateResponse) GetCertificate() []byte {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *IssueHostCertificateResponse) GetGeneration() int32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *IssueHostCertificateResponse) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+// StartCommandRequest describes a command that is about to run.
+type StartCommandRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The serial of the SSH certificate that logged in, whose signature the guard has checked.
+	Serial uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	// What the client asked to run; empty for a shell. At most 64 KiB.
+	Asked []byte `protobuf:"bytes,2,opt,name=asked,proto3" json:"asked,omitempty"`
+	// The certificate's forced command, which runs in its place, if it has one.
+	Forced        []byte `protobuf:"bytes,3,opt,name=forced,proto3" json:"forced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartCommandRequest) Reset() {
+	*x = StartCommandRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartCommandRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartCommandRequest) ProtoMessage() {}
+
+func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartCommandRequest.ProtoReflect.Descriptor instead.
+func (*StartCommandRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *StartCommandRequest) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *StartCommandRequest) GetAsked() []byte {
+	if x != nil {
+		return x.Asked
+	}
+	return nil
+}
+
+func (x *StartCommandRequest) GetForced() []byte {
+	if x != nil {
+		return x.Forced
+	}
+	return nil
+}
+
+// StartCommandResponse means: it is in the ledger, run it.
+type StartCommandResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For EndCommand.
+	Id int64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// When the session expires, and the command must end.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartCommandResponse) Reset() {
+	*x = StartCommandResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartCommandResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartCommandResponse) ProtoMessage() {}
+
+func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartCommandResponse.ProtoReflect.Descriptor instead.
+func (*StartCommandResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *StartCommandResponse) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *StartCommandResponse) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+// EndCommandRequest names a command that is over.
+type EndCommandRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From StartCommand.
+	Id int64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The reason for which the guard cut it off, if it did.
+	Cut           string `protobuf:"bytes,2,opt,name=cut,proto3" json:"cut,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndCommandRequest) Reset() {
+	*x = EndCommandRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndCommandRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndCommandRequest) ProtoMessage() {}
+
+func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndCommandRequest.ProtoReflect.Descriptor instead.
+func (*EndCommandRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *EndCommandRequest) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *EndCommandRequest) GetCut() string {
+	if x != nil {
+		return x.Cut
+	}
+	return ""
+}
+
+// EndCommandResponse has no fields.
+type EndCommandResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndCommandResponse) Reset() {
+	*x = EndCommandResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndCommandResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndCommandResponse) ProtoMessage() {}
+
+func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndCommandResponse.ProtoReflect.Descriptor instead.
+func (*EndCommandResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
+}
+
 var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
 
 const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"\x16mayfly/v1/mayfly.proto\x12\tmayfly.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x8d\x04\n" +
+	"\x10GetStatusRequest\"\x87\x05\n" +
 	"\x11GetStatusResponse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12!\n" +
@@ -2235,7 +4145,10 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	" \x01(\tR\tkeyHolder\x12.\n" +
 	"\bproblems\x18\v \x03(\v2\x12.mayfly.v1.ProblemR\bproblems\x12P\n" +
 	"\ffailed_calls\x18\f \x03(\v2-.mayfly.v1.GetStatusResponse.FailedCallsEntryR\vfailedCalls\x12\x18\n" +
-	"\aaddress\x18\r \x01(\tR\aaddress\x1a>\n" +
+	"\aaddress\x18\r \x01(\tR\aaddress\x126\n" +
+	"\vauthorities\x18\x0e \x03(\v2\x14.mayfly.v1.AuthorityR\vauthorities\x12(\n" +
+	"\x06guards\x18\x0f \x03(\v2\x10.mayfly.v1.GuardR\x06guards\x12\x16\n" +
+	"\x06blocks\x18\x10 \x03(\tR\x06blocks\x1a>\n" +
 	"\x10FailedCallsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"O\n" +
@@ -2283,9 +4196,10 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x12EndSessionResponse\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\"%\n" +
 	"\rEnrollRequest\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\">\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\"f\n" +
 	"\x0eEnrollResponse\x12,\n" +
-	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\"\x93\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\x12&\n" +
+	"\x05guard\x18\x02 \x01(\v2\x10.mayfly.v1.GuardR\x05guard\"\x93\x01\n" +
 	"\vDestination\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -2307,7 +4221,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"public_key\x18\x02 \x01(\fH\x00R\tpublicKey\x12\x12\n" +
 	"\x03csr\x18\x03 \x01(\fH\x00R\x03csr\x12+\n" +
 	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttlB\x05\n" +
-	"\x03key\"\xab\x02\n" +
+	"\x03key\"\xca\x02\n" +
 	"\rIssueResponse\x12/\n" +
 	"\x04x509\x18\x01 \x01(\v2\x19.mayfly.v1.X509CredentialH\x00R\x04x509\x12,\n" +
 	"\x03ssh\x18\x02 \x01(\v2\x18.mayfly.v1.SSHCredentialH\x00R\x03ssh\x12\x16\n" +
@@ -2315,7 +4229,9 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\tissued_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\x129\n" +
 	"\n" +
 	"expires_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12!\n" +
-	"\fshortened_by\x18\x06 \x01(\tR\vshortenedByB\f\n" +
+	"\fshortened_by\x18\x06 \x01(\tR\vshortenedBy\x12\x1d\n" +
+	"\n" +
+	"host_trust\x18\a \x01(\tR\thostTrustB\f\n" +
 	"\n" +
 	"credential\"&\n" +
 	"\x0eX509Credential\x12\x14\n" +
@@ -2323,16 +4239,20 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\rSSHCredential\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\"3\n" +
 	"\x0fGetTrustRequest\x12 \n" +
-	"\vdestination\x18\x01 \x01(\tR\vdestination\"b\n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\"\x99\x01\n" +
 	"\x10GetTrustResponse\x128\n" +
 	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12\x14\n" +
-	"\x05roots\x18\x02 \x01(\tR\x05roots\"\x98\x01\n" +
+	"\x05roots\x18\x02 \x01(\tR\x05roots\x12\x1d\n" +
+	"\n" +
+	"host_trust\x18\x03 \x01(\tR\thostTrust\x12\x16\n" +
+	"\x06logins\x18\x04 \x03(\tR\x06logins\"\xb2\x01\n" +
 	"\x14VerifyWebhookRequest\x12 \n" +
 	"\venvironment\x18\x01 \x01(\tR\venvironment\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1c\n" +
 	"\ttimestamp\x18\x03 \x01(\tR\ttimestamp\x12\x1c\n" +
 	"\tsignature\x18\x04 \x01(\tR\tsignature\x12\x12\n" +
-	"\x04body\x18\x05 \x01(\fR\x04body\"?\n" +
+	"\x04body\x18\x05 \x01(\fR\x04body\x12\x18\n" +
+	"\aattempt\x18\x06 \x01(\tR\aattempt\"?\n" +
 	"\x15VerifyWebhookResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\x05R\x06secret\"\x93\x01\n" +
@@ -2388,7 +4308,124 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\adetails\x18\x12 \x03(\v2\x1e.mayfly.v1.Record.DetailsEntryR\adetails\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xd1\x06\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x01\n" +
+	"\tAuthority\x12\x18\n" +
+	"\apurpose\x18\x01 \x01(\tR\apurpose\x12 \n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\x127\n" +
+	"\vgenerations\x18\x04 \x03(\v2\x15.mayfly.v1.GenerationR\vgenerations\x12\x1b\n" +
+	"\tnext_step\x18\x05 \x01(\tR\bnextStep\x12\x16\n" +
+	"\x06driven\x18\x06 \x01(\bR\x06driven\x12#\n" +
+	"\x04wait\x18\a \x01(\v2\x0f.mayfly.v1.WaitR\x04wait\"\xb0\x01\n" +
+	"\n" +
+	"Generation\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x129\n" +
+	"\n" +
+	"created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n" +
+	"\n" +
+	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x85\x01\n" +
+	"\x04Wait\x12\x10\n" +
+	"\x03why\x18\x01 \x01(\tR\x03why\x12\x16\n" +
+	"\x06guards\x18\x02 \x03(\tR\x06guards\x120\n" +
+	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12!\n" +
+	"\ffor_operator\x18\x04 \x01(\bR\vforOperator\"_\n" +
+	"\rRotateRequest\x12\x18\n" +
+	"\apurpose\x18\x01 \x01(\tR\apurpose\x12 \n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\tR\x04step\"D\n" +
+	"\x0eRotateResponse\x122\n" +
+	"\tauthority\x18\x01 \x01(\v2\x14.mayfly.v1.AuthorityR\tauthority\":\n" +
+	"\x16ListAuthoritiesRequest\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\"Q\n" +
+	"\x17ListAuthoritiesResponse\x126\n" +
+	"\vauthorities\x18\x01 \x03(\v2\x14.mayfly.v1.AuthorityR\vauthorities\"\x9f\x01\n" +
+	"\rRevokeRequest\x12\x16\n" +
+	"\x05agent\x18\x01 \x01(\tH\x00R\x05agent\x12\x1a\n" +
+	"\asession\x18\x02 \x01(\tH\x00R\asession\x12\x18\n" +
+	"\x06serial\x18\x03 \x01(\tH\x00R\x06serial\x12\"\n" +
+	"\vdestination\x18\x04 \x01(\tH\x00R\vdestination\x12\x12\n" +
+	"\x04lift\x18\x05 \x01(\bR\x04liftB\b\n" +
+	"\x06target\"F\n" +
+	"\x0eRevokeResponse\x124\n" +
+	"\fdestinations\x18\x01 \x03(\v2\x10.mayfly.v1.ReachR\fdestinations\"\xe6\x01\n" +
+	"\x05Reach\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\"\n" +
+	"\fcertificates\x18\x02 \x01(\x05R\fcertificates\x12;\n" +
+	"\vlast_expiry\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"lastExpiry\x12\x1a\n" +
+	"\bcommands\x18\x04 \x01(\x05R\bcommands\x12\x1c\n" +
+	"\tconfirmed\x18\x05 \x03(\tR\tconfirmed\x12 \n" +
+	"\vunconfirmed\x18\x06 \x03(\tR\vunconfirmed\"\xd1\x01\n" +
+	"\x05Guard\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x14\n" +
+	"\x05hosts\x18\x03 \x03(\tR\x05hosts\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12;\n" +
+	"\vreported_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"reportedAt\x12)\n" +
+	"\x06report\x18\x06 \x01(\v2\x11.mayfly.v1.ReportR\x06report\"\xdd\x01\n" +
+	"\x06Report\x12\x14\n" +
+	"\x05roots\x18\x01 \x03(\x05R\x05roots\x12\x1a\n" +
+	"\benforces\x18\x02 \x01(\bR\benforces\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12'\n" +
+	"\x0fhost_generation\x18\x04 \x01(\x05R\x0ehostGeneration\x12B\n" +
+	"\x0fhost_expires_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rhostExpiresAt\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"I\n" +
+	"\x0fAddGuardRequest\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x14\n" +
+	"\x05hosts\x18\x02 \x03(\tR\x05hosts\"\x96\x01\n" +
+	"\x10AddGuardResponse\x12&\n" +
+	"\x05guard\x18\x01 \x01(\v2\x10.mayfly.v1.GuardR\x05guard\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\x12D\n" +
+	"\x10token_expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x0etokenExpiresAt\"5\n" +
+	"\x11ListGuardsRequest\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\">\n" +
+	"\x12ListGuardsResponse\x12(\n" +
+	"\x06guards\x18\x01 \x03(\v2\x10.mayfly.v1.GuardR\x06guards\"J\n" +
+	"\x12RemoveGuardRequest\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x15\n" +
+	"\x13RemoveGuardResponse\"\x0f\n" +
+	"\rFollowRequest\"5\n" +
+	"\x0eFollowResponse\x12#\n" +
+	"\x04feed\x18\x01 \x01(\v2\x0f.mayfly.v1.FeedR\x04feed\"\xdc\x01\n" +
+	"\x04Feed\x128\n" +
+	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12\x14\n" +
+	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12%\n" +
+	"\x05roots\x18\x03 \x03(\v2\x0f.mayfly.v1.RootR\x05roots\x12'\n" +
+	"\x0fhost_generation\x18\x04 \x01(\x05R\x0ehostGeneration\x12\x18\n" +
+	"\arevoked\x18\x05 \x03(\tR\arevoked\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\x03R\brevision\":\n" +
+	"\x04Root\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x05R\n" +
+	"generation\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"?\n" +
+	"\x12AcknowledgeRequest\x12)\n" +
+	"\x06report\x18\x01 \x01(\v2\x11.mayfly.v1.ReportR\x06report\"\x15\n" +
+	"\x13AcknowledgeResponse\"<\n" +
+	"\x1bIssueHostCertificateRequest\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x01 \x01(\fR\tpublicKey\"\x9b\x01\n" +
+	"\x1cIssueHostCertificateResponse\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x05R\n" +
+	"generation\x129\n" +
+	"\n" +
+	"expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"[\n" +
+	"\x13StartCommandRequest\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
+	"\x05asked\x18\x02 \x01(\fR\x05asked\x12\x16\n" +
+	"\x06forced\x18\x03 \x01(\fR\x06forced\"X\n" +
+	"\x14StartCommandResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x120\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"5\n" +
+	"\x11EndCommandRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
+	"\x03cut\x18\x02 \x01(\tR\x03cut\"\x14\n" +
+	"\x12EndCommandResponse2\x9b\r\n" +
 	"\rMayflyService\x12F\n" +
 	"\tGetStatus\x12\x1b.mayfly.v1.GetStatusRequest\x1a\x1c.mayfly.v1.GetStatusResponse\x12O\n" +
 	"\fStartSession\x12\x1e.mayfly.v1.StartSessionRequest\x1a\x1f.mayfly.v1.StartSessionResponse\x12O\n" +
@@ -2401,7 +4438,20 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\bGetTrust\x12\x1a.mayfly.v1.GetTrustRequest\x1a\x1b.mayfly.v1.GetTrustResponse\x12R\n" +
 	"\rVerifyWebhook\x12\x1f.mayfly.v1.VerifyWebhookRequest\x1a .mayfly.v1.VerifyWebhookResponse\x12L\n" +
 	"\vApplyPolicy\x12\x1d.mayfly.v1.ApplyPolicyRequest\x1a\x1e.mayfly.v1.ApplyPolicyResponse\x12L\n" +
-	"\vListRecords\x12\x1d.mayfly.v1.ListRecordsRequest\x1a\x1e.mayfly.v1.ListRecordsResponseB6Z4github.com/mayfly-ca/mayfly/proto/mayfly/v1;mayflyv1b\x06proto3"
+	"\vListRecords\x12\x1d.mayfly.v1.ListRecordsRequest\x1a\x1e.mayfly.v1.ListRecordsResponse\x12=\n" +
+	"\x06Rotate\x12\x18.mayfly.v1.RotateRequest\x1a\x19.mayfly.v1.RotateResponse\x12X\n" +
+	"\x0fListAuthorities\x12!.mayfly.v1.ListAuthoritiesRequest\x1a\".mayfly.v1.ListAuthoritiesResponse\x12=\n" +
+	"\x06Revoke\x12\x18.mayfly.v1.RevokeRequest\x1a\x19.mayfly.v1.RevokeResponse\x12C\n" +
+	"\bAddGuard\x12\x1a.mayfly.v1.AddGuardRequest\x1a\x1b.mayfly.v1.AddGuardResponse\x12I\n" +
+	"\n" +
+	"ListGuards\x12\x1c.mayfly.v1.ListGuardsRequest\x1a\x1d.mayfly.v1.ListGuardsResponse\x12L\n" +
+	"\vRemoveGuard\x12\x1d.mayfly.v1.RemoveGuardRequest\x1a\x1e.mayfly.v1.RemoveGuardResponse\x12?\n" +
+	"\x06Follow\x12\x18.mayfly.v1.FollowRequest\x1a\x19.mayfly.v1.FollowResponse0\x01\x12L\n" +
+	"\vAcknowledge\x12\x1d.mayfly.v1.AcknowledgeRequest\x1a\x1e.mayfly.v1.AcknowledgeResponse\x12g\n" +
+	"\x14IssueHostCertificate\x12&.mayfly.v1.IssueHostCertificateRequest\x1a'.mayfly.v1.IssueHostCertificateResponse\x12O\n" +
+	"\fStartCommand\x12\x1e.mayfly.v1.StartCommandRequest\x1a\x1f.mayfly.v1.StartCommandResponse\x12I\n" +
+	"\n" +
+	"EndCommand\x12\x1c.mayfly.v1.EndCommandRequest\x1a\x1d.mayfly.v1.EndCommandResponseB6Z4github.com/mayfly-ca/mayfly/proto/mayfly/v1;mayflyv1b\x06proto3"
 
 var (
 	file_mayfly_v1_mayfly_proto_rawDescOnce sync.Once
@@ -2415,103 +4465,179 @@ func file_mayfly_v1_mayfly_proto_rawDescGZIP() []byte {
 	return file_mayfly_v1_mayfly_proto_rawDescData
 }
 
-var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
 var file_mayfly_v1_mayfly_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),         // 0: mayfly.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),        // 1: mayfly.v1.GetStatusResponse
-	(*Problem)(nil),                  // 2: mayfly.v1.Problem
-	(*Session)(nil),                  // 3: mayfly.v1.Session
-	(*StartSessionRequest)(nil),      // 4: mayfly.v1.StartSessionRequest
-	(*StartSessionResponse)(nil),     // 5: mayfly.v1.StartSessionResponse
-	(*ListSessionsRequest)(nil),      // 6: mayfly.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),     // 7: mayfly.v1.ListSessionsResponse
-	(*EndSessionRequest)(nil),        // 8: mayfly.v1.EndSessionRequest
-	(*EndSessionResponse)(nil),       // 9: mayfly.v1.EndSessionResponse
-	(*EnrollRequest)(nil),            // 10: mayfly.v1.EnrollRequest
-	(*EnrollResponse)(nil),           // 11: mayfly.v1.EnrollResponse
-	(*Destination)(nil),              // 12: mayfly.v1.Destination
-	(*Access)(nil),                   // 13: mayfly.v1.Access
-	(*ListDestinationsRequest)(nil),  // 14: mayfly.v1.ListDestinationsRequest
-	(*ListDestinationsResponse)(nil), // 15: mayfly.v1.ListDestinationsResponse
-	(*IssueRequest)(nil),             // 16: mayfly.v1.IssueRequest
-	(*IssueResponse)(nil),            // 17: mayfly.v1.IssueResponse
-	(*X509Credential)(nil),           // 18: mayfly.v1.X509Credential
-	(*SSHCredential)(nil),            // 19: mayfly.v1.SSHCredential
-	(*GetTrustRequest)(nil),          // 20: mayfly.v1.GetTrustRequest
-	(*GetTrustResponse)(nil),         // 21: mayfly.v1.GetTrustResponse
-	(*VerifyWebhookRequest)(nil),     // 22: mayfly.v1.VerifyWebhookRequest
-	(*VerifyWebhookResponse)(nil),    // 23: mayfly.v1.VerifyWebhookResponse
-	(*ApplyPolicyRequest)(nil),       // 24: mayfly.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),      // 25: mayfly.v1.ApplyPolicyResponse
-	(*PolicyChange)(nil),             // 26: mayfly.v1.PolicyChange
-	(*ListRecordsRequest)(nil),       // 27: mayfly.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),      // 28: mayfly.v1.ListRecordsResponse
-	(*Record)(nil),                   // 29: mayfly.v1.Record
-	nil,                              // 30: mayfly.v1.GetStatusResponse.FailedCallsEntry
-	nil,                              // 31: mayfly.v1.Session.AnchorsEntry
-	nil,                              // 32: mayfly.v1.StartSessionRequest.AnchorsEntry
-	nil,                              // 33: mayfly.v1.Record.DetailsEntry
-	(*timestamppb.Timestamp)(nil),    // 34: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 35: google.protobuf.Duration
+	(*GetStatusRequest)(nil),             // 0: mayfly.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),            // 1: mayfly.v1.GetStatusResponse
+	(*Problem)(nil),                      // 2: mayfly.v1.Problem
+	(*Session)(nil),                      // 3: mayfly.v1.Session
+	(*StartSessionRequest)(nil),          // 4: mayfly.v1.StartSessionRequest
+	(*StartSessionResponse)(nil),         // 5: mayfly.v1.StartSessionResponse
+	(*ListSessionsRequest)(nil),          // 6: mayfly.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),         // 7: mayfly.v1.ListSessionsResponse
+	(*EndSessionRequest)(nil),            // 8: mayfly.v1.EndSessionRequest
+	(*EndSessionResponse)(nil),           // 9: mayfly.v1.EndSessionResponse
+	(*EnrollRequest)(nil),                // 10: mayfly.v1.EnrollRequest
+	(*EnrollResponse)(nil),               // 11: mayfly.v1.EnrollResponse
+	(*Destination)(nil),                  // 12: mayfly.v1.Destination
+	(*Access)(nil),                       // 13: mayfly.v1.Access
+	(*ListDestinationsRequest)(nil),      // 14: mayfly.v1.ListDestinationsRequest
+	(*ListDestinationsResponse)(nil),     // 15: mayfly.v1.ListDestinationsResponse
+	(*IssueRequest)(nil),                 // 16: mayfly.v1.IssueRequest
+	(*IssueResponse)(nil),                // 17: mayfly.v1.IssueResponse
+	(*X509Credential)(nil),               // 18: mayfly.v1.X509Credential
+	(*SSHCredential)(nil),                // 19: mayfly.v1.SSHCredential
+	(*GetTrustRequest)(nil),              // 20: mayfly.v1.GetTrustRequest
+	(*GetTrustResponse)(nil),             // 21: mayfly.v1.GetTrustResponse
+	(*VerifyWebhookRequest)(nil),         // 22: mayfly.v1.VerifyWebhookRequest
+	(*VerifyWebhookResponse)(nil),        // 23: mayfly.v1.VerifyWebhookResponse
+	(*ApplyPolicyRequest)(nil),           // 24: mayfly.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),          // 25: mayfly.v1.ApplyPolicyResponse
+	(*PolicyChange)(nil),                 // 26: mayfly.v1.PolicyChange
+	(*ListRecordsRequest)(nil),           // 27: mayfly.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),          // 28: mayfly.v1.ListRecordsResponse
+	(*Record)(nil),                       // 29: mayfly.v1.Record
+	(*Authority)(nil),                    // 30: mayfly.v1.Authority
+	(*Generation)(nil),                   // 31: mayfly.v1.Generation
+	(*Wait)(nil),                         // 32: mayfly.v1.Wait
+	(*RotateRequest)(nil),                // 33: mayfly.v1.RotateRequest
+	(*RotateResponse)(nil),               // 34: mayfly.v1.RotateResponse
+	(*ListAuthoritiesRequest)(nil),       // 35: mayfly.v1.ListAuthoritiesRequest
+	(*ListAuthoritiesResponse)(nil),      // 36: mayfly.v1.ListAuthoritiesResponse
+	(*RevokeRequest)(nil),                // 37: mayfly.v1.RevokeRequest
+	(*RevokeResponse)(nil),               // 38: mayfly.v1.RevokeResponse
+	(*Reach)(nil),                        // 39: mayfly.v1.Reach
+	(*Guard)(nil),                        // 40: mayfly.v1.Guard
+	(*Report)(nil),                       // 41: mayfly.v1.Report
+	(*AddGuardRequest)(nil),              // 42: mayfly.v1.AddGuardRequest
+	(*AddGuardResponse)(nil),             // 43: mayfly.v1.AddGuardResponse
+	(*ListGuardsRequest)(nil),            // 44: mayfly.v1.ListGuardsRequest
+	(*ListGuardsResponse)(nil),           // 45: mayfly.v1.ListGuardsResponse
+	(*RemoveGuardRequest)(nil),           // 46: mayfly.v1.RemoveGuardRequest
+	(*RemoveGuardResponse)(nil),          // 47: mayfly.v1.RemoveGuardResponse
+	(*FollowRequest)(nil),                // 48: mayfly.v1.FollowRequest
+	(*FollowResponse)(nil),               // 49: mayfly.v1.FollowResponse
+	(*Feed)(nil),                         // 50: mayfly.v1.Feed
+	(*Root)(nil),                         // 51: mayfly.v1.Root
+	(*AcknowledgeRequest)(nil),           // 52: mayfly.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),          // 53: mayfly.v1.AcknowledgeResponse
+	(*IssueHostCertificateRequest)(nil),  // 54: mayfly.v1.IssueHostCertificateRequest
+	(*IssueHostCertificateResponse)(nil), // 55: mayfly.v1.IssueHostCertificateResponse
+	(*StartCommandRequest)(nil),          // 56: mayfly.v1.StartCommandRequest
+	(*StartCommandResponse)(nil),         // 57: mayfly.v1.StartCommandResponse
+	(*EndCommandRequest)(nil),            // 58: mayfly.v1.EndCommandRequest
+	(*EndCommandResponse)(nil),           // 59: mayfly.v1.EndCommandResponse
+	nil,                                  // 60: mayfly.v1.GetStatusResponse.FailedCallsEntry
+	nil,                                  // 61: mayfly.v1.Session.AnchorsEntry
+	nil,                                  // 62: mayfly.v1.StartSessionRequest.AnchorsEntry
+	nil,                                  // 63: mayfly.v1.Record.DetailsEntry
+	(*timestamppb.Timestamp)(nil),        // 64: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),          // 65: google.protobuf.Duration
 }
 var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
 	3,  // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
 	2,  // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
-	30, // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
-	31, // 3: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
-	34, // 4: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
-	34, // 5: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	34, // 6: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
-	32, // 7: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
-	35, // 8: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
-	3,  // 9: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
-	34, // 10: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	3,  // 11: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
-	3,  // 12: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
-	3,  // 13: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
-	12, // 14: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
-	35, // 15: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
-	13, // 16: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
-	35, // 17: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
-	18, // 18: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
-	19, // 19: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
-	34, // 20: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
-	34, // 21: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
-	12, // 22: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
-	26, // 23: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
-	34, // 24: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	34, // 25: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	29, // 26: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
-	34, // 27: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
-	34, // 28: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	33, // 29: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
-	0,  // 30: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	4,  // 31: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	6,  // 32: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	8,  // 33: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	10, // 34: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	14, // 35: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	16, // 36: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	20, // 37: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	22, // 38: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	24, // 39: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	27, // 40: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	1,  // 41: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	5,  // 42: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	7,  // 43: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	9,  // 44: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	11, // 45: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	15, // 46: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	17, // 47: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	21, // 48: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	23, // 49: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	25, // 50: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	28, // 51: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	41, // [41:52] is the sub-list for method output_type
-	30, // [30:41] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	60, // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
+	30, // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
+	40, // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
+	61, // 5: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
+	64, // 6: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
+	64, // 7: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
+	64, // 8: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
+	62, // 9: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
+	65, // 10: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
+	3,  // 11: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
+	64, // 12: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	3,  // 13: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
+	3,  // 14: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
+	3,  // 15: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
+	40, // 16: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
+	12, // 17: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
+	65, // 18: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
+	13, // 19: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
+	65, // 20: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
+	18, // 21: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
+	19, // 22: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
+	64, // 23: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
+	64, // 24: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
+	12, // 25: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
+	26, // 26: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
+	64, // 27: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	64, // 28: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	29, // 29: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
+	64, // 30: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
+	64, // 31: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	63, // 32: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
+	31, // 33: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
+	32, // 34: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
+	64, // 35: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
+	64, // 36: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
+	64, // 37: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
+	30, // 38: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
+	30, // 39: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
+	39, // 40: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
+	64, // 41: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
+	64, // 42: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
+	41, // 43: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
+	64, // 44: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
+	40, // 45: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
+	64, // 46: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	40, // 47: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
+	50, // 48: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
+	12, // 49: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
+	51, // 50: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
+	41, // 51: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	64, // 52: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	64, // 53: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,  // 54: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	4,  // 55: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	6,  // 56: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	8,  // 57: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	10, // 58: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	14, // 59: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	16, // 60: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	20, // 61: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	22, // 62: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	24, // 63: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	27, // 64: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	33, // 65: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	35, // 66: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	37, // 67: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	42, // 68: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	44, // 69: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	46, // 70: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	48, // 71: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	52, // 72: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	54, // 73: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	56, // 74: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	58, // 75: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,  // 76: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	5,  // 77: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	7,  // 78: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	9,  // 79: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	11, // 80: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	15, // 81: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	17, // 82: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	21, // 83: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	23, // 84: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	25, // 85: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	28, // 86: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	34, // 87: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	36, // 88: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	38, // 89: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	43, // 90: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	45, // 91: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	47, // 92: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	49, // 93: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	53, // 94: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	55, // 95: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	57, // 96: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	59, // 97: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	76, // [76:98] is the sub-list for method output_type
+	54, // [54:76] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }
@@ -2527,13 +4653,19 @@ func file_mayfly_v1_mayfly_proto_init() {
 		(*IssueResponse_X509)(nil),
 		(*IssueResponse_Ssh)(nil),
 	}
+	file_mayfly_v1_mayfly_proto_msgTypes[37].OneofWrappers = []any{
+		(*RevokeRequest_Agent)(nil),
+		(*RevokeRequest_Session)(nil),
+		(*RevokeRequest_Serial)(nil),
+		(*RevokeRequest_Destination)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mayfly_v1_mayfly_proto_rawDesc), len(file_mayfly_v1_mayfly_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   34,
+			NumMessages:   64,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

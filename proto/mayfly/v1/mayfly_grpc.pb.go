@@ -19,17 +19,28 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	MayflyService_GetStatus_FullMethodName        = "/mayfly.v1.MayflyService/GetStatus"
-	MayflyService_StartSession_FullMethodName     = "/mayfly.v1.MayflyService/StartSession"
-	MayflyService_ListSessions_FullMethodName     = "/mayfly.v1.MayflyService/ListSessions"
-	MayflyService_EndSession_FullMethodName       = "/mayfly.v1.MayflyService/EndSession"
-	MayflyService_Enroll_FullMethodName           = "/mayfly.v1.MayflyService/Enroll"
-	MayflyService_ListDestinations_FullMethodName = "/mayfly.v1.MayflyService/ListDestinations"
-	MayflyService_Issue_FullMethodName            = "/mayfly.v1.MayflyService/Issue"
-	MayflyService_GetTrust_FullMethodName         = "/mayfly.v1.MayflyService/GetTrust"
-	MayflyService_VerifyWebhook_FullMethodName    = "/mayfly.v1.MayflyService/VerifyWebhook"
-	MayflyService_ApplyPolicy_FullMethodName      = "/mayfly.v1.MayflyService/ApplyPolicy"
-	MayflyService_ListRecords_FullMethodName      = "/mayfly.v1.MayflyService/ListRecords"
+	MayflyService_GetStatus_FullMethodName            = "/mayfly.v1.MayflyService/GetStatus"
+	MayflyService_StartSession_FullMethodName         = "/mayfly.v1.MayflyService/StartSession"
+	MayflyService_ListSessions_FullMethodName         = "/mayfly.v1.MayflyService/ListSessions"
+	MayflyService_EndSession_FullMethodName           = "/mayfly.v1.MayflyService/EndSession"
+	MayflyService_Enroll_FullMethodName               = "/mayfly.v1.MayflyService/Enroll"
+	MayflyService_ListDestinations_FullMethodName     = "/mayfly.v1.MayflyService/ListDestinations"
+	MayflyService_Issue_FullMethodName                = "/mayfly.v1.MayflyService/Issue"
+	MayflyService_GetTrust_FullMethodName             = "/mayfly.v1.MayflyService/GetTrust"
+	MayflyService_VerifyWebhook_FullMethodName        = "/mayfly.v1.MayflyService/VerifyWebhook"
+	MayflyService_ApplyPolicy_FullMethodName          = "/mayfly.v1.MayflyService/ApplyPolicy"
+	MayflyService_ListRecords_FullMethodName          = "/mayfly.v1.MayflyService/ListRecords"
+	MayflyService_Rotate_FullMethodName               = "/mayfly.v1.MayflyService/Rotate"
+	MayflyService_ListAuthorities_FullMethodName      = "/mayfly.v1.MayflyService/ListAuthorities"
+	MayflyService_Revoke_FullMethodName               = "/mayfly.v1.MayflyService/Revoke"
+	MayflyService_AddGuard_FullMethodName             = "/mayfly.v1.MayflyService/AddGuard"
+	MayflyService_ListGuards_FullMethodName           = "/mayfly.v1.MayflyService/ListGuards"
+	MayflyService_RemoveGuard_FullMethodName          = "/mayfly.v1.MayflyService/RemoveGuard"
+	MayflyService_Follow_FullMethodName               = "/mayfly.v1.MayflyService/Follow"
+	MayflyService_Acknowledge_FullMethodName          = "/mayfly.v1.MayflyService/Acknowledge"
+	MayflyService_IssueHostCertificate_FullMethodName = "/mayfly.v1.MayflyService/IssueHostCertificate"
+	MayflyService_StartCommand_FullMethodName         = "/mayfly.v1.MayflyService/StartCommand"
+	MayflyService_EndCommand_FullMethodName           = "/mayfly.v1.MayflyService/EndCommand"
 )
 
 // MayflyServiceClient is the client API for MayflyService service.
@@ -43,7 +54,8 @@ const (
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy.
+// remedy. Every unary call ends with the trailer "mayfly-pins": the current pins
+// of the CA's own roots, with commas between, which a client should keep.
 type MayflyServiceClient interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
@@ -56,8 +68,8 @@ type MayflyServiceClient interface {
 	// EndSession ends a session; ending it again changes nothing. Operators, and
 	// control planes for their own agents.
 	EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionResponse, error)
-	// Enroll spends an enrolment token and binds the caller's key to its
-	// session. A retry with the same key succeeds. Any key that has no role yet.
+	// Enroll spends an enrolment token and binds the caller's key to its session
+	// or guard. A retry with the same key succeeds. Any key that has no role yet.
 	Enroll(ctx context.Context, in *EnrollRequest, opts ...grpc.CallOption) (*EnrollResponse, error)
 	// ListDestinations lists what the caller may ask for. Agent sessions.
 	ListDestinations(ctx context.Context, in *ListDestinationsRequest, opts ...grpc.CallOption) (*ListDestinationsResponse, error)
@@ -74,6 +86,30 @@ type MayflyServiceClient interface {
 	ApplyPolicy(ctx context.Context, in *ApplyPolicyRequest, opts ...grpc.CallOption) (*ApplyPolicyResponse, error)
 	// ListRecords reads the ledger, newest first. Operators.
 	ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error)
+	// Rotate takes one step in replacing a root, or has the CA take them all.
+	// Operators.
+	Rotate(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*RotateResponse, error)
+	// ListAuthorities shows roots and what their rotations wait for. Operators.
+	ListAuthorities(ctx context.Context, in *ListAuthoritiesRequest, opts ...grpc.CallOption) (*ListAuthoritiesResponse, error)
+	// Revoke stops issuing for a target and has guards refuse its certificates,
+	// or lifts a block. Operators.
+	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error)
+	// AddGuard returns the enrolment token of a new guard. Operators.
+	AddGuard(ctx context.Context, in *AddGuardRequest, opts ...grpc.CallOption) (*AddGuardResponse, error)
+	// ListGuards shows guards and what they last reported. Operators.
+	ListGuards(ctx context.Context, in *ListGuardsRequest, opts ...grpc.CallOption) (*ListGuardsResponse, error)
+	// RemoveGuard cuts a guard off, so that no rotation waits for it. Operators.
+	RemoveGuard(ctx context.Context, in *RemoveGuardRequest, opts ...grpc.CallOption) (*RemoveGuardResponse, error)
+	// Follow streams the roots and revocations of the caller's destination. Guards.
+	Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error)
+	// Acknowledge reports what the caller's server was seen to hold. Guards.
+	Acknowledge(ctx context.Context, in *AcknowledgeRequest, opts ...grpc.CallOption) (*AcknowledgeResponse, error)
+	// IssueHostCertificate certifies the caller's server for 24 hours. Guards.
+	IssueHostCertificate(ctx context.Context, in *IssueHostCertificateRequest, opts ...grpc.CallOption) (*IssueHostCertificateResponse, error)
+	// StartCommand records an SSH command before it runs, or refuses it. Guards.
+	StartCommand(ctx context.Context, in *StartCommandRequest, opts ...grpc.CallOption) (*StartCommandResponse, error)
+	// EndCommand reports that a command is over. Guards.
+	EndCommand(ctx context.Context, in *EndCommandRequest, opts ...grpc.CallOption) (*EndCommandResponse, error)
 }
 
 type mayflyServiceClient struct {
@@ -194,6 +230,125 @@ func (c *mayflyServiceClient) ListRecords(ctx context.Context, in *ListRecordsRe
 	return out, nil
 }
 
+func (c *mayflyServiceClient) Rotate(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*RotateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RotateResponse)
+	err := c.cc.Invoke(ctx, MayflyService_Rotate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) ListAuthorities(ctx context.Context, in *ListAuthoritiesRequest, opts ...grpc.CallOption) (*ListAuthoritiesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListAuthoritiesResponse)
+	err := c.cc.Invoke(ctx, MayflyService_ListAuthorities_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeResponse)
+	err := c.cc.Invoke(ctx, MayflyService_Revoke_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) AddGuard(ctx context.Context, in *AddGuardRequest, opts ...grpc.CallOption) (*AddGuardResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddGuardResponse)
+	err := c.cc.Invoke(ctx, MayflyService_AddGuard_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) ListGuards(ctx context.Context, in *ListGuardsRequest, opts ...grpc.CallOption) (*ListGuardsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListGuardsResponse)
+	err := c.cc.Invoke(ctx, MayflyService_ListGuards_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) RemoveGuard(ctx context.Context, in *RemoveGuardRequest, opts ...grpc.CallOption) (*RemoveGuardResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveGuardResponse)
+	err := c.cc.Invoke(ctx, MayflyService_RemoveGuard_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[0], MayflyService_Follow_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[FollowRequest, FollowResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MayflyService_FollowClient = grpc.ServerStreamingClient[FollowResponse]
+
+func (c *mayflyServiceClient) Acknowledge(ctx context.Context, in *AcknowledgeRequest, opts ...grpc.CallOption) (*AcknowledgeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcknowledgeResponse)
+	err := c.cc.Invoke(ctx, MayflyService_Acknowledge_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) IssueHostCertificate(ctx context.Context, in *IssueHostCertificateRequest, opts ...grpc.CallOption) (*IssueHostCertificateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(IssueHostCertificateResponse)
+	err := c.cc.Invoke(ctx, MayflyService_IssueHostCertificate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) StartCommand(ctx context.Context, in *StartCommandRequest, opts ...grpc.CallOption) (*StartCommandResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StartCommandResponse)
+	err := c.cc.Invoke(ctx, MayflyService_StartCommand_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) EndCommand(ctx context.Context, in *EndCommandRequest, opts ...grpc.CallOption) (*EndCommandResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndCommandResponse)
+	err := c.cc.Invoke(ctx, MayflyService_EndCommand_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MayflyServiceServer is the server API for MayflyService service.
 // All implementations must embed UnimplementedMayflyServiceServer
 // for forward compatibility.
@@ -205,7 +360,8 @@ func (c *mayflyServiceClient) ListRecords(ctx context.Context, in *ListRecordsRe
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy.
+// remedy. Every unary call ends with the trailer "mayfly-pins": the current pins
+// of the CA's own roots, with commas between, which a client should keep.
 type MayflyServiceServer interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
@@ -218,8 +374,8 @@ type MayflyServiceServer interface {
 	// EndSession ends a session; ending it again changes nothing. Operators, and
 	// control planes for their own agents.
 	EndSession(context.Context, *EndSessionRequest) (*EndSessionResponse, error)
-	// Enroll spends an enrolment token and binds the caller's key to its
-	// session. A retry with the same key succeeds. Any key that has no role yet.
+	// Enroll spends an enrolment token and binds the caller's key to its session
+	// or guard. A retry with the same key succeeds. Any key that has no role yet.
 	Enroll(context.Context, *EnrollRequest) (*EnrollResponse, error)
 	// ListDestinations lists what the caller may ask for. Agent sessions.
 	ListDestinations(context.Context, *ListDestinationsRequest) (*ListDestinationsResponse, error)
@@ -236,6 +392,30 @@ type MayflyServiceServer interface {
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
 	// ListRecords reads the ledger, newest first. Operators.
 	ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error)
+	// Rotate takes one step in replacing a root, or has the CA take them all.
+	// Operators.
+	Rotate(context.Context, *RotateRequest) (*RotateResponse, error)
+	// ListAuthorities shows roots and what their rotations wait for. Operators.
+	ListAuthorities(context.Context, *ListAuthoritiesRequest) (*ListAuthoritiesResponse, error)
+	// Revoke stops issuing for a target and has guards refuse its certificates,
+	// or lifts a block. Operators.
+	Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error)
+	// AddGuard returns the enrolment token of a new guard. Operators.
+	AddGuard(context.Context, *AddGuardRequest) (*AddGuardResponse, error)
+	// ListGuards shows guards and what they last reported. Operators.
+	ListGuards(context.Context, *ListGuardsRequest) (*ListGuardsResponse, error)
+	// RemoveGuard cuts a guard off, so that no rotation waits for it. Operators.
+	RemoveGuard(context.Context, *RemoveGuardRequest) (*RemoveGuardResponse, error)
+	// Follow streams the roots and revocations of the caller's destination. Guards.
+	Follow(*FollowRequest, grpc.ServerStreamingServer[FollowResponse]) error
+	// Acknowledge reports what the caller's server was seen to hold. Guards.
+	Acknowledge(context.Context, *AcknowledgeRequest) (*AcknowledgeResponse, error)
+	// IssueHostCertificate certifies the caller's server for 24 hours. Guards.
+	IssueHostCertificate(context.Context, *IssueHostCertificateRequest) (*IssueHostCertificateResponse, error)
+	// StartCommand records an SSH command before it runs, or refuses it. Guards.
+	StartCommand(context.Context, *StartCommandRequest) (*StartCommandResponse, error)
+	// EndCommand reports that a command is over. Guards.
+	EndCommand(context.Context, *EndCommandRequest) (*EndCommandResponse, error)
 	mustEmbedUnimplementedMayflyServiceServer()
 }
 
@@ -278,6 +458,39 @@ func (UnimplementedMayflyServiceServer) ApplyPolicy(context.Context, *ApplyPolic
 }
 func (UnimplementedMayflyServiceServer) ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRecords not implemented")
+}
+func (UnimplementedMayflyServiceServer) Rotate(context.Context, *RotateRequest) (*RotateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rotate not implemented")
+}
+func (UnimplementedMayflyServiceServer) ListAuthorities(context.Context, *ListAuthoritiesRequest) (*ListAuthoritiesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListAuthorities not implemented")
+}
+func (UnimplementedMayflyServiceServer) Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Revoke not implemented")
+}
+func (UnimplementedMayflyServiceServer) AddGuard(context.Context, *AddGuardRequest) (*AddGuardResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddGuard not implemented")
+}
+func (UnimplementedMayflyServiceServer) ListGuards(context.Context, *ListGuardsRequest) (*ListGuardsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListGuards not implemented")
+}
+func (UnimplementedMayflyServiceServer) RemoveGuard(context.Context, *RemoveGuardRequest) (*RemoveGuardResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveGuard not implemented")
+}
+func (UnimplementedMayflyServiceServer) Follow(*FollowRequest, grpc.ServerStreamingServer[FollowResponse]) error {
+	return status.Error(codes.Unimplemented, "method Follow not implemented")
+}
+func (UnimplementedMayflyServiceServer) Acknowledge(context.Context, *AcknowledgeRequest) (*AcknowledgeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Acknowledge not implemented")
+}
+func (UnimplementedMayflyServiceServer) IssueHostCertificate(context.Context, *IssueHostCertificateRequest) (*IssueHostCertificateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method IssueHostCertificate not implemented")
+}
+func (UnimplementedMayflyServiceServer) StartCommand(context.Context, *StartCommandRequest) (*StartCommandResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartCommand not implemented")
+}
+func (UnimplementedMayflyServiceServer) EndCommand(context.Context, *EndCommandRequest) (*EndCommandResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndCommand not implemented")
 }
 func (UnimplementedMayflyServiceServer) mustEmbedUnimplementedMayflyServiceServer() {}
 func (UnimplementedMayflyServiceServer) testEmbeddedByValue()                       {}
@@ -498,6 +711,197 @@ func _MayflyService_ListRecords_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MayflyService_Rotate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RotateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).Rotate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_Rotate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).Rotate(ctx, req.(*RotateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_ListAuthorities_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListAuthoritiesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).ListAuthorities(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_ListAuthorities_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).ListAuthorities(ctx, req.(*ListAuthoritiesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_Revoke_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).Revoke(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_Revoke_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).Revoke(ctx, req.(*RevokeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_AddGuard_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddGuardRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).AddGuard(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_AddGuard_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).AddGuard(ctx, req.(*AddGuardRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_ListGuards_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListGuardsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).ListGuards(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_ListGuards_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).ListGuards(ctx, req.(*ListGuardsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_RemoveGuard_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveGuardRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).RemoveGuard(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_RemoveGuard_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).RemoveGuard(ctx, req.(*RemoveGuardRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_Follow_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(FollowRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MayflyServiceServer).Follow(m, &grpc.GenericServerStream[FollowRequest, FollowResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MayflyService_FollowServer = grpc.ServerStreamingServer[FollowResponse]
+
+func _MayflyService_Acknowledge_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcknowledgeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).Acknowledge(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_Acknowledge_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).Acknowledge(ctx, req.(*AcknowledgeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_IssueHostCertificate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(IssueHostCertificateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).IssueHostCertificate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_IssueHostCertificate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).IssueHostCertificate(ctx, req.(*IssueHostCertificateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_StartCommand_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StartCommandRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).StartCommand(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_StartCommand_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).StartCommand(ctx, req.(*StartCommandRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_EndCommand_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndCommandRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).EndCommand(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_EndCommand_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).EndCommand(ctx, req.(*EndCommandRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // MayflyService_ServiceDesc is the grpc.ServiceDesc for MayflyService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -549,7 +953,53 @@ var MayflyService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "ListRecords",
 			Handler:    _MayflyService_ListRecords_Handler,
 		},
+		{
+			MethodName: "Rotate",
+			Handler:    _MayflyService_Rotate_Handler,
+		},
+		{
+			MethodName: "ListAuthorities",
+			Handler:    _MayflyService_ListAuthorities_Handler,
+		},
+		{
+			MethodName: "Revoke",
+			Handler:    _MayflyService_Revoke_Handler,
+		},
+		{
+			MethodName: "AddGuard",
+			Handler:    _MayflyService_AddGuard_Handler,
+		},
+		{
+			MethodName: "ListGuards",
+			Handler:    _MayflyService_ListGuards_Handler,
+		},
+		{
+			MethodName: "RemoveGuard",
+			Handler:    _MayflyService_RemoveGuard_Handler,
+		},
+		{
+			MethodName: "Acknowledge",
+			Handler:    _MayflyService_Acknowledge_Handler,
+		},
+		{
+			MethodName: "IssueHostCertificate",
+			Handler:    _MayflyService_IssueHostCertificate_Handler,
+		},
+		{
+			MethodName: "StartCommand",
+			Handler:    _MayflyService_StartCommand_Handler,
+		},
+		{
+			MethodName: "EndCommand",
+			Handler:    _MayflyService_EndCommand_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Follow",
+			Handler:       _MayflyService_Follow_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "mayfly/v1/mayfly.proto",
 }

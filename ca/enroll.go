@@ -1,0 +1,137 @@
+package ca
+
+import (
+	"context"
+	"time"
+)
+
+// Enroll spends a token and binds key, which the transport has proved, to the
+// session or the guard that the token is for. It returns that one. While the
+// token lasts, a retry with the same key succeeds, since the first reply may
+// have been lost.
+func (c *CA) Enroll(ctx context.Context, key PublicKey, token Token) (*Session, *Guard, error) {
+	now := c.now()
+	// A stranger's guess is turned away here, before it costs a commit.
+	if _, err := findSeat(ctx, c.store, token, now); err != nil {
+		return nil, nil, storeError(err)
+	}
+	var s *seat
+	err := c.commit(ctx, func(t *tx) (err error) {
+		if s, err = findSeat(t.ctx, t, token, now); err != nil {
+			return err
+		}
+		r := s.record
+		r.Key = key.Fingerprint()
+		switch {
+		case s.standing != nil:
+			return t.refuse(r, s.standing)
+		case *s.key == r.Key:
+			return nil
+		case *s.key != "":
+			return t.refuse(r, Errorf(TokenUsed, "another key has spent this token").WithHint("if that was not you, the token leaked: %s", s.remedy))
+		}
+		if taken, err := c.hasRole(t, r.Key); err != nil {
+			return err
+		} else if taken {
+			return t.refuse(r, Errorf(KeyInUse, "this key already has a role or a session").WithHint("enrol with a new key, in a home of its own"))
+		}
+		*s.key = r.Key
+		t.record(r)
+		if s.guard != nil {
+			s.guard.Report.At = t.head.Time
+			return t.PutGuard(t.ctx, s.guard)
+		}
+		return t.PutSession(t.ctx, s.session)
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.session, s.guard, nil
+}
+
+// A seat is what a token is for: a session or a guard.
+type seat struct {
+	session *Session
+	guard   *Guard
+
+	key      *string
+	standing error
+	record   Record
+	remedy   string
+}
+
+func findSeat(ctx context.Context, from Reader, token Token, now time.Time) (*seat, error) {
+	const remedy = "ask the control plane or an operator for a new one"
+	s, err := from.SessionByToken(ctx, token.Hash())
+	var g *Guard
+	if err == nil && s == nil {
+		g, err = from.GuardByToken(ctx, token.Hash())
+	}
+	var (
+		found   *seat
+		expires time.Time
+	)
+	switch {
+	case err != nil:
+		return nil, err
+	case s != nil:
+		found, expires = &seat{
+			session: s, key: &s.Key, standing: s.standing(now), remedy: "end session " + s.ID + " and start another",
+			record: Record{Event: "session.enroll", Outcome: Changed, Caller: string(RoleAgent) + "/" + s.Agent, Agent: s.Agent, Session: s.ID},
+		}, s.TokenExpiresAt
+	case g != nil:
+		found, expires = &seat{
+			guard: g, key: &g.Key, standing: g.standing(), remedy: "remove guard " + g.Name() + " and add it again",
+			record: g.record("guard.enroll", Changed, string(RoleGuard)+"/"+g.Name()),
+		}, g.TokenExpiresAt
+	default:
+		return nil, Errorf(TokenInvalid, "the CA does not know this token").WithHint(remedy)
+	}
+	if !now.Before(expires) {
+		return nil, Errorf(TokenExpired, "the token expired at %s", expires.Format(time.RFC3339)).WithHint(remedy)
+	}
+	return found, nil
+}
+
+// hasRole reports whether a key is, or ever was, anyone's.
+func (c *CA) hasRole(t *tx, key string) (bool, error) {
+	// The policy may have changed in this very commit.
+	v := c.view.Load()
+	versions := v.Versions
+	versions.Policy = t.head.Policy
+	v, err := c.load(t.ctx, t, v, versions)
+	if err != nil {
+		return false, err
+	}
+	e, err := findEnrolled(t.ctx, t, key)
+	return e != nil || c.operators[key] != "" || v.policy.ControlPlanes[key] != nil, err
+}
+
+// enrolled is whom a key was enrolled as: a session or a guard.
+type enrolled struct {
+	session *Session
+	guard   *Guard
+}
+
+func findEnrolled(ctx context.Context, from Reader, key string) (*enrolled, error) {
+	if s, err := from.SessionByKey(ctx, key); err != nil || s != nil {
+		return &enrolled{session: s}, err
+	}
+	if g, err := from.GuardByKey(ctx, key); err != nil || g != nil {
+		return &enrolled{guard: g}, err
+	}
+	return nil, nil //nolint:nilnil // As in a Reader.
+}
+
+// standing returns nil if e, which may be nil, can act at now.
+func (e *enrolled) standing(now time.Time) error {
+	switch {
+	case e == nil:
+		return Errorf(UnknownCaller, "the CA does not know this key").
+			WithHint("enrol with `mayfly enroll`, or have the key from `mayfly keygen` added to the policy or to mayfly.yaml")
+	case e.guard != nil:
+		return e.guard.standing()
+	default:
+		return e.session.standing(now)
+	}
+}

@@ -1,0 +1,136 @@
+package ca
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	namepolicy "github.com/smallstep/certificates/policy"
+	"golang.org/x/crypto/ssh"
+)
+
+// HostTTL is the lifetime of a host certificate.
+const HostTTL = 24 * time.Hour
+
+var hostName = regexp.MustCompile(`^(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+
+// ParseHost returns the one spelling of an address, a name or a "*." pattern
+// that both the policy and certificates use.
+func ParseHost(text string) (string, error) {
+	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
+		return addr.Unmap().String(), nil
+	}
+	name := strings.TrimSuffix(strings.ToLower(text), ".")
+	// Lowering the case can turn a Kelvin sign into a k, and so change the length.
+	if !hostName.MatchString(name) || len(name) > 253 || len(strings.ToLower(text)) != len(text) {
+		return "", Errorf(BadRequest, "%.80q is not a host", text).
+			WithHint("write an IP address or an ASCII name (xn-- for others), with no scheme or port, and with * only as a whole first label")
+	}
+	return name, nil
+}
+
+// within fails unless each of the names is one of the destination's hosts.
+func (d *Destination) within(names []string) error {
+	refusal := Errorf(Forbidden, "the hosts of %s do not cover %s", d.Name, strings.Join(names, ", ")).WithHint("list each name under the destination's `hosts` in the policy")
+	if len(d.Hosts) == 0 {
+		return refusal // An engine with no rule allows every name.
+	}
+	var domains, addresses []string
+	for _, host := range d.Hosts {
+		if _, err := netip.ParseAddr(host); err == nil {
+			addresses = append(addresses, host)
+		} else {
+			domains = append(domains, host)
+		}
+	}
+	engine, err := namepolicy.New(namepolicy.WithPermittedDNSDomains(domains...), namepolicy.WithPermittedIPsOrCIDRs(addresses...))
+	if err == nil {
+		err = engine.AreSANsAllowed(names)
+	}
+	if err != nil {
+		return refusal
+	}
+	return nil
+}
+
+// IssueHost certifies the key of a guard's server, for the names that an
+// operator gave that guard. Like [CA.Issue] it decides, signs and commits.
+func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*Credential, error) {
+	g, v := caller.Guard, caller.view
+	record := g.record("host.issue", Issued, caller.String())
+	record.Details["hosts"] = strings.Join(g.Hosts, ",")
+	d, err := v.destination(g.Destination)
+	if err != nil {
+		return nil, err
+	}
+	key, err := (&Request{PublicKey: publicKey}).key(caller)
+	if err = errors.Join(d.within(g.Hosts), err); err != nil {
+		return nil, c.refuse(ctx, caller, record, err)
+	}
+	a := v.hosts(d.Name)
+	if a == nil {
+		return nil, c.addHostAuthority(ctx, caller, d)
+	}
+
+	cred := &Credential{Kind: d.Kind, IssuedAt: caller.now, ExpiresAt: caller.now.UTC().Add(HostTTL).Truncate(time.Second)}
+	if d.Kind == SSH {
+		// No options: OpenSSH refuses a host certificate that has any.
+		err = c.signSSHWith(ctx, a.active, key, &ssh.Certificate{CertType: ssh.HostCert, KeyId: "host=" + g.Name() + " destination=" + d.Name, ValidPrincipals: g.Hosts}, cred)
+	} else if by, failure := c.rootAsIssuer(ctx, a.active); failure != nil {
+		err = failure
+	} else {
+		err = by.signLeaf(serverTemplate(d.Name, g.Hosts), key, a.active, cred)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.release(ctx, caller, a.active, key, cred, record)
+}
+
+// addHostAuthority makes a destination's first root for hosts, and has the request run again.
+func (c *CA) addHostAuthority(ctx context.Context, caller *Caller, d *Destination) error {
+	a, err := c.newAuthority(ctx, ForHosts, d.Name, d.Kind, caller.now)
+	if err != nil {
+		return err
+	}
+	return c.commitAs(ctx, caller, func(t *tx) error {
+		if t.head.Roots == caller.view.Roots {
+			if err := t.putAuthority(a, caller.String(), "root.create", a.in(Active)); err != nil {
+				return err
+			}
+		}
+		return errConflict
+	})
+}
+
+// hostTrust returns what a client checks the destination's servers against: PEM
+// roots, or lines for known_hosts. It is empty until a guard has asked for a
+// host certificate.
+func (v *view) hostTrust(d *Destination) string {
+	a := v.hosts(d.Name)
+	if a == nil {
+		return ""
+	}
+	if a.Kind != SSH {
+		return a.trustFile()
+	}
+	var b strings.Builder
+	for _, r := range a.trusted {
+		// OpenSSH takes a name with no port for an authority on any port.
+		for _, host := range d.Hosts {
+			b.WriteString("@cert-authority " + knownHost(host, d.Port) + " " + r.text)
+		}
+	}
+	return b.String()
+}
+
+func knownHost(host string, port int) string {
+	if port == 0 || port == 22 {
+		return host
+	}
+	return "[" + host + "]:" + strconv.Itoa(port)
+}

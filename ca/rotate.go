@@ -1,0 +1,189 @@
+package ca
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// Rotate takes a step for one authority, and returns it as it then stands.
+// Joining a rotation that someone else has staged is no error.
+func (c *CA) Rotate(ctx context.Context, caller *Caller, purpose Purpose, destination string, step Step) (r Rotation, err error) {
+	if !slices.Contains([]Step{Drive, Stage, Activate, Retire, Rollback, Compromise}, step) {
+		return r, Errorf(BadRequest, "%.40q is not a step", step).WithHint("use stage, activate, retire, rollback or compromise, or none to take them all")
+	}
+	a, err := caller.view.authority(purpose, destination)
+	if err != nil {
+		return r, err
+	}
+	if r.Authority, err = c.rotate(ctx, a.ID, step, caller.String()); err == nil {
+		r.Wait, err = c.wait(ctx, r.Authority, c.now())
+	}
+	return r, err
+}
+
+// rotate prepares a step with no lock held, then commits it if the authority is
+// still as it was. Nothing takes effect before that commit, so a crash leaves
+// the state before the step or the one after.
+func (c *CA) rotate(ctx context.Context, id string, step Step, by string) (*Authority, error) {
+	before, err := c.store.Authority(ctx, id)
+	if err != nil {
+		return nil, storeError(err)
+	}
+	drive := step == Drive
+	if drive && before.Next() == "" {
+		step = Stage
+	} else if step == Stage && before.Next() == Activate {
+		return before, nil
+	}
+	fresh, err := c.prepare(ctx, before, step)
+	if err != nil {
+		return nil, err
+	}
+
+	var a *Authority
+	err = c.commit(ctx, func(t *tx) (err error) {
+		if a, err = t.Authority(t.ctx, id); err != nil {
+			return err
+		}
+		// The CA's own steps are off once an operator has rolled back.
+		if a.Removed || !sameStates(a, before) || by == callerCA && step == a.Next() && !drive && !a.Driven {
+			return errConflict
+		}
+		if step == Drive {
+			a.Driven = true
+			return t.putAuthority(a, by, "root.resume", a.in(Active))
+		}
+		if err := t.allow(a, step, fresh, by); err != nil {
+			return err
+		}
+		g, err := a.take(step, fresh, t.head.Time)
+		if err != nil {
+			return err
+		}
+		a.Driven = a.Driven || drive
+		if err := t.putAuthority(a, by, "root."+string(step), g); err != nil || step != Compromise || a.Purpose != ForClients {
+			return err
+		}
+		// What the old root signed may be in use on connections that are open.
+		_, err = t.revokeCertificates(Target{ByDestination, a.Destination})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	// An issuer under a root that now signs, or the CA's own new certificate. What fails here, upkeep tries again.
+	if v, err := c.current(ctx); err == nil && v.authorities[a.name()] != nil {
+		_ = c.tend(context.WithoutCancel(ctx), v, v.authorities[a.name()], false)
+	}
+	return a, nil
+}
+
+// prepare makes the root that a step adds, or checks the one that it would have sign.
+func (c *CA) prepare(ctx context.Context, a *Authority, step Step) (*Generation, error) {
+	switch {
+	case step == Compromise, step == Stage && a.Next() == "":
+		g, err := c.newGeneration(ctx, a, c.now())
+		return &g, err
+	case step == Activate && a.Next() == Activate:
+		return nil, c.keys.Check(ctx, a.in(Staged).Key)
+	case step == Rollback && a.Next() == Retire:
+		return nil, c.keys.Check(ctx, a.in(Retiring).Key)
+	default:
+		return nil, nil //nolint:nilnil // No root is added.
+	}
+}
+
+func sameStates(a, b *Authority) bool {
+	return slices.EqualFunc(a.Generations, b.Generations, func(x, y Generation) bool { return x.State == y.State })
+}
+
+// allow fails if the step has to wait. For a new root of hosts, it notes how long activating will.
+func (t *tx) allow(a *Authority, step Step, fresh *Generation, by string) (err error) {
+	if step == Stage && a.Purpose == ForHosts && fresh != nil {
+		fresh.KnownAt, err = t.LastExpiry(t.ctx, a.Destination)
+		return err
+	}
+	if step != a.Next() {
+		return nil
+	}
+	guards, err := t.Guards(t.ctx, a.Destination)
+	if err != nil {
+		return err
+	}
+	switch w := a.Wait(guards, t.head.Time); {
+	case w == nil, w.ForOperator && by != callerCA:
+		return nil
+	case len(w.Guards) > 0:
+		return Errorf(Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("mend that guard or, if its server is gone, `mayfly guard remove` it")
+	default:
+		return Errorf(Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("`%s` takes the step when it is safe", a.Command(Drive))
+	}
+}
+
+// advance takes every step that is due: the next of each driven rotation, and
+// the first where the policy asks for one. It returns what went wrong.
+func (c *CA) advance(ctx context.Context) error {
+	v, err := c.current(ctx)
+	if err != nil {
+		return err
+	}
+	now := c.now()
+	for _, a := range v.authorities {
+		step := a.Next()
+		if !a.Driven {
+			d := v.policy.Destinations[a.Destination]
+			// Counting from the newest root, even one that was rolled back, lets a rollback stand.
+			if d == nil || d.RotateEvery == 0 || now.Sub(a.Generations[len(a.Generations)-1].CreatedAt) < d.RotateEvery {
+				continue
+			}
+			step = Drive
+		} else if w, err := c.wait(ctx, a.Authority, now); err != nil {
+			return err
+		} else if w != nil {
+			continue
+		}
+		_, failure := c.rotate(ctx, a.ID, step, callerCA)
+		switch ReasonOf(failure) {
+		case "", Conflict, Waiting:
+		case KeysUnavailable, StoreUnavailable:
+			return failure // The others would fail too.
+		default:
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+func (c *CA) wait(ctx context.Context, a *Authority, now time.Time) (*Wait, error) {
+	if a.Next() != Activate || a.Purpose != ForClients {
+		return a.Wait(nil, now), nil
+	}
+	guards, err := c.store.Guards(ctx, a.Destination)
+	return a.Wait(guards, now), storeError(err)
+}
+
+// A Rotation is an authority with what its next step waits for, if anything.
+type Rotation struct {
+	*Authority
+	Wait *Wait
+}
+
+// Rotations returns a destination's authorities or, for "", all there are.
+func (c *CA) Rotations(ctx context.Context, caller *Caller, destination string) ([]Rotation, error) {
+	var list []Rotation
+	for _, a := range caller.view.authorities {
+		if destination == "" || a.Destination == destination {
+			w, err := c.wait(ctx, a.Authority, caller.now)
+			if err != nil {
+				return nil, err
+			}
+			list = append(list, Rotation{a.Authority, w})
+		}
+	}
+	slices.SortFunc(list, func(a, b Rotation) int {
+		return slices.Compare([]string{a.Destination, string(a.Purpose)}, []string{b.Destination, string(b.Purpose)})
+	})
+	return list, nil
+}

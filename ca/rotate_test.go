@@ -1,0 +1,258 @@
+package ca_test
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func (f *fixture) rotate(purpose ca.Purpose, destination string, step ca.Step) error {
+	_, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (ca.Rotation, error) {
+		return f.Rotate(ctx, caller, purpose, destination, step)
+	})
+	return err
+}
+
+// states returns an authority's generations as the store has them, a word each.
+func (f *fixture) states(purpose ca.Purpose, destination string) string {
+	var words []string
+	for _, a := range Must(f.store.Authorities(f.t.Context()))(f.t) {
+		for _, g := range a.Generations {
+			if a.Purpose == purpose && a.Destination == destination {
+				words = append(words, string(g.State))
+			}
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// after lets time pass and the CA take its steps, and checks where that leaves it.
+func (f *fixture) after(d time.Duration, purpose ca.Purpose, destination, want string) {
+	f.t.Helper()
+	f.advance(d)
+	Check(f.t, f.Advance(f.t.Context()))
+	Equal(f.t, "generations", f.states(purpose, destination), want)
+}
+
+func (f *fixture) guard(destination string, hosts ...string) (ca.PublicKey, error) {
+	key := newKey(f.t)
+	token, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (ca.Token, error) {
+		_, token, err := f.AddGuard(ctx, caller, destination, hosts)
+		return token, err
+	})
+	if err == nil {
+		err = f.enroll(key, token)
+	}
+	return key, err
+}
+
+func (f *fixture) report(guard ca.PublicKey, report ca.Report) error {
+	return f.As(f.t.Context(), guard.Fingerprint(), func(caller *ca.Caller) error { return f.Acknowledge(f.t.Context(), caller, report) })
+}
+
+func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	bot, one, two := f.agent("bot", 0), Must(f.guard("api", "one"))(t), Must(f.guard("api", "two"))(t)
+	Check(t, f.report(one, ca.Report{Roots: []int{1, 2}})) // Too early to count.
+	Check(t, f.rotate(ca.ForClients, "api", ca.Drive))
+	Check(t, f.report(two, ca.Report{Roots: []int{1}, Problem: "no reload"}))
+	f.after(time.Hour, ca.ForClients, "api", "active staged")
+	FailsWith(t, f.rotate(ca.ForClients, "api", ca.Activate), ca.Waiting, "guard one, two (no reload)")
+
+	Check(t, f.report(one, ca.Report{Roots: []int{1, 2}}))
+	old := Must(f.issue(bot, ca.Request{Destination: "api"}))(t)
+	Must(f.issue(bot, ca.Request{Destination: "api", TTL: ca.MinTTL}))(t)
+	f.after(0, ca.ForClients, "api", "active staged")
+	Check(t, f.As(t.Context(), f.operator.Fingerprint(), func(caller *ca.Caller) error { return f.RemoveGuard(t.Context(), caller, "api", "two") }))
+	FailsWith(t, f.report(two, ca.Report{}), ca.UnknownCaller, "removed")
+
+	f = f.replica() // It carries on after a restart.
+	f.after(0, ca.ForClients, "api", "retiring active")
+	f.keys.down.Store(true) // The new root's issuer is ready.
+	Equal(t, "the generation that signs", Must(f.issue(bot, ca.Request{Destination: "api"}))(t).Generation, 2)
+	f.after(5*time.Minute, ca.ForClients, "api", "retiring active")
+	Check(t, f.verify(old, "api"))
+	FailsWith(t, f.rotate(ca.ForClients, "api", ca.Retire), ca.Waiting, "certificates of generation 1 are valid")
+	f.after(2*time.Second, ca.ForClients, "api", "retired active")
+
+	var events []string
+	for _, r := range slices.Backward(f.records(ca.RecordFilter{Destination: "api"})) {
+		if strings.HasPrefix(r.Event, "root.") {
+			events = append(events, fmt.Sprint(r.Event, " ", r.Generation, " ", r.Caller))
+		}
+	}
+	Equal(t, "the ledger", strings.Join(events, ", "), "root.create 1 operator/admin, root.stage 2 operator/admin, root.activate 2 ca, root.retire 1 ca")
+}
+
+func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
+	f := newFixture(t, strings.Replace(basePolicy, "api: {kind: x509}", "api: {kind: x509, rotate_every: 30d}", 1))
+	const month = 30 * 24 * time.Hour
+	f.after(month-time.Second, ca.ForClients, "api", "active")
+	f.after(time.Second, ca.ForClients, "api", "active staged")
+	f.after(month, ca.ForClients, "api", "active staged")
+	FailsWith(t, f.Upkeep(t.Context()).Problems[0], ca.Waiting, "mayfly rotate api activate")
+	Check(t, f.rotate(ca.ForClients, "api", ca.Activate))
+	f.after(0, ca.ForClients, "api", "retired active")
+
+	f.after(0, ca.ForClients, "api", "retired active staged")
+	Check(t, f.rotate(ca.ForClients, "api", ca.Rollback))
+	f.after(time.Hour, ca.ForClients, "api", "retired active retired")
+	FailsWith(t, f.rotate(ca.ForClients, "api", ca.Retire), ca.BadStep, "no rotation under way")
+	FailsWith(t, f.rotate(ca.ForClients, "apj", ca.Drive), ca.NotFound, `did you mean "api"`)
+}
+
+func TestACertificateSignedAcrossAStepIsSignedAgain(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	bot := f.agent("bot", 0)
+	Check(t, f.rotate(ca.ForClients, "edge", ca.Stage))
+	f.keys.during.Store(new(func() {
+		Check(t, f.rotate(ca.ForClients, "edge", ca.Activate))
+		Check(t, f.rotate(ca.ForClients, "edge", ca.Retire)) // It has no certificate, as far as the CA knows.
+	}))
+	Check(t, f.verify(Must(f.issue(bot, ca.Request{Destination: "edge"}))(t), "edge"))
+}
+
+func TestOperatorsWhoRotateAtOnceShareOneRotation(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	replicas := []*fixture{f, f.replica()}
+	for _, c := range []struct {
+		step ca.Step
+		want string
+	}{{ca.Drive, "active staged"}, {ca.Activate, "retiring active"}, {ca.Retire, "retired active"}} {
+		var wg sync.WaitGroup
+		for i := range 8 {
+			wg.Go(func() {
+				if err := replicas[i%2].rotate(ca.ForClients, "api", c.step); err != nil && (c.step == ca.Drive || ca.ReasonOf(err) != ca.BadStep) {
+					t.Errorf("%s: %v", c.step, err)
+				}
+			})
+		}
+		wg.Wait()
+		Equal(t, "generations", f.states(ca.ForClients, "api"), c.want)
+	}
+}
+
+// Whatever the order of steps, failures and restarts: one root signs, none is
+// lost, and the guard's server admits every certificate that is still valid.
+func TestAnyOrderOfSteps(t *testing.T) {
+	Seed(t)
+	f := newFixture(t, basePolicy)
+	guard := Must(f.guard("api", "server"))(t)
+	rapid.Check(t, func(rt *rapid.T) {
+		var (
+			bot     = f.agent("bot", 0)
+			valid   []*ca.Credential
+			trusted string // by the server
+			known   = len(strings.Fields(f.states(ca.ForClients, "api")))
+		)
+		install := func(*rapid.T) {
+			var report ca.Report
+			for i, state := range strings.Fields(f.states(ca.ForClients, "api")) {
+				if state != "retired" {
+					report.Roots = append(report.Roots, i+1)
+				}
+			}
+			trusted = f.trust("api")
+			Check(t, f.report(guard, report))
+		}
+		install(rt)
+		rt.Repeat(map[string]func(*rapid.T){
+			"step": func(rt *rapid.T) {
+				step := rapid.SampledFrom([]ca.Step{ca.Drive, ca.Stage, ca.Activate, ca.Activate, ca.Retire, ca.Retire, ca.Rollback}).Draw(rt, "step")
+				fault := rapid.SampledFrom([]string{"", "", "", "lost", "stored but failed", "no keys"}).Draw(rt, "fault")
+				before := f.states(ca.ForClients, "api")
+				f.store.lose.Store(fault == "lost")
+				f.store.misstep.Store(fault == "stored but failed")
+				f.keys.down.Store(fault == "no keys")
+				err := f.rotate(ca.ForClients, "api", step)
+				f.store.lose.Store(false)
+				f.store.misstep.Store(false)
+				f.keys.down.Store(false)
+				if ca.ReasonOf(err) == ca.Internal || err != nil && fault != "stored but failed" && f.states(ca.ForClients, "api") != before {
+					rt.Fatalf("%q failed (%v), and left %s", step, err, f.states(ca.ForClients, "api"))
+				}
+			},
+			"the CA goes on":     func(*rapid.T) { Check(t, f.Advance(t.Context())) },
+			"the guard installs": install,
+			"issue": func(rt *rapid.T) {
+				valid = append(valid, Must(f.issue(bot, ca.Request{Destination: "api", TTL: time.Duration(rapid.IntRange(10, 60).Draw(rt, "ttl")) * time.Second}))(t))
+			},
+			"wait": func(rt *rapid.T) { f.advance(time.Duration(rapid.IntRange(1, 40).Draw(rt, "seconds")) * time.Second) },
+			"": func(rt *rapid.T) {
+				states := f.states(ca.ForClients, "api")
+				n := len(strings.Fields(states))
+				if strings.Count(states, "active") != 1 || n-strings.Count(states, "retired") > 2 || n < known {
+					rt.Fatalf("generations: %s", states)
+				}
+				known, valid = n, slices.DeleteFunc(valid, func(c *ca.Credential) bool { return f.now().After(c.ExpiresAt) })
+				for _, cred := range valid {
+					for _, roots := range []string{trusted, f.trust("api")} {
+						if !slices.ContainsFunc(parseAll(t, roots), func(root *x509.Certificate) bool {
+							return string(root.RawSubject) == string(chainOf(t, cred)[1].RawIssuer)
+						}) {
+							rt.Fatalf("a valid certificate of generation %d would be refused: %s", cred.Generation, states)
+						}
+					}
+				}
+			},
+		})
+	})
+}
+
+func TestACompromisedRootIsDroppedAtOnce(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	bot := f.agent("bot", 0)
+	Must(f.guard("api", "dead"))(t)
+	old := Must(f.issue(bot, ca.Request{Destination: "api"}))(t)
+	Check(t, f.rotate(ca.ForClients, "api", ca.Drive))
+	Check(t, f.rotate(ca.ForClients, "api", ca.Compromise))
+	Equal(t, "generations", f.states(ca.ForClients, "api"), "retired retired active")
+	Fails(t, f.verify(old, "api"))
+	Equal(t, "revoked", f.revoked("api"), old.Serial)
+	Check(t, f.verify(Must(f.issue(bot, ca.Request{Destination: "api"}))(t), "api"))
+}
+
+func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	oldRoots, _ := f.Roots()
+	Check(t, f.rotate(ca.ForCA, "", ca.Drive))
+	f.after(0, ca.ForCA, "", "retiring active")
+	reaches := func() error {
+		others := x509.NewCertPool()
+		for _, der := range f.ServerCertificate().Certificate[1:] {
+			lintCertificate(t, der)
+			others.AddCert(Must(x509.ParseCertificate(der))(t))
+		}
+		_, err := f.ServerCertificate().Leaf.Verify(x509.VerifyOptions{Roots: Pool(t, oldRoots), Intermediates: others, CurrentTime: f.now()})
+		return err
+	}
+	Contains(t, f.ServerCertificate().Leaf.Issuer.CommonName, "root 2")
+	f.after(ca.MaxSessionTTL, ca.ForCA, "", "retiring active")
+	f.Upkeep(t.Context())
+	Check(t, reaches())
+	f.after(time.Second, ca.ForCA, "", "retired active")
+	Fails(t, reaches())
+}
+
+func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	guard := Must(f.guard("api", "server"))(t)
+	Check(t, f.report(guard, ca.Report{HostExpiresAt: f.now().Add(ca.HostTTL)}))
+	Equal(t, "problems", len(f.Upkeep(t.Context()).Problems), 0)
+	f.advance(19 * time.Hour)
+	Contains(t, fmt.Sprint(f.Upkeep(t.Context()).Problems), "guard server of api has been silent", "mayfly guard remove api server", "host certificate of server expires")
+	f.advance(9 * 365 * 24 * time.Hour)
+	h := f.Upkeep(t.Context())
+	Contains(t, fmt.Sprint(h.Problems), "the root of api expires on", "mayfly rotate --ca")
+	Equal(t, "ready", h.Ready, true)
+}

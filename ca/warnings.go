@@ -1,0 +1,41 @@
+package ca
+
+import (
+	"context"
+	"time"
+)
+
+// How long before an expiry it is worth an operator's attention. A host
+// certificate is renewed with twice this left.
+const (
+	rootWarning = 365 * 24 * time.Hour
+	hostWarning = HostTTL / 4
+)
+
+// warnings returns what refuses nobody yet, and will unless someone acts.
+func (c *CA) warnings(ctx context.Context, v *view) (list []error) {
+	now := c.now()
+	for _, a := range v.authorities {
+		if cert := a.active.cert; cert != nil && cert.NotAfter.Sub(now) < rootWarning {
+			list = append(list, Errorf(Expiring, "the root of %s expires on %s", a, cert.NotAfter.Format(time.DateOnly)).WithHint("run `%s`", a.Command(Drive)))
+		}
+		if w, _ := c.wait(ctx, a.Authority, now); w != nil && w.ForOperator && a.Next() == Activate {
+			list = append(list, Errorf(Waiting, "%s has a staged root, and %s", a, w.Why).
+				WithHint("install the output of `mayfly trust %s` on each, then run `%s`", a.Destination, a.Command(Activate)))
+		}
+	}
+	guards, _ := c.store.Guards(ctx, "") // A store that fails is reported by itself.
+	for _, g := range guards {
+		switch r := g.Report; {
+		case g.Silent(now):
+			list = append(list, Errorf(GuardFailing, "guard %s of %s has been silent since %s, and would hold up a rotation", g.Name(), g.Destination, r.At.Format(time.RFC3339)).
+				WithHint("start it or, if its server is gone, run `mayfly guard remove %s %s`", g.Destination, g.Name()))
+		case r.Problem != "":
+			list = append(list, Errorf(GuardFailing, "guard %s of %s reports: %s", g.Name(), g.Destination, r.Problem).WithHint("mend that on its server; the guard keeps trying"))
+		}
+		if until := g.Report.HostExpiresAt; !until.IsZero() && until.Sub(now) < hostWarning {
+			list = append(list, Errorf(Expiring, "the host certificate of %s expires at %s", g.Name(), until.Format(time.RFC3339)).WithHint("see why its guard has not renewed it"))
+		}
+	}
+	return list
+}

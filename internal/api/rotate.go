@@ -1,0 +1,65 @@
+package api
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (s *service) Rotate(ctx context.Context, req *pb.RotateRequest) (*pb.RotateResponse, error) {
+	r, err := s.ca.Rotate(ctx, callerOf(ctx), cmp.Or(ca.Purpose(req.GetPurpose()), ca.ForClients), req.GetDestination(), ca.Step(req.GetStep()))
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RotateResponse{Authority: authority(r)}, nil
+}
+
+func (s *service) ListAuthorities(ctx context.Context, req *pb.ListAuthoritiesRequest) (*pb.ListAuthoritiesResponse, error) {
+	rotations, err := s.ca.Rotations(ctx, callerOf(ctx), req.GetDestination())
+	reply := &pb.ListAuthoritiesResponse{}
+	for _, r := range rotations {
+		reply.Authorities = append(reply.Authorities, authority(r))
+	}
+	return reply, err
+}
+
+func authority(r ca.Rotation) *pb.Authority {
+	a := &pb.Authority{Purpose: string(r.Purpose), Destination: r.Destination, Kind: string(r.Kind), NextStep: string(r.Next()), Driven: r.Driven}
+	for _, g := range r.Generations {
+		if g.State != ca.Retired {
+			a.Generations = append(a.Generations, &pb.Generation{Number: count(g.Number), State: string(g.State), CreatedAt: timestamp(g.CreatedAt), ExpiresAt: timestamp(g.ExpiresAt())})
+		}
+	}
+	if w := r.Wait; w != nil {
+		a.Wait = &pb.Wait{Why: w.Why, Guards: w.Guards, Until: timestamp(w.Until), ForOperator: w.ForOperator}
+	}
+	return a
+}
+
+func (s *service) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.RevokeResponse, error) {
+	var target ca.Target
+	switch t := req.GetTarget().(type) {
+	case *pb.RevokeRequest_Agent:
+		target = ca.Target{By: ca.ByAgent, Name: t.Agent}
+	case *pb.RevokeRequest_Session:
+		target = ca.Target{By: ca.BySession, Name: t.Session}
+	case *pb.RevokeRequest_Serial:
+		target = ca.Target{By: ca.BySerial, Name: t.Serial}
+	case *pb.RevokeRequest_Destination:
+		target = ca.Target{By: ca.ByDestination, Name: t.Destination}
+	}
+	reply := &pb.RevokeResponse{}
+	if req.GetLift() {
+		return reply, s.ca.Lift(ctx, callerOf(ctx), target)
+	}
+	reach, err := s.ca.Revoke(ctx, callerOf(ctx), target)
+	for _, r := range reach {
+		reply.Destinations = append(reply.Destinations, &pb.Reach{
+			Destination: r.Destination, Certificates: count(r.Certificates), LastExpiry: timestamp(r.LastExpiry), Commands: count(r.Commands),
+			Confirmed: r.Confirmed, Unconfirmed: r.Unconfirmed,
+		})
+	}
+	return reply, err
+}

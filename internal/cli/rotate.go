@@ -1,0 +1,273 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/suggest"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+const (
+	pollEvery = 200 * time.Millisecond
+	// longWait is more than any client certificate lasts. Nobody watches a terminal for longer.
+	longWait = ca.MaxTTL + time.Minute
+)
+
+var steps = []string{string(ca.Stage), string(ca.Activate), string(ca.Retire), string(ca.Rollback)}
+
+// A rotation is one run of the command.
+type rotation struct {
+	*app
+
+	api         pb.MayflyServiceClient
+	destination string
+	step        ca.Step
+
+	own, all, hosts, compromised bool
+	timeout                      durationFlag
+}
+
+func (a *app) rotateCommand() *cobra.Command {
+	r := &rotation{app: a}
+	cmd := &cobra.Command{
+		Use:   "rotate DESTINATION|--all|--ca [stage|activate|retire|rollback]",
+		Short: "Replace a root, and refuse no valid client",
+		Long: `Rotate stages a new root, activates it once every guard has seen its server trust
+it, and retires the old one once its last certificate has expired. The CA does
+this by itself: the command only shows the progress, and can be stopped.
+
+With no guard it stops after staging, says what to install, and exits 4. Your
+"activate" is then your word that every server trusts the new root.
+
+A step that is named is taken alone. Rollback drops a staged root or, after
+activation, has the old one sign again.`,
+		Example: `  mayfly rotate billing-api
+  mayfly rotate --all --compromised
+  mayfly rotate --ca`,
+		Args: func(_ *cobra.Command, args []string) error { return r.readArguments(args) },
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
+			r.api = c.API
+			return r.run(ctx)
+		}),
+	}
+	f := cmd.Flags()
+	f.BoolVar(&r.own, "ca", false, "rotate the root of the CA's own TLS certificate")
+	f.BoolVar(&r.all, "all", false, "rotate every destination")
+	f.BoolVar(&r.hosts, "hosts", false, "rotate the root of the servers' certificates, not that of the agents'")
+	f.BoolVar(&r.compromised, "compromised", false, "the key has leaked: skip every wait and drop the old roots, for hosts too")
+	f.Var(&r.timeout, "timeout", "stop watching after this long, and exit 4")
+	cmd.MarkFlagsMutuallyExclusive("ca", "all")
+	cmd.MarkFlagsMutuallyExclusive("ca", "hosts")
+	return cmd
+}
+
+func (r *rotation) readArguments(args []string) error {
+	if !r.own && !r.all {
+		if len(args) == 0 || args[0] == "" {
+			return errors.New("name a destination, or give --all or --ca")
+		}
+		r.destination, args = args[0], args[1:]
+	}
+	switch {
+	case len(args) > 1:
+		return errors.New("give one destination and at most one step")
+	case len(args) == 1 && r.compromised:
+		return errors.New("--compromised takes every step at once; name none")
+	case len(args) == 1 && !slices.Contains(steps, args[0]):
+		return fmt.Errorf("%q is not a step; %s", args[0], suggest.From(args[0], steps))
+	case len(args) == 1:
+		r.step = ca.Step(args[0])
+	case r.compromised:
+		r.step = ca.Compromise
+	}
+	return nil
+}
+
+// list returns the authorities that the command line is about.
+func (r *rotation) list(ctx context.Context) ([]*pb.Authority, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := r.api.ListAuthorities(ctx, &pb.ListAuthoritiesRequest{Destination: r.destination})
+	return slices.DeleteFunc(reply.GetAuthorities(), func(a *pb.Authority) bool {
+		p := ca.Purpose(a.GetPurpose())
+		return p != r.purpose() && (p != ca.ForHosts || r.own || !r.compromised)
+	}), err
+}
+
+func (r *rotation) purpose() ca.Purpose {
+	switch {
+	case r.own:
+		return ca.ForCA
+	case r.hosts:
+		return ca.ForHosts
+	default:
+		return ca.ForClients
+	}
+}
+
+func (r *rotation) run(ctx context.Context) error {
+	before, err := r.list(ctx)
+	if err != nil {
+		return err
+	}
+	if len(before) == 0 && !r.all {
+		before = []*pb.Authority{{Purpose: string(r.purpose()), Destination: r.destination}} // The CA says what is wrong with it.
+	}
+	// One that fails does not stop the others.
+	var (
+		taken    []*pb.Authority
+		failures error
+	)
+	for _, a := range before {
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		reply, err := r.api.Rotate(call, &pb.RotateRequest{Purpose: a.GetPurpose(), Destination: a.GetDestination(), Step: string(r.step)})
+		cancel()
+		switch {
+		case err == nil:
+			taken = append(taken, reply.GetAuthority())
+		case !r.all:
+			return err
+		case ca.ReasonOf(err) != ca.BadStep: // With --all, a step is for those that are at it.
+			r.printError(fmt.Errorf("%s: %w", title(a), err))
+			if failures == nil || ca.ReasonOf(failures) == ca.Waiting {
+				failures = ca.Errorf(ca.ReasonOf(err), "not every destination took the step").WithHint("see above, and run the command again for those")
+			}
+		}
+	}
+	if r.step == ca.Drive {
+		taken, err = r.watch(ctx, taken)
+	}
+	for _, a := range taken {
+		if advice := r.advice(a); advice != "" && !r.json {
+			r.notef("%s", advice)
+		}
+	}
+	if failures != nil {
+		err = failures
+	}
+	return errors.Join(r.result(&pb.ListAuthoritiesResponse{Authorities: taken}, authoritiesText(taken)), err)
+}
+
+// watch shows progress until the CA has taken every step that it can take soon.
+func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Authority, error) {
+	index, shown, wanted := map[string]int{}, make([]string, len(list)), make([]int32, len(list))
+	for i, a := range list {
+		index[title(a)], wanted[i] = i, max(numberIn(a, ca.Staged), numberIn(a, ca.Active))
+	}
+	for began := time.Now(); ; time.Sleep(pollEvery) {
+		var (
+			busy bool
+			err  error
+		)
+		for i, a := range list {
+			if line := progress(a); line != shown[i] && !r.json {
+				r.notef("%s: %s", title(a), line)
+				shown[i] = line
+			}
+			switch w := a.GetWait(); {
+			case max(numberIn(a, ca.Staged), numberIn(a, ca.Active)) < wanted[i]:
+				err = fmt.Errorf("someone rolled back the rotation of %s", title(a))
+			case a.GetNextStep() == "":
+			case !a.GetDriven() || w.GetForOperator() || w.GetUntil() != nil && time.Until(w.GetUntil().AsTime()) > longWait:
+				// Once the new root signs, the job is done but for the CA's own tidying.
+				if !a.GetDriven() || ca.Step(a.GetNextStep()) != ca.Retire {
+					err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", title(a), w.GetWhy())
+				}
+			case r.timeout > 0 && time.Since(began) > time.Duration(r.timeout):
+				err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", title(a), w.GetWhy()).WithHint("the CA carries it on; run the command again to watch")
+			default:
+				busy = true
+			}
+		}
+		if !busy {
+			return list, err
+		}
+		// The CA carries on after a restart, so watching does too.
+		current, err := r.list(ctx)
+		if err != nil && ca.ReasonOf(err) != ca.Unreachable {
+			return list, err
+		}
+		for _, a := range current {
+			if i, ok := index[title(a)]; ok {
+				list[i] = a
+			}
+		}
+		if err == nil && len(current) < len(list) {
+			return list, errors.New("a destination was removed while it was being rotated")
+		}
+	}
+}
+
+// advice says what the operator must do now, if anything.
+func (r *rotation) advice(a *pb.Authority) string {
+	name, command := a.GetDestination(), (&ca.Authority{Purpose: ca.Purpose(a.GetPurpose()), Destination: a.GetDestination()}).Command
+	switch purpose, next := ca.Purpose(a.GetPurpose()), ca.Step(a.GetNextStep()); {
+	case r.compromised && purpose == ca.ForCA:
+		return "Every other home is cut off until it runs `mayfly keygen --pin PIN`, with the pin that `mayfly status` shows here."
+	case r.compromised && purpose == ca.ForClients:
+		return fmt.Sprintf("Guards install the new root by themselves. Any other server of %s trusts the leaked one, and refuses agents, until you install `mayfly trust %[1]s` and reload it.", name)
+	case next == ca.Activate && a.GetWait().GetForOperator():
+		return fmt.Sprintf("On every server of %s, install the output of `mayfly trust %[1]s`, which has both roots, and reload. Then run `%s`.", name, command(next))
+	case next != "" && !a.GetDriven():
+		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(ca.Drive))
+	case next != "":
+		return fmt.Sprintf("The CA will %s by itself.", next)
+	default:
+		return ""
+	}
+}
+
+func title(a *pb.Authority) string {
+	return (&ca.Authority{Purpose: ca.Purpose(a.GetPurpose()), Destination: a.GetDestination()}).String()
+}
+
+// numberIn returns the number of the generation in that state, or 0.
+func numberIn(a *pb.Authority, state ca.State) int32 {
+	for _, g := range a.GetGenerations() {
+		if ca.State(g.GetState()) == state {
+			return g.GetNumber()
+		}
+	}
+	return 0
+}
+
+func progress(a *pb.Authority) string {
+	var parts []string
+	for _, g := range slices.Backward(a.GetGenerations()) {
+		parts = append(parts, fmt.Sprintf("generation %d is %s", g.GetNumber(), g.GetState()))
+	}
+	if w := a.GetWait(); w != nil {
+		parts = append(parts, "waiting: "+w.GetWhy())
+	}
+	return strings.Join(parts, "; ")
+}
+
+func authoritiesText(list []*pb.Authority) string {
+	if len(list) == 0 {
+		return ""
+	}
+	rows := [][]string{{"ROOT OF", "KIND", "GENERATION", "STATE", "AGE", "EXPIRES", "WAITING"}}
+	for _, a := range list {
+		for _, g := range a.GetGenerations() {
+			age, waiting := time.Since(g.GetCreatedAt().AsTime()).Truncate(time.Second), ""
+			if age > duration.Day {
+				age = age.Truncate(duration.Day)
+			}
+			if ca.State(g.GetState()) != ca.Active {
+				waiting = a.GetWait().GetWhy()
+			}
+			rows = append(rows, []string{title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(), duration.Format(max(age, 0)), when(g.GetExpiresAt()), waiting})
+		}
+	}
+	return table(rows...)
+}

@@ -1,0 +1,165 @@
+// Package guard runs beside a stock server. It keeps the server's trust files,
+// revocations and host certificate current, and tells the CA only what it has
+// seen the server take.
+package guard
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/atomicfile"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// DefaultDir is where a guard keeps its files unless told otherwise.
+const DefaultDir = "/etc/mayfly"
+
+const retryEvery = time.Second
+
+// Options say how to reach and reload the server.
+type Options struct {
+	Dir          string
+	Server       string // host:port, to see what it took
+	Reload       string // a shell command
+	KeepHostCert bool
+	HostKey      string // for SSH: the public key file to certify
+	SSHDConfig   string
+	AnswerChecks bool // for X.509: answer per-request checks
+	MaxStale     time.Duration
+}
+
+// Files are the paths of what a guard keeps for one destination.
+type Files struct{ Roots, Revoked, HostCert, Socket string }
+
+// FilesIn returns a destination's files in dir.
+func FilesIn(dir string, d *pb.Destination) Files {
+	base := filepath.Join(dir, d.GetName())
+	if ca.Kind(d.GetKind()) == ca.SSH {
+		return Files{Roots: base + ".pub", Revoked: base + ".krl", HostCert: base + ".host-cert.pub", Socket: base + ".sock"}
+	}
+	return Files{Roots: base + ".pem", HostCert: base + ".server.pem", Socket: base + ".sock"}
+}
+
+type guard struct {
+	*client.Guard
+	Options
+	Files
+
+	api   pb.MayflyServiceClient
+	log   *slog.Logger
+	isSSH bool
+}
+
+// Run guards a server until ctx ends. While the CA is away its files stay as they are.
+func Run(ctx context.Context, c *client.Client, opts Options, log *slog.Logger) (err error) {
+	g := &guard{Options: opts, api: c.API, log: log}
+	if g.Dir, err = filepath.Abs(g.Dir); err != nil {
+		return err
+	}
+	if g.Guard, err = connect(ctx, c, opts.MaxStale, log); err != nil {
+		return err
+	}
+	d := g.State().GetDestination()
+	g.Files, g.isSSH = FilesIn(g.Dir, d), ca.Kind(d.GetKind()) == ca.SSH
+	if err := g.checkOptions(d); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(g.Dir, 0o755); err != nil { //nolint:gosec // Servers and their users must reach the files.
+		return err
+	}
+	lock := flock.New(filepath.Join(g.Dir, "."+d.GetName()+".lock"))
+	if locked, err := lock.TryLock(); !locked {
+		return errors.Join(err, fmt.Errorf("another guard keeps the files of %s in %s; stop it, or choose another --dir", d.GetName(), g.Dir))
+	}
+	defer lock.Close()
+
+	group, ctx := errgroup.WithContext(ctx)
+	if g.isSSH || g.AnswerChecks {
+		if err := g.serve(ctx, group); err != nil {
+			return err
+		}
+	}
+	// Revocations never wait behind a reload.
+	if g.isSSH {
+		group.Go(func() error { return g.keepRevocations(ctx) })
+	}
+	group.Go(func() error { g.keepServer(ctx); return nil })
+	group.Go(func() error { return g.logFeed(ctx) })
+	log.InfoContext(ctx, "guarding", "destination", d.GetName(), "roots", g.Roots)
+	return group.Wait()
+}
+
+// connect waits for a CA that is away, since a host may well boot before it.
+func connect(ctx context.Context, c *client.Client, maxStale time.Duration, log *slog.Logger) (*client.Guard, error) {
+	for first := true; ; first = false {
+		g, err := c.Guard(ctx, maxStale)
+		if reason := ca.ReasonOf(err); reason != ca.Unreachable && reason != ca.StoreUnavailable {
+			return g, err
+		}
+		if first {
+			log.WarnContext(ctx, "waiting for the CA", "cause", err)
+		}
+		if !sleep(ctx, retryEvery, nil) {
+			return nil, err
+		}
+	}
+}
+
+func (g *guard) checkOptions(d *pb.Destination) error {
+	switch {
+	case g.isSSH && g.AnswerChecks:
+		return fmt.Errorf("--check is for x509 destinations, and %s is of kind ssh; leave it out", d.GetName())
+	case g.Server == "" && (!g.isSSH || g.KeepHostCert):
+		return errors.New("the guard confirms only what it sees the server take; give --server HOST:PORT")
+	case g.Reload == "" && (!g.isSSH || g.KeepHostCert):
+		return errors.New("the server reads these files only when it is told to; give --reload, such as --reload 'nginx -s reload'")
+	default:
+		return nil
+	}
+}
+
+// logFeed says when the feed breaks and mends, and stops a guard that was removed.
+func (g *guard) logFeed(ctx context.Context) error {
+	for broken := false; sleep(ctx, retryEvery, nil); {
+		switch err := g.Err(); {
+		case ca.ReasonOf(err).Refusal():
+			return err
+		case err != nil && !broken:
+			g.log.WarnContext(ctx, "the feed is broken, and the files stay as they are", "cause", err)
+		case err == nil && broken:
+			g.log.InfoContext(ctx, "the feed is back")
+		}
+		broken = g.Err() != nil
+	}
+	return nil
+}
+
+// sleep waits for d, or until wake is closed, and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	select {
+	case <-time.After(d):
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// update makes the file hold data, and reports whether it had to write.
+func update(path string, data []byte, perm fs.FileMode) (bool, error) {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return false, nil
+	}
+	return true, atomicfile.Write(path, data, perm)
+}

@@ -1,0 +1,152 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+const (
+	reloadTimeout = 30 * time.Second
+	// For a moment after a reload, old workers may still take connections. The
+	// server counts as having taken its files once it answers so many times in a row.
+	steadyLooks = 4
+	lookEvery   = 100 * time.Millisecond
+	settleLimit = 3 * time.Second
+)
+
+// A sight is what the server was seen to hold.
+type sight struct {
+	roots    []int32 // generations
+	stray    bool    // it also trusts a root of this destination that is retired
+	hostCert []byte
+}
+
+// keepServer brings the server in line with each change, and looks again now and then.
+func (g *guard) keepServer(ctx context.Context) {
+	var (
+		host    hostCert
+		told    string
+		failing time.Duration
+	)
+	for {
+		s := g.State()
+		seen, err := g.bringInLine(ctx, s, &host)
+		if ctx.Err() != nil {
+			return
+		}
+		problem := ""
+		if err != nil {
+			problem = strings.Join(strings.Fields(strings.ToValidUTF8(err.Error(), "?")), " ")
+		}
+		g.Report(func(r *pb.Report) {
+			r.Roots, r.Problem = seen.roots, problem
+			if host.presentedIn(seen) {
+				r.HostGeneration, r.HostExpiresAt = host.GetGeneration(), host.GetExpiresAt()
+			}
+		})
+		if now := fmt.Sprint(seen.roots, problem); now != told {
+			if told = now; err != nil {
+				g.log.WarnContext(ctx, "the server is not in line", "problem", problem)
+			} else {
+				g.log.InfoContext(ctx, "the server is in line", "generations", seen.roots)
+			}
+		}
+
+		next := ca.ReportEvery
+		if failing = min(max(2*failing, retryEvery), 10*time.Second); err != nil {
+			next = failing
+		} else {
+			failing = 0
+		}
+		if !g.awaitChange(ctx, s, next) {
+			return
+		}
+	}
+}
+
+// awaitChange waits until the roots differ from those of s, or for at most d.
+func (g *guard) awaitChange(ctx context.Context, s *client.State, d time.Duration) bool {
+	for deadline, now := time.Now().Add(d), s; sleep(ctx, time.Until(deadline), now.Replaced); {
+		now = g.State()
+		if time.Now().After(deadline) || !slices.Equal(now.Generations(), s.Generations()) || now.GetHostGeneration() != s.GetHostGeneration() {
+			return true
+		}
+	}
+	return false
+}
+
+// bringInLine writes the files and, unless the server has them, reloads it.
+func (g *guard) bringInLine(ctx context.Context, s *client.State, host *hostCert) (sight, error) {
+	var roots []byte
+	for _, r := range s.GetRoots() {
+		roots = append(roots, r.GetText()...)
+	}
+	wrote, err := update(g.Roots, roots, 0o644)
+	if err != nil {
+		return sight{}, err
+	}
+	// A host certificate that cannot be had must not hold up the roots.
+	hostErr := g.renewHostCert(ctx, s, host)
+	inLine := func(seen sight) error {
+		switch {
+		case !slices.Equal(seen.roots, s.Generations()) || seen.stray:
+			return fmt.Errorf("the server has not taken %s; check that its configuration names that file, and that --reload works", g.Roots)
+		case host.IssueHostCertificateResponse != nil && !host.presentedIn(seen):
+			return fmt.Errorf("the server does not present %s; check that its configuration names that file, and that --reload works", g.HostCert)
+		default:
+			return nil
+		}
+	}
+
+	seen, err := g.look(ctx, s)
+	// A server that is down will read its files when it starts. sshd reads roots at each login.
+	if err == nil && inLine(seen) == nil && (!wrote || g.isSSH) || err != nil || g.Reload == "" {
+		return seen, errors.Join(cmp.Or(err, inLine(seen)), hostErr)
+	}
+	reloadErr := g.reload(ctx)
+	for steady, deadline := 0, time.Now().Add(settleLimit); steady < steadyLooks && sleep(ctx, lookEvery, nil); {
+		now, err := g.look(ctx, s)
+		if err = cmp.Or(err, inLine(now)); err == nil {
+			if steady++; steady == steadyLooks {
+				seen = now
+			}
+			continue
+		}
+		if steady = 0; reloadErr != nil || time.Now().After(deadline) {
+			// Vouch only for what it held both before and after.
+			seen.roots = slices.DeleteFunc(seen.roots, func(n int32) bool { return !slices.Contains(now.roots, n) })
+			return seen, errors.Join(cmp.Or(reloadErr, err), hostErr)
+		}
+	}
+	return seen, hostErr
+}
+
+func (g *guard) look(ctx context.Context, s *client.State) (sight, error) {
+	ctx, cancel := context.WithTimeout(ctx, settleLimit)
+	defer cancel()
+	if g.isSSH {
+		return g.lookAtSSHD(ctx, s)
+	}
+	return g.lookAtTLS(ctx, s)
+}
+
+func (g *guard) reload(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", g.Reload)
+	cmd.WaitDelay = time.Second // A daemon that it started may keep the output open.
+	if out, err := cmd.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return fmt.Errorf("the reload command failed: %w: %.300s", err, out)
+	}
+	return nil
+}

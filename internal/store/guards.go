@@ -1,0 +1,65 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+const guardColumns = "id, destination, hosts, added_at, removed, token_hash, token_expires_at, caller_key, report"
+
+func (q queries) Guards(ctx context.Context, destination string) ([]*ca.Guard, error) {
+	if destination == "" {
+		return q.guards(ctx, "NOT removed ORDER BY destination, hosts")
+	}
+	return q.guards(ctx, "NOT removed AND destination = ? ORDER BY hosts", destination)
+}
+
+func (q queries) GuardByKey(ctx context.Context, fingerprint string) (*ca.Guard, error) {
+	return first(q.guards(ctx, "caller_key = ?", fingerprint))
+}
+
+func (q queries) GuardByToken(ctx context.Context, hash string) (*ca.Guard, error) {
+	return first(q.guards(ctx, "token_hash = ?", hash))
+}
+
+func (q queries) guards(ctx context.Context, where string, args ...any) (list []*ca.Guard, err error) {
+	err = q.each(ctx, "SELECT "+guardColumns+" FROM guards WHERE "+where, args, func(rows *sql.Rows) error {
+		var (
+			g             ca.Guard
+			hosts, report []byte
+			key           sql.NullString
+		)
+		if err := rows.Scan(&g.ID, &g.Destination, &hosts, instant{&g.AddedAt}, &g.Removed, &g.TokenHash, instant{&g.TokenExpiresAt}, &key, &report); err != nil {
+			return err
+		}
+		g.Key = key.String
+		list = append(list, &g)
+		return errors.Join(json.Unmarshal(hosts, &g.Hosts), json.Unmarshal(report, &g.Report))
+	})
+	return list, err
+}
+
+func (t *tx) PutGuard(ctx context.Context, g *ca.Guard) error {
+	_, err := t.exec(ctx, "INSERT INTO guards ("+guardColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, caller_key = excluded.caller_key, report = excluded.report`,
+		g.ID, g.Destination, asJSON(g.Hosts), micros(g.AddedAt), g.Removed, g.TokenHash, micros(g.TokenExpiresAt), orNull(g.Key), asJSON(g.Report))
+	return err
+}
+
+func (t *tx) PutCommand(ctx context.Context, c *ca.Command) error {
+	_, err := t.exec(ctx, "INSERT INTO commands (id, serial, destination, agent, session, keep_until) VALUES (?, ?, ?, ?, ?, ?)",
+		c.ID, c.Serial, c.Destination, c.Agent, c.Session, micros(c.Until))
+	return err
+}
+
+func (t *tx) TakeCommand(ctx context.Context, destination string, id int64) (c *ca.Command, err error) {
+	err = t.each(ctx, "DELETE FROM commands WHERE id = ? AND destination = ? RETURNING serial, agent, session, keep_until", []any{id, destination}, func(rows *sql.Rows) error {
+		c = &ca.Command{ID: id, Destination: destination}
+		return rows.Scan(&c.Serial, &c.Agent, &c.Session, instant{&c.Until})
+	})
+	return c, err
+}
