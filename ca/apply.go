@@ -59,6 +59,9 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 		if err := t.removeAgents(caller, v.policy, p); err != nil {
 			return err
 		}
+		if err := t.keepCachePromises(v, p); err != nil {
+			return err
+		}
 		for _, a := range created {
 			if err := t.putAuthority(a, caller.String(), "root.create", a.in(Active)); err != nil {
 				return err
@@ -93,13 +96,13 @@ func (c *CA) checkSuccessor(ctx context.Context, old, p *Policy) error {
 
 // checkKeys keeps a key to one role.
 func (c *CA) checkKeys(ctx context.Context, store Reader, p *Policy) error {
-	for key, plane := range p.ControlPlanes {
-		s, err := findEnrolled(ctx, store, key)
+	for _, principal := range p.Principals {
+		s, err := findEnrolled(ctx, store, principal.Key)
 		if err != nil {
 			return storeError(err)
 		}
-		if s != nil || c.operators[key] != "" {
-			return Errorf(BadPolicy, "the key of control plane %s already belongs to an operator, a session or a guard", plane.Name).
+		if s != nil || c.operators.ByKey(principal.Key) != nil {
+			return Errorf(BadPolicy, "the key of %s %s already belongs to an operator, a session or a guard", principal.Role, principal.Name).
 				WithHint("give it a key of its own, from `mayfly keygen`")
 		}
 	}

@@ -46,7 +46,7 @@ type Generation struct {
 	// LastExpiry is that of the longest-lived credential under it. The store
 	// keeps it current; a view has it only for a root that signs no more.
 	LastExpiry time.Time
-	KnownAt    time.Time // for hosts: when every agent will have heard of it
+	KnownAt    time.Time // for hosts and JWTs: when all who need to will have heard of it
 }
 
 type authorityName struct {
@@ -67,7 +67,7 @@ func (a *Authority) String() string {
 	}
 }
 
-// ExpiresAt returns when the root's certificate does. An SSH root has none, and never expires.
+// ExpiresAt returns when the root's certificate does. A root for SSH or JWTs has none, and never expires.
 func (g *Generation) ExpiresAt() time.Time {
 	if cert, err := x509.ParseCertificate(g.Certificate); err == nil {
 		return cert.NotAfter
@@ -89,6 +89,7 @@ type root struct {
 	number    int
 	key       Key
 	cert      *x509.Certificate // for X509
+	keyID     string            // for JWT
 	text      string            // its part of a trust file
 
 	checked atomic.Pointer[verdict]
@@ -133,6 +134,9 @@ func (a *authority) rootFor(stored *Authority, g Generation) (r *root, err error
 		}
 	}
 	r = &root{authority: stored.ID, number: g.Number, key: g.Key}
+	if stored.Kind == JWT {
+		return r, r.asJWK()
+	}
 	if stored.Kind == SSH {
 		key, err := ssh.NewPublicKey(g.Key.Public)
 		if err == nil {
@@ -147,6 +151,9 @@ func (a *authority) rootFor(stored *Authority, g Generation) (r *root, err error
 
 // trustFile returns the trusted roots as a verifier reads them.
 func (a *authority) trustFile() (text string) {
+	if a.Kind == JWT {
+		return a.jwks()
+	}
 	for _, r := range a.trusted {
 		text += r.text
 	}
@@ -241,6 +248,7 @@ type Trust struct {
 	Clients     string   // the content of the file that its servers must trust
 	Hosts       string   // see [Credential]
 	Logins      []string // that the policy grants there
+	Issuer      string   // of its JWTs
 }
 
 // Trust returns a destination's roots.
@@ -256,5 +264,9 @@ func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
 			logins[g.Login] = true
 		}
 	}
-	return &Trust{d, a.trustFile(), v.hostTrust(d), logins.Sorted()}, nil
+	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: logins.Sorted()}
+	if d.Kind == JWT {
+		t.Issuer = c.jwtIssuer(a)
+	}
+	return t, nil
 }

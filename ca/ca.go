@@ -22,9 +22,13 @@ type Config struct {
 	ParsePolicy func(source []byte) (*Policy, error)
 
 	TrustDomain  string
-	Address      string            // host:port at which callers reach the CA
-	Operators    map[string]string // key fingerprint → name
+	Address      string // host:port at which callers reach the CA
+	URL          string // of its HTTPS listener, which starts the issuer of each JWT
+	Operators    Principals
 	Environments map[string]Environment
+
+	// Warnings, unless nil, returns what needs attention in the rest of the server.
+	Warnings func() []error
 
 	// ReplaceUnsafeRoot lets Open replace the CA's own root if it cannot be used.
 	// Every home must then be pinned again.
@@ -36,15 +40,17 @@ type Config struct {
 
 // A CA issues credentials. It is safe for concurrent use.
 type CA struct {
-	store        Store
-	keys         KeyHolder
-	parsePolicy  func([]byte) (*Policy, error)
-	trustDomain  string
-	address      string
-	operators    map[string]string
-	environments map[string]Environment
-	log          *slog.Logger
-	now          func() time.Time
+	store         Store
+	keys          KeyHolder
+	parsePolicy   func([]byte) (*Policy, error)
+	trustDomain   string
+	address       string
+	url           string
+	operators     Principals
+	environments  map[string]Environment
+	otherWarnings func() []error
+	log           *slog.Logger
+	now           func() time.Time
 
 	commits *batch.Queue[*change]
 	latest  atomic.Pointer[Versions] // as of the last commit; nil if that is unknown
@@ -68,7 +74,7 @@ type CA struct {
 func Open(ctx context.Context, cfg Config) (*CA, error) {
 	c := &CA{
 		store: cfg.Store, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
-		operators: cfg.Operators, environments: cfg.Environments, log: cfg.Log, now: cfg.Now,
+		url: cfg.URL, operators: cfg.Operators, environments: cfg.Environments, otherWarnings: cfg.Warnings, log: cfg.Log, now: cfg.Now,
 		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60), stopped: make(chan struct{}),
 	}
 	if c.log == nil {
@@ -106,11 +112,11 @@ func (c *CA) checkOperators(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for key, name := range c.operators {
-		if e, err := findEnrolled(ctx, c.store, key); err != nil {
+	for _, p := range c.operators {
+		if e, err := findEnrolled(ctx, c.store, p.Key); err != nil {
 			return storeError(err)
-		} else if e != nil || v.policy.ControlPlanes[key] != nil {
-			return Errorf(KeyInUse, "the key of operator %s belongs to a session, a guard or a control plane", name).
+		} else if e != nil || v.policy.Principals.ByKey(p.Key) != nil {
+			return Errorf(KeyInUse, "the key of operator %s belongs to a session, a guard or a control plane", p.Name).
 				WithHint("give the operator a key of its own, from `mayfly keygen --home NEW_DIR`")
 		}
 	}

@@ -1,8 +1,10 @@
 package ca
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -15,23 +17,33 @@ const (
 	RoleControlPlane Role = "control-plane"
 	RoleAgent        Role = "agent"
 	RoleGuard        Role = "guard"
+
+	// These have no key and may call nothing. They stand in the ledger.
+	roleWorkload Role = "workload" // one that enrols with an issuer's token
+	rolePlatform Role = "platform" // the sender of a webhook to the CA's own endpoint
 )
 
-// A Caller is a key whose standing was good when its request arrived. It is
-// valid for that one request.
+// A Caller is a key or an identity whose standing was good when its request
+// arrived. It is valid for that one request.
 type Caller struct {
 	Role    Role
 	Name    string
-	Key     string   // its fingerprint
+	Key     string   // its fingerprint, unless it came with an issuer's token
+	Subject string   // whom that token names, since many may share an identity
 	Session *Session // for an agent
 	Guard   *Guard   // for a guard
 
-	plane *ControlPlane
-	view  *view
-	now   time.Time // the request's one reading of the clock
+	principal *Principal
+	view      *view
+	now       time.Time // the request's one reading of the clock
 }
 
-func (c *Caller) String() string { return string(c.Role) + "/" + c.Name }
+func (c *Caller) String() string {
+	if c.Subject != "" {
+		return string(c.Role) + "/" + c.Name + "/" + c.Subject
+	}
+	return string(c.Role) + "/" + c.Name
+}
 
 // Policy returns the policy that the request is judged by.
 func (c *Caller) Policy() *Policy { return c.view.policy }
@@ -51,42 +63,76 @@ func (c *Caller) record(event string, outcome Outcome) Record {
 // maxAttempts bounds how often one request is decided anew.
 const maxAttempts = 8
 
-// As runs request for the holder of a key, which the transport has proved and
-// gives by its fingerprint. If the request's commit finds that it was decided
-// on a policy or a root that has since changed, it is run again.
-func (c *CA) As(ctx context.Context, key string, request func(*Caller) error) error {
+// retry runs a request again if its commit finds that it was decided on a
+// policy or a root that has since changed.
+func retry(request func() error) error {
 	for attempt := 1; ; attempt++ {
-		caller, err := c.authenticate(ctx, key)
-		if err == nil {
-			err = request(caller)
-		}
-		if !errors.Is(err, errConflict) || attempt == maxAttempts {
+		if err := request(); !errors.Is(err, errConflict) || attempt == maxAttempts {
 			return err
 		}
 	}
 }
 
-func (c *CA) authenticate(ctx context.Context, key string) (*Caller, error) {
+// As runs request for whoever gave the proof, and again if what it was decided on changes.
+func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) error {
+	unspent := proof.Nonce != ""
+	return retry(func() error {
+		caller, err := c.authenticate(ctx, proof)
+		// Only now, so that a stranger costs no commit.
+		if err == nil && unspent {
+			unspent, err = false, c.commit(ctx, func(t *tx) error { return t.spendProof(proof) })
+		}
+		if err != nil {
+			return err
+		}
+		return request(caller)
+	})
+}
+
+// spendProof fails if the proof is a bearer token that was seen before.
+func (t *tx) spendProof(proof Proof) error {
+	if proof.Nonce == "" {
+		return nil
+	}
+	// One that expired while it waited may have been forgotten.
+	if !t.head.Time.Before(proof.ExpiresAt) {
+		return Errorf(BearerInvalid, "the bearer token has expired").WithHint("sign a new one for each call, and check the clocks")
+	}
+	first, err := t.Spend(t.ctx, proof.Key, proof.Nonce, "", proof.ExpiresAt)
+	if err == nil && !first {
+		return Errorf(BearerReplayed, "the bearer token was used before").WithHint("sign a new one, with a new jti, for each call")
+	}
+	return err
+}
+
+func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 	v, err := c.current(ctx)
 	if err != nil {
 		return nil, err
 	}
-	caller := &Caller{Key: key, view: v, now: c.now()}
-	if name, ok := c.operators[key]; ok {
-		caller.Role, caller.Name = RoleOperator, name
-		return caller, nil
+	caller := &Caller{Key: proof.Key, view: v, now: c.now()}
+	if token := proof.Token; token != nil {
+		p, _, err := c.identify(v.policy, token)
+		if err != nil {
+			return nil, err
+		} else if p == nil {
+			return nil, Errorf(UnknownCaller, "a workload's token is good only for enrolling").WithHint("give it to `mayfly enroll`, and call with that home")
+		}
+		// A service token of Cloudflare Access has an empty sub.
+		caller.Subject = fmt.Sprintf("%.255s", cmp.Or(token.text("sub"), token.text("common_name")))
+		return caller.as(p), nil
 	}
-	if plane, ok := v.policy.ControlPlanes[key]; ok {
-		caller.Role, caller.Name, caller.plane = RoleControlPlane, plane.Name, plane
-		return caller, nil
-	}
-	cached, _ := v.enrolled.Load(key)
+
+	cached, _ := v.enrolled.Load(proof.Key)
 	e, ok := cached.(*enrolled)
 	if !ok {
-		if e, err = findEnrolled(ctx, c.store, key); err != nil {
+		if p := c.principal(v, proof.Key); p != nil {
+			return caller.as(p), nil
+		}
+		if e, err = findEnrolled(ctx, c.store, proof.Key); err != nil {
 			return nil, storeError(err)
 		} else if e != nil {
-			v.enrolled.Store(key, e)
+			v.enrolled.Store(proof.Key, e)
 		}
 	}
 	if err := e.standing(caller.now); err != nil {
@@ -98,6 +144,16 @@ func (c *CA) authenticate(ctx context.Context, key string) (*Caller, error) {
 		caller.Role, caller.Name = RoleAgent, e.session.Agent
 	}
 	return caller, nil
+}
+
+func (c *Caller) as(p *Principal) *Caller {
+	c.Role, c.Name, c.principal = p.Role, p.Name, p
+	return c
+}
+
+// principal returns whom the configuration or the policy gives a key, or nil.
+func (c *CA) principal(v *view, key string) *Principal {
+	return cmp.Or(c.operators.ByKey(key), v.policy.Principals.ByKey(key))
 }
 
 // Forbid records that the caller tried a method that its role does not have,

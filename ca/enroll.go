@@ -5,11 +5,10 @@ import (
 	"time"
 )
 
-// Enroll spends a token and binds key, which the transport has proved, to the
-// session or the guard that the token is for. It returns that one. While the
-// token lasts, a retry with the same key succeeds, since the first reply may
-// have been lost.
-func (c *CA) Enroll(ctx context.Context, key PublicKey, token Token) (*Session, *Guard, error) {
+// Enroll spends a token and binds the proved key to the session or the guard
+// that the token is for. It returns that one. While the token lasts, a retry
+// with the same key succeeds, since the first reply may have been lost.
+func (c *CA) Enroll(ctx context.Context, proof Proof, token Token) (*Session, *Guard, error) {
 	now := c.now()
 	// A stranger's guess is turned away here, before it costs a commit.
 	if _, err := findSeat(ctx, c.store, token, now); err != nil {
@@ -17,31 +16,39 @@ func (c *CA) Enroll(ctx context.Context, key PublicKey, token Token) (*Session, 
 	}
 	var s *seat
 	err := c.commit(ctx, func(t *tx) (err error) {
+		if err := t.spendProof(proof); err != nil {
+			return err
+		}
 		if s, err = findSeat(t.ctx, t, token, now); err != nil {
 			return err
 		}
 		r := s.record
-		r.Key = key.Fingerprint()
+		r.Key = proof.Key
 		switch {
 		case s.standing != nil:
 			return t.refuse(r, s.standing)
-		case *s.key == r.Key:
+		case s.spent && s.key == r.Key:
 			return nil
-		case *s.key != "":
+		case s.spent:
 			return t.refuse(r, Errorf(TokenUsed, "another key has spent this token").WithHint("if that was not you, the token leaked: %s", s.remedy))
+		case s.key != r.Key:
+			if err := c.checkUnused(t, r, r.Key); err != nil {
+				return err
+			}
+			r.note("replaces", s.key)
 		}
-		if taken, err := c.hasRole(t, r.Key); err != nil {
-			return err
-		} else if taken {
-			return t.refuse(r, Errorf(KeyInUse, "this key already has a role or a session").WithHint("enrol with a new key, in a home of its own"))
-		}
-		*s.key = r.Key
 		t.record(r)
 		if s.guard != nil {
-			s.guard.Report.At = t.head.Time
+			s.guard.Key, s.guard.Report.At = r.Key, t.head.Time
 			return t.PutGuard(t.ctx, s.guard)
 		}
-		return t.PutSession(t.ctx, s.session)
+		s.session.Key, s.session.TokenSpent = r.Key, true
+		if err := t.PutSession(t.ctx, s.session); err != nil || s.key == "" || s.key == r.Key {
+			return err
+		}
+		// The sandbox was rebuilt, and what the old one held goes with its key.
+		_, err = t.revokeCertificates(Target{BySession, s.session.ID})
+		return err
 	})
 	if err != nil {
 		return nil, nil, err
@@ -54,7 +61,8 @@ type seat struct {
 	session *Session
 	guard   *Guard
 
-	key      *string
+	key      string // that it has now, if any
+	spent    bool
 	standing error
 	record   Record
 	remedy   string
@@ -76,12 +84,12 @@ func findSeat(ctx context.Context, from Reader, token Token, now time.Time) (*se
 		return nil, err
 	case s != nil:
 		found, expires = &seat{
-			session: s, key: &s.Key, standing: s.standing(now), remedy: "end session " + s.ID + " and start another",
+			session: s, key: s.Key, spent: s.TokenSpent, standing: s.standing(now), remedy: "end session " + s.ID + " and start another",
 			record: Record{Event: "session.enroll", Outcome: Changed, Caller: string(RoleAgent) + "/" + s.Agent, Agent: s.Agent, Session: s.ID},
 		}, s.TokenExpiresAt
 	case g != nil:
 		found, expires = &seat{
-			guard: g, key: &g.Key, standing: g.standing(), remedy: "remove guard " + g.Name() + " and add it again",
+			guard: g, key: g.Key, spent: g.Key != "", standing: g.standing(), remedy: "remove guard " + g.Name() + " and add it again",
 			record: g.record("guard.enroll", Changed, string(RoleGuard)+"/"+g.Name()),
 		}, g.TokenExpiresAt
 	default:
@@ -93,18 +101,21 @@ func findSeat(ctx context.Context, from Reader, token Token, now time.Time) (*se
 	return found, nil
 }
 
-// hasRole reports whether a key is, or ever was, anyone's.
-func (c *CA) hasRole(t *tx, key string) (bool, error) {
+// checkUnused refuses r unless the key has no role, and is no session's or guard's.
+func (c *CA) checkUnused(t *tx, r Record, key string) error {
 	// The policy may have changed in this very commit.
 	v := c.view.Load()
 	versions := v.Versions
 	versions.Policy = t.head.Policy
 	v, err := c.load(t.ctx, t, v, versions)
 	if err != nil {
-		return false, err
+		return err
 	}
 	e, err := findEnrolled(t.ctx, t, key)
-	return e != nil || c.operators[key] != "" || v.policy.ControlPlanes[key] != nil, err
+	if err == nil && (key == "" || e != nil || c.principal(v, key) != nil) {
+		return t.refuse(r, Errorf(KeyInUse, "this key already has a role or a session").WithHint("enrol with a new key, in a home of its own"))
+	}
+	return err
 }
 
 // enrolled is whom a key was enrolled as: a session or a guard.

@@ -11,6 +11,8 @@ type Reason string
 // The reasons. docs/api.md says when each is given.
 const (
 	UnknownCaller  Reason = "UNKNOWN_CALLER"
+	BearerInvalid  Reason = "BEARER_INVALID"
+	BearerReplayed Reason = "BEARER_REPLAYED"
 	SessionEnded   Reason = "SESSION_ENDED"
 	SessionExpired Reason = "SESSION_EXPIRED"
 	TokenInvalid   Reason = "TOKEN_INVALID"
@@ -36,18 +38,21 @@ const (
 	BadStep            Reason = "BAD_STEP"
 	Waiting            Reason = "WAITING"
 
-	NoPolicy         Reason = "NO_POLICY"
-	KeysUnavailable  Reason = "KEYS_UNAVAILABLE"
-	RootUnsafe       Reason = "ROOT_UNSAFE"
-	StoreUnavailable Reason = "STORE_UNAVAILABLE"
-	Conflict         Reason = "CONFLICT"
-	Internal         Reason = "INTERNAL"
+	NoPolicy            Reason = "NO_POLICY"
+	KeysUnavailable     Reason = "KEYS_UNAVAILABLE"
+	RootUnsafe          Reason = "ROOT_UNSAFE"
+	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
+	PlatformUnavailable Reason = "PLATFORM_UNAVAILABLE"
+	IssuerUnavailable   Reason = "ISSUER_UNAVAILABLE"
+	Conflict            Reason = "CONFLICT"
+	Internal            Reason = "INTERNAL"
 
 	Unreachable Reason = "UNREACHABLE"
 
 	// Only the status gives these.
-	Expiring     Reason = "EXPIRING"
-	GuardFailing Reason = "GUARD_FAILING"
+	Expiring      Reason = "EXPIRING"
+	GuardFailing  Reason = "GUARD_FAILING"
+	SecretFailing Reason = "SECRET_FAILING"
 
 	// Only a client or a guard gives these.
 	FeedStale   Reason = "FEED_STALE"
@@ -58,7 +63,7 @@ const (
 // asking again is of no use.
 func (r Reason) Refusal() bool {
 	switch r {
-	case UnknownCaller, SessionEnded, SessionExpired, TokenInvalid, TokenExpired, TokenUsed, KeyInUse,
+	case UnknownCaller, BearerInvalid, BearerReplayed, SessionEnded, SessionExpired, TokenInvalid, TokenExpired, TokenUsed, KeyInUse,
 		Forbidden, NotGranted, Revoked, CertificateExpired, WebhookMalformed, WebhookForged, WebhookStale, WebhookReplayed:
 		return true
 	default:

@@ -13,3 +13,6 @@ func (p *Policy) GrantFor(agent, destination string) *Grant {
 
 // Advance takes the steps that are due, as Run does several times a second.
 func (c *CA) Advance(ctx context.Context) error { return c.advance(ctx) }
+
+// Sweep confirms an environment's sessions once, as Run does every few minutes.
+func (c *CA) Sweep(ctx context.Context, environment string) error { return c.sweep(ctx, environment) }

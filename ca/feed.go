@@ -42,7 +42,7 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, send func(*Feed) error)
 	defer beat.Stop()
 	for quiet := false; ; {
 		changed := *c.changed.Load() // Before looking, so that no change falls in between.
-		caller, err := c.authenticate(ctx, caller.Key)
+		caller, err := c.authenticate(ctx, Proof{Key: caller.Key})
 		if err != nil {
 			return err
 		} else if caller.Guard == nil {

@@ -46,11 +46,12 @@ type fixture struct {
 	clock    *atomic.Int64 // nanoseconds since 1970
 	store    *faultyStore
 	keys     *faultyKeys
+	platform platform
 }
 
 func newFixture(t *testing.T, source string) *fixture {
 	t.Helper()
-	f := &fixture{t: t, dir: Dir(t), operator: newKey(t), clock: new(atomic.Int64)}
+	f := &fixture{t: t, dir: Dir(t), operator: newKey(t), clock: new(atomic.Int64), platform: platform{}}
 	f.clock.Store(time.Now().Truncate(time.Second).UnixNano())
 	f = f.replica()
 	if source != "" {
@@ -68,23 +69,29 @@ func (f *fixture) replica() *fixture {
 	r.store, r.keys = &faultyStore{Store: s}, &faultyKeys{KeyHolder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
 	r.CA = Must(ca.Open(t.Context(), ca.Config{
 		Store: r.store, Keys: r.keys, ParsePolicy: policy.Stored, Now: f.now,
-		TrustDomain: "acme.example", Address: "127.0.0.1:7443", Operators: map[string]string{f.operator.Fingerprint(): "admin"},
-		Environments: map[string]ca.Environment{"prod": {Verify: func(d ca.Delivery, _ time.Time) (int, error) {
-			if d.Signature != "good" {
-				return 0, ca.Errorf(ca.WebhookForged, "forged")
-			}
-			return 1, nil
-		}}},
+		TrustDomain: "acme.example", Address: "127.0.0.1:7443", Operators: ca.Principals{{Role: ca.RoleOperator, Name: "admin", Key: f.operator.Fingerprint()}},
+		URL: "https://ca.acme.example", Environments: map[string]ca.Environment{
+			"prod": {Verify: signedIfGood}, "asked": {Verify: signedIfGood, Platform: f.platform},
+		},
 	}))(t)
 	return &r
 }
+
+func signedIfGood(_ context.Context, d ca.Delivery, _ time.Time) (ca.SignedBy, error) {
+	if d.Signature != "good" {
+		return ca.SignedBy{}, ca.Errorf(ca.WebhookForged, "forged")
+	}
+	return ca.SignedBy{Secret: 1}, nil
+}
+
+func proofOf(key ca.PublicKey) ca.Proof { return ca.Proof{Key: key.Fingerprint()} }
 
 func (f *fixture) now() time.Time          { return time.Unix(0, f.clock.Load()).UTC() }
 func (f *fixture) advance(d time.Duration) { f.clock.Add(int64(d)) }
 
 // as makes one request as the holder of key.
 func as[T any](f *fixture, key ca.PublicKey, request func(context.Context, *ca.Caller) (T, error)) (result T, err error) {
-	err = f.As(f.t.Context(), key.Fingerprint(), func(caller *ca.Caller) error {
+	err = f.As(f.t.Context(), proofOf(key), func(caller *ca.Caller) error {
 		result, err = request(f.t.Context(), caller)
 		return err
 	})
@@ -100,7 +107,7 @@ func (f *fixture) apply(source string, mayRemove ...string) error {
 
 func (f *fixture) start(by ca.PublicKey, agent string, anchors map[string]string, ttl time.Duration) (ca.Token, error) {
 	return as(f, by, func(ctx context.Context, caller *ca.Caller) (ca.Token, error) {
-		_, token, err := f.StartSession(ctx, caller, agent, anchors, ttl)
+		_, token, err := f.StartSession(ctx, caller, ca.SessionRequest{Agent: agent, Anchors: anchors, TTL: ttl})
 		return token, err
 	})
 }
@@ -121,13 +128,13 @@ type agent struct {
 func (f *fixture) agent(name string, ttl time.Duration) agent {
 	f.t.Helper()
 	key, token := newKey(f.t), Must(f.start(f.operator, name, nil, ttl))(f.t)
-	s, _, err := f.Enroll(f.t.Context(), key, token)
+	s, _, err := f.Enroll(f.t.Context(), proofOf(key), token)
 	Check(f.t, err)
 	return agent{key, s.ID}
 }
 
 func (f *fixture) enroll(key ca.PublicKey, token ca.Token) error {
-	_, _, err := f.Enroll(f.t.Context(), key, token)
+	_, _, err := f.Enroll(f.t.Context(), proofOf(key), token)
 	return err
 }
 

@@ -11,7 +11,7 @@ import (
 
 const (
 	// ReportEvery is how often a guard reports even if nothing has changed.
-	ReportEvery = 30 * time.Second
+	ReportEvery = 15 * time.Second
 	silentAfter = 3 * ReportEvery
 
 	maxGuardHosts = 32
@@ -70,6 +70,9 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 	d, err := caller.view.destination(destination)
 	if err != nil {
 		return nil, Token{}, err
+	}
+	if d.Kind == JWT {
+		return nil, Token{}, Errorf(BadRequest, "%s takes JWTs, and a guard has nothing to keep for it", d.Name).WithHint("have its verifiers fetch the JWKS; `mayfly trust %s` says where", d.Name)
 	}
 	if len(hosts) == 0 || len(hosts) > maxGuardHosts {
 		return nil, Token{}, Errorf(BadRequest, "a guard has 1 to %d host names", maxGuardHosts).WithHint("give the names by which agents reach its server")

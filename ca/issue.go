@@ -9,17 +9,18 @@ import (
 // A Request is an agent's proposal.
 type Request struct {
 	Destination string
-	PublicKey   []byte        // see [ParsePublicKey]
+	PublicKey   []byte        // see [ParsePublicKey]; a JWT has no use for one
 	CSR         []byte        // in place of PublicKey; see [ParseCSR]
 	TTL         time.Duration // to get less than the grant allows
 }
 
-// A Credential is a certificate that is in the ledger.
+// A Credential is a certificate or a token that is in the ledger.
 type Credential struct {
 	Kind        Kind
 	Chain       [][]byte // for X509: the leaf, then its issuer unless the root signed it
 	SSH         []byte   // for SSH: the certificate in wire format
-	Serial      string   // hex for X509, decimal for SSH
+	JWT         string   // for JWT
+	Serial      string   // decimal for SSH, and otherwise hex
 	IssuedAt    time.Time
 	ExpiresAt   time.Time
 	ShortenedBy string // "grant", "session" or "issuer", if one cut the lifetime
@@ -45,7 +46,7 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	p, rule, err := decide(caller, req)
 	record.Rule = rule
 	var key PublicKey
-	if err == nil {
+	if err == nil && p.destination.Kind != JWT {
 		key, err = req.key(caller)
 	}
 	if ReasonOf(err) == Conflict {
@@ -68,7 +69,9 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 func (c *CA) release(ctx context.Context, caller *Caller, r *root, key PublicKey, cred *Credential, record Record) (*Credential, error) {
 	cred.Generation = r.number
 	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
-	record.Key, record.Generation = key.Fingerprint(), r.number
+	if record.Generation = r.number; key.der != nil {
+		record.Key = key.Fingerprint()
+	}
 	covered := r.covered.Load()
 	err := c.commitAs(ctx, caller, func(t *tx) error {
 		if err := t.recheckRoots(caller.view, record.Destination); err != nil {
@@ -110,6 +113,8 @@ func (c *CA) sign(ctx context.Context, p *permit, key PublicKey) (*Credential, e
 		return c.signX509(ctx, p, key)
 	case SSH:
 		return c.signSSH(ctx, p, key)
+	case JWT:
+		return c.signJWT(ctx, p)
 	default:
 		return nil, fmt.Errorf("destination %s has the unknown kind %q", p.destination.Name, p.destination.Kind)
 	}

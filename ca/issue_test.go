@@ -45,7 +45,7 @@ func TestForbiddenAndAbsentLookTheSame(t *testing.T) {
 	Equal(t, "the rule in the ledger", f.records(ca.RecordFilter{Destination: "denied"})[0].Rule, "never")
 
 	var listed []string
-	Check(t, f.As(t.Context(), bot.key.Fingerprint(), func(caller *ca.Caller) error {
+	Check(t, f.As(t.Context(), proofOf(bot.key), func(caller *ca.Caller) error {
 		for _, a := range f.Destinations(caller) {
 			listed = append(listed, a.Destination.Name)
 		}
@@ -174,7 +174,7 @@ func TestNothingLeavesUnlessItsCommitSucceeded(t *testing.T) {
 	// An end that was stored counts, though its caller was told that it failed.
 	f.store.misstep.Store(true)
 	FailsWith(t, f.end(f.operator, bot.id), ca.StoreUnavailable)
-	FailsWith(t, f.As(t.Context(), bot.key.Fingerprint(), func(*ca.Caller) error { return nil }), ca.SessionEnded)
+	FailsWith(t, f.As(t.Context(), proofOf(bot.key), func(*ca.Caller) error { return nil }), ca.SessionEnded)
 }
 
 func TestWhatChangesDuringSigningStillCounts(t *testing.T) {

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 )
@@ -43,6 +44,19 @@ type Record struct {
 // MakesCertificate reports whether r is the record of a certificate's making.
 // Only one may have its serial; others, such as a revocation, mention it.
 func (r *Record) MakesCertificate() bool { return r.Outcome == Issued || r.Event == "issuer.create" }
+
+// note adds details, given as name and value in turn, and leaves out those that are empty.
+func (r *Record) note(pairs ...string) {
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] == "" {
+			continue
+		}
+		if r.Details == nil {
+			r.Details = map[string]string{}
+		}
+		r.Details[pair[0]] = pair[1]
+	}
+}
 
 // callerCA stands in the ledger for the CA's own upkeep.
 const callerCA = "ca"

@@ -20,18 +20,21 @@ type Kind string
 const (
 	X509 Kind = "x509"
 	SSH  Kind = "ssh"
+	JWT  Kind = "jwt"
 )
 
 // A Policy says which agent may reach which destination, and how. Whatever it
 // does not grant is refused, so the zero Policy refuses everything. It must not
 // change once it is in use.
 type Policy struct {
-	Source        []byte // the file that it was read from, which is what is stored
-	Destinations  map[string]*Destination
-	Agents        Set
-	ControlPlanes map[string]*ControlPlane // by the fingerprint of their key
-	Grants        []*Grant                 // in order: the first that matches decides
-	Denials       []*Denial
+	Source         []byte // the file that it was read from, which is what is stored
+	Destinations   map[string]*Destination
+	Agents         Set
+	PlatformAgents map[string]string // a platform's id for an agent → its name here
+	Workloads      []*Workload
+	Principals     Principals
+	Grants         []*Grant // in order: the first that matches decides
+	Denials        []*Denial
 
 	once    sync.Once
 	grants  ruleIndex[*Grant]
@@ -51,13 +54,11 @@ type Destination struct {
 	Direct   bool // the root signs X.509 leaves itself
 	// RotateEvery, unless zero, is the age at which the CA replaces its roots.
 	RotateEvery time.Duration
-}
 
-// A ControlPlane starts sessions and verifies webhooks.
-type ControlPlane struct {
-	Name         string
-	Agents       Set
-	Environments Set
+	// For JWT alone.
+	Audience  string
+	JWKSCache time.Duration // how long a verifier may keep its keys
+	Fetched   bool          // every verifier fetches them, and none was given a copy
 }
 
 // A Rule is what grants and denials share: whom and what they are about.

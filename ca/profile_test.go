@@ -139,7 +139,7 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 			p.Grants[1].Login = login
 			return p, err
 		}}))(t)
-		FailsWith(t, lax.As(t.Context(), bot.key.Fingerprint(), func(caller *ca.Caller) error {
+		FailsWith(t, lax.As(t.Context(), proofOf(bot.key), func(caller *ca.Caller) error {
 			_, err := lax.Issue(context.Background(), caller, &ca.Request{Destination: "host", PublicKey: newKey(t).DER()})
 			return err
 		}), ca.Internal)

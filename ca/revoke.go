@@ -144,7 +144,6 @@ func (c *CA) awaitGuards(ctx context.Context, reach []Reach, seq int64) {
 			expected := false
 			for _, g := range guards {
 				switch {
-				case g.Key == "":
 				case g.Report.Enforces && g.Report.Revision >= seq:
 					r.Confirmed = append(r.Confirmed, g.Name())
 				default:

@@ -23,7 +23,7 @@ func (f *fixture) revoke(by ca.Scope, name string) ([]ca.Reach, error) {
 }
 
 func (f *fixture) lift(by ca.Scope, name string) error {
-	return f.As(f.t.Context(), f.operator.Fingerprint(), func(caller *ca.Caller) error { return f.Lift(f.t.Context(), caller, ca.Target{By: by, Name: name}) })
+	return f.As(f.t.Context(), proofOf(f.operator), func(caller *ca.Caller) error { return f.Lift(f.t.Context(), caller, ca.Target{By: by, Name: name}) })
 }
 
 func (f *fixture) revoked(destination string) string {

@@ -42,20 +42,25 @@ func (c *CA) rotate(ctx context.Context, id string, step Step, by string) (*Auth
 		return nil, err
 	}
 
+	v, err := c.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+
 	var a *Authority
 	err = c.commit(ctx, func(t *tx) (err error) {
 		if a, err = t.Authority(t.ctx, id); err != nil {
 			return err
 		}
 		// The CA's own steps are off once an operator has rolled back.
-		if a.Removed || !sameStates(a, before) || by == callerCA && step == a.Next() && !drive && !a.Driven {
+		if a.Removed || t.head.Policy != v.Policy || !sameStates(a, before) || by == callerCA && step == a.Next() && !drive && !a.Driven {
 			return errConflict
 		}
 		if step == Drive {
 			a.Driven = true
 			return t.putAuthority(a, by, "root.resume", a.in(Active))
 		}
-		if err := t.allow(a, step, fresh, by); err != nil {
+		if err := t.allow(a, v.policy.Destinations[a.Destination], step, fresh, by); err != nil {
 			return err
 		}
 		g, err := a.take(step, fresh, t.head.Time)
@@ -99,10 +104,14 @@ func sameStates(a, b *Authority) bool {
 	return slices.EqualFunc(a.Generations, b.Generations, func(x, y Generation) bool { return x.State == y.State })
 }
 
-// allow fails if the step has to wait. For a new root of hosts, it notes how long activating will.
-func (t *tx) allow(a *Authority, step Step, fresh *Generation, by string) (err error) {
-	if step == Stage && a.Purpose == ForHosts && fresh != nil {
-		fresh.KnownAt, err = t.LastExpiry(t.ctx, a.Destination)
+// allow fails if the step has to wait. For a new root of hosts or JWTs, it notes how long activating will.
+func (t *tx) allow(a *Authority, d *Destination, step Step, fresh *Generation, by string) (err error) {
+	if step == Stage && fresh != nil {
+		if a.Purpose == ForHosts {
+			fresh.KnownAt, err = t.LastExpiry(t.ctx, a.Destination)
+		} else if a.Kind == JWT {
+			fresh.KnownAt = a.cachedUntil(d, t.head.Time)
+		}
 		return err
 	}
 	if step != a.Next() {
@@ -112,11 +121,13 @@ func (t *tx) allow(a *Authority, step Step, fresh *Generation, by string) (err e
 	if err != nil {
 		return err
 	}
-	switch w := a.Wait(guards, t.head.Time); {
-	case w == nil, w.ForOperator && by != callerCA:
+	switch w := a.Wait(d, guards, t.head.Time); {
+	case w == nil, w.ForOperator && by != callerCA && (w.Until.IsZero() || a.Purpose == ForCA):
 		return nil
 	case len(w.Guards) > 0:
 		return Errorf(Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("mend that guard or, if its server is gone, `mayfly guard remove` it")
+	case w.ForOperator:
+		return Errorf(Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("run `%s` again then", a.Command(step))
 	default:
 		return Errorf(Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("`%s` takes the step when it is safe", a.Command(Drive))
 	}
@@ -158,10 +169,10 @@ func (c *CA) advance(ctx context.Context) error {
 
 func (c *CA) wait(ctx context.Context, a *Authority, now time.Time) (*Wait, error) {
 	if a.Next() != Activate || a.Purpose != ForClients {
-		return a.Wait(nil, now), nil
+		return a.Wait(nil, nil, now), nil
 	}
 	guards, err := c.store.Guards(ctx, a.Destination)
-	return a.Wait(guards, now), storeError(err)
+	return a.Wait(c.view.Load().policy.Destinations[a.Destination], guards, now), storeError(err)
 }
 
 // A Rotation is an authority with what its next step waits for, if anything.

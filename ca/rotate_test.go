@@ -57,7 +57,7 @@ func (f *fixture) guard(destination string, hosts ...string) (ca.PublicKey, erro
 }
 
 func (f *fixture) report(guard ca.PublicKey, report ca.Report) error {
-	return f.As(f.t.Context(), guard.Fingerprint(), func(caller *ca.Caller) error { return f.Acknowledge(f.t.Context(), caller, report) })
+	return f.As(f.t.Context(), proofOf(guard), func(caller *ca.Caller) error { return f.Acknowledge(f.t.Context(), caller, report) })
 }
 
 func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
@@ -73,7 +73,7 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 	old := Must(f.issue(bot, ca.Request{Destination: "api"}))(t)
 	Must(f.issue(bot, ca.Request{Destination: "api", TTL: ca.MinTTL}))(t)
 	f.after(0, ca.ForClients, "api", "active staged")
-	Check(t, f.As(t.Context(), f.operator.Fingerprint(), func(caller *ca.Caller) error { return f.RemoveGuard(t.Context(), caller, "api", "two") }))
+	Check(t, f.As(t.Context(), proofOf(f.operator), func(caller *ca.Caller) error { return f.RemoveGuard(t.Context(), caller, "api", "two") }))
 	FailsWith(t, f.report(two, ca.Report{}), ca.UnknownCaller, "removed")
 
 	f = f.replica() // It carries on after a restart.
@@ -82,7 +82,7 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 	Equal(t, "the generation that signs", Must(f.issue(bot, ca.Request{Destination: "api"}))(t).Generation, 2)
 	f.after(5*time.Minute, ca.ForClients, "api", "retiring active")
 	Check(t, f.verify(old, "api"))
-	FailsWith(t, f.rotate(ca.ForClients, "api", ca.Retire), ca.Waiting, "certificates of generation 1 are valid")
+	FailsWith(t, f.rotate(ca.ForClients, "api", ca.Retire), ca.Waiting, "credentials of generation 1 are valid")
 	f.after(2*time.Second, ca.ForClients, "api", "retired active")
 
 	var events []string
@@ -109,6 +109,24 @@ func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
 	f.after(time.Hour, ca.ForClients, "api", "retired active retired")
 	FailsWith(t, f.rotate(ca.ForClients, "api", ca.Retire), ca.BadStep, "no rotation under way")
 	FailsWith(t, f.rotate(ca.ForClients, "apj", ca.Drive), ca.NotFound, `did you mean "api"`)
+}
+
+func TestARotationAfterARollbackMakesANewRoot(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	for _, step := range []ca.Step{ca.Stage, ca.Activate, ca.Rollback, ca.Drive} {
+		Check(t, f.rotate(ca.ForClients, "api", step))
+	}
+	f.after(0, ca.ForClients, "api", "active retired")
+	f.after(0, ca.ForClients, "api", "active retired staged")
+
+	// A server whose guard has yet to enrol is a server all the same.
+	Must(as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (*ca.Guard, error) {
+		g, _, err := f.AddGuard(ctx, caller, "api", []string{"new"})
+		return g, err
+	}))(t)
+	Check(t, f.report(Must(f.guard("api", "old"))(t), ca.Report{Roots: []int{1, 3}}))
+	f.after(time.Hour, ca.ForClients, "api", "active retired staged")
+	FailsWith(t, f.rotate(ca.ForClients, "api", ca.Activate), ca.Waiting, "guard new (it has not enrolled)")
 }
 
 func TestACertificateSignedAcrossAStepIsSignedAgain(t *testing.T) {

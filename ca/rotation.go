@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -62,13 +63,14 @@ type Wait struct {
 	Guards []string  // that have yet to confirm
 	Until  time.Time // if it is a matter of time
 	// ForOperator means that the CA cannot know whether the step is safe, and
-	// that an operator who takes it by name vouches for that.
+	// that an operator who takes it by name vouches for that. Only for the CA's
+	// own root does that also cut Until short.
 	ForOperator bool
 }
 
 // Wait returns why the next step could refuse a valid client, or nil if it cannot.
-// The guards are those of a's destination.
-func (a *Authority) Wait(guards []*Guard, now time.Time) *Wait {
+// D is a's destination, and the guards are its own.
+func (a *Authority) Wait(d *Destination, guards []*Guard, now time.Time) *Wait {
 	until := func(t time.Time, why string) *Wait {
 		if !now.After(t) {
 			return &Wait{Why: fmt.Sprintf("%s, until %s", why, t.UTC().Format(time.RFC3339)), Until: t}
@@ -76,6 +78,13 @@ func (a *Authority) Wait(guards []*Guard, now time.Time) *Wait {
 		return nil
 	}
 	switch staged, retiring := a.in(Staged), a.in(Retiring); {
+	case staged != nil && a.Kind == JWT:
+		w := until(staged.KnownAt, "verifiers may have cached a JWKS without the new key")
+		if d == nil || !d.Fetched {
+			w = cmp.Or(w, &Wait{Why: "a verifier may hold a copy of the JWKS without the new key"})
+			w.ForOperator = true
+		}
+		return w
 	case staged != nil && a.Purpose == ForClients:
 		return waitForGuards(guards, staged.Number)
 	case staged != nil && a.Purpose == ForHosts:
@@ -90,26 +99,27 @@ func (a *Authority) Wait(guards []*Guard, now time.Time) *Wait {
 		return w
 	case retiring != nil && !retiring.LastExpiry.IsZero():
 		// A certificate is valid through its last second.
-		return until(retiring.LastExpiry.Add(time.Second), fmt.Sprintf("certificates of generation %d are valid", retiring.Number))
+		return until(retiring.LastExpiry.Add(time.Second), fmt.Sprintf("credentials of generation %d are valid", retiring.Number))
 	default:
 		return nil
 	}
 }
 
 func waitForGuards(guards []*Guard, generation int) *Wait {
-	w, enrolled := &Wait{}, 0
+	w := &Wait{}
 	var details []string
 	for _, g := range guards {
+		problem := g.Report.Problem
 		if g.Key == "" {
-			continue
+			problem = "it has not enrolled"
 		}
-		if enrolled++; !slices.Contains(g.Report.Roots, generation) {
+		if !slices.Contains(g.Report.Roots, generation) {
 			w.Guards = append(w.Guards, g.Name())
-			details = append(details, strings.TrimSuffix(g.Name()+" ("+g.Report.Problem+")", " ()"))
+			details = append(details, strings.TrimSuffix(g.Name()+" ("+problem+")", " ()"))
 		}
 	}
 	switch {
-	case enrolled == 0:
+	case len(guards) == 0:
 		return &Wait{Why: "no guard can confirm that the servers trust the new root", ForOperator: true}
 	case len(w.Guards) > 0:
 		w.Why = fmt.Sprintf("generation %d is not confirmed by guard %s", generation, strings.Join(details, ", "))
@@ -138,7 +148,8 @@ func (a *Authority) take(step Step, fresh *Generation, now time.Time) (*Generati
 		move(active, Retiring)
 		return move(staged, Active), nil
 	case step == Retire && retiring != nil:
-		a.Driven = false
+		// If this only tidies up after a rollback, the rotation that was asked for is still to come.
+		a.Driven = a.Driven && retiring.Number > active.Number
 		return move(retiring, Retired), nil
 	case step == Rollback && staged != nil:
 		a.Driven = false

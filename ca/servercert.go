@@ -6,7 +6,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"net"
-	"slices"
+	"net/url"
 )
 
 const serverCertTTL = HostTTL
@@ -47,7 +47,11 @@ func (c *CA) tendServerCertificate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	leaf, err := c.certifyNewKey(ctx, own.active, serverTemplate("Mayfly CA", slices.Compact([]string{"localhost", host, "127.0.0.1"})), now, serverCertTTL)
+	names := Set{"localhost": true, "127.0.0.1": true, host: true}
+	if u, err := url.Parse(c.url); err == nil && u.Hostname() != "" {
+		names[u.Hostname()] = true
+	}
+	leaf, err := c.certifyNewKey(ctx, own.active, serverTemplate("Mayfly CA", names.Sorted()), now, serverCertTTL)
 	if err != nil {
 		return err
 	}

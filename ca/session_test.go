@@ -54,7 +54,7 @@ func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
 	FailsWith(t, f.apply(withPlane(f.operator)), ca.BadPolicy, "already belongs")
 	FailsWith(t, f.apply(withPlane(live.key)), ca.BadPolicy, "already belongs")
 	for _, key := range []ca.PublicKey{plane, live.key} {
-		_, err := ca.Open(t.Context(), ca.Config{Store: f.store, Keys: f.keys, ParsePolicy: policy.Stored, Operators: map[string]string{key.Fingerprint(): "alice"}})
+		_, err := ca.Open(t.Context(), ca.Config{Store: f.store, Keys: f.keys, ParsePolicy: policy.Stored, Operators: ca.Principals{{Role: ca.RoleOperator, Name: "alice", Key: key.Fingerprint()}}})
 		FailsWith(t, err, ca.KeyInUse, "operator alice")
 	}
 }
@@ -71,7 +71,7 @@ func TestRemovingAnAgentEndsItsSessions(t *testing.T) {
 func TestOnlyTheAttemptThatSpentADeliverySucceedsAgain(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	verify := func(ctx context.Context, attempt string) error {
-		return f.As(t.Context(), f.operator.Fingerprint(), func(caller *ca.Caller) error {
+		return f.As(t.Context(), proofOf(f.operator), func(caller *ca.Caller) error {
 			_, err := f.VerifyWebhook(ctx, caller, "prod", ca.Delivery{ID: "whe_1", Signature: "good", Attempt: attempt})
 			return err
 		})
@@ -139,7 +139,7 @@ func TestSessionLimits(t *testing.T) {
 func TestWebhookIDsExpireAndForgeriesAreSampled(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	verify := func(signature string) error {
-		_, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (int, error) {
+		_, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (*ca.Webhook, error) {
 			return f.VerifyWebhook(ctx, caller, "prod", ca.Delivery{ID: "whe_1", Signature: signature})
 		})
 		return err

@@ -64,9 +64,14 @@ type Tx interface {
 	PutSession(ctx context.Context, s *Session) error
 	// EndSessions ends all that an agent has, and returns how many were live.
 	EndSessions(ctx context.Context, agent string, now time.Time) (int64, error)
-	// SpendDelivery remembers a webhook's id and reports whether it was new, or
-	// spent by the same attempt.
-	SpendDelivery(ctx context.Context, environment, id, attempt string, until time.Time) (bool, error)
+	// Spend remembers an id that is good once, a webhook's or a bearer token's. It
+	// reports whether that was new in its scope, or spent by the same attempt.
+	Spend(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error)
+	// Origin returns the session that a platform's session or a workload's run
+	// has had. It is "" for one that ended before it had any.
+	Origin(ctx context.Context, origin string) (session string, known bool, err error)
+	// PutOrigin keeps that until a time or, if that is zero, for ever.
+	PutOrigin(ctx context.Context, origin, session string, until time.Time) error
 	// Forget drops some of the working state that is of no use after now, and
 	// reports whether there may be more.
 	Forget(ctx context.Context, now time.Time) (more bool, err error)

@@ -44,11 +44,16 @@ func (c *CA) KeyHolder() string { return c.keys.String() }
 // PolicyVersion returns the version of the policy that the request is judged by.
 func (c *Caller) PolicyVersion() int { return c.view.Policy }
 
-// Run keeps the CA's issuers and its own certificate fresh, and carries
-// rotations on, until ctx ends. Each round compares state with the clock, so a
-// missed one costs nothing, and neither does a crash.
+// Run keeps the CA's issuers and its own certificate fresh, carries rotations
+// on and sweeps sessions, until ctx ends. Each round compares state with the
+// clock, so a missed one costs nothing, and neither does a crash.
 func (c *CA) Run(ctx context.Context) {
 	defer close(c.stopped)
+	var sweeps sync.WaitGroup
+	defer sweeps.Wait()
+	for name := range c.environments {
+		sweeps.Go(func() { c.keepSweeping(ctx, name) })
+	}
 	upkeep, advance := time.NewTicker(upkeepEvery), time.NewTicker(advanceEvery)
 	defer upkeep.Stop()
 	defer advance.Stop()

@@ -24,11 +24,14 @@ func (c *CA) warnings(ctx context.Context, v *view) (list []error) {
 				WithHint("install the output of `mayfly trust %s` on each, then run `%s`", a.Destination, a.Command(Activate)))
 		}
 	}
+	if c.otherWarnings != nil {
+		list = append(list, c.otherWarnings()...)
+	}
 	guards, _ := c.store.Guards(ctx, "") // A store that fails is reported by itself.
 	for _, g := range guards {
 		switch r := g.Report; {
 		case g.Silent(now):
-			list = append(list, Errorf(GuardFailing, "guard %s of %s has been silent since %s, and would hold up a rotation", g.Name(), g.Destination, r.At.Format(time.RFC3339)).
+			list = append(list, Errorf(GuardFailing, "guard %s of %s has been silent since %s, so it holds up rotations and its server may refuse everyone", g.Name(), g.Destination, r.At.Format(time.RFC3339)).
 				WithHint("start it or, if its server is gone, run `mayfly guard remove %s %s`", g.Destination, g.Name()))
 		case r.Problem != "":
 			list = append(list, Errorf(GuardFailing, "guard %s of %s reports: %s", g.Name(), g.Destination, r.Problem).WithHint("mend that on its server; the guard keeps trying"))

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"encoding/json"
 	"strconv"
 	"time"
 )
@@ -23,41 +24,85 @@ type Delivery struct {
 
 // An Environment is one deployment of an agent platform.
 type Environment struct {
-	// Verify checks that d is genuine and timely, and returns which of the
-	// environment's secrets signed it, from 1.
-	Verify func(d Delivery, now time.Time) (secret int, err error)
+	// Verify checks that d is genuine and timely.
+	Verify func(ctx context.Context, d Delivery, now time.Time) (SignedBy, error)
+
+	Platform   Platform // nil unless the environment's key is set
+	SweepEvery time.Duration
 }
 
-// VerifyWebhook succeeds once for each genuine, timely delivery, and returns
-// which secret signed it.
-func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment string, d Delivery) (int, error) {
+// SignedBy says which of an environment's secrets signed a delivery.
+type SignedBy struct {
+	Secret  int    // its place in the configuration, from 1
+	Version string // if its source has versions
+}
+
+// A Webhook is a delivery that was verified.
+type Webhook struct {
+	SignedBy
+	// Type and Subject are data.type and data.id, if the body is a platform's event.
+	Type, Subject string
+	Ended         string // the session that it ended, if any
+}
+
+// ends reports whether the event says that a session is over for good. An idle
+// session may have a tool running, and a thread's event carries its session's id.
+func (w *Webhook) ends() bool {
+	return w.Subject != "" && (w.Type == "session.status_terminated" || w.Type == "session.deleted")
+}
+
+// VerifyWebhook succeeds once for each genuine, timely delivery. If that says
+// that a platform's session is over, the same commit ends ours.
+func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment string, d Delivery) (*Webhook, error) {
+	if _, err := c.environment(caller, environment); err != nil {
+		return nil, c.refuse(ctx, caller, webhookRecord(caller, environment), err)
+	}
+	if len(d.Attempt) > maxAttempt {
+		return nil, Errorf(BadRequest, "the attempt is longer than %d bytes", maxAttempt).WithHint("use a UUID")
+	}
+	return c.verifyWebhook(ctx, caller, environment, "webhook/"+environment, d)
+}
+
+// ReceiveWebhook is [CA.VerifyWebhook] for a delivery that the platform made to
+// the CA itself. It spends ids apart: the control plane gets the same events
+// under the same ids, and must not be told that they are repeats.
+func (c *CA) ReceiveWebhook(ctx context.Context, environment string, d Delivery) error {
+	if _, ok := c.environments[environment]; !ok {
+		return Errorf(NotFound, "there is no environment %.63q", environment).WithHint("it must be under `environments` in mayfly.yaml")
+	}
+	return retry(func() error {
+		v, err := c.current(ctx)
+		if err == nil {
+			_, err = c.verifyWebhook(ctx, &Caller{Role: rolePlatform, Name: environment, view: v, now: c.now()}, environment, "endpoint/"+environment, d)
+		}
+		return err
+	})
+}
+
+func webhookRecord(caller *Caller, environment string) Record {
 	r := caller.record("webhook", Verified)
-	r.Details = map[string]string{}
-	if ValidName(environment) {
+	if r.Details = map[string]string{}; ValidName(environment) {
 		r.Details["environment"] = environment
 	}
-	env, ok := c.environments[environment]
-	if !ok || caller.Role != RoleOperator && (caller.plane == nil || !caller.plane.Environments[environment]) {
-		return 0, c.refuse(ctx, caller, r, Errorf(Forbidden, "%s has no environment %.63q", caller, environment).
-			WithHint("it must be under `environments` in mayfly.yaml and, for a control plane, in its entry of the policy"))
-	}
+	return r
+}
 
-	if len(d.Attempt) > maxAttempt {
-		return 0, Errorf(BadRequest, "the attempt is longer than %d bytes", maxAttempt).WithHint("use a UUID")
-	}
-	secret, err := env.Verify(d, caller.now)
+func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, scope string, d Delivery) (*Webhook, error) {
+	r := webhookRecord(caller, environment)
+	by, err := c.environments[environment].Verify(ctx, d, caller.now)
 	if err != nil {
-		// Anyone can post to a control plane. The ledger gets a sample of that,
-		// and none of its text.
-		if c.forgeries.AllowN(caller.now, 1) {
+		// Anyone can post a webhook. The ledger gets a sample of that, and none of its text.
+		if ReasonOf(err).Refusal() && c.forgeries.AllowN(caller.now, 1) {
 			err = c.refuse(ctx, caller, r, err)
 		}
-		return 0, err
+		return nil, err
 	}
 
-	r.Details["id"], r.Details["secret"] = d.ID, strconv.Itoa(secret)
-	return secret, c.commitAs(ctx, caller, func(t *tx) error {
-		first, err := t.SpendDelivery(t.ctx, environment, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
+	w := readEvent(d.Body)
+	w.SignedBy = by
+	r.note("id", d.ID, "secret", strconv.Itoa(by.Secret), "version", by.Version, "type", w.Type, "subject", w.Subject)
+	err = c.commitAs(ctx, caller, func(t *tx) error {
+		first, err := t.Spend(t.ctx, scope, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
 		if err != nil {
 			return err
 		}
@@ -65,7 +110,27 @@ func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment stri
 			return t.refuse(r, Errorf(WebhookReplayed, "this delivery is genuine, but was verified before").
 				WithHint("acknowledge it to the sender, and do not act on it again"))
 		}
-		t.record(r)
-		return nil
+		if t.record(r); w.ends() {
+			w.Ended, err = t.endPlatformSession(environment, w.Subject, caller.String(), w.Type)
+		}
+		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// readEvent takes what it can. A body that is no event verifies all the same.
+func readEvent(body []byte) *Webhook {
+	var event struct{ Data struct{ Type, ID string } }
+	_ = json.Unmarshal(body, &event)
+	w := &Webhook{}
+	if ValidPlatformID(event.Data.Type) {
+		w.Type = event.Data.Type
+	}
+	if ValidPlatformID(event.Data.ID) {
+		w.Subject = event.Data.ID
+	}
+	return w
 }

@@ -33,8 +33,12 @@ func (c *CA) signX509(ctx context.Context, p *permit, key PublicKey) (*Credentia
 	cred := p.credential()
 	template := leafTemplate(pkix.Name{CommonName: cred.login, OrganizationalUnit: []string{p.destination.Name}}, x509.ExtKeyUsageClientAuth)
 	// One URI and no more, or SPIFFE verifiers refuse the certificate.
-	template.URIs = []*url.URL{{Scheme: "spiffe", Host: c.trustDomain, Path: "/agent/" + p.session.Agent + "/session/" + p.session.ID}}
+	template.URIs = []*url.URL{c.spiffeID(p.session)}
 	return cred, by.signLeaf(template, key, p.root, cred)
+}
+
+func (c *CA) spiffeID(s *Session) *url.URL {
+	return &url.URL{Scheme: "spiffe", Host: c.trustDomain, Path: "/agent/" + s.Agent + "/session/" + s.ID}
 }
 
 func leafTemplate(subject pkix.Name, use x509.ExtKeyUsage) *x509.Certificate {

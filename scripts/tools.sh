@@ -51,4 +51,11 @@ provide_sshd() {
   fi
 }
 
+# provide_worker installs TypeScript and Cloudflare's runtime for the example Worker.
+provide_worker() {
+  provide npm nodejs npm || return
+  [ examples/worker/node_modules/.package-lock.json -nt examples/worker/package-lock.json ] ||
+    npm ci --prefix examples/worker --ignore-scripts --no-audit --no-fund >&2
+}
+
 extend_path

@@ -1,8 +1,8 @@
 // Package client gets credentials from a Mayfly CA.
 //
 // An agent calls [Enroll] with the token that it was started with, or [Open] on
-// a home that `mayfly enroll` filled. [Client.TLSConfig] and [Client.SSHSigner]
-// then fetch a certificate on first use, and keep it fresh while it is used.
+// a home that `mayfly enroll` filled. [Client.TLSConfig], [Client.SSHSigner] and
+// [Client.TokenSource] then fetch a credential on first use, and keep it fresh while it is used.
 // Their keys never leave memory.
 //
 // Control planes and operators call [Open] and use [Client.API].
@@ -28,6 +28,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/authn"
 	"github.com/mayfly-ca/mayfly/internal/home"
 	"github.com/mayfly-ca/mayfly/internal/rpcerror"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -42,10 +43,14 @@ const (
 type Client struct {
 	// API is the whole service.
 	API pb.MayflyServiceClient
+	// IdentityToken, if it is set before the first call, returns the OIDC token
+	// that each call is made with, in place of the client's key.
+	IdentityToken func() (string, error)
 
 	address  string
+	key      crypto.Signer
 	pins     atomic.Pointer[[]string]
-	keepPins func(old, current []string) // if it has a home
+	home     home.Dir // "" if it has none
 	conn     *grpc.ClientConn
 	stranger atomic.Bool     // whether the last server reached failed the pins
 	life     context.Context //nolint:containedctx // It ends renewals at Close.
@@ -59,7 +64,7 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{address: address}
+	c := &Client{address: address, key: key}
 	c.pins.Store(&pins)
 	c.conn, err = grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
@@ -69,6 +74,13 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 			VerifyConnection:   c.verify,
 		})),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			if c.IdentityToken != nil {
+				token, err := c.IdentityToken()
+				if err != nil {
+					return err
+				}
+				ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
+			}
 			var trailer metadata.MD
 			err := invoke(ctx, method, req, reply, cc, append(opts, grpc.Trailer(&trailer))...)
 			c.refreshPins(trailer[pb.PinsTrailer])
@@ -113,10 +125,14 @@ func Open(dir string) (*Client, error) {
 	}
 	c, err := New(server.Address, server.Pins, key)
 	if err == nil {
-		c.keepPins = h.ReplacePins
+		c.home = h
 	}
 	return c, err
 }
+
+// Bearer returns a token by which a program that cannot present a certificate
+// makes one call as this client, within a minute.
+func (c *Client) Bearer() (string, error) { return authn.Sign(c.key, c.address, time.Now()) }
 
 // Close ends the connection and all renewals.
 func (c *Client) Close() error {

@@ -25,13 +25,16 @@ func WithTTL(ttl time.Duration) Option {
 	return func(r *pb.IssueRequest) { r.Ttl = durationpb.New(ttl) }
 }
 
-// Issue asks once for a certificate of key.
+// Issue asks once for a certificate of key or, with a nil key, for a JWT.
 func (c *Client) Issue(ctx context.Context, destination string, key crypto.PublicKey, options ...Option) (*pb.IssueResponse, error) {
-	der, err := x509.MarshalPKIXPublicKey(key)
-	if err != nil {
-		return nil, err
+	req := &pb.IssueRequest{Destination: destination}
+	if key != nil {
+		der, err := x509.MarshalPKIXPublicKey(key)
+		if err != nil {
+			return nil, err
+		}
+		req.Key = &pb.IssueRequest_PublicKey{PublicKey: der}
 	}
-	req := &pb.IssueRequest{Destination: destination, Key: &pb.IssueRequest_PublicKey{PublicKey: der}}
 	for _, option := range options {
 		option(req)
 	}
@@ -58,7 +61,7 @@ func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
 		}
 		chain := reply.GetX509().GetChain()
 		if len(chain) == 0 {
-			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner for it")
+			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner or TokenSource for it")
 		}
 		leaf, err := x509.ParseCertificate(chain[0])
 		return &tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}, lifetime(reply), err
@@ -75,6 +78,23 @@ func contextOf(info *tls.CertificateRequestInfo) context.Context {
 		return context.Background()
 	}
 	return info.Context()
+}
+
+// TokenSource returns a function that gives a current JWT for a jwt destination.
+// It gives the same one many times: where a verifier takes each only once, use
+// [Client.Issue].
+func (c *Client) TokenSource(destination string, options ...Option) func(context.Context) (string, error) {
+	r := &renewing[string]{life: c.life, fetch: func(ctx context.Context) (*string, time.Duration, error) {
+		reply, err := c.Issue(ctx, destination, nil, options...)
+		return new(reply.GetJwt()), lifetime(reply), err
+	}}
+	return func(ctx context.Context) (string, error) {
+		token, err := r.get(ctx)
+		if err != nil {
+			return "", err
+		}
+		return *token, nil
+	}
 }
 
 // An SSHSigner is an [ssh.Signer] whose public key is a current certificate.
@@ -101,7 +121,7 @@ func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, e
 			return nil, 0, err
 		}
 		if reply.GetSsh() == nil {
-			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig for it")
+			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig or TokenSource for it")
 		}
 		cert, err := SSHCertificate(reply)
 		return cert, lifetime(reply), err

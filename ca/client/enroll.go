@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"crypto"
+	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/home"
@@ -10,35 +11,84 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
+// A Workload is a pod or a CI run, with the token of its OIDC issuer. Unlike an
+// enrolment token, that does not say where the CA is or how to recognise it.
+type Workload struct {
+	Address string
+	Pins    []string
+	Token   string
+}
+
+// A voucher is either sort of token.
+type voucher struct {
+	ca.Token
+
+	request *pb.EnrollRequest
+}
+
+func parseVoucher(token string) (voucher, error) {
+	t, err := ca.ParseToken(token)
+	return voucher{t, &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: t.Encode()}}}, err
+}
+
+func (w Workload) voucher() voucher {
+	token := strings.TrimSpace(w.Token)
+	return voucher{ca.Token{Address: w.Address, Pins: w.Pins, Secret: token}, &pb.EnrollRequest{Voucher: &pb.EnrollRequest_IdentityToken{IdentityToken: token}}}
+}
+
 // Enroll spends an enrolment token and returns the session's client. The
 // session's key exists only in this process.
 func Enroll(ctx context.Context, token string) (*Client, error) {
-	t, err := ca.ParseToken(token)
+	v, err := parseVoucher(token)
 	if err != nil {
 		return nil, err
 	}
-	key, err := pemkey.Generate(ca.P256)
-	if err != nil {
-		return nil, err
-	}
-	c, _, err := spend(ctx, t, key)
-	return c, err
+	return v.enroll(ctx)
 }
 
 // EnrollHome spends an enrolment token and keeps the new key in a home,
 // for [Open] and the command line. Running it again with the same token succeeds.
 func EnrollHome(ctx context.Context, dir, token string) (*pb.EnrollResponse, error) {
-	t, err := ca.ParseToken(token)
+	v, err := parseVoucher(token)
 	if err != nil {
 		return nil, err
 	}
+	return v.enrollHome(ctx, dir)
+}
+
+// Enroll is [Enroll] for a workload. Its run gets no second session, so a
+// process that may be restarted should use a home.
+func (w Workload) Enroll(ctx context.Context) (*Client, error) { return w.voucher().enroll(ctx) }
+
+// EnrollHome is [EnrollHome] for a workload. Running it again succeeds with any token of the same run.
+func (w Workload) EnrollHome(ctx context.Context, dir string) (*pb.EnrollResponse, error) {
+	if c, err := Open(dir); err == nil {
+		defer c.Close()
+		if status, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{}); err == nil && status.GetSession() != nil && c.address == w.Address {
+			if reply, err := c.API.Enroll(ctx, w.voucher().request); ca.ReasonOf(err) != ca.KeyInUse {
+				return reply, err
+			}
+		}
+	}
+	return w.voucher().enrollHome(ctx, dir)
+}
+
+func (v voucher) enroll(ctx context.Context) (*Client, error) {
+	key, err := pemkey.Generate(ca.P256)
+	if err != nil {
+		return nil, err
+	}
+	c, _, err := v.spend(ctx, key)
+	return c, err
+}
+
+func (v voucher) enrollHome(ctx context.Context, dir string) (reply *pb.EnrollResponse, _ error) {
 	h, err := home.Find(dir)
 	if err != nil {
 		return nil, err
 	}
-	var reply *pb.EnrollResponse
-	err = h.Enroll(t, func(key crypto.Signer) error {
-		c, enrolled, err := spend(ctx, t, key)
+	err = h.Enroll(v.Token, func(key crypto.Signer) error {
+		c, enrolled, err := v.spend(ctx, key)
 		if err != nil {
 			return err
 		}
@@ -48,13 +98,13 @@ func EnrollHome(ctx context.Context, dir, token string) (*pb.EnrollResponse, err
 	return reply, err
 }
 
-func spend(ctx context.Context, t ca.Token, key crypto.Signer) (*Client, *pb.EnrollResponse, error) {
-	c, err := New(t.Address, t.Pins, key)
+func (v voucher) spend(ctx context.Context, key crypto.Signer) (*Client, *pb.EnrollResponse, error) {
+	c, err := New(v.Address, v.Pins, key)
 	if err != nil {
 		return nil, nil, err
 	}
 	// If a reply is lost, only this key can still use the token.
-	reply, err := persist(ctx, c.API.Enroll, &pb.EnrollRequest{Token: t.Encode()})
+	reply, err := persist(ctx, c.API.Enroll, v.request)
 	if err != nil {
 		_ = c.Close()
 		return nil, nil, err

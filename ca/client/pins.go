@@ -14,9 +14,21 @@ import (
 // signs for this CA's servers and nothing else, so the host name adds nothing,
 // and the CA can be reached by any route.
 func (c *Client) verify(state tls.ConnectionState) error {
+	err := c.verifyAgainst(*c.pins.Load(), state)
+	// The home may have been pinned again while this process ran.
+	if err != nil && c.home != "" {
+		if stored, _ := c.home.Server(); c.verifyAgainst(stored.Pins, state) == nil {
+			c.pins.Store(&stored.Pins)
+			return nil
+		}
+	}
+	return err
+}
+
+func (c *Client) verifyAgainst(pins []string, state tls.ConnectionState) error {
 	roots, others, pinned := x509.NewCertPool(), x509.NewCertPool(), false
 	for _, cert := range state.PeerCertificates[1:] {
-		if slices.Contains(*c.pins.Load(), ca.Fingerprint(cert.Raw)) {
+		if slices.Contains(pins, ca.Fingerprint(cert.Raw)) {
 			roots.AddCert(cert)
 			pinned = true
 		} else {
@@ -40,7 +52,7 @@ func (c *Client) refreshPins(trailer []string) {
 	if len(trailer) != 1 || trailer[0] == "" || trailer[0] == strings.Join(*old, ",") {
 		return
 	}
-	if current := strings.Split(trailer[0], ","); c.pins.CompareAndSwap(old, &current) && c.keepPins != nil {
-		c.keepPins(*old, current)
+	if current := strings.Split(trailer[0], ","); c.pins.CompareAndSwap(old, &current) && c.home != "" {
+		c.home.ReplacePins(*old, current)
 	}
 }

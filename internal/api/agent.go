@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -10,15 +11,18 @@ import (
 )
 
 func (s *service) Enroll(ctx context.Context, req *pb.EnrollRequest) (*pb.EnrollResponse, error) {
-	token, err := ca.ParseToken(req.GetToken())
-	if err != nil {
-		return nil, err
+	proof, _ := ctx.Value(proofKey{}).(ca.Proof)
+	if proof.Token != nil {
+		return nil, ca.Errorf(ca.UnknownCaller, "enrolling takes a key, and the call proved none").
+			WithHint("prove a new key by TLS or by a token that it signs, and send a workload's token as identity_token")
 	}
-	key, err := ca.NewPublicKey(clientCertificate(ctx).PublicKey)
-	if err != nil {
-		return nil, err
+	// The key of a bearer token has been held to this already.
+	if proof.Nonce == "" {
+		if _, err := ca.NewPublicKey(clientCertificate(ctx).PublicKey); err != nil {
+			return nil, err
+		}
 	}
-	enrolled, g, err := s.ca.Enroll(ctx, key, token)
+	enrolled, g, err := s.enroll(ctx, proof, req)
 	if err != nil {
 		return nil, err
 	}
@@ -26,6 +30,24 @@ func (s *service) Enroll(ctx context.Context, req *pb.EnrollRequest) (*pb.Enroll
 		return &pb.EnrollResponse{Guard: guard(g, g.Report.At)}, nil
 	}
 	return &pb.EnrollResponse{Session: session(enrolled, enrolled.StartedAt)}, nil
+}
+
+func (s *service) enroll(ctx context.Context, proof ca.Proof, req *pb.EnrollRequest) (*ca.Session, *ca.Guard, error) {
+	if req.GetIdentityToken() == "" {
+		token, err := ca.ParseToken(req.GetToken())
+		if err != nil {
+			return nil, nil, err
+		}
+		return s.ca.Enroll(ctx, proof, token)
+	}
+	voucher, err := s.Tokens.Verify(ctx, req.GetIdentityToken(), time.Now())
+	if err != nil {
+		return nil, nil, err
+	} else if voucher.Token == nil {
+		return nil, nil, ca.Errorf(ca.BearerInvalid, "identity_token is not an issuer's").WithHint("give the token of the pod or the CI run")
+	}
+	enrolled, err := s.ca.EnrollWorkload(ctx, proof, voucher.Token)
+	return enrolled, nil, err
 }
 
 func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRequest) (*pb.ListDestinationsResponse, error) {
@@ -51,6 +73,8 @@ func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueRes
 	switch cred.Kind {
 	case ca.X509:
 		reply.Credential = &pb.IssueResponse_X509{X509: &pb.X509Credential{Chain: cred.Chain}}
+	case ca.JWT:
+		reply.Credential = &pb.IssueResponse_Jwt{Jwt: cred.JWT}
 	case ca.SSH:
 		reply.Credential = &pb.IssueResponse_Ssh{Ssh: &pb.SSHCredential{Certificate: cred.SSH}}
 	}

@@ -1,4 +1,4 @@
-// Package api serves a [ca.CA] over gRPC. It learns the caller's key from TLS,
+// Package api serves a [ca.CA] over gRPC and HTTPS. It finds the caller's proof,
 // holds each method to its roles, and translates; it decides nothing else.
 package api
 
@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"net/http"
 	"runtime"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/authn"
+	"github.com/mayfly-ca/mayfly/internal/environment"
+	"github.com/mayfly-ca/mayfly/internal/policy"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -28,26 +32,40 @@ const (
 	handshakeTimeout = 10 * time.Second
 )
 
-type service struct {
-	pb.UnimplementedMayflyServiceServer
-
-	ca           *ca.CA
-	environments ca.Set
-	failures     *failures
+// Options are the rest of a server.
+type Options struct {
+	Policy       policy.Options
+	Tokens       *authn.Verifier
+	Environments map[string]*environment.Environment
+	URL          string // of the HTTPS listener, or ""
+	Log          *slog.Logger
 }
 
-// NewServer returns a server for authority, whose policy may name those environments.
-func NewServer(authority *ca.CA, environments ca.Set, log *slog.Logger) *grpc.Server {
-	s := &service{ca: authority, environments: environments, failures: newFailures(log)}
+type service struct {
+	pb.UnimplementedMayflyServiceServer
+	Options
+
+	ca       *ca.CA
+	failures *failures
+}
+
+// TLSConfig returns the configuration of a listener that presents certificate.
+func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Config {
+	return &tls.Config{
+		MinVersion:     minVersion,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(), nil },
+		// The handshake proves that the client holds the certificate's key,
+		// and the key is all that is looked up. No chain counts for anything.
+		ClientAuth:             tls.RequestClientCert,
+		SessionTicketsDisabled: true,
+	}
+}
+
+// New returns the two faces of one service.
+func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
+	s := &service{ca: authority, Options: opts, failures: newFailures(opts.Log)}
 	server := grpc.NewServer(
-		grpc.Creds(credentials.NewTLS(&tls.Config{
-			MinVersion:     tls.VersionTLS13,
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return authority.ServerCertificate(), nil },
-			// The handshake proves that the client holds the certificate's key,
-			// and the key is all that is looked up. No chain counts for anything.
-			ClientAuth:             tls.RequestClientCert,
-			SessionTicketsDisabled: true,
-		})),
+		grpc.Creds(credentials.NewTLS(TLSConfig(authority.ServerCertificate, tls.VersionTLS13))),
 		grpc.UnaryInterceptor(s.unary),
 		grpc.StreamInterceptor(s.stream),
 		grpc.MaxRecvMsgSize(maxMessage),
@@ -62,7 +80,7 @@ func NewServer(authority *ca.CA, environments ca.Set, log *slog.Logger) *grpc.Se
 	pb.RegisterMayflyServiceServer(server, s)
 	healthpb.RegisterHealthServer(server, health{ca: authority})
 	reflection.Register(server)
-	return server
+	return server, s.httpServer()
 }
 
 // health is the standard gRPC health service.

@@ -9,7 +9,9 @@ import (
 
 func (s *service) StartSession(ctx context.Context, req *pb.StartSessionRequest) (*pb.StartSessionResponse, error) {
 	caller := callerOf(ctx)
-	started, token, err := s.ca.StartSession(ctx, caller, req.GetAgent(), req.GetAnchors(), req.GetTtl().AsDuration())
+	started, token, err := s.ca.StartSession(ctx, caller, ca.SessionRequest{
+		Agent: req.GetAgent(), Anchors: req.GetAnchors(), TTL: req.GetTtl().AsDuration(), Environment: req.GetEnvironment(), PlatformSession: req.GetPlatformSession(),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -49,11 +51,11 @@ func (s *service) EndSession(ctx context.Context, req *pb.EndSessionRequest) (*p
 }
 
 func (s *service) VerifyWebhook(ctx context.Context, req *pb.VerifyWebhookRequest) (*pb.VerifyWebhookResponse, error) {
-	secret, err := s.ca.VerifyWebhook(ctx, callerOf(ctx), req.GetEnvironment(), ca.Delivery{
+	w, err := s.ca.VerifyWebhook(ctx, callerOf(ctx), req.GetEnvironment(), ca.Delivery{
 		ID: req.GetId(), Timestamp: req.GetTimestamp(), Signature: req.GetSignature(), Body: req.GetBody(), Attempt: req.GetAttempt(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &pb.VerifyWebhookResponse{Id: req.GetId(), Secret: count(secret)}, nil
+	return &pb.VerifyWebhookResponse{Id: req.GetId(), Secret: count(w.Secret), SecretVersion: w.Version, EventType: w.Type, Subject: w.Subject, EndedSession: w.Ended}, nil
 }

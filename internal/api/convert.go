@@ -38,13 +38,13 @@ func session(s *ca.Session, now time.Time) *pb.Session {
 		return nil
 	}
 	return &pb.Session{
-		Id: s.ID, Agent: s.Agent, State: s.State(now), Anchors: s.Anchors, StartedBy: s.StartedBy,
+		Id: s.ID, Agent: s.Agent, State: s.State(now), Anchors: s.Anchors, StartedBy: s.StartedBy, Environment: s.Environment, PlatformSession: s.PlatformSession,
 		StartedAt: timestamp(s.StartedAt), ExpiresAt: timestamp(s.ExpiresAt), EndedAt: timestamp(s.EndedAt),
 	}
 }
 
 func destination(d *ca.Destination) *pb.Destination {
-	return &pb.Destination{Name: d.Name, Kind: string(d.Kind), Hosts: d.Hosts, Port: count(d.Port), Protocol: d.Protocol, Direct: d.Direct}
+	return &pb.Destination{Name: d.Name, Kind: string(d.Kind), Hosts: d.Hosts, Port: count(d.Port), Protocol: d.Protocol, Direct: d.Direct, Audience: d.Audience}
 }
 
 func record(r *ca.Record) *pb.Record {

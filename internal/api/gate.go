@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -97,14 +98,14 @@ func (s *service) gate(ctx context.Context, method string, handler func(context.
 			err = s.failures.report(ctx, method, err)
 		}
 	}()
-	cert := clientCertificate(ctx)
-	if cert == nil {
-		return ca.Errorf(ca.UnknownCaller, "the call came with no client certificate").WithHint("present identity.pem from a Mayfly home")
+	proof, err := s.prove(ctx)
+	if err != nil {
+		return err
 	}
 	if method == pb.MayflyService_Enroll_FullMethodName {
-		return handler(ctx) // Its token is the authority.
+		return handler(context.WithValue(ctx, proofKey{}, proof)) // Its token is the authority.
 	}
-	return s.ca.As(ctx, ca.Fingerprint(cert.RawSubjectPublicKeyInfo), func(caller *ca.Caller) error {
+	return s.ca.As(ctx, proof, func(caller *ca.Caller) error {
 		if !slices.Contains(roles[method], caller.Role) {
 			return s.ca.Forbid(ctx, caller, path.Base(method))
 		}
@@ -112,12 +113,37 @@ func (s *service) gate(ctx context.Context, method string, handler func(context.
 	})
 }
 
-type callerKey struct{}
+type (
+	callerKey struct{}
+	proofKey  struct{}
+)
 
 // callerOf returns the caller that gate let through.
 func callerOf(ctx context.Context) *ca.Caller {
 	caller, _ := ctx.Value(callerKey{}).(*ca.Caller)
 	return caller
+}
+
+// accessHeader is where Cloudflare Access puts its token.
+const accessHeader = "cf-access-jwt-assertion"
+
+// prove verifies the one credential that counts: a bearer token, else Access's,
+// else the key of the TLS handshake. A bad one never falls back on the next.
+func (s *service) prove(ctx context.Context) (ca.Proof, error) {
+	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
+		scheme, token, _ := strings.Cut(values[0], " ")
+		if len(values) > 1 || !strings.EqualFold(scheme, "bearer") {
+			return ca.Proof{}, ca.Errorf(ca.BearerInvalid, "the authorization is not one bearer token").WithHint(`send "Bearer " and a JWT, once`)
+		}
+		return s.Tokens.Verify(ctx, token, time.Now())
+	}
+	if values := metadata.ValueFromIncomingContext(ctx, accessHeader); len(values) > 0 {
+		return s.Tokens.Verify(ctx, strings.Join(values, " "), time.Now())
+	}
+	if cert := clientCertificate(ctx); cert != nil {
+		return ca.Proof{Key: ca.Fingerprint(cert.RawSubjectPublicKeyInfo)}, nil
+	}
+	return ca.Proof{}, ca.Errorf(ca.UnknownCaller, "the call came with no client certificate and no bearer token").WithHint("present identity.pem from a Mayfly home, or a token from `mayfly bearer`")
 }
 
 func clientCertificate(ctx context.Context) *x509.Certificate {

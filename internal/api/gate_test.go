@@ -25,7 +25,7 @@ func TestTheGate(t *testing.T) {
 	db := Must(store.Open(t.Context(), filepath.Join(dir, "db")))(t)
 	defer db.Close()
 	s := &service{failures: newFailures(slog.New(slog.DiscardHandler)), ca: Must(ca.Open(t.Context(), ca.Config{
-		Store: db, Keys: Must(filekeys.Open(filepath.Join(dir, "keys")))(t), Address: "127.0.0.1:1", Operators: map[string]string{ca.Fingerprint(key): "admin"},
+		Store: db, Keys: Must(filekeys.Open(filepath.Join(dir, "keys")))(t), Address: "127.0.0.1:1", Operators: ca.Principals{{Role: ca.RoleOperator, Name: "admin", Key: ca.Fingerprint(key)}},
 	}))(t)}
 	ctx := peer.NewContext(t.Context(), &peer.Peer{AuthInfo: credentials.TLSInfo{
 		State: tls.ConnectionState{PeerCertificates: []*x509.Certificate{{RawSubjectPublicKeyInfo: key}}},

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"sync"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/policy"
@@ -14,13 +17,14 @@ import (
 func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
 	caller := callerOf(ctx)
 	reply := &pb.GetStatusResponse{
-		Ready: s.ca.Health().Ready, Version: version.String(), TrustDomain: s.ca.TrustDomain(), Address: s.ca.Address(),
+		Ready: s.ca.Health().Ready, Version: version.String(), TrustDomain: s.ca.TrustDomain(), Address: s.ca.Address(), Url: s.URL,
 		Role: string(caller.Role), Name: caller.Name, Session: session(caller.Session, caller.Now()),
 	}
 	reply.CaRoots, reply.Pins = s.ca.Roots()
 	if caller.Role != ca.RoleOperator {
 		return reply, nil // Problems name destinations and paths.
 	}
+	reply.Secrets = s.examineOutside(context.WithoutCancel(ctx))
 	h := s.ca.Examine(ctx)
 	reply.Ready, reply.PolicyVersion, reply.KeyHolder, reply.FailedCalls = h.Ready, count(caller.PolicyVersion()), s.ca.KeyHolder(), s.failures.byReason()
 	for _, p := range h.Problems {
@@ -40,16 +44,40 @@ func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 	return reply, nil
 }
 
+// examineOutside reads the secrets, and asks the platforms and the issuers, afresh.
+func (s *service) examineOutside(ctx context.Context) (list []*pb.SecretStatus) {
+	var wg sync.WaitGroup
+	for _, env := range s.Environments {
+		wg.Go(func() { env.Examine(ctx) })
+	}
+	for _, issuer := range s.Tokens.Issuers {
+		wg.Go(func() { issuer.Examine(ctx) })
+	}
+	wg.Wait()
+	for _, name := range slices.Sorted(maps.Keys(s.Environments)) {
+		for _, status := range s.Environments[name].Status() {
+			one := &pb.SecretStatus{
+				Environment: name, Use: status.Use, Source: status.Source, Version: status.Version,
+				Since: timestamp(status.Since), Until: timestamp(status.Until), LastUsed: timestamp(status.LastUsed),
+			}
+			if list = append(list, one); status.Problem != nil {
+				one.Problem = status.Problem.Error()
+			}
+		}
+	}
+	return list
+}
+
 func (s *service) GetTrust(ctx context.Context, req *pb.GetTrustRequest) (*pb.GetTrustResponse, error) {
 	t, err := s.ca.Trust(callerOf(ctx), req.GetDestination())
 	if err != nil {
 		return nil, err
 	}
-	return &pb.GetTrustResponse{Destination: destination(t.Destination), Roots: t.Clients, HostTrust: t.Hosts, Logins: t.Logins}, nil
+	return &pb.GetTrustResponse{Destination: destination(t.Destination), Roots: t.Clients, HostTrust: t.Hosts, Logins: t.Logins, Issuer: t.Issuer}, nil
 }
 
 func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {
-	p, err := policy.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), policy.Options{Environments: s.environments})
+	p, err := policy.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), s.Policy)
 	if err != nil {
 		return nil, err
 	}

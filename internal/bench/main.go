@@ -31,6 +31,10 @@ var scenarios = []scenario{
 	{"step-ca x509", "", stepCA(false)},
 	{"mayfly x509, CSR, Vault", "step-ca x509", mayfly(true, "x509", true)},
 	{"mayfly x509, bare key, Vault", "step-ca x509", mayfly(true, "x509", false)},
+	{"mayfly x509, CSR, Vault, JSON", "step-ca x509", overJSON(false)},
+	{"mayfly x509, CSR, Vault, JSON with bearer", "step-ca x509", overJSON(true)},
+	{"mayfly jwt, Vault", "", jwts},
+	{"mayfly webhook of 1 KiB", "", webhooks},
 	{"step-ca ssh", "", stepCA(true)},
 	{"mayfly ssh, file keys", "step-ca ssh", mayfly(false, "ssh", false)},
 	{"mayfly ssh, Vault", "step-ca ssh", mayfly(true, "ssh", false)},
@@ -67,7 +71,7 @@ func issuing(t TB, scenarios []scenario) int {
 		}
 	}
 
-	fmt.Println("| Scenario | Certificates/s | p50 ms | p99 ms | Server CPU µs | Memory MiB | Rate to step-ca's | step-ca's CPU to this |\n|---|--:|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("| Scenario | Per second | p50 ms | p99 ms | Server CPU µs | Memory MiB | Rate to step-ca's | step-ca's CPU to this |\n|---|--:|--:|--:|--:|--:|--:|--:|")
 	for _, s := range scenarios {
 		r, ratios := medians(results[s.name]), "| |"
 		if runs := results[s.peer]; runs != nil {

@@ -67,7 +67,7 @@ func stepCA(forSSH bool) func(TB) *target {
 					request = object{"publicKey": s.sshKey.Marshal()}
 				}
 				request["ott"] = Must(jwt.Signed(tokens).Claims(claims).Serialize())(t)
-				return Must(json.Marshal(request))(t)
+				return post{body: Must(json.Marshal(request))(t)}
 			},
 			connect: func() func(context.Context, any) (any, error) { return poster(t, url, &tls.Config{RootCAs: roots}) },
 			verify: func(s *subject, reply any) error {
@@ -89,16 +89,24 @@ func stepCA(forSSH bool) func(TB) *target {
 	}
 }
 
+type post struct {
+	body   []byte
+	bearer string
+}
+
 // poster posts JSON over one connection that is kept alive.
 func poster(t TB, url string, config *tls.Config) func(context.Context, any) (any, error) {
 	web := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
 	t.Cleanup(web.CloseIdleConnections)
 	return func(ctx context.Context, body any) (any, error) {
-		req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body.([]byte)))
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body.(post).body))
 		if err != nil {
 			return nil, err
 		}
 		req.Header.Set("Content-Type", "application/json")
+		if bearer := body.(post).bearer; bearer != "" {
+			req.Header.Set("Authorization", "Bearer "+bearer)
+		}
 		resp, err := web.Do(req)
 		if err != nil {
 			return nil, err

@@ -5,6 +5,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 	"github.com/mayfly-ca/mayfly/internal/version"
 )
@@ -46,6 +48,7 @@ type app struct {
 	stdin          *os.File
 	stdout, stderr io.Writer
 	home           string
+	tokenFile      string
 	json           bool
 	started        bool // the command line was understood
 }
@@ -79,6 +82,7 @@ destination and expires in minutes. To try it, run "mayfly dev".
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone else.`
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.String(), true, true
 	root.PersistentFlags().StringVar(&a.home, "home", "", "the caller's `DIR`: its key, and the CA's address and pins (default $MAYFLY_HOME, else mayfly in the user's config folder)")
+	root.PersistentFlags().StringVar(&a.tokenFile, "identity-token", "", "call with the OIDC token in `FILE`, not with the home's key (default $MAYFLY_IDENTITY_TOKEN_FILE)")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results and errors as JSON")
 	_ = root.MarkPersistentFlagDirname("home")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -98,7 +102,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 	}{
 		{"Run a CA:", []*cobra.Command{a.devCommand(), a.initCommand(), a.serveCommand()}},
 		{"As an agent:", []*cobra.Command{a.enrollCommand(), a.destinationsCommand(), a.issueCommand()}},
-		{"As a control plane:", []*cobra.Command{a.keygenCommand(), a.sessionCommand(), a.webhookCommand()}},
+		{"As a control plane:", []*cobra.Command{a.keygenCommand(), a.sessionCommand(), a.webhookCommand(), a.bearerCommand()}},
 		{"As an operator:", []*cobra.Command{a.statusCommand(), a.policyCommand(), a.trustCommand(), a.rotateCommand(), a.revokeCommand(), a.auditCommand()}},
 		{"Beside a destination:", []*cobra.Command{a.guardCommand()}},
 	} {
@@ -172,6 +176,9 @@ func (a *app) withClient(timeout time.Duration, body clientFunc) func(*cobra.Com
 			return err
 		}
 		defer c.Close()
+		if file := cmp.Or(a.tokenFile, os.Getenv("MAYFLY_IDENTITY_TOKEN_FILE")); file != "" {
+			c.IdentityToken = secret.Source{File: file}.Read
+		}
 		ctx := cmd.Context()
 		if timeout > 0 {
 			var cancel context.CancelFunc

@@ -22,6 +22,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/config"
 	"github.com/mayfly-ca/mayfly/internal/deploy"
+	"github.com/mayfly-ca/mayfly/internal/environment"
+	"github.com/mayfly-ca/mayfly/internal/policy"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -40,8 +42,8 @@ func (a *app) devCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dev",
 		Short: "Run a CA on this machine, with nothing to set up",
-		Long: `Dev makes a deployment in --dir unless there is one, and serves it on a free
-loopback port, the same one each time. It applies the policy file whenever that
+		Long: `Dev makes a deployment in --dir unless there is one, and serves it on free
+loopback ports, the same ones each time. It applies the policy file whenever that
 changes, removals included, and prints what to try next.
 
 DIR/operator is an operator's home. The environment "dev" takes its webhook
@@ -52,7 +54,7 @@ secret from $` + devSecretVariable + ` if that is set, else from DIR/webhook.sec
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
 			if policyFile != "" {
-				if _, err := checkPolicy(policyFile, nil); err != nil {
+				if _, err := checkPolicy(policyFile, policy.Options{}); err != nil {
 					return err
 				}
 			}
@@ -81,18 +83,23 @@ func devConfig(ctx context.Context, dir string, useVault bool) (*config.Config, 
 		return nil, fmt.Errorf("%s keeps its root keys in files, and they cannot move; give --vault another --dir", dir)
 	}
 	if os.Getenv(devSecretVariable) != "" {
-		cfg.Environments["dev"] = config.Environment{Secrets: []config.Secret{{Source: secret.Source{Env: devSecretVariable}}}}
+		env := cfg.Environments["dev"]
+		env.Secrets = []environment.Source{{Source: secret.Source{Env: devSecretVariable}}}
+		cfg.Environments["dev"] = env
 	}
 	return cfg, nil
 }
 
-func devInit(ctx context.Context, dir string, useVault bool) (*config.Config, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
+func devInit(ctx context.Context, dir string, useVault bool) (_ *config.Config, err error) {
+	opts := deploy.Options{TrustDomain: "mayfly.internal", Dev: true}
+	for _, address := range []*string{&opts.Listen, &opts.HTTPS} {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close()
+		*address = listener.Addr().String()
 	}
-	defer listener.Close()
-	opts := deploy.Options{TrustDomain: "mayfly.internal", Listen: listener.Addr().String(), Dev: true}
 	if useVault {
 		if opts.Vault, err = devMount(ctx); err != nil {
 			return nil, err
@@ -142,7 +149,7 @@ func (a *app) dev(ctx context.Context, cfg *config.Config, policyFile string) er
 		p, err = a.devApply(ctx, c, cfg, policyFile)
 	}
 	if err == nil {
-		err = a.result(map[string]string{"address": cfg.Address, "operator_home": operator, "policy": policyFile}, devSteps(cfg, policyFile, p))
+		err = a.result(map[string]string{"address": cfg.Address, "url": cfg.URL(), "operator_home": operator, "policy": policyFile}, devSteps(cfg, policyFile, p))
 	}
 	if err != nil {
 		return errors.Join(err, s.Close())
@@ -188,7 +195,7 @@ func devPolicyFile(ctx context.Context, c *client.Client, cfg *config.Config, gi
 }
 
 func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config, file string) (*ca.Policy, error) {
-	p, err := checkPolicy(file, cfg.EnvironmentNames())
+	p, err := checkPolicy(file, cfg.PolicyOptions())
 	if err != nil {
 		return nil, err
 	}
@@ -211,9 +218,9 @@ func devSteps(cfg *config.Config, policyFile string, p *ca.Policy) string {
 			"mayfly issue "+destination+" --out "+in("certs")+home,
 			"mayfly trust "+destination)
 	}
-	if os.Getenv(devSecretVariable) == "" && cfg.EnvironmentNames()["dev"] {
+	if os.Getenv(devSecretVariable) == "" && cfg.PolicyOptions().Environments["dev"] {
 		steps = append(steps, "echo '{}' | mayfly webhook verify dev $(echo '{}' | mayfly webhook sign --secret-file "+in(deploy.WebhookFile)+")")
 	}
-	return fmt.Sprintf("Mayfly is serving on %s, with the policy in %s. Ctrl-C stops it.\n\nIn another terminal, try:\n\n  %s\n  mayfly audit list\n\n",
-		cfg.Address, plain(cmp.Or(policyFile, "its database")), strings.Join(steps, "\n  "))
+	return fmt.Sprintf("Mayfly is serving on %s (gRPC) and %s, with the policy in %s. Ctrl-C stops it.\n\nIn another terminal, try:\n\n  %s\n  mayfly audit list\n\n",
+		cfg.Address, cfg.URL(), plain(cmp.Or(policyFile, "its database")), strings.Join(steps, "\n  "))
 }

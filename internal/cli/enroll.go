@@ -19,13 +19,16 @@ import (
 const maxToken = 64 << 10
 
 func (a *app) enrollCommand() *cobra.Command {
-	return &cobra.Command{
+	var server serverFlags
+	cmd := &cobra.Command{
 		Use:   "enroll",
 		Short: "Read an enrolment token on stdin and fill the home",
 		Long: `Enroll makes a key, checks the CA against the token's pin, and spends the token.
 The token comes on stdin, because other users can read a command line. If a
-reply was lost, run it again with the same token and home.`,
-		Example: "  mayfly enroll --home agent < token.txt",
+reply was lost, run it again with the same token and home.
+
+With --address and --pin, the token is a workload's OIDC token.`,
+		Example: "  mayfly enroll --home agent < token.txt\n  mayfly enroll --home agent --address ca.internal:7443 --pin sha256:3b4c… < /var/run/secrets/tokens/mayfly",
 		Args:    arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			token, err := a.readToken()
@@ -34,7 +37,15 @@ reply was lost, run it again with the same token and home.`,
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), callTimeout)
 			defer cancel()
-			reply, err := client.EnrollHome(ctx, a.home, token)
+			var reply *pb.EnrollResponse
+			switch {
+			case server.address != "":
+				reply, err = client.Workload{Address: server.address, Pins: server.pins, Token: token}.EnrollHome(ctx, a.home)
+			case strings.HasPrefix(strings.TrimSpace(token), "eyJ"):
+				err = usagef("this is an OIDC token, which does not say where the CA is; add --address and --pin")
+			default:
+				reply, err = client.EnrollHome(ctx, a.home, token)
+			}
 			if err != nil {
 				return err
 			}
@@ -45,6 +56,9 @@ reply was lost, run it again with the same token and home.`,
 			return a.result(reply, plain(fmt.Sprintf("Enrolled as %s, in session %s, until %s.", s.GetAgent(), s.GetId(), when(s.GetExpiresAt())))+"\n")
 		},
 	}
+	server.add(cmd)
+	cmd.MarkFlagsRequiredTogether("address", "pin")
+	return cmd
 }
 
 func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) }

@@ -43,7 +43,7 @@ for that. For sshd it also keeps a revocation list.
 	}
 	f := cmd.Flags()
 	f.StringVar(&opts.Dir, "dir", guard.DefaultDir, "keep the files in `DIR`")
-	f.StringVar(&opts.Server, "server", "", "the server's `HOST:PORT`, to see what it has taken")
+	f.StringVar(&opts.Server, "server", "", "the server's `HOST:PORT`, to see what it has taken (for sshd, by default where it listens)")
 	f.StringVar(&opts.Reload, "reload", "", "the shell `COMMAND` that makes the server read its files")
 	f.BoolVar(&opts.AnswerChecks, "check", false, "x509: answer nginx's per-request check on DIR/DESTINATION.sock")
 	f.Var(&maxStale, "max-stale", "the check refuses everyone after this long without word from the CA")

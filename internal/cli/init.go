@@ -2,9 +2,11 @@ package cli
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -45,6 +47,10 @@ Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
 					return err
 				}
 			}
+			if host, port, err := net.SplitHostPort(opts.Listen); err == nil && opts.HTTPS == "" {
+				n, _ := strconv.Atoi(port)
+				opts.HTTPS = net.JoinHostPort(host, strconv.Itoa(n+1))
+			}
 			cfg, err := deploy.Init(args[0], opts)
 			if err != nil {
 				return err
@@ -63,6 +69,7 @@ Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
 	f := cmd.Flags()
 	f.StringVar(&opts.TrustDomain, "trust-domain", "mayfly.internal", "the `NAME` in each certificate's SPIFFE id")
 	f.StringVar(&opts.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` to listen on")
+	f.StringVar(&opts.HTTPS, "https", "", "the `HOST:PORT` of the HTTPS listener (default the port after that of --listen)")
 	f.StringVar(&opts.Address, "address", "", "the `HOST:PORT` at which callers reach the CA (default --listen)")
 	f.StringVar(&v.Address, "vault", "", "keep root keys in the Vault at this `URL`")
 	f.StringVar(&v.Auth, "vault-auth", "approle", "log in to Vault by this `METHOD`: "+strings.Join(vaultAuths, ", "))

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/spf13/cobra"
 	"golang.org/x/crypto/ssh"
 
@@ -31,14 +33,16 @@ func (a *app) issueCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "issue DESTINATION --out DIR",
-		Short: "Get a certificate for one destination",
+		Short: "Get a certificate or a JWT for one destination",
 		Long: `Issue makes a new key and writes it with its certificate: key.pem and cert.pem
 (the leaf, then its issuer) for x509, id and id-cert.pub for ssh. The two change
 together, and a failed run changes neither. Where guards have had the servers
 certified, it also writes server-ca.pem or known_hosts, to check them against.
 
 With --csr or --public-key it writes only the certificate. Nothing of a CSR but
-its key is used.`,
+its key is used.
+
+For a jwt destination it writes token.`,
 		Example: `  mayfly issue billing-api --out certs && curl --cert certs/cert.pem --key certs/key.pem https://billing.internal/
   mayfly issue build-host --out ssh && ssh -i ssh/id deploy@build.internal`,
 		Args:              arguments,
@@ -99,11 +103,12 @@ type issued struct {
 	Destination string    `json:"destination"`
 	Kind        ca.Kind   `json:"kind"`
 	Serial      string    `json:"serial"`
-	Login       string    `json:"login"`
-	Identity    string    `json:"identity"`
+	Login       string    `json:"login,omitempty"`
+	Identity    string    `json:"identity,omitempty"`
 	ExpiresAt   time.Time `json:"expires_at"`
 	ShortenedBy string    `json:"shortened_by,omitempty"`
-	Certificate string    `json:"certificate_file"`
+	Certificate string    `json:"certificate_file,omitempty"`
+	Token       string    `json:"token_file,omitempty"`
 	Key         string    `json:"key_file,omitempty"`
 	HostTrust   string    `json:"host_trust_file,omitempty"`
 }
@@ -113,17 +118,22 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 	encode := result.x509Files
 	if reply.GetSsh() != nil {
 		encode = result.sshFiles
+	} else if reply.GetJwt() != "" {
+		encode = result.jwtFiles
 	}
 	cert, key, err := encode(reply, private)
 	if err != nil {
 		return err
 	}
-	if private == nil {
+	if private == nil && key.Name != "" {
 		key.Data = earlierKey(filepath.Join(dir, key.Name), result.Kind, public)
 	}
 	files := []atomicfile.File{cert}
 	if result.Certificate = filepath.Join(dir, cert.Name); key.Data != nil {
 		files, result.Key = append(files, key), filepath.Join(dir, key.Name)
+	}
+	if result.Kind == ca.JWT {
+		result.Token, result.Certificate = result.Certificate, ""
 	}
 	if trust := reply.GetHostTrust(); trust != "" {
 		name := map[ca.Kind]string{ca.X509: "server-ca.pem", ca.SSH: "known_hosts"}[result.Kind]
@@ -147,7 +157,7 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 		[]string{"identity", result.Identity},
 		[]string{"serial", result.Serial},
 		[]string{"expires", expiry},
-		[]string{"files", strings.TrimSpace(strings.Join([]string{result.Certificate, result.Key, result.HostTrust}, " "))},
+		[]string{"files", strings.TrimSpace(strings.Join([]string{result.Token + result.Certificate, result.Key, result.HostTrust}, " "))},
 	))
 }
 
@@ -183,6 +193,16 @@ func (r *issued) sshFiles(reply *pb.IssueResponse, private crypto.Signer) (cert,
 		key.Data = pem.EncodeToMemory(block)
 	}
 	return cert, key, nil
+}
+
+func (r *issued) jwtFiles(reply *pb.IssueResponse, _ crypto.Signer) (token, _ atomicfile.File, err error) {
+	var claims jwt.Claims
+	parsed, err := jwt.ParseSigned(reply.GetJwt(), []jose.SignatureAlgorithm{jose.ES256})
+	if err == nil {
+		err = parsed.UnsafeClaimsWithoutVerification(&claims) // It came from the pinned CA.
+	}
+	r.Kind, r.Identity = ca.JWT, claims.Subject
+	return atomicfile.File{Name: "token", Data: []byte(reply.GetJwt()), Perm: 0o600}, atomicfile.File{}, err
 }
 
 // earlierKey returns the key that an earlier run wrote at path, if it is the

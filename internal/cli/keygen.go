@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"regexp"
@@ -10,16 +11,36 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/home"
 )
 
 var pinForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
+// serverFlags say where the CA is and how to recognise it.
+type serverFlags struct {
+	address string
+	pins    []string
+}
+
+func (s *serverFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.address, "address", "", "the CA's `HOST:PORT`")
+	cmd.Flags().StringSliceVar(&s.pins, "pin", nil, "a fingerprint of the CA's root, `sha256:HEX`")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if _, _, err := net.SplitHostPort(s.address); s.address != "" && err != nil {
+			return usagef("--address must be HOST:PORT")
+		}
+		for i, pin := range s.pins {
+			if s.pins[i] = strings.ToLower(strings.TrimSpace(pin)); !pinForm.MatchString(s.pins[i]) {
+				return usagef("--pin must be sha256: and 64 hex digits, as an operator's `mayfly status` shows it")
+			}
+		}
+		return nil
+	}
+}
+
 func (a *app) keygenCommand() *cobra.Command {
-	var (
-		address string
-		pins    []string
-	)
+	var server serverFlags
 	cmd := &cobra.Command{
 		Use:   "keygen",
 		Short: "Make a caller's home and print its public key",
@@ -31,23 +52,14 @@ operator's "mayfly status" shows both. Run keygen again to change them.`,
 		Example: "  mayfly keygen --home worker --address ca.internal:7443 --pin sha256:3b4c…",
 		Args:    arguments,
 		RunE: func(*cobra.Command, []string) error {
-			if _, _, err := net.SplitHostPort(address); address != "" && err != nil {
-				return usagef("--address must be HOST:PORT")
-			}
-			for i, pin := range pins {
-				if pins[i] = strings.ToLower(strings.TrimSpace(pin)); !pinForm.MatchString(pins[i]) {
-					return usagef("--pin must be sha256: and 64 hex digits, as an operator's `mayfly status` shows it")
-				}
-			}
 			h, err := home.Find(a.home)
 			if err != nil {
 				return err
 			}
-			return a.keygen(h, address, pins)
+			return a.keygen(h, server.address, server.pins)
 		},
 	}
-	cmd.Flags().StringVar(&address, "address", "", "the CA's `HOST:PORT`")
-	cmd.Flags().StringSliceVar(&pins, "pin", nil, "a fingerprint of the CA's root, `sha256:HEX`")
+	server.add(cmd)
 	return cmd
 }
 
@@ -80,6 +92,7 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 		if err := h.SetServer(server); err != nil {
 			return err
 		}
+		a.notef("It now knows the CA at %s, by the pin %s.", cmp.Or(server.Address, "no address"), cmp.Or(strings.Join(server.Pins, ","), "of no root"))
 	}
 	if server.Address == "" || len(server.Pins) == 0 {
 		a.notef("Before this home can call the CA, run keygen again with --address and --pin.")
@@ -88,4 +101,21 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 		return a.result(map[string]string{"home": string(h)}, "")
 	}
 	return a.result(map[string]string{"key": public.String(), "home": string(h)}, public.String()+"\n")
+}
+
+func (a *app) bearerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "bearer",
+		Short:   "Print a token for one call over HTTPS",
+		Long:    "Bearer signs a token with the home's key. It is good for one call, within a minute.",
+		Example: `  curl --json '{}' -H @<(echo "Authorization: Bearer $(mayfly bearer)") https://ca.acme.example/v1/GetStatus`,
+		Args:    arguments,
+		RunE: a.withClient(0, func(_ context.Context, c *client.Client, _ []string) error {
+			token, err := c.Bearer()
+			if err != nil {
+				return err
+			}
+			return a.result(map[string]string{"token": token}, token+"\n")
+		}),
+	}
 }

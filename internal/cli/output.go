@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/duration"
 )
 
 // plain makes text safe for a terminal: whatever is not printable is spelt out.
@@ -145,4 +146,16 @@ func when(t *timestamppb.Timestamp) string {
 		return ""
 	}
 	return t.AsTime().UTC().Format(time.RFC3339)
+}
+
+// age returns how long ago t was, in whole days once it is more than one.
+func age(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	d := max(time.Since(t.AsTime()), 0).Truncate(time.Second)
+	if d > duration.Day {
+		d = d.Truncate(duration.Day)
+	}
+	return duration.Format(d)
 }

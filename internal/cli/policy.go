@@ -25,12 +25,12 @@ func (a *app) policyCommand() *cobra.Command {
 	return group("policy", "Check and apply the policy", a.policyCheckCommand(), a.policyApplyCommand())
 }
 
-func checkPolicy(file string, environments ca.Set) (*ca.Policy, error) {
+func checkPolicy(file string, opts policy.Options) (*ca.Policy, error) {
 	source, err := textfile.ReadFile(file, yamlfile.MaxSize)
 	if err != nil {
 		return nil, err
 	}
-	return policy.Parse(file, source, policy.Options{Environments: environments})
+	return policy.Parse(file, source, opts)
 }
 
 func (a *app) policyCheckCommand() *cobra.Command {
@@ -41,24 +41,24 @@ func (a *app) policyCheckCommand() *cobra.Command {
 		Long:  "Check reports each mistake with its line and remedy. It needs no home, so it suits CI.",
 		Args:  arguments,
 		RunE: func(_ *cobra.Command, args []string) error {
-			var environments ca.Set
+			var opts policy.Options
 			if configFile != "" {
 				cfg, err := config.Load(configFile)
 				if err != nil {
 					return err
 				}
-				environments = cfg.EnvironmentNames()
+				opts = cfg.PolicyOptions()
 			}
-			p, err := checkPolicy(args[0], environments)
+			p, err := checkPolicy(args[0], opts)
 			if err != nil {
 				return err
 			}
-			counts := map[string]int{"destinations": len(p.Destinations), "agents": len(p.Agents), "control_planes": len(p.ControlPlanes), "grants": len(p.Grants), "denials": len(p.Denials)}
+			counts := map[string]int{"destinations": len(p.Destinations), "agents": len(p.Agents), "control_planes": len(p.Principals), "grants": len(p.Grants), "denials": len(p.Denials)}
 			return a.result(counts, fmt.Sprintf("The policy is valid: destinations %d, agents %d, control planes %d, grants %d, denials %d.\n",
-				len(p.Destinations), len(p.Agents), len(p.ControlPlanes), len(p.Grants), len(p.Denials)))
+				len(p.Destinations), len(p.Agents), len(p.Principals), len(p.Grants), len(p.Denials)))
 		},
 	}
-	cmd.Flags().StringVar(&configFile, "config", "", "also check this mayfly.yaml `FILE`, and the policy's environments against it")
+	cmd.Flags().StringVar(&configFile, "config", "", "also check this mayfly.yaml `FILE`, and the policy's environments and issuers against it")
 	return cmd
 }
 

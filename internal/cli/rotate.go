@@ -1,26 +1,19 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
-)
-
-const (
-	pollEvery = 200 * time.Millisecond
-	// longWait is more than any client certificate lasts. Nobody watches a terminal for longer.
-	longWait = ca.MaxTTL + time.Minute
 )
 
 var steps = []string{string(ca.Stage), string(ca.Activate), string(ca.Retire), string(ca.Rollback)}
@@ -129,6 +122,9 @@ func (r *rotation) run(ctx context.Context) error {
 		failures error
 	)
 	for _, a := range before {
+		if r.step == ca.Drive && numberIn(a, ca.Retiring) != 0 && numberIn(a, ca.Retiring) < numberIn(a, ca.Active) {
+			r.notef("%s: the last rotation has yet to retire its old root. This finishes that one, and makes no new root.", title(a))
+		}
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		reply, err := r.api.Rotate(call, &pb.RotateRequest{Purpose: a.GetPurpose(), Destination: a.GetDestination(), Step: string(r.step)})
 		cancel()
@@ -147,6 +143,9 @@ func (r *rotation) run(ctx context.Context) error {
 	if r.step == ca.Drive {
 		taken, err = r.watch(ctx, taken)
 	}
+	if r.compromised && !r.own {
+		err = r.awaitGuards(ctx, taken)
+	}
 	for _, a := range taken {
 		if advice := r.advice(a); advice != "" && !r.json {
 			r.notef("%s", advice)
@@ -158,62 +157,17 @@ func (r *rotation) run(ctx context.Context) error {
 	return errors.Join(r.result(&pb.ListAuthoritiesResponse{Authorities: taken}, authoritiesText(taken)), err)
 }
 
-// watch shows progress until the CA has taken every step that it can take soon.
-func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Authority, error) {
-	index, shown, wanted := map[string]int{}, make([]string, len(list)), make([]int32, len(list))
-	for i, a := range list {
-		index[title(a)], wanted[i] = i, max(numberIn(a, ca.Staged), numberIn(a, ca.Active))
-	}
-	for began := time.Now(); ; time.Sleep(pollEvery) {
-		var (
-			busy bool
-			err  error
-		)
-		for i, a := range list {
-			if line := progress(a); line != shown[i] && !r.json {
-				r.notef("%s: %s", title(a), line)
-				shown[i] = line
-			}
-			switch w := a.GetWait(); {
-			case max(numberIn(a, ca.Staged), numberIn(a, ca.Active)) < wanted[i]:
-				err = fmt.Errorf("someone rolled back the rotation of %s", title(a))
-			case a.GetNextStep() == "":
-			case !a.GetDriven() || w.GetForOperator() || w.GetUntil() != nil && time.Until(w.GetUntil().AsTime()) > longWait:
-				// Once the new root signs, the job is done but for the CA's own tidying.
-				if !a.GetDriven() || ca.Step(a.GetNextStep()) != ca.Retire {
-					err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", title(a), w.GetWhy())
-				}
-			case r.timeout > 0 && time.Since(began) > time.Duration(r.timeout):
-				err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", title(a), w.GetWhy()).WithHint("the CA carries it on; run the command again to watch")
-			default:
-				busy = true
-			}
-		}
-		if !busy {
-			return list, err
-		}
-		// The CA carries on after a restart, so watching does too.
-		current, err := r.list(ctx)
-		if err != nil && ca.ReasonOf(err) != ca.Unreachable {
-			return list, err
-		}
-		for _, a := range current {
-			if i, ok := index[title(a)]; ok {
-				list[i] = a
-			}
-		}
-		if err == nil && len(current) < len(list) {
-			return list, errors.New("a destination was removed while it was being rotated")
-		}
-	}
-}
-
 // advice says what the operator must do now, if anything.
 func (r *rotation) advice(a *pb.Authority) string {
 	name, command := a.GetDestination(), (&ca.Authority{Purpose: ca.Purpose(a.GetPurpose()), Destination: a.GetDestination()}).Command
 	switch purpose, next := ca.Purpose(a.GetPurpose()), ca.Step(a.GetNextStep()); {
 	case r.compromised && purpose == ca.ForCA:
 		return "Every other home is cut off until it runs `mayfly keygen --pin PIN`, with the pin that `mayfly status` shows here."
+	case r.compromised && a.GetKind() == string(ca.JWT):
+		return fmt.Sprintf("A verifier of %s trusts the leaked key until its cache runs out or, if it holds a copy, until you give it `mayfly trust %[1]s`.", name)
+	case next == ca.Activate && a.GetKind() == string(ca.JWT) && a.GetWait().GetForOperator():
+		return fmt.Sprintf("Give `mayfly trust %s`, which has both keys, to every verifier that holds a copy. Then, from %s on, run `%s`. If they all fetch the keys, `fetched: true` in the policy leaves that to the CA.",
+			name, cmp.Or(when(a.GetWait().GetUntil()), "now"), command(next))
 	case r.compromised && purpose == ca.ForClients:
 		return fmt.Sprintf("Guards install the new root by themselves. Any other server of %s trusts the leaked one, and refuses agents, until you install `mayfly trust %[1]s` and reload it.", name)
 	case next == ca.Activate && a.GetWait().GetForOperator():
@@ -259,14 +213,11 @@ func authoritiesText(list []*pb.Authority) string {
 	rows := [][]string{{"ROOT OF", "KIND", "GENERATION", "STATE", "AGE", "EXPIRES", "WAITING"}}
 	for _, a := range list {
 		for _, g := range a.GetGenerations() {
-			age, waiting := time.Since(g.GetCreatedAt().AsTime()).Truncate(time.Second), ""
-			if age > duration.Day {
-				age = age.Truncate(duration.Day)
-			}
+			waiting := ""
 			if ca.State(g.GetState()) != ca.Active {
 				waiting = a.GetWait().GetWhy()
 			}
-			rows = append(rows, []string{title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(), duration.Format(max(age, 0)), when(g.GetExpiresAt()), waiting})
+			rows = append(rows, []string{title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(), age(g.GetCreatedAt()), when(g.GetExpiresAt()), waiting})
 		}
 	}
 	return table(rows...)

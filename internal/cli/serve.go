@@ -44,7 +44,7 @@ func (a *app) serveCommand() *cobra.Command {
 				return err
 			}
 			_, pins := s.CA.Roots()
-			log.Info("serving", "listen", cfg.Listen, "address", cfg.Address, "pin", strings.Join(pins, ","), "keys", s.CA.KeyHolder())
+			log.Info("serving", "listen", cfg.Listen, "address", cfg.Address, "url", cfg.URL(), "pin", strings.Join(pins, ","), "keys", s.CA.KeyHolder())
 			return s.Wait(ctx)
 		},
 	}

@@ -20,19 +20,27 @@ func (a *app) sessionStartCommand() *cobra.Command {
 	var (
 		anchors []string
 		ttl     durationFlag
+		req     pb.StartSessionRequest
 	)
 	cmd := &cobra.Command{
-		Use:     "start AGENT",
-		Short:   "Start a session and print its enrolment token",
-		Long:    "Start prints a token that works once, within 10 minutes. It is all that the agent's sandbox needs.",
-		Example: "  mayfly session start invoice-bot --anchor customer=acme | mayfly enroll --home agent",
+		Use:   "start [AGENT]",
+		Short: "Start a session and print its enrolment token",
+		Long: `Start prints a token that works once, within 10 minutes. It is all that the agent's
+sandbox needs.
+
+With --platform-session, starting again gives the same session a new token. Where
+the environment has its key, leave AGENT out: the platform says which it is.`,
+		Example: "  mayfly session start invoice-bot --anchor customer=acme | mayfly enroll --home agent\n  mayfly session start --environment prod --platform-session sesn_011CZkZA",
 		Args:    arguments,
-		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
-			facts, err := keyValues("anchor", anchors)
-			if err != nil {
+		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) (err error) {
+			if req.Agent = strings.Join(args, ""); req.GetAgent() == "" && req.GetPlatformSession() == "" {
+				return usagef("AGENT is missing")
+			}
+			if req.Anchors, err = keyValues("anchor", anchors); err != nil {
 				return err
 			}
-			reply, err := c.API.StartSession(ctx, &pb.StartSessionRequest{Agent: args[0], Anchors: facts, Ttl: durationpb.New(time.Duration(ttl))})
+			req.Ttl = durationpb.New(time.Duration(ttl))
+			reply, err := c.API.StartSession(ctx, &req)
 			if err != nil {
 				return err
 			}
@@ -44,6 +52,9 @@ func (a *app) sessionStartCommand() *cobra.Command {
 	}
 	cmd.Flags().StringArrayVar(&anchors, "anchor", nil, "a fact about this run, `KEY=VALUE`, that the agent cannot change; repeat for more")
 	cmd.Flags().Var(&ttl, "ttl", "how long the session lasts, up to 7d (default 8h)")
+	cmd.Flags().StringVar(&req.Environment, "environment", "", "the `NAME` of the platform session's environment")
+	cmd.Flags().StringVar(&req.PlatformSession, "platform-session", "", "the platform's `ID` for this run")
+	cmd.MarkFlagsRequiredTogether("environment", "platform-session")
 	return cmd
 }
 
@@ -74,9 +85,9 @@ func (a *app) sessionListCommand() *cobra.Command {
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
 			return listing[*pb.Session]{
 				name:   "sessions",
-				header: []string{"SESSION", "AGENT", "STATE", "STARTED", "EXPIRES", "BY", "ANCHORS"},
+				header: []string{"SESSION", "AGENT", "STATE", "STARTED", "EXPIRES", "BY", "PLATFORM SESSION", "ANCHORS"},
 				row: func(s *pb.Session) []string {
-					return []string{s.GetId(), s.GetAgent(), s.GetState(), when(s.GetStartedAt()), when(s.GetExpiresAt()), s.GetStartedBy(), pairs(s.GetAnchors())}
+					return []string{s.GetId(), s.GetAgent(), s.GetState(), when(s.GetStartedAt()), when(s.GetExpiresAt()), s.GetStartedBy(), s.GetPlatformSession(), pairs(s.GetAnchors())}
 				},
 				fetch: func(ctx context.Context, size int32, token string) ([]*pb.Session, string, error) {
 					req.PageSize, req.PageToken = size, token

@@ -20,8 +20,8 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show whether the CA is ready, and what needs attention",
 		Long: `Status exits 0 if the CA answers, has a policy, and can sign and record for every
-destination. For an operator it checks all that afresh, lists the roots and the guards,
-and gives each problem's remedy.`,
+destination. For an operator it checks all that afresh, lists the roots, the guards
+and the environments' secrets, and gives each problem's remedy.`,
 		Args: arguments,
 		RunE: a.withClient(2*time.Minute, func(ctx context.Context, c *client.Client, _ []string) error {
 			s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
@@ -47,6 +47,7 @@ func statusText(s *pb.GetStatusResponse) string {
 	rows := [][]string{
 		{"CA", state + ", version " + s.GetVersion()},
 		{"address", s.GetAddress()},
+		{"HTTPS", s.GetUrl()},
 		{"pin", strings.Join(s.GetPins(), ",")},
 		{"trust domain", s.GetTrustDomain()},
 		{"you are", s.GetRole() + "/" + s.GetName()},
@@ -66,7 +67,7 @@ func statusText(s *pb.GetStatusResponse) string {
 		rows = append(rows, []string{"revoked", target + ", until lifted"})
 	}
 	b.WriteString(table(rows...))
-	for _, text := range []string{authoritiesText(s.GetAuthorities()), guardsText(s.GetGuards())} {
+	for _, text := range []string{authoritiesText(s.GetAuthorities()), guardsText(s.GetGuards()), secretsText(s.GetSecrets())} {
 		if text != "" {
 			b.WriteString("\n" + text)
 		}
@@ -75,4 +76,21 @@ func statusText(s *pb.GetStatusResponse) string {
 		fmt.Fprintf(&b, "\n%s: %s\n  remedy: %s\n", plain(p.GetReason()), plain(p.GetMessage()), plain(p.GetHint()))
 	}
 	return b.String()
+}
+
+func secretsText(secrets []*pb.SecretStatus) string {
+	if len(secrets) == 0 {
+		return ""
+	}
+	rows := [][]string{{"ENVIRONMENT", "USE", "VERSION", "AGE", "STATE", "LAST WORKED", "FROM"}}
+	for _, s := range secrets {
+		state := "works"
+		if s.GetProblem() != "" {
+			state = "FAILING"
+		} else if s.GetUntil() != nil {
+			state = "works until " + when(s.GetUntil())
+		}
+		rows = append(rows, []string{s.GetEnvironment(), s.GetUse(), s.GetVersion(), age(s.GetSince()), state, when(s.GetLastUsed()), s.GetSource()})
+	}
+	return table(rows...)
 }

@@ -21,9 +21,9 @@ func (a *app) trustCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trust [DESTINATION]",
 		Short: "Print the roots that a destination's server must trust",
-		Long: `Trust prints a destination's roots: PEM for x509, public keys for ssh. A server
-that trusts this file, and no other destination's, admits that destination's
-certificates alone.
+		Long: `Trust prints a destination's roots: PEM for x509, public keys for ssh, a JWKS for
+jwt. A server that trusts this file, and no other destination's, admits that
+destination's credentials alone.
 
 With --for it prints the server's configuration instead. Use it: by default, TLS
 servers go on serving an expired certificate through resumption and keep-alive.`,
@@ -52,6 +52,9 @@ servers go on serving an expired certificate through resumption and keep-alive.`
 			case hosts:
 				return a.result(reply, reply.GetHostTrust())
 			case server == "":
+				if issuer := reply.GetIssuer(); issuer != "" && !a.json {
+					a.notef("issuer:   %s\naudience: %s\nkeys:     %[1]s/jwks.json", issuer, reply.GetDestination().GetAudience())
+				}
 				return a.result(reply, reply.GetRoots())
 			}
 			text, err := verifier.Configure(server, reply, opts)

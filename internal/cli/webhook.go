@@ -52,7 +52,11 @@ you should acknowledge and not act on.`,
 			if err != nil {
 				return err
 			}
-			return a.result(reply, "Verified "+plain(reply.GetId())+".\n")
+			text := "Verified " + reply.GetId() + "."
+			if id := reply.GetEndedSession(); id != "" {
+				text += " It ended session " + id + "."
+			}
+			return a.result(reply, plain(text)+"\n")
 		}),
 	}
 	cmd.Flags().StringVar(&d.ID, "id", "", "the webhook-id header")

@@ -2,18 +2,16 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
-	"net"
-	"net/netip"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/secret"
+	"github.com/mayfly-ca/mayfly/internal/authn"
+	"github.com/mayfly-ca/mayfly/internal/environment"
+	"github.com/mayfly-ca/mayfly/internal/policy"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
@@ -31,27 +29,20 @@ type Config struct {
 	KeyFolder string
 	Vault     *vault.Config
 
-	Operators    map[string]string // key fingerprint → name
-	Environments map[string]Environment
+	HTTPS        *HTTPS // nil for no such listener
+	Operators    ca.Principals
+	Issuers      []authn.IssuerConfig
+	Environments map[string]environment.Config
 
 	// ReplaceUnsafeRoot comes from the command line; see [ca.Config].
 	ReplaceUnsafeRoot bool
 }
 
-// An Environment is where one platform deployment's webhook secrets are.
-type Environment struct{ Secrets []Secret }
-
-// A Secret is in Vault if KV is set, and otherwise in its Source.
-type Secret struct {
-	secret.Source
-	KV *vault.KV
-}
-
-func (s Secret) String() string {
-	if s.KV != nil {
-		return s.KV.String()
-	}
-	return s.Source.String()
+// HTTPS is the listener for JSON, webhooks and JWKS.
+type HTTPS struct {
+	Listen    string
+	URL       string // at which callers reach it
+	Cert, Key string // files; "" for the CA's own certificate
 }
 
 // Load reads the file at path.
@@ -73,9 +64,12 @@ func Parse(path string, source []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := top.Fields("trust_domain!", "listen!", "address", "store!", "keys!", "operators!", "environments")
-	c := &Config{Dir: dir, TrustDomain: trustDomain(f["trust_domain"]), Operators: map[string]string{}, Environments: map[string]Environment{}}
+	f := top.Fields("trust_domain!", "listen!", "address", "https", "store!", "keys!", "operators!", "issuers", "environments")
+	c := &Config{Dir: dir, TrustDomain: trustDomain(f["trust_domain"]), Environments: map[string]environment.Config{}}
 	c.readAddresses(f["listen"], f["address"])
+	if f["https"].Present() {
+		c.readHTTPS(f["https"])
+	}
 	if strings.Contains(f["store"].String(), "://") {
 		f["store"].Errorf("store is the path of an SQLite file, not a URL")
 	}
@@ -90,13 +84,16 @@ func Parse(path string, source []byte) (*Config, error) {
 		c.Vault = c.readVault(keys["vault"])
 	}
 
+	for name, v := range f["issuers"].Entries() {
+		c.readIssuer(name, v)
+	}
 	for name, v := range f["operators"].Entries() {
-		key := v.Fields("key!")["key"]
-		fingerprint := key.CallerKey()
-		if other, taken := c.Operators[fingerprint]; taken && fingerprint != "" {
-			key.Errorf("this is already the key of %s; run `mayfly keygen` for each operator", other)
+		f := v.Fields("key", "issuer", "claims")
+		p := v.Principal(ca.RoleOperator, name, f, c.PolicyOptions().Issuers)
+		if other := c.Operators.ByKey(p.Key); other != nil && p.Key != "" {
+			f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each operator", other.Name)
 		}
-		c.Operators[fingerprint] = name.Name("an operator")
+		c.Operators = append(c.Operators, p)
 	}
 	if len(c.Operators) == 0 {
 		f["operators"].Errorf("with no operator nobody can apply a policy; add one with the key from `mayfly keygen`")
@@ -107,13 +104,24 @@ func Parse(path string, source []byte) (*Config, error) {
 	return c, file.Err()
 }
 
-// EnvironmentNames returns the names that a policy may use.
-func (c *Config) EnvironmentNames() ca.Set {
-	names := ca.Set{}
+// PolicyOptions returns the names that a policy may use.
+func (c *Config) PolicyOptions() policy.Options {
+	opts := policy.Options{Environments: ca.Set{}, Issuers: ca.Set{}}
 	for name := range c.Environments {
-		names[name] = true
+		opts.Environments[name] = true
 	}
-	return names
+	for _, issuer := range c.Issuers {
+		opts.Issuers[issuer.Name] = true
+	}
+	return opts
+}
+
+// URL returns what the issuer of each JWT starts with.
+func (c *Config) URL() string {
+	if c.HTTPS != nil {
+		return c.HTTPS.URL
+	}
+	return "https://" + c.Address
 }
 
 // path reads a path, which is relative to the configuration's folder.
@@ -133,51 +141,6 @@ func trustDomain(v yamlfile.Value) string {
 		v.Errorf("%.80q cannot be a trust domain; write a name such as acme.example", name)
 	}
 	return td.Name()
-}
-
-func (c *Config) readAddresses(listen, address yamlfile.Value) {
-	host := func(v yamlfile.Value) (text, host string) {
-		text = strings.ToLower(v.String())
-		host, port, err := net.SplitHostPort(text)
-		if n, _ := strconv.Atoi(port); text != "" && (err != nil || n < 1 || n > 65535 || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' })) {
-			v.Errorf("%.80q is not an address; write host:port, such as 127.0.0.1:7443", text)
-			return "", "-"
-		}
-		if trimmed := strings.TrimSuffix(host, "."); trimmed != host {
-			text = net.JoinHostPort(trimmed, port)
-		}
-		return text, host
-	}
-	var reached string
-	c.Listen, reached = host(listen)
-	if c.Address = c.Listen; address.Present() {
-		c.Address, reached = host(address)
-	}
-	if ip, _ := netip.ParseAddr(reached); c.Address != "" && (reached == "" || ip.IsUnspecified()) {
-		cmp.Or(address, listen).Errorf("callers cannot connect to %q; set address to the host:port at which they reach this server", c.Address)
-	}
-}
-
-func (c *Config) readEnvironment(v yamlfile.Value) (env Environment) {
-	secrets := v.Fields("secrets!")["secrets"]
-	if secrets.Empty() {
-		secrets.Errorf("this list is empty; add an entry such as {file: webhook.secret}")
-	}
-	for _, item := range secrets.List() {
-		f := item.Fields("file", "env", "vault")
-		if len(f) != 1 {
-			item.Errorf("a secret is one of {file: PATH}, {env: NAME} and {vault: {path: PATH}}, and is never written here")
-		}
-		s := Secret{Source: secret.Source{File: c.path(f["file"]), Env: variable(f["env"])}}
-		if strings.HasPrefix(f["file"].String(), "whsec_") {
-			f["file"].Errorf("this looks like the secret itself; put it in a file, and give that file's path")
-		}
-		if f["vault"].Present() {
-			s.KV = c.readKV(f["vault"])
-		}
-		env.Secrets = append(env.Secrets, s)
-	}
-	return env
 }
 
 // variable reads the name of an environment variable. People paste the secret

@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -20,6 +21,12 @@ operators:
   admin: {key: mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ}
 environments:
   prod: {secrets: [{file: a}, {env: B}, {vault: {path: mayfly/prod}}]}
+  staging:
+    secrets: [{file: c, raw: true}]
+    platform: {environment_id: env_1, key: {vault: {path: mayfly/staging}}}
+https: {listen: ":443"}
+issuers:
+  ci: {url: "https://token.example", audience: mayfly}
 `
 
 func TestDefaults(t *testing.T) {
@@ -27,6 +34,9 @@ func TestDefaults(t *testing.T) {
 	secrets := c.Environments["prod"].Secrets
 	Equal(t, "settings", strings.Join([]string{c.TrustDomain, c.Address, c.Store, c.Vault.Mount, c.Vault.Auth.Mount, secrets[0].File, secrets[2].String()}, " "),
 		`acme.example 127.0.0.1:7443 /etc/m/mayfly.db mayfly kubernetes /etc/m/a field "secret" of Vault secret secret/mayfly/prod`)
+	platform := c.Environments["staging"].Platform
+	Equal(t, "settings", fmt.Sprint(c.URL(), " ", platform.URL, " ", platform.Key.KV.Field, " ", platform.SweepEvery, c.Environments["prod"].Overlap, c.Issuers[0].MaxLifetime),
+		"https://127.0.0.1 https://api.anthropic.com key 5m0s 1h0m0s 24h0m0s")
 	Contains(t, c.Vault.Auth.Secret.File, "serviceaccount/token")
 }
 
@@ -51,6 +61,20 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"{file: a}", "{file: whsec_hunter2}", "looks like the secret itself"},
 		{"{env: B}", "{env: whsec_hunter2}", "not its value"},
 		{"[{file: a}, {env: B}, {vault: {path: mayfly/prod}}]", "[]", "this list is empty"},
+		{"{vault: {path: mayfly/staging}}", "sk-ant-hunter2", "is never written here"},
+		{"{vault: {path: mayfly/staging}}", "{file: sk-ant-hunter2}", "looks like the secret itself"},
+		{"env_1", "sk-ant-hunter2", "not an environment's id"},
+		{"env_1,", "env_1, url: 'http://api.example',", "starts with https://"},
+		{"mayfly/prod}}]}", "mayfly/prod}}], platform: {environment_id: env_1, key: {env: K}}}", "has this id too"},
+		{`":443"`, "127.0.0.1:7443", "gRPC listens there"},
+		{`":443"`, `":443", url: "https://ca.example/mayfly"`, "a URL with no path"},
+		{`":443"`, `":443", cert: c.pem`, "both cert and key"},
+		{", audience: mayfly", "", `lacks "audience"`},
+		{"https://token.example", "http://token.example", "starts with https://"},
+		{"https://token.example", "https://127.0.0.1/jwt/abc", "must not open the CA"},
+		{"operators:", "operators:\n  all: {issuer: ci, claims: {aud: mayfly}}", "would fit everyone"},
+		{"operators:", "operators:\n  all: {issuer: ci}", "or an issuer and claims"},
+		{"operators:", "operators:\n  all: {issuer: cj, claims: {sub: a}}", `did you mean "ci"`},
 	} {
 		Contains(t, good, c[0])
 		_, err := config.Parse("m.yaml", []byte(strings.Replace(good, c[0], c[1], 1)))
@@ -65,7 +89,7 @@ func FuzzParse(f *testing.F) {
 		c, err := config.Parse("m.yaml", []byte(source))
 		if err != nil {
 			Fails(t, err, "m.yaml")
-		} else if (c.Vault == nil) == (c.KeyFolder == "") || c.TrustDomain == "" || c.Address == "" || c.Store == "" || len(c.Operators) == 0 || c.Operators[""] != "" {
+		} else if (c.Vault == nil) == (c.KeyFolder == "") || c.TrustDomain == "" || c.Address == "" || c.Store == "" || len(c.Operators) == 0 || c.Operators.ByKey("") != nil {
 			t.Fatalf("an incomplete configuration loaded: %+v", c)
 		}
 	})

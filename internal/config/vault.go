@@ -54,12 +54,12 @@ func (c *Config) readVault(v yamlfile.Value) *vault.Config {
 	return cfg
 }
 
-func (c *Config) readKV(v yamlfile.Value) *vault.KV {
+func (c *Config) readKV(v yamlfile.Value, field string) *vault.KV {
 	if c.Vault == nil {
 		v.Errorf("this deployment has no Vault under keys; use {file: PATH} or {env: NAME}")
 	}
 	f := v.Fields("path!", "mount", "field")
-	return &vault.KV{Mount: cmp.Or(vaultPath(f["mount"]), DefaultKVMount), Path: vaultPath(f["path"]), Field: cmp.Or(f["field"].String(), "secret")}
+	return &vault.KV{Mount: cmp.Or(vaultPath(f["mount"]), DefaultKVMount), Path: vaultPath(f["path"]), Field: cmp.Or(f["field"].String(), field)}
 }
 
 var pathSegments = regexp.MustCompile(`^\w[\w.-]*(/\w[\w.-]*)*$`)

@@ -43,6 +43,7 @@ var (
 // Options describe a deployment.
 type Options struct {
 	TrustDomain, Listen, Address string
+	HTTPS                        string // where that listener is; "" for none
 	Vault                        *Vault // nil for keys in files
 	// Dev adds an environment "dev" with a secret of its own, and keeps a new folder out of git.
 	Dev bool
@@ -136,7 +137,7 @@ func PinOperator(cfg *config.Config, pins []string) error {
 	} else if err != nil {
 		return err
 	}
-	if public, err := ca.NewPublicKey(key.Public()); err != nil || cfg.Operators[public.Fingerprint()] == "" {
+	if public, err := ca.NewPublicKey(key.Public()); err != nil || cfg.Operators.ByKey(public.Fingerprint()) == nil {
 		return err
 	}
 	return h.SetServer(home.Server{Address: cfg.Address, Pins: pins})

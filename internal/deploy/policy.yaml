@@ -3,6 +3,7 @@
 destinations:
   billing-api: {kind: x509, hosts: [billing.internal], port: 443}
   build-host: {kind: ssh, hosts: [build.internal]}
+  crm: {kind: jwt, hosts: [crm.acme.example], audience: "https://crm.acme.example"}
   prod-db: {kind: x509, hosts: [db.internal], port: 5432, protocol: postgres}
 
 agents:
@@ -11,7 +12,7 @@ agents:
 grants:
   - name: invoices
     who: [invoice-bot]
-    what: [billing-api]
+    what: [billing-api, crm]
     how: {ttl: 2m}
   - name: builds
     who: [invoice-bot]

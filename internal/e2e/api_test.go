@@ -28,16 +28,30 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// dial connects as any gRPC program would, with a certificate and key from files if given.
-func (d *deployment) dial(t *testing.T, files ...string) *grpc.ClientConn {
+// tlsConfig trusts the CA, and presents a certificate and key from files if given.
+func (d *deployment) tlsConfig(t *testing.T, files ...string) *tls.Config {
 	t.Helper()
 	config := &tls.Config{RootCAs: Pool(t, d.run(t, "trust", "--ca").ok(t))}
 	if len(files) > 0 {
 		config.Certificates = []tls.Certificate{Must(tls.LoadX509KeyPair(files[0], files[len(files)-1]))(t)}
 	}
-	conn := Must(grpc.NewClient(d.address, grpc.WithTransportCredentials(credentials.NewTLS(config))))(t)
+	return config
+}
+
+// dial connects as any gRPC program would.
+func (d *deployment) dial(t *testing.T, files ...string) *grpc.ClientConn {
+	t.Helper()
+	conn := Must(grpc.NewClient(d.address, grpc.WithTransportCredentials(credentials.NewTLS(d.tlsConfig(t, files...)))))(t)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
+}
+
+// reasonOf returns that of an error which came straight from gRPC.
+func reasonOf(err error) ca.Reason {
+	if e := rpcerror.FromStatus(err); e != nil {
+		return e.Reason
+	}
+	return ca.ReasonOf(err)
 }
 
 func (h home) identity() string { return filepath.Join(string(h), "identity.pem") }
@@ -68,31 +82,33 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 	credential := agent.issue(t, "api")
 
 	for name, c := range map[string]struct {
-		conn *grpc.ClientConn
-		may  string
+		files []string
+		may   string
 	}{
-		"operator":                    {d.dial(t, d.identity()), "GetStatus StartSession ListSessions EndSession VerifyWebhook GetTrust ApplyPolicy ListRecords Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
-		"guard":                       {d.dial(t, d.guardHome(t, "api", "a.test").identity()), "GetStatus Acknowledge IssueHostCertificate StartCommand EndCommand"},
-		"control plane":               {d.dial(t, plane.identity()), "GetStatus StartSession ListSessions EndSession VerifyWebhook"},
-		"agent":                       {d.dial(t, agent.identity()), "GetStatus ListDestinations Issue"},
-		"unknown key":                 {d.dial(t, stranger.identity()), ""},
-		"no certificate":              {d.dial(t), ""},
-		"a destination's certificate": {d.dial(t, filepath.Join(credential, "cert.pem"), filepath.Join(credential, "key.pem")), ""},
+		"operator":                    {[]string{d.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook GetTrust ApplyPolicy ListRecords Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
+		"guard":                       {[]string{d.guardHome(t, "api", "a.test").identity()}, "GetStatus Acknowledge IssueHostCertificate StartCommand EndCommand"},
+		"control plane":               {[]string{plane.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook"},
+		"agent":                       {[]string{agent.identity()}, "GetStatus ListDestinations Issue"},
+		"unknown key":                 {[]string{stranger.identity()}, ""},
+		"no certificate":              {[]string{}, ""},
+		"a destination's certificate": {[]string{filepath.Join(credential, "cert.pem"), filepath.Join(credential, "key.pem")}, ""},
 	} {
+		conn, w := d.dial(t, c.files...), d.web(t, c.files...)
 		for _, method := range pb.MayflyService_ServiceDesc.Methods {
-			err := c.conn.Invoke(t.Context(), "/mayfly.v1.MayflyService/"+method.MethodName, &emptypb.Empty{}, &emptypb.Empty{})
+			err := conn.Invoke(t.Context(), "/mayfly.v1.MayflyService/"+method.MethodName, &emptypb.Empty{}, &emptypb.Empty{})
 			e := rpcerror.FromStatus(err)
 			if err != nil && (e == nil || e.Reason == ca.Internal) {
 				t.Fatalf("%s, %s: an error with no reason of its own: %v", name, method.MethodName, err)
 			}
+			Equal(t, name+", "+method.MethodName+" as JSON", w.call(t, method.MethodName, &emptypb.Empty{}).reason(t), reasonOf(err))
 			turnedAway := err != nil && (status.Code(err) == codes.Unauthenticated || strings.Contains(e.Message, "may not call"))
 			if may := slices.Contains(strings.Fields(c.may), method.MethodName); may == turnedAway {
 				t.Errorf("%s, %s: got %v", name, method.MethodName, err)
 			}
 		}
-		_, err := Must(pb.NewMayflyServiceClient(c.conn).Follow(t.Context(), &pb.FollowRequest{}))(t).Recv()
+		_, err := Must(pb.NewMayflyServiceClient(conn).Follow(t.Context(), &pb.FollowRequest{}))(t).Recv()
 		Equal(t, name+" may follow", err == nil, name == "guard")
-		if err := c.conn.Invoke(t.Context(), "mayfly.v1.MayflyService/ListRecords", &emptypb.Empty{}, &emptypb.Empty{}); err == nil && name != "operator" {
+		if err := conn.Invoke(t.Context(), "mayfly.v1.MayflyService/ListRecords", &emptypb.Empty{}, &emptypb.Empty{}); err == nil && name != "operator" {
 			t.Errorf("%s read the ledger by leaving out the leading slash", name)
 		}
 	}
@@ -131,7 +147,7 @@ func TestOneOfAHundredEnrolmentsWins(t *testing.T) {
 		FailsWith(t, issue(t, clients[i], "api"), ca.UnknownCaller) // Connected, so that they really race.
 		wg.Go(func() {
 			<-start
-			_, results[i] = clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{Token: token})
+			_, results[i] = clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}})
 		})
 	}
 	close(start)
@@ -146,7 +162,7 @@ func TestOneOfAHundredEnrolmentsWins(t *testing.T) {
 		}
 		winners++
 		Check(t, issue(t, clients[i], "api"))
-		Must(clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{Token: token}))(t) // As after a lost reply.
+		Must(clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}}))(t) // As after a lost reply.
 	}
 	if winners != 1 {
 		t.Fatalf("%d winners", winners)

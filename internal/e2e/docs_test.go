@@ -50,11 +50,21 @@ func TestTheDocsFilesLoad(t *testing.T) {
 	// The docs hold no usable key, or someone would paste it.
 	withKey := strings.NewReplacer("mfpub_…", strings.TrimSpace(home(Dir(t)).run(t, "keygen").ok(t))).Replace
 	whole := withKey(blocks(t, top+"/docs/operating.md", "yaml")[0])
-	cfg := Must(config.Parse("operating.md", []byte(whole)))(t)
-	withVault := regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/vault.md", "yaml")[0])
-	Equal(t, "namespace", Must(config.Parse("vault.md", []byte(withVault)))(t).Vault.Namespace, "team-a")
-	for _, source := range blocks(t, top+"/docs/policy.md", "yaml") {
-		Must(policy.Parse("policy.md", []byte(withKey(source)), policy.Options{Environments: cfg.EnvironmentNames()}))(t)
+	Must(config.Parse("operating.md", []byte(whole)))(t)
+	whole = regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/vault.md", "yaml")[0])
+	issuers := blocks(t, top+"/docs/oidc.md", "yaml")[0]
+	for _, page := range pages(t) {
+		for _, source := range blocks(t, page, "yaml") {
+			// A part of mayfly.yaml takes the place of that key in the whole.
+			switch key, _, _ := strings.Cut(source, ":"); key {
+			case "trust_domain":
+			case "keys", "environments", "issuers", "operators":
+				rest := regexp.MustCompile(`(?m)^`+key+`:\n( .*\n)*`).ReplaceAllString(whole+issuers, "")
+				Must(config.Parse(page, []byte(rest+withKey(source))))(t)
+			default:
+				Must(policy.Stored([]byte(withKey(source))))(t)
+			}
+		}
 	}
 }
 

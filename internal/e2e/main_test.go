@@ -108,8 +108,8 @@ func (h home) issue(t *testing.T, destination string, flags ...string) string {
 type deployment struct {
 	home // the operator's
 
-	dir, address string
-	server       *Process
+	dir, address, url string
+	server            *Process
 }
 
 // initFiles makes a deployment, with its keys in files unless flags say otherwise.
@@ -118,7 +118,9 @@ func initFiles(t *testing.T, flags ...string) *deployment {
 	d := &deployment{dir: Dir(t)}
 	d.home = home(filepath.Join(d.dir, "operator"))
 	d.address, _ = Address(t)
-	mayfly(t, "", append([]string{"init", d.dir, "--trust-domain", "acme.example", "--listen", d.address}, flags...)...).ok(t)
+	https, _ := Address(t)
+	d.url = "https://" + https
+	mayfly(t, "", append([]string{"init", d.dir, "--trust-domain", "acme.example", "--listen", d.address, "--https", https}, flags...)...).ok(t)
 	return d
 }
 

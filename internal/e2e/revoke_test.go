@@ -120,7 +120,7 @@ func TestTheCheckRefusesExpiredCertificatesAndFailsClosed(t *testing.T) {
 	d.server.Stop(syscall.SIGKILL)
 	Check(t, both(a, b))
 	time.Sleep(4500 * time.Millisecond)
-	Fails(t, a.try(t), "403")
+	Fails(t, a.try(t), "500")
 	Fails(t, b.try(t), "FEED_STALE")
 	Equal(t, "the roots", Read(t, g.dir, "api.pem"), roots)
 	d.serve(t)
@@ -206,4 +206,20 @@ func TestTheCommandWrapper(t *testing.T) {
 	awaitExit(running)
 	_, err = Run(sshd.Client(t, key, "true"))
 	Fails(t, err, "guard is away")
+}
+
+func TestAGuardOfSSHDConfirmsNothingUntilSSHDHasReloaded(t *testing.T) {
+	t.Parallel()
+	d := initFiles(t).serve(t).apply(t, guardedPolicy(t, "5m"))
+	agent, _ := d.agent(t, "bot")
+	g, config := d.prepareGuard(t, "host", "127.0.0.1", "sshd", Dir(t))
+	s := StartSSHD(t, NewHostKey(t, g.dir), "")
+	Write(t, "", s.Config, Read(t, s.Config)+config)
+	g.start(t, "the running sshd has not read", "--sshd-config", s.Config)
+	agent.issue(t, "host")
+	d.run(t, "revoke", "--agent", "bot").exits(t, 0, "NOT confirmed by guard")
+	d.run(t, "rotate", "host", "--timeout", "1s").exits(t, 4, "not confirmed by guard 127.0.0.1")
+	d.run(t, "rotate", "host", "--compromised", "--timeout", "1s").exits(t, 4, "may still be trusted beside guard 127.0.0.1")
+	s.Signal(syscall.SIGHUP)
+	g.await(t, " 3 enforced")
 }

@@ -78,7 +78,7 @@ func TestRotationsUnderTrafficRefuseNoValidClient(t *testing.T) {
 		})
 	}
 	for i := range *rotations {
-		out := d.run(t, "rotate", "--all").exits(t, 0, "waiting: certificates of generation").stdout
+		out := d.run(t, "rotate", "--all").exits(t, 0, "waiting: credentials of generation").stdout
 		Equal(t, "new roots in "+out, strings.Count(strings.Join(strings.Fields(out), " "), fmt.Sprintf(" %d active", i+2)), len(doors))
 	}
 	stop()
@@ -207,7 +207,7 @@ func TestRotatingByHand(t *testing.T) {
 	Equal(t, "roots", roots(), 2)
 	d.run(t, "rotate", "api", "retire").exits(t, 1, "its next step is `mayfly rotate api activate`")
 	d.run(t, "rotate", "api", "activate").exits(t, 0, "The CA will retire by itself")
-	d.run(t, "rotate", "api", "retire").exits(t, 4, "certificates of generation 1 are valid, until")
+	d.run(t, "rotate", "api", "retire").exits(t, 4, "credentials of generation 1 are valid, until")
 	d.run(t, "rotate", "api", "rollback").ok(t)
 	d.run(t, "rotate", "api", "retire").ok(t)
 	Equal(t, "generations", d.generations(t, "api"), "1 active")
@@ -252,6 +252,12 @@ func TestTheCAsOwnRootRotatesUnderItsCallers(t *testing.T) {
 	d.run(t, "rotate", "--ca", "--compromised").exits(t, 0, "Every other home is cut off")
 	d.run(t, "status").ok(t)
 	idle.run(t, "status").exits(t, 1, "PIN_MISMATCH")
+
+	// A program that keeps running takes up the pin that its home is given.
+	d.crash(t)
+	awaitReason(t, ca.PinMismatch, func() error { return issue(t, c, "api") })
+	connected.run(t, "keygen", "--pin", decode[struct{ Pins []string }](t, Read(t, string(d.home), "ca.json")).Pins[0]).ok(t)
+	Eventually(t, "the open client", func() error { return issue(t, c, "api") })
 }
 
 func TestAnExportableRootCanBeReplaced(t *testing.T) {

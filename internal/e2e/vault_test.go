@@ -184,7 +184,8 @@ func TestTheCommandsThatInitPrintsWork(t *testing.T) {
 	for _, auth := range []string{"approle", "token", "token-file"} {
 		dir := filepath.Join(Dir(t), "my ca's")
 		address, _ := Address(t)
-		printed := mayfly(t, "", "init", dir, "--listen", address, "--vault", v.Address, "--vault-ca-cert", v.CACert, "--vault-auth", auth, "--vault-mount", "by-"+auth).ok(t)
+		https, _ := Address(t)
+		printed := mayfly(t, "", "init", dir, "--listen", address, "--https", https, "--vault", v.Address, "--vault-ca-cert", v.CACert, "--vault-auth", auth, "--vault-mount", "by-"+auth).ok(t)
 		commands := commandsIn(printed)
 		n := len(commands) - 2 // The last two are for another terminal.
 		commands[n-1] = "exec " + commands[n-1]

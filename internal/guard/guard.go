@@ -105,6 +105,9 @@ func Run(ctx context.Context, c *client.Client, opts Options, log *slog.Logger) 
 func connect(ctx context.Context, c *client.Client, maxStale time.Duration, log *slog.Logger) (*client.Guard, error) {
 	for first := true; ; first = false {
 		g, err := c.Guard(ctx, maxStale)
+		if ca.ReasonOf(err) == ca.Forbidden {
+			return nil, ca.Errorf(ca.Forbidden, "this home is not a guard's").WithHint("enrol a new one with the token that `mayfly guard add` prints")
+		}
 		if reason := ca.ReasonOf(err); reason != ca.Unreachable && reason != ca.StoreUnavailable {
 			return g, err
 		}
@@ -132,16 +135,18 @@ func (g *guard) checkOptions(d *pb.Destination) error {
 
 // logFeed says when the feed breaks and mends, and stops a guard that was removed.
 func (g *guard) logFeed(ctx context.Context) error {
-	for broken := false; sleep(ctx, retryEvery, nil); {
-		switch err := g.Err(); {
-		case ca.ReasonOf(err).Refusal():
+	for told := ca.Reason(""); sleep(ctx, retryEvery, nil); {
+		err := g.Err()
+		switch reason := ca.ReasonOf(err); {
+		case reason.Refusal():
 			return err
-		case err != nil && !broken:
-			g.log.WarnContext(ctx, "the feed is broken, and the files stay as they are", "cause", err)
-		case err == nil && broken:
+		case reason == told:
+		case err != nil:
+			g.log.WarnContext(ctx, "the feed is broken, and the files stay as they are", "reason", reason, "cause", err)
+		default:
 			g.log.InfoContext(ctx, "the feed is back")
 		}
-		broken = g.Err() != nil
+		told = ca.ReasonOf(err)
 	}
 	return nil
 }

@@ -28,6 +28,7 @@ const (
 type sight struct {
 	roots    []int32 // generations
 	stray    bool    // it also trusts a root of this destination that is retired
+	unread   bool    // sshd runs on a configuration from before the guard's
 	hostCert []byte
 }
 
@@ -99,6 +100,8 @@ func (g *guard) bringInLine(ctx context.Context, s *client.State, host *hostCert
 	hostErr := g.renewHostCert(ctx, s, host)
 	inLine := func(seen sight) error {
 		switch {
+		case seen.unread:
+			return fmt.Errorf("the running sshd has not read %s; reload it", g.SSHDConfig)
 		case !slices.Equal(seen.roots, s.Generations()) || seen.stray:
 			return fmt.Errorf("the server has not taken %s; check that its configuration names that file, and that --reload works", g.Roots)
 		case host.IssueHostCertificateResponse != nil && !host.presentedIn(seen):
@@ -114,6 +117,10 @@ func (g *guard) bringInLine(ctx context.Context, s *client.State, host *hostCert
 		return seen, errors.Join(cmp.Or(err, inLine(seen)), hostErr)
 	}
 	reloadErr := g.reload(ctx)
+	steadyLooks, lookEvery := steadyLooks, lookEvery
+	if g.isSSH {
+		steadyLooks, lookEvery = 1, time.Second // It has no old workers, and shuts out an address that keeps connecting.
+	}
 	for steady, deadline := 0, time.Now().Add(settleLimit); steady < steadyLooks && sleep(ctx, lookEvery, nil); {
 		now, err := g.look(ctx, s)
 		if err = cmp.Or(err, inLine(now)); err == nil {

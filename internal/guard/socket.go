@@ -68,11 +68,14 @@ func (g *guard) check(w http.ResponseWriter, r *http.Request) {
 			err = g.Check(cert)
 		}
 	}
-	if err != nil {
+	switch ca.ReasonOf(err) {
+	case "":
+		w.WriteHeader(http.StatusNoContent)
+	case ca.FeedStale: // nginx logs this one, and answers 500.
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	default:
 		http.Error(w, err.Error(), http.StatusForbidden)
-		return
 	}
-	w.WriteHeader(http.StatusNoContent)
 }
 
 // A commandRequest is what the wrapper asks. The reply is 200 with a body that

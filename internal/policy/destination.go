@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -9,10 +10,10 @@ import (
 )
 
 func destination(name, v yamlfile.Value) *ca.Destination {
-	f := v.Fields("kind!", "hosts", "port", "protocol", "direct", "rotate_every")
+	f := v.Fields("kind!", "hosts", "port", "protocol", "direct", "rotate_every", "audience", "jwks_cache", "fetched")
 	d := &ca.Destination{
 		Name:        name.Name("a destination"),
-		Kind:        ca.Kind(f["kind"].OneOf("kind", string(ca.X509), string(ca.SSH))),
+		Kind:        ca.Kind(f["kind"].OneOf("kind", string(ca.X509), string(ca.SSH), string(ca.JWT))),
 		Port:        f["port"].Int(1, 65535),
 		Protocol:    f["protocol"].OneOf("protocol", "http", "postgres", "tcp"),
 		Direct:      f["direct"].Bool(),
@@ -21,12 +22,22 @@ func destination(name, v yamlfile.Value) *ca.Destination {
 	for _, h := range f["hosts"].List() {
 		d.Hosts = append(d.Hosts, host(h))
 	}
-	if d.Kind == ca.SSH {
-		for _, key := range []string{"protocol", "direct"} {
-			f[key].Errorf("%s is for destinations of kind x509; remove it", key)
+	for kind, keys := range map[ca.Kind][]string{ca.X509: {"protocol", "direct"}, ca.JWT: {"audience", "jwks_cache", "fetched"}} {
+		for _, key := range keys {
+			if d.Kind != kind && d.Kind != "" {
+				f[key].Errorf("%s is for destinations of kind %s; remove it", key, kind)
+			}
 		}
-	} else if d.Protocol == "" {
-		d.Protocol = "http"
+	}
+	if d.Kind != ca.SSH {
+		d.Protocol = cmp.Or(d.Protocol, "http")
+	}
+	if d.Kind == ca.JWT {
+		d.Audience, d.Fetched = f["audience"].String(), f["fetched"].Bool()
+		d.JWKSCache = cmp.Or(f["jwks_cache"].Duration(time.Second, duration.Day), ca.DefaultJWKSCache)
+		if !f["audience"].Present() {
+			v.Errorf("%s lacks \"audience\"; add the aud that its verifier expects", d.Name)
+		}
 	}
 	return d
 }

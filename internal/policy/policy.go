@@ -14,14 +14,15 @@ import (
 
 // Options say what a policy is checked against.
 type Options struct {
-	// Environments are those of mayfly.yaml. If nil, any name passes.
-	Environments ca.Set
+	// These are those of mayfly.yaml. Where one is nil, any name passes.
+	Environments, Issuers ca.Set
 }
 
 type loader struct {
 	*ca.Policy
 	Options
-	ruleLines map[string]int // where each rule's name was defined
+	ruleLines map[string]int    // where each rule's name was defined
+	keys      map[string]string // fingerprint → whose it is
 }
 
 // Parse reads a policy. Its error, of reason [ca.BadPolicy], has a line for
@@ -42,8 +43,8 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := loader{Options: opts, ruleLines: map[string]int{}, Policy: &ca.Policy{
-		Source: source, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, ControlPlanes: map[string]*ca.ControlPlane{},
+	l := loader{Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, Policy: &ca.Policy{
+		Source: source, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, PlatformAgents: map[string]string{},
 	}}
 	f := top.Fields("destinations", "agents", "control_planes", "grants", "denials")
 	for name, v := range f["destinations"].Entries() {
@@ -51,10 +52,7 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 		l.Destinations[d.Name] = d
 	}
 	for name, v := range f["agents"].Entries() {
-		l.Agents[name.Name("an agent")] = true
-		for key := range v.Entries() {
-			key.Errorf("an agent takes no settings; write {} after its name, and give it rights under grants")
-		}
+		l.agent(name.Name("an agent"), v)
 	}
 	for name, v := range f["control_planes"].Entries() {
 		l.controlPlane(name, v)
@@ -77,23 +75,6 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 		}
 	}
 	return l.Policy, file.Err()
-}
-
-func (l *loader) controlPlane(name, v yamlfile.Value) {
-	f := v.Fields("key!", "agents", "environments")
-	plane := &ca.ControlPlane{Name: name.Name("a control plane"), Agents: references(f["agents"], "agent", l.Agents), Environments: ca.Set{}}
-	if l.Environments != nil {
-		plane.Environments = references(f["environments"], "environment", l.Environments)
-	} else {
-		for _, e := range f["environments"].List() {
-			plane.Environments[e.Name("an environment")] = true
-		}
-	}
-	key := f["key"].CallerKey()
-	if other := l.ControlPlanes[key]; other != nil && key != "" {
-		f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each caller", other.Name)
-	}
-	l.ControlPlanes[key] = plane
 }
 
 // references reads a list of names that must be defined.

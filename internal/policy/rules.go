@@ -76,14 +76,17 @@ func (l *loader) checkKinds(g *ca.Grant, v yamlfile.Value, how yamlfile.Fields) 
 	for _, name := range g.What.Sorted() {
 		example[l.Destinations[name].Kind] = name
 	}
-	ssh, x509 := example[ca.SSH], example[ca.X509]
+	ssh, other := example[ca.SSH], cmp.Or(example[ca.X509], example[ca.JWT])
+	if ssh == "" && example[ca.X509] == "" && other != "" {
+		how["login"].Errorf("a JWT names the agent and has no login; remove it")
+	}
 	if ssh != "" && !how["login"].Present() {
 		v.Errorf("grant %s opens %s over SSH as no one; name the account with how: {login: NAME}", g.Name, ssh)
 	}
-	if x509 == "" {
+	if other == "" {
 		return
 	}
-	how["source_address"].Errorf("only SSH certificates can carry source_address, so %s would not be held to it; give that a grant of its own", x509)
+	how["source_address"].Errorf("only SSH certificates can carry source_address, so %s would not be held to it; give that a grant of its own", other)
 	if ssh == "" {
 		for _, key := range []string{"command", "extensions"} {
 			how[key].Errorf("%s is for SSH, and this grant has no ssh destination; remove it", key)

@@ -16,6 +16,8 @@ const domain = "mayfly"
 // Codes gives each reason its gRPC code.
 var Codes = map[ca.Reason]codes.Code{
 	ca.UnknownCaller:  codes.Unauthenticated,
+	ca.BearerInvalid:  codes.Unauthenticated,
+	ca.BearerReplayed: codes.Unauthenticated,
 	ca.SessionEnded:   codes.Unauthenticated,
 	ca.SessionExpired: codes.Unauthenticated,
 	ca.TokenInvalid:   codes.Unauthenticated,
@@ -41,13 +43,15 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.BadStep:            codes.FailedPrecondition,
 	ca.Waiting:            codes.FailedPrecondition,
 
-	ca.NoPolicy:         codes.FailedPrecondition,
-	ca.KeysUnavailable:  codes.Unavailable,
-	ca.RootUnsafe:       codes.FailedPrecondition,
-	ca.StoreUnavailable: codes.Unavailable,
-	ca.Conflict:         codes.Aborted,
-	ca.Internal:         codes.Internal,
-	ca.Unreachable:      codes.Unavailable,
+	ca.NoPolicy:            codes.FailedPrecondition,
+	ca.KeysUnavailable:     codes.Unavailable,
+	ca.RootUnsafe:          codes.FailedPrecondition,
+	ca.StoreUnavailable:    codes.Unavailable,
+	ca.PlatformUnavailable: codes.Unavailable,
+	ca.IssuerUnavailable:   codes.Unavailable,
+	ca.Conflict:            codes.Aborted,
+	ca.Internal:            codes.Internal,
+	ca.Unreachable:         codes.Unavailable,
 }
 
 // ToStatus returns all of e but its cause, as a gRPC error.

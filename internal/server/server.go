@@ -3,10 +3,12 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -22,7 +24,6 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/policy"
 	"github.com/mayfly-ca/mayfly/internal/store"
 	"github.com/mayfly-ca/mayfly/internal/vault"
-	"github.com/mayfly-ca/mayfly/internal/webhook"
 )
 
 // drainTime is how long calls under way get to finish at shutdown.
@@ -35,75 +36,104 @@ type Server struct {
 	CA *ca.CA
 
 	grpc    *grpc.Server
+	https   *http.Server
 	store   *store.Store
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	failed  chan error
 }
 
-// Start returns once the CA answers on its listener.
+// Start returns once the CA answers on its listeners.
 func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Server, error) {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	s := &Server{stop: stop, failed: make(chan error, 1)}
-	// The port first: a second server on one configuration should touch nothing.
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	s := &Server{stop: stop, failed: make(chan error, 2)}
+	// The ports first: a second server on one configuration should touch nothing.
+	listeners, err := listen(ctx, cfg)
+	var out *outside
+	if err == nil {
+		out, err = s.open(ctx, background, cfg, log)
+	}
 	if err != nil {
-		stop()
-		return nil, fmt.Errorf("%w; stop what uses that address, or change listen in mayfly.yaml", err)
+		for _, l := range listeners {
+			_ = l.Close()
+		}
+		return nil, errors.Join(err, s.Close())
 	}
-	if err := s.open(ctx, background, cfg, log); err != nil {
-		return nil, errors.Join(err, listener.Close(), s.Close())
+	opts := api.Options{Policy: cfg.PolicyOptions(), Tokens: out.tokens, Environments: out.environments, Log: log}
+	if cfg.HTTPS != nil {
+		opts.URL = cfg.HTTPS.URL
 	}
-	s.grpc = api.NewServer(s.CA, cfg.EnvironmentNames(), log)
+	s.grpc, s.https = api.New(s.CA, opts)
 	s.running.Go(func() { s.CA.Run(background) })
-	s.running.Go(func() { s.failed <- s.grpc.Serve(listener) })
+	s.running.Go(func() { out.run(background) })
+	s.running.Go(func() { s.failed <- s.grpc.Serve(listeners[0]) })
+	if cfg.HTTPS != nil {
+		certificate := s.CA.ServerCertificate
+		if out.public != nil {
+			certificate = out.public.current.Load
+		}
+		// Not every sender of webhooks has TLS 1.3.
+		s.https.TLSConfig = api.TLSConfig(certificate, tls.VersionTLS12)
+		s.running.Go(func() { s.failed <- s.https.ServeTLS(listeners[1], "", "") })
+	}
 	return s, nil
 }
 
-func (s *Server) open(ctx, background context.Context, cfg *config.Config, log *slog.Logger) (err error) {
+// listen returns the listener for gRPC, then any for HTTPS.
+func listen(ctx context.Context, cfg *config.Config) (listeners []net.Listener, _ error) {
+	addresses := []string{cfg.Listen}
+	if cfg.HTTPS != nil {
+		addresses = append(addresses, cfg.HTTPS.Listen)
+	}
+	for _, address := range addresses {
+		l, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+		if err != nil {
+			return listeners, fmt.Errorf("%w; stop what uses that address, or change listen in mayfly.yaml", err)
+		}
+		listeners = append(listeners, l)
+	}
+	return listeners, nil
+}
+
+func (s *Server) open(ctx, background context.Context, cfg *config.Config, log *slog.Logger) (_ *outside, err error) {
 	var (
 		keys ca.KeyHolder
 		kv   *vault.Client
 	)
 	if cfg.Vault != nil {
 		if kv, err = vault.Connect(ctx, *cfg.Vault); err != nil {
-			return err
+			return nil, err
 		}
 		keys = kv
 		s.running.Go(func() { kv.Run(background) })
 	} else if keys, err = filekeys.Open(cfg.KeyFolder); err != nil {
-		return err
+		return nil, err
 	}
-
+	out, err := openOutside(ctx, cfg, kv)
+	if err != nil {
+		return nil, err
+	}
 	environments := map[string]ca.Environment{}
-	for name, env := range cfg.Environments {
-		var secrets webhook.Secrets
-		for _, source := range env.Secrets {
-			secret, err := readSecret(ctx, source, kv)
-			if err != nil {
-				return fmt.Errorf("environment %s, %s: %w", name, source, err)
-			}
-			secrets = append(secrets, secret)
-		}
-		environments[name] = ca.Environment{Verify: secrets.Verify}
+	for name, env := range out.environments {
+		environments[name] = env.ForCA()
 	}
 
 	if s.store, err = store.Open(ctx, cfg.Store); err != nil {
-		return err
+		return nil, err
 	}
 	if err := expectStore(ctx, s.store, cfg); err != nil {
-		return err
+		return nil, err
 	}
 	s.CA, err = ca.Open(ctx, ca.Config{
 		ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
 		Store:             s.store, Keys: keys, ParsePolicy: policy.Stored, Log: log,
-		TrustDomain: cfg.TrustDomain, Address: cfg.Address, Operators: cfg.Operators, Environments: environments,
+		TrustDomain: cfg.TrustDomain, Address: cfg.Address, URL: cfg.URL(), Operators: cfg.Operators, Environments: environments, Warnings: out.warnings,
 	})
 	if err == nil {
 		// Best effort: the configuration may be on a read-only volume.
 		_ = atomicfile.Create(filepath.Join(cfg.Dir, startedFile), []byte("This deployment has roots, so Mayfly will not start it on an empty database.\n"), 0o600)
 	}
-	return err
+	return out, err
 }
 
 // expectStore keeps a mistyped path or a missing volume from starting a new CA in the old one's place.
@@ -116,18 +146,7 @@ func expectStore(ctx context.Context, s *store.Store, cfg *config.Config) error 
 	return fmt.Errorf("this deployment has run before, but the database %s is empty; check `store` in mayfly.yaml or restore a backup, or delete %s to start over with new roots", cfg.Store, marker)
 }
 
-func readSecret(ctx context.Context, source config.Secret, kv *vault.Client) (webhook.Secret, error) {
-	text, err := source.Read()
-	if source.KV != nil {
-		text, err = kv.Read(ctx, *source.KV)
-	}
-	if err != nil {
-		return webhook.Secret{}, err
-	}
-	return webhook.ParseSecret(text)
-}
-
-// Wait serves until ctx ends or the listener fails, and closes the server.
+// Wait serves until ctx ends or a listener fails, and closes the server.
 func (s *Server) Wait(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
@@ -141,9 +160,13 @@ func (s *Server) Wait(ctx context.Context) error {
 func (s *Server) Close() error {
 	s.stop() // This also ends the guards' feeds, which would never finish.
 	if s.grpc != nil {
-		force := time.AfterFunc(drainTime, s.grpc.Stop)
-		s.grpc.GracefulStop()
-		force.Stop()
+		force := time.AfterFunc(drainTime, func() {
+			s.grpc.Stop()
+			_ = s.https.Close()
+		})
+		s.running.Go(s.grpc.GracefulStop)
+		s.running.Go(func() { _ = s.https.Shutdown(context.Background()) })
+		defer force.Stop()
 	}
 	s.running.Wait()
 	if s.store == nil {

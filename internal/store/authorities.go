@@ -61,7 +61,7 @@ func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
 				return err
 			}
 			_, err = t.exec(ctx, `INSERT INTO generations (authority, number, state, since, created_at, key_name, key_version, public_key, certificate, known_at)
-				VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (authority, number) DO UPDATE SET state = excluded.state, since = excluded.since`,
+				VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (authority, number) DO UPDATE SET state = excluded.state, since = excluded.since, known_at = excluded.known_at`,
 				a.ID, g.Number, string(g.State), micros(g.Since), micros(g.CreatedAt), g.Key.Name, g.Key.Version, der, g.Certificate, micros(g.KnownAt))
 			if err != nil {
 				return err

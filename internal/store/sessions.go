@@ -9,7 +9,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-const sessionColumns = "seq, id, agent, anchors, started_by, started_at, expires_at, ended_at, token_hash, token_expires_at, caller_key"
+const sessionColumns = "seq, id, agent, anchors, started_by, started_at, expires_at, ended_at, token_hash, token_expires_at, token_spent, caller_key, environment, platform_session"
 
 func (q queries) Session(ctx context.Context, id string) (*ca.Session, error) {
 	return first(q.sessions(ctx, " WHERE id = ?", id))
@@ -28,6 +28,9 @@ func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session
 	var where conditions
 	if f.Agents != nil {
 		where.add("agent IN (SELECT value FROM json_each(?))", asJSON(f.Agents))
+	}
+	if f.Environment != "" {
+		where.add("environment = ?", f.Environment)
 	}
 	if !f.LiveAt.IsZero() {
 		// No session that started longer ago than the longest lasts can be live.
@@ -50,7 +53,7 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 			key     sql.NullString
 		)
 		err := rows.Scan(&s.Seq, &s.ID, &s.Agent, &anchors, &s.StartedBy, instant{&s.StartedAt}, instant{&s.ExpiresAt}, instant{&s.EndedAt},
-			&s.TokenHash, instant{&s.TokenExpiresAt}, &key)
+			&s.TokenHash, instant{&s.TokenExpiresAt}, &s.TokenSpent, &key, &s.Environment, &s.PlatformSession)
 		if err != nil {
 			return err
 		}
@@ -62,10 +65,11 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 }
 
 func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
-	_, err := t.exec(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key`,
+	_, err := t.exec(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key,
+		token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at, token_spent = excluded.token_spent`,
 		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
-		s.TokenHash, micros(s.TokenExpiresAt), orNull(s.Key))
+		s.TokenHash, micros(s.TokenExpiresAt), s.TokenSpent, orNull(s.Key), s.Environment, s.PlatformSession)
 	return err
 }
 

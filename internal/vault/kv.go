@@ -2,7 +2,11 @@ package vault
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strconv"
+	"strings"
+	"time"
 )
 
 // A KV names one field of a secret in a KV version 2 engine.
@@ -12,17 +16,28 @@ func (k KV) String() string {
 	return fmt.Sprintf("field %q of Vault secret %s/%s", k.Field, k.Mount, k.Path)
 }
 
-// Read returns the field's text, from the secret's latest version.
-func (c *Client) Read(ctx context.Context, k KV) (string, error) {
+// ErrNotFound is the cause of an error if Vault says that something is not, or no longer, there.
+var ErrNotFound = errors.New("404")
+
+// A Version is one version of a KV field. Its text is "" if the secret lacks the field.
+type Version struct {
+	Text    string
+	Number  int
+	Created time.Time
+}
+
+// Read returns a version of the field, or for 0 the latest.
+func (c *Client) Read(ctx context.Context, k KV, version int) (Version, error) {
 	var reply struct {
-		Data struct{ Data map[string]any }
+		Data struct {
+			Data     map[string]any
+			Metadata struct {
+				Version int
+				Created time.Time `json:"created_time"`
+			}
+		}
 	}
-	if err := c.call(ctx, slowTimeout, k.Mount+"/data/"+k.Path, nil, &reply); err != nil {
-		return "", err
-	}
-	text, ok := reply.Data.Data[k.Field].(string)
-	if !ok {
-		return "", fmt.Errorf("there is no such field; store it with `vault kv put -mount=%s %s %s=-`", k.Mount, k.Path, k.Field)
-	}
-	return text, nil
+	err := c.call(ctx, callTimeout, k.Mount+"/data/"+k.Path+"?version="+strconv.Itoa(version), nil, &reply)
+	text, _ := reply.Data.Data[k.Field].(string)
+	return Version{strings.TrimSpace(text), reply.Data.Metadata.Version, reply.Data.Metadata.Created}, err
 }

@@ -23,7 +23,7 @@ path "%[1]s/sign/+" {
   required_parameters = ["key_version"]
 }
 
-# Webhook signing secrets.
+# Webhook signing secrets and environment keys.
 path "%[2]s/data/%[1]s/*" {
   capabilities = ["read"]
 }

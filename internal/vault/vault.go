@@ -8,11 +8,11 @@ package vault
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -20,7 +20,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/textfile"
+	"github.com/mayfly-ca/mayfly/internal/fetch"
 )
 
 const (
@@ -78,19 +78,9 @@ func (c *Client) String() string {
 // newAPI makes a client from cfg alone: no VAULT_ variable can send it elsewhere
 // or switch off its checks.
 func newAPI(cfg Config) (*api.Client, error) {
-	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12},
-		MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true,
-	}
-	if cfg.CACert != "" {
-		roots, err := textfile.ReadFile(cfg.CACert, 1<<20)
-		if err != nil {
-			return nil, fmt.Errorf("read Vault's CA certificate: %w", err)
-		}
-		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(roots) {
-			return nil, fmt.Errorf("%s holds no PEM certificate; give the CA that signed Vault's own certificate", cfg.CACert)
-		}
+	transport, err := fetch.Transport(cfg.CACert)
+	if err != nil {
+		return nil, fmt.Errorf("vault: %w", err)
 	}
 	client, err := api.NewClient(&api.Config{Address: cfg.Address, DisableRedirects: true, HttpClient: &http.Client{
 		Transport:     capped{transport},
@@ -124,7 +114,9 @@ func send(ctx context.Context, client *api.Client, path string, request, reply a
 		err  error
 	)
 	if request == nil {
-		resp, err = client.Logical().ReadRawWithContext(ctx, path)
+		path, query, _ := strings.Cut(path, "?")
+		values, _ := url.ParseQuery(query)
+		resp, err = client.Logical().ReadRawWithDataWithContext(ctx, path, values)
 	} else {
 		var body []byte
 		if body, err = json.Marshal(request); err != nil {
@@ -185,6 +177,7 @@ func explain(path string, err error) error {
 		return err
 	}
 	message, hint := "Vault gave an error", "try again; `mayfly status` shows an operator what Vault said"
+	cause := fmt.Errorf("%s: %s", path, said(err))
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch status := statusOf(err); {
 	case strings.Contains(said(err), "Vault is sealed"):
@@ -194,6 +187,7 @@ func explain(path string, err error) error {
 	case status == http.StatusForbidden:
 		message, hint = "Vault denied the CA's request", "the CA's token or role needs vault-policy.hcl, which `mayfly init` wrote; of secrets, that covers only secret/MOUNT/*"
 	case status == http.StatusNotFound:
+		cause = fmt.Errorf("%s: %w", path, ErrNotFound)
 		message, hint = "Vault does not have what the CA asked for", "an operator must check the address, namespace, mounts and paths in mayfly.yaml"
 	case status == http.StatusTooManyRequests:
 		message, hint = "Vault is limiting the CA's rate", "try again; an operator can raise the quota"
@@ -204,7 +198,7 @@ func explain(path string, err error) error {
 	case status == 0:
 		message, hint = "Vault gave no usable answer", "try again; an operator must check that it is up, at the address in mayfly.yaml"
 	}
-	return ca.Errorf(ca.KeysUnavailable, "%s", message).WithHint("%s", hint).WithCause(fmt.Errorf("%s: %s", path, said(err)))
+	return ca.Errorf(ca.KeysUnavailable, "%s", message).WithHint("%s", hint).WithCause(cause)
 }
 
 func invalidToken(err error) bool { return strings.Contains(said(err), "invalid token") }

@@ -250,7 +250,7 @@ func TestARevokedTokenCostsOneLogin(t *testing.T) {
 	}
 	wg.Wait()
 	for range 20 { // And a denial by policy costs none.
-		_, err := c.Read(t.Context(), vault.KV{Mount: "secret", Path: "not/ours"})
+		_, err := c.Read(t.Context(), vault.KV{Mount: "secret", Path: "not/ours"}, 0)
 		Fails(t, err, "Vault denied", "vault-policy.hcl")
 	}
 	Equal(t, "logins", b.count("/login"), 2)

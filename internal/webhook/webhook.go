@@ -3,6 +3,7 @@
 package webhook
 
 import (
+	"crypto/ed25519"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -10,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -23,58 +22,15 @@ const (
 
 	maxID        = 256
 	maxSignature = 4096
+	// Each v1a signature costs a pass over the body, and a sender needs two at most.
+	maxAsymmetric = 4
 )
-
-const (
-	secretPrefix = "whsec_"
-	minSecret    = 24
-	maxSecret    = 64
-)
-
-// A Secret is a signing secret.
-type Secret struct{ mac *standardwebhooks.Webhook }
-
-// ParseSecret reads "whsec_" and base64 of either alphabet, padded or not.
-// Its errors never quote the text.
-func ParseSecret(text string) (Secret, error) {
-	text = strings.TrimSpace(text)
-	encoded := strings.TrimPrefix(text, secretPrefix)
-	switch {
-	case encoded == "":
-		return Secret{}, errors.New("the secret is empty; give the whsec_ value that the platform showed for this endpoint")
-	case strings.HasPrefix(encoded, "sk-ant-"):
-		return Secret{}, errors.New("this is an API or environment key (sk-ant-), which calls the platform and signs nothing; give the endpoint's signing secret, which starts with whsec_")
-	case strings.ContainsAny(text, " \t\r\n"):
-		return Secret{}, errors.New("the secret has white space inside; give one secret, on one line, and list any other by itself")
-	case strings.ContainsAny(text, `"'`):
-		return Secret{}, errors.New("the secret has quotes in it; remove them")
-	case encoded == text:
-		// Without the prefix, any long word would pass for base64 and become the wrong key.
-		return Secret{}, errors.New("the secret does not start with whsec_; give the whole value that the platform showed, and nothing before it")
-	}
-	encoding := base64.RawStdEncoding
-	if strings.ContainsAny(encoded, "-_") {
-		encoding = base64.RawURLEncoding
-	}
-	key, err := encoding.Strict().DecodeString(strings.TrimRight(encoded, "="))
-	if err != nil {
-		return Secret{}, fmt.Errorf("what follows whsec_ is not base64 (%w); copy the secret again, whole", err)
-	}
-	if len(key) < minSecret {
-		return Secret{}, fmt.Errorf("the secret is too short: %d bytes, where %d are the least; copy it again, whole", len(key), minSecret)
-	}
-	if len(key) > maxSecret {
-		return Secret{}, fmt.Errorf("the secret is too long: %d bytes, where %d are the most; check that it was not pasted twice", len(key), maxSecret)
-	}
-	mac, err := standardwebhooks.NewWebhookRaw(key)
-	return Secret{mac}, err
-}
-
-// FormatSecret writes key as a signing secret.
-func FormatSecret(key []byte) string { return secretPrefix + base64.StdEncoding.EncodeToString(key) }
 
 // Sign returns the delivery that a sender with this secret would make.
 func (s Secret) Sign(id string, at time.Time, body []byte) (ca.Delivery, error) {
+	if s.mac == nil {
+		return ca.Delivery{}, errors.New("a public key (whpk_) cannot sign; give a whsec_ secret")
+	}
 	signature, err := s.mac.Sign(id, at, body)
 	return ca.Delivery{ID: id, Timestamp: strconv.FormatInt(at.Unix(), 10), Signature: signature, Body: body}, err
 }
@@ -89,9 +45,8 @@ func (secrets Secrets) Verify(d ca.Delivery, now time.Time) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	headers := http.Header{"Webhook-Id": {d.ID}, "Webhook-Timestamp": {d.Timestamp}, "Webhook-Signature": {d.Signature}}
 	for i, s := range secrets {
-		if s.mac.VerifyIgnoringTimestamp(d.Body, headers) != nil {
+		if !s.signed(d) {
 			continue
 		}
 		// Only now: "stale" tells the caller that the delivery is genuine.
@@ -103,6 +58,20 @@ func (secrets Secrets) Verify(d ca.Delivery, now time.Time) (int, error) {
 	}
 	return 0, ca.Errorf(ca.WebhookForged, "no secret of this environment made that signature").
 		WithHint("if the delivery should be genuine, pass its body byte for byte and check the environment's secrets")
+}
+
+func (s Secret) signed(d ca.Delivery) bool {
+	if s.mac != nil {
+		return s.mac.VerifyIgnoringTimestamp(d.Body, http.Header{"Webhook-Id": {d.ID}, "Webhook-Timestamp": {d.Timestamp}, "Webhook-Signature": {d.Signature}}) == nil
+	}
+	for entry := range strings.FieldsSeq(d.Signature) {
+		encoded, ok := strings.CutPrefix(entry, "v1a,")
+		if signature, err := base64.StdEncoding.DecodeString(encoded); ok && err == nil &&
+			ed25519.Verify(s.public, append([]byte(d.ID+"."+d.Timestamp+"."), d.Body...), signature) {
+			return true
+		}
+	}
+	return false
 }
 
 // WellFormed checks what needs no secret, and returns the time of sending.
@@ -118,6 +87,8 @@ func WellFormed(d ca.Delivery) (time.Time, error) {
 		problem = "the webhook-timestamp must be whole seconds since 1970"
 	case d.Signature == "" || len(d.Signature) > maxSignature || strings.ContainsFunc(d.Signature, func(r rune) bool { return r < ' ' || r > '~' }):
 		problem = fmt.Sprintf("the webhook-signature must be 1 to %d printable ASCII characters", maxSignature)
+	case strings.Count(d.Signature, "v1a,") > maxAsymmetric:
+		problem = fmt.Sprintf("the webhook-signature has more than %d v1a signatures", maxAsymmetric)
 	case len(d.Body) > MaxBody:
 		problem = fmt.Sprintf("the body is larger than %d MiB", MaxBody>>20)
 	default:

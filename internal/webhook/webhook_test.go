@@ -1,9 +1,13 @@
 package webhook_test
 
 import (
+	"crypto/ed25519"
+	"encoding/base64"
 	"strings"
 	"testing"
 	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
@@ -45,11 +49,42 @@ func TestAMistakenSecretIsNamed(t *testing.T) {
 		{"SECRET=whsec_" + long, "does not start with whsec_"},
 		{long, "does not start with whsec_"},
 		{"sk-ant-oat01-" + long, "environment key"},
+		{"whsec_sk-ant-oat01-" + long, "raw: true"},
+		{"whsk_" + long, "private key"},
+		{"whpk_" + long, "32 bytes of an Ed25519"},
+		{"whpk_" + strings.Repeat("A", 43), "32 bytes of an Ed25519"}, // Anyone can sign for this one.
 	} {
 		_, err := webhook.ParseSecret(c[0])
 		Fails(t, err, c[1])
 		Equal(t, "the error quotes the secret", strings.Contains(err.Error(), "QUJD"), false)
 	}
+}
+
+func TestV1aAndRawKeys(t *testing.T) {
+	public, private, err := ed25519.GenerateKey(nil)
+	Check(t, err)
+	s, d := secrets(t, "whpk_"+base64.StdEncoding.EncodeToString(public)), genuine
+	signature := base64.StdEncoding.EncodeToString(ed25519.Sign(private, []byte("whe_1.1700000000.{}")))
+	for header, want := range map[string]ca.Reason{
+		"v1a," + signature: "", genuine.Signature + " v1a,AAAA v1a," + signature: "",
+		"v1," + signature: ca.WebhookForged, signature: ca.WebhookForged, "v1a,": ca.WebhookForged, "v1a," + signature[4:]: ca.WebhookForged,
+		strings.Repeat("v1a,"+signature+" ", 5): ca.WebhookMalformed,
+		// The public key is no HMAC key.
+		Must(Must(standardwebhooks.NewWebhookRaw(public))(t).Sign(d.ID, sent, d.Body))(t): ca.WebhookForged,
+	} {
+		d.Signature = header
+		_, err := s.Verify(d, sent)
+		Equal(t, header, ca.ReasonOf(err), want)
+	}
+	d.Signature, d.Body = "v1a,"+signature, []byte("{ }")
+	_, err = s.Verify(d, sent)
+	FailsWith(t, err, ca.WebhookForged)
+
+	const key = "sk-ant-oat01-made-up-for-this-test"
+	d.Signature = Must(Must(standardwebhooks.NewWebhookRaw([]byte(key)))(t).Sign(d.ID, sent, d.Body))(t)
+	Must(webhook.Secrets{Must(webhook.RawSecret(key + "\r\n"))(t)}.Verify(d, sent))(t)
+	_, err = webhook.RawSecret("short")
+	Fails(t, err, "too short")
 }
 
 func TestVerify(t *testing.T) {
@@ -91,7 +126,7 @@ func FuzzVerify(f *testing.F) {
 	f.Add(urlSafe, genuine.ID, genuine.Timestamp, genuine.Signature, genuine.Body)
 	s := secrets(f, urlSafe)
 	f.Fuzz(func(t *testing.T, secret, id, timestamp, signature string, body []byte) {
-		if parsed, err := webhook.ParseSecret(secret); err == nil {
+		if parsed, err := webhook.ParseSecret(secret); err == nil && !strings.Contains(secret, "whpk_") {
 			Must(webhook.Secrets{parsed}.Verify(Must(parsed.Sign("id", sent, body))(t), sent))(t)
 		}
 		_, err := s.Verify(ca.Delivery{ID: id, Timestamp: timestamp, Signature: signature, Body: body}, sent)

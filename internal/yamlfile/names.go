@@ -1,6 +1,8 @@
 package yamlfile
 
 import (
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -31,4 +33,41 @@ func (v Value) CallerKey() string {
 		return ""
 	}
 	return key.Fingerprint()
+}
+
+// Principal reads who a caller is from f, the fields of v: a key, or an issuer and claims.
+func (v Value) Principal(role ca.Role, name Value, f Fields, issuers ca.Set) *ca.Principal {
+	p := &ca.Principal{Role: role, Name: name.Name("a caller"), Key: f["key"].CallerKey()}
+	if byKey := f["key"].Present(); byKey == f["issuer"].Present() || byKey == f["claims"].Present() {
+		v.Errorf("%s takes either the key that `mayfly keygen` prints, or an issuer and claims", v.name())
+	} else if !byKey {
+		p.Identity = new(f.Identity(issuers))
+	}
+	return p
+}
+
+// Identity reads the fields issuer and claims. If issuers is nil, any name passes.
+func (f Fields) Identity(issuers ca.Set) ca.Identity {
+	identity := ca.Identity{Issuer: f["issuer"].Name("an issuer"), Claims: map[string]ca.Set{}}
+	if issuers != nil && identity.Issuer != "" && !issuers[identity.Issuer] {
+		f["issuer"].Unknown("issuer", maps.Keys(issuers))
+	}
+	narrow := false
+	for claim, values := range f["claims"].Entries() {
+		allowed := ca.Set{}
+		for _, value := range values.List() {
+			if allowed[value.String()] = true; strings.Contains(value.String(), "*") {
+				value.Errorf("a claim is matched whole, and * is no wildcard; list each value, or match a claim that they share")
+			}
+		}
+		if values.Empty() {
+			values.Errorf("this claim has no value; give it one")
+		}
+		identity.Claims[claim.String()] = allowed
+		narrow = narrow || !slices.Contains([]string{"iss", "aud", "type", "email_verified"}, claim.String())
+	}
+	if !narrow {
+		f["claims"].Errorf("these claims would fit everyone who has a token of that issuer; add one such as sub")
+	}
+	return identity
 }

@@ -73,19 +73,31 @@ CREATE TABLE sessions (
     ended_at         BIGINT NOT NULL,
     token_hash       TEXT NOT NULL UNIQUE,
     token_expires_at BIGINT NOT NULL,
-    caller_key       TEXT UNIQUE
+    token_spent      BOOLEAN NOT NULL,
+    caller_key       TEXT UNIQUE,
+    environment      TEXT NOT NULL,
+    platform_session TEXT NOT NULL
 );
 CREATE INDEX sessions_agent ON sessions (agent);
 
--- Webhook ids that were spent.
-CREATE TABLE deliveries (
-    environment TEXT NOT NULL,
-    id          TEXT NOT NULL,
-    attempt     TEXT,
-    keep_until  BIGINT NOT NULL,
-    PRIMARY KEY (environment, id)
+-- Platforms' sessions and workloads' runs, each of which gets one session ever.
+-- The session is '' for one that ended first.
+CREATE TABLE origins (
+    origin     TEXT PRIMARY KEY,
+    session    TEXT NOT NULL,
+    keep_until BIGINT
 );
-CREATE INDEX deliveries_keep_until ON deliveries (keep_until);
+CREATE INDEX origins_keep_until ON origins (keep_until) WHERE keep_until IS NOT NULL;
+
+-- The ids of webhooks and of bearer tokens.
+CREATE TABLE spent (
+    scope      TEXT NOT NULL,
+    id         TEXT NOT NULL,
+    attempt    TEXT,
+    keep_until BIGINT NOT NULL,
+    PRIMARY KEY (scope, id)
+);
+CREATE INDEX spent_keep_until ON spent (keep_until);
 
 CREATE TABLE guards (
     id               TEXT PRIMARY KEY,

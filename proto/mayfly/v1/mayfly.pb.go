@@ -94,7 +94,11 @@ type GetStatusResponse struct {
 	// Every guard. Operators only.
 	Guards []*Guard `protobuf:"bytes,15,rep,name=guards,proto3" json:"guards,omitempty"`
 	// What is revoked until lifted, such as "agent invoice-bot". Operators only.
-	Blocks        []string `protobuf:"bytes,16,rep,name=blocks,proto3" json:"blocks,omitempty"`
+	Blocks []string `protobuf:"bytes,16,rep,name=blocks,proto3" json:"blocks,omitempty"`
+	// Where callers reach the HTTPS listener, if there is one.
+	Url string `protobuf:"bytes,17,opt,name=url,proto3" json:"url,omitempty"`
+	// The environments' secrets and keys. Operators only.
+	Secrets       []*SecretStatus `protobuf:"bytes,18,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +245,129 @@ func (x *GetStatusResponse) GetBlocks() []string {
 	return nil
 }
 
+func (x *GetStatusResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetSecrets() []*SecretStatus {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// SecretStatus is how one version of an environment's secret or key is doing.
+type SecretStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The environment's name.
+	Environment string `protobuf:"bytes,1,opt,name=environment,proto3" json:"environment,omitempty"`
+	// "secret N" for a signing secret, or "key".
+	Use string `protobuf:"bytes,2,opt,name=use,proto3" json:"use,omitempty"`
+	// Where it is read from.
+	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
+	// Its version in Vault, or its file's time.
+	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	// When it was stored, if that is known.
+	Since *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
+	// When it stops verifying, if it was replaced.
+	Until *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=until,proto3" json:"until,omitempty"`
+	// When, on this server, its source last verified a delivery, or the platform last took the key.
+	LastUsed *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=last_used,json=lastUsed,proto3" json:"last_used,omitempty"`
+	// What is wrong with it. Empty if it works.
+	Problem       string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretStatus) Reset() {
+	*x = SecretStatus{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretStatus) ProtoMessage() {}
+
+func (x *SecretStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretStatus.ProtoReflect.Descriptor instead.
+func (*SecretStatus) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SecretStatus) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *SecretStatus) GetUse() string {
+	if x != nil {
+		return x.Use
+	}
+	return ""
+}
+
+func (x *SecretStatus) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *SecretStatus) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *SecretStatus) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *SecretStatus) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *SecretStatus) GetLastUsed() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastUsed
+	}
+	return nil
+}
+
+func (x *SecretStatus) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 // Problem is something that an operator should mend.
 type Problem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -256,7 +383,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[2]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -268,7 +395,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[2]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -281,7 +408,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{2}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Problem) GetReason() string {
@@ -323,14 +450,18 @@ type Session struct {
 	// When it expires. No certificate of the session lasts longer.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// When it was ended, if it was.
-	EndedAt       *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EndedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// The environment of the platform's session that it stands for, if any.
+	Environment string `protobuf:"bytes,9,opt,name=environment,proto3" json:"environment,omitempty"`
+	// The platform's id for that session.
+	PlatformSession string `protobuf:"bytes,10,opt,name=platform_session,json=platformSession,proto3" json:"platform_session,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[3]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -342,7 +473,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[3]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -355,7 +486,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{3}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Session) GetId() string {
@@ -414,23 +545,43 @@ func (x *Session) GetEndedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Session) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *Session) GetPlatformSession() string {
+	if x != nil {
+		return x.PlatformSession
+	}
+	return ""
+}
+
 // StartSessionRequest describes the session to start.
 type StartSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// An agent of the policy.
+	// An agent of the policy. Leave it out where the environment has its key: the
+	// platform then says which agent it is.
 	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
 	// At most 32 facts about this run, each value at most 1 KiB. The ledger
 	// records them, so they must not be secrets.
 	Anchors map[string]string `protobuf:"bytes,2,rep,name=anchors,proto3" json:"anchors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How long the session lasts: 8 hours if unset, 7 days at most.
-	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// The environment of platform_session.
+	Environment string `protobuf:"bytes,4,opt,name=environment,proto3" json:"environment,omitempty"`
+	// The platform's id for this run. Starting it again returns the same session,
+	// with its anchors and expiry, and a token that replaces its key once it is spent.
+	PlatformSession string `protobuf:"bytes,5,opt,name=platform_session,json=platformSession,proto3" json:"platform_session,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StartSessionRequest) Reset() {
 	*x = StartSessionRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[4]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +593,7 @@ func (x *StartSessionRequest) String() string {
 func (*StartSessionRequest) ProtoMessage() {}
 
 func (x *StartSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[4]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +606,7 @@ func (x *StartSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartSessionRequest.ProtoReflect.Descriptor instead.
 func (*StartSessionRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{4}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StartSessionRequest) GetAgent() string {
@@ -479,6 +630,20 @@ func (x *StartSessionRequest) GetTtl() *durationpb.Duration {
 	return nil
 }
 
+func (x *StartSessionRequest) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *StartSessionRequest) GetPlatformSession() string {
+	if x != nil {
+		return x.PlatformSession
+	}
+	return ""
+}
+
 // StartSessionResponse holds the only copy of the enrolment token.
 type StartSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -494,7 +659,7 @@ type StartSessionResponse struct {
 
 func (x *StartSessionResponse) Reset() {
 	*x = StartSessionResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[5]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +671,7 @@ func (x *StartSessionResponse) String() string {
 func (*StartSessionResponse) ProtoMessage() {}
 
 func (x *StartSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[5]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +684,7 @@ func (x *StartSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartSessionResponse.ProtoReflect.Descriptor instead.
 func (*StartSessionResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{5}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StartSessionResponse) GetSession() *Session {
@@ -560,7 +725,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[6]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +737,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[6]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +750,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{6}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListSessionsRequest) GetAgent() string {
@@ -629,7 +794,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[7]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +806,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[7]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +819,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{7}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -682,7 +847,7 @@ type EndSessionRequest struct {
 
 func (x *EndSessionRequest) Reset() {
 	*x = EndSessionRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[8]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -694,7 +859,7 @@ func (x *EndSessionRequest) String() string {
 func (*EndSessionRequest) ProtoMessage() {}
 
 func (x *EndSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[8]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -707,7 +872,7 @@ func (x *EndSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSessionRequest.ProtoReflect.Descriptor instead.
 func (*EndSessionRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{8}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EndSessionRequest) GetId() string {
@@ -728,7 +893,7 @@ type EndSessionResponse struct {
 
 func (x *EndSessionResponse) Reset() {
 	*x = EndSessionResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +905,7 @@ func (x *EndSessionResponse) String() string {
 func (*EndSessionResponse) ProtoMessage() {}
 
 func (x *EndSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +918,7 @@ func (x *EndSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSessionResponse.ProtoReflect.Descriptor instead.
 func (*EndSessionResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{9}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *EndSessionResponse) GetSession() *Session {
@@ -766,15 +931,20 @@ func (x *EndSessionResponse) GetSession() *Session {
 // EnrollRequest spends a token. Check the token's pins before sending it.
 type EnrollRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The enrolment token, whole.
-	Token         string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// What vouches for the caller's key.
+	//
+	// Types that are valid to be assigned to Voucher:
+	//
+	//	*EnrollRequest_Token
+	//	*EnrollRequest_IdentityToken
+	Voucher       isEnrollRequest_Voucher `protobuf_oneof:"voucher"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EnrollRequest) Reset() {
 	*x = EnrollRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +956,7 @@ func (x *EnrollRequest) String() string {
 func (*EnrollRequest) ProtoMessage() {}
 
 func (x *EnrollRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,15 +969,51 @@ func (x *EnrollRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnrollRequest.ProtoReflect.Descriptor instead.
 func (*EnrollRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{10}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *EnrollRequest) GetVoucher() isEnrollRequest_Voucher {
+	if x != nil {
+		return x.Voucher
+	}
+	return nil
 }
 
 func (x *EnrollRequest) GetToken() string {
 	if x != nil {
-		return x.Token
+		if x, ok := x.Voucher.(*EnrollRequest_Token); ok {
+			return x.Token
+		}
 	}
 	return ""
 }
+
+func (x *EnrollRequest) GetIdentityToken() string {
+	if x != nil {
+		if x, ok := x.Voucher.(*EnrollRequest_IdentityToken); ok {
+			return x.IdentityToken
+		}
+	}
+	return ""
+}
+
+type isEnrollRequest_Voucher interface {
+	isEnrollRequest_Voucher()
+}
+
+type EnrollRequest_Token struct {
+	// The enrolment token, whole.
+	Token string `protobuf:"bytes,1,opt,name=token,proto3,oneof"`
+}
+
+type EnrollRequest_IdentityToken struct {
+	// A workload's OIDC token. Its run gets one session, ever.
+	IdentityToken string `protobuf:"bytes,2,opt,name=identity_token,json=identityToken,proto3,oneof"`
+}
+
+func (*EnrollRequest_Token) isEnrollRequest_Voucher() {}
+
+func (*EnrollRequest_IdentityToken) isEnrollRequest_Voucher() {}
 
 // EnrollResponse describes what the caller's key now stands for.
 type EnrollResponse struct {
@@ -822,7 +1028,7 @@ type EnrollResponse struct {
 
 func (x *EnrollResponse) Reset() {
 	*x = EnrollResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +1040,7 @@ func (x *EnrollResponse) String() string {
 func (*EnrollResponse) ProtoMessage() {}
 
 func (x *EnrollResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1053,7 @@ func (x *EnrollResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnrollResponse.ProtoReflect.Descriptor instead.
 func (*EnrollResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{11}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *EnrollResponse) GetSession() *Session {
@@ -869,23 +1075,25 @@ type Destination struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name in the policy.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// "x509" or "ssh".
+	// "x509", "ssh" or "jwt".
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The host names or addresses of its servers.
 	Hosts []string `protobuf:"bytes,3,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	// Its port, or 0 if the policy names none.
 	Port int32 `protobuf:"varint,4,opt,name=port,proto3" json:"port,omitempty"`
-	// What an x509 destination speaks inside TLS: "http", "postgres" or "tcp".
+	// What an x509 or jwt destination speaks inside TLS: "http", "postgres" or "tcp".
 	Protocol string `protobuf:"bytes,5,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	// Whether the root signs X.509 certificates itself, with no issuer between.
-	Direct        bool `protobuf:"varint,6,opt,name=direct,proto3" json:"direct,omitempty"`
+	Direct bool `protobuf:"varint,6,opt,name=direct,proto3" json:"direct,omitempty"`
+	// The aud of a jwt destination's tokens.
+	Audience      string `protobuf:"bytes,7,opt,name=audience,proto3" json:"audience,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Destination) Reset() {
 	*x = Destination{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1105,7 @@ func (x *Destination) String() string {
 func (*Destination) ProtoMessage() {}
 
 func (x *Destination) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1118,7 @@ func (x *Destination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destination.ProtoReflect.Descriptor instead.
 func (*Destination) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{12}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Destination) GetName() string {
@@ -955,6 +1163,13 @@ func (x *Destination) GetDirect() bool {
 	return false
 }
 
+func (x *Destination) GetAudience() string {
+	if x != nil {
+		return x.Audience
+	}
+	return ""
+}
+
 // Access is a destination with the terms on which the caller may reach it.
 type Access struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -972,7 +1187,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1199,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1212,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{13}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Access) GetDestination() *Destination {
@@ -1037,7 +1252,7 @@ type ListDestinationsRequest struct {
 
 func (x *ListDestinationsRequest) Reset() {
 	*x = ListDestinationsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1264,7 @@ func (x *ListDestinationsRequest) String() string {
 func (*ListDestinationsRequest) ProtoMessage() {}
 
 func (x *ListDestinationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1277,7 @@ func (x *ListDestinationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDestinationsRequest.ProtoReflect.Descriptor instead.
 func (*ListDestinationsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{14}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{15}
 }
 
 // ListDestinationsResponse lists what the caller's session may ask for.
@@ -1076,7 +1291,7 @@ type ListDestinationsResponse struct {
 
 func (x *ListDestinationsResponse) Reset() {
 	*x = ListDestinationsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1303,7 @@ func (x *ListDestinationsResponse) String() string {
 func (*ListDestinationsResponse) ProtoMessage() {}
 
 func (x *ListDestinationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1316,7 @@ func (x *ListDestinationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDestinationsResponse.ProtoReflect.Descriptor instead.
 func (*ListDestinationsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{15}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListDestinationsResponse) GetDestinations() []*Access {
@@ -1117,7 +1332,7 @@ type IssueRequest struct {
 	// The destination's name.
 	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	// The key to certify: P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits. It
-	// must not be the session's own key. At most 64 KiB.
+	// must not be the session's own key. At most 64 KiB. A JWT needs none.
 	//
 	// Types that are valid to be assigned to Key:
 	//
@@ -1133,7 +1348,7 @@ type IssueRequest struct {
 
 func (x *IssueRequest) Reset() {
 	*x = IssueRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1360,7 @@ func (x *IssueRequest) String() string {
 func (*IssueRequest) ProtoMessage() {}
 
 func (x *IssueRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1373,7 @@ func (x *IssueRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueRequest.ProtoReflect.Descriptor instead.
 func (*IssueRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{16}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *IssueRequest) GetDestination() string {
@@ -1228,8 +1443,9 @@ type IssueResponse struct {
 	//
 	//	*IssueResponse_X509
 	//	*IssueResponse_Ssh
+	//	*IssueResponse_Jwt
 	Credential isIssueResponse_Credential `protobuf_oneof:"credential"`
-	// The serial as the ledger has it: hex for X.509, decimal for SSH.
+	// The serial as the ledger has it: hex for X.509, decimal for SSH, a JWT's jti.
 	Serial string `protobuf:"bytes,3,opt,name=serial,proto3" json:"serial,omitempty"`
 	// The CA's clock at signing. Count the lifetime from here, not from the
 	// certificate's start, which is backdated.
@@ -1248,7 +1464,7 @@ type IssueResponse struct {
 
 func (x *IssueResponse) Reset() {
 	*x = IssueResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1476,7 @@ func (x *IssueResponse) String() string {
 func (*IssueResponse) ProtoMessage() {}
 
 func (x *IssueResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1489,7 @@ func (x *IssueResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueResponse.ProtoReflect.Descriptor instead.
 func (*IssueResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{17}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *IssueResponse) GetCredential() isIssueResponse_Credential {
@@ -1299,6 +1515,15 @@ func (x *IssueResponse) GetSsh() *SSHCredential {
 		}
 	}
 	return nil
+}
+
+func (x *IssueResponse) GetJwt() string {
+	if x != nil {
+		if x, ok := x.Credential.(*IssueResponse_Jwt); ok {
+			return x.Jwt
+		}
+	}
+	return ""
 }
 
 func (x *IssueResponse) GetSerial() string {
@@ -1350,9 +1575,16 @@ type IssueResponse_Ssh struct {
 	Ssh *SSHCredential `protobuf:"bytes,2,opt,name=ssh,proto3,oneof"`
 }
 
+type IssueResponse_Jwt struct {
+	// For a destination of kind jwt: a JWT-SVID.
+	Jwt string `protobuf:"bytes,8,opt,name=jwt,proto3,oneof"`
+}
+
 func (*IssueResponse_X509) isIssueResponse_Credential() {}
 
 func (*IssueResponse_Ssh) isIssueResponse_Credential() {}
+
+func (*IssueResponse_Jwt) isIssueResponse_Credential() {}
 
 // X509Credential is a TLS certificate.
 type X509Credential struct {
@@ -1366,7 +1598,7 @@ type X509Credential struct {
 
 func (x *X509Credential) Reset() {
 	*x = X509Credential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1610,7 @@ func (x *X509Credential) String() string {
 func (*X509Credential) ProtoMessage() {}
 
 func (x *X509Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1623,7 @@ func (x *X509Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use X509Credential.ProtoReflect.Descriptor instead.
 func (*X509Credential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{18}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *X509Credential) GetChain() [][]byte {
@@ -1412,7 +1644,7 @@ type SSHCredential struct {
 
 func (x *SSHCredential) Reset() {
 	*x = SSHCredential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1656,7 @@ func (x *SSHCredential) String() string {
 func (*SSHCredential) ProtoMessage() {}
 
 func (x *SSHCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1669,7 @@ func (x *SSHCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SSHCredential.ProtoReflect.Descriptor instead.
 func (*SSHCredential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{19}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SSHCredential) GetCertificate() []byte {
@@ -1458,7 +1690,7 @@ type GetTrustRequest struct {
 
 func (x *GetTrustRequest) Reset() {
 	*x = GetTrustRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1702,7 @@ func (x *GetTrustRequest) String() string {
 func (*GetTrustRequest) ProtoMessage() {}
 
 func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1715,7 @@ func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustRequest.ProtoReflect.Descriptor instead.
 func (*GetTrustRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetTrustRequest) GetDestination() string {
@@ -1499,19 +1731,22 @@ type GetTrustResponse struct {
 	// The destination.
 	Destination *Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	// The content of the trust file: PEM certificates for x509, one public key
-	// a line for ssh.
+	// a line for ssh, a JWKS for jwt.
 	Roots string `protobuf:"bytes,2,opt,name=roots,proto3" json:"roots,omitempty"`
 	// What the destination's clients check its servers against; see IssueResponse.
 	HostTrust string `protobuf:"bytes,3,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
 	// The logins that the policy grants at the destination.
-	Logins        []string `protobuf:"bytes,4,rep,name=logins,proto3" json:"logins,omitempty"`
+	Logins []string `protobuf:"bytes,4,rep,name=logins,proto3" json:"logins,omitempty"`
+	// The iss of a jwt destination's tokens. Its discovery document is at
+	// /.well-known/openid-configuration below that, and its keys at /jwks.json.
+	Issuer        string `protobuf:"bytes,5,opt,name=issuer,proto3" json:"issuer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetTrustResponse) Reset() {
 	*x = GetTrustResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1758,7 @@ func (x *GetTrustResponse) String() string {
 func (*GetTrustResponse) ProtoMessage() {}
 
 func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1771,7 @@ func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustResponse.ProtoReflect.Descriptor instead.
 func (*GetTrustResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetTrustResponse) GetDestination() *Destination {
@@ -1567,6 +1802,13 @@ func (x *GetTrustResponse) GetLogins() []string {
 	return nil
 }
 
+func (x *GetTrustResponse) GetIssuer() string {
+	if x != nil {
+		return x.Issuer
+	}
+	return ""
+}
+
 // VerifyWebhookRequest is a Standard Webhooks delivery, exactly as received.
 type VerifyWebhookRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1590,7 +1832,7 @@ type VerifyWebhookRequest struct {
 
 func (x *VerifyWebhookRequest) Reset() {
 	*x = VerifyWebhookRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1844,7 @@ func (x *VerifyWebhookRequest) String() string {
 func (*VerifyWebhookRequest) ProtoMessage() {}
 
 func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1857,7 @@ func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookRequest.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *VerifyWebhookRequest) GetEnvironment() string {
@@ -1666,14 +1908,22 @@ type VerifyWebhookResponse struct {
 	// The delivery's id, now spent.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Which of the environment's secrets matched, counted from 1.
-	Secret        int32 `protobuf:"varint,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	Secret int32 `protobuf:"varint,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// That secret's version in Vault, or its file's time.
+	SecretVersion string `protobuf:"bytes,3,opt,name=secret_version,json=secretVersion,proto3" json:"secret_version,omitempty"`
+	// The event's data.type, such as "session.status_run_started", if it has one.
+	EventType string `protobuf:"bytes,4,opt,name=event_type,json=eventType,proto3" json:"event_type,omitempty"`
+	// The event's data.id: for a session's event, the platform's id for that session.
+	Subject string `protobuf:"bytes,5,opt,name=subject,proto3" json:"subject,omitempty"`
+	// The id of the session that this delivery ended, if any.
+	EndedSession  string `protobuf:"bytes,6,opt,name=ended_session,json=endedSession,proto3" json:"ended_session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VerifyWebhookResponse) Reset() {
 	*x = VerifyWebhookResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +1935,7 @@ func (x *VerifyWebhookResponse) String() string {
 func (*VerifyWebhookResponse) ProtoMessage() {}
 
 func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +1948,7 @@ func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookResponse.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *VerifyWebhookResponse) GetId() string {
@@ -1713,6 +1963,34 @@ func (x *VerifyWebhookResponse) GetSecret() int32 {
 		return x.Secret
 	}
 	return 0
+}
+
+func (x *VerifyWebhookResponse) GetSecretVersion() string {
+	if x != nil {
+		return x.SecretVersion
+	}
+	return ""
+}
+
+func (x *VerifyWebhookResponse) GetEventType() string {
+	if x != nil {
+		return x.EventType
+	}
+	return ""
+}
+
+func (x *VerifyWebhookResponse) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *VerifyWebhookResponse) GetEndedSession() string {
+	if x != nil {
+		return x.EndedSession
+	}
+	return ""
 }
 
 // ApplyPolicyRequest brings a whole policy.
@@ -1733,7 +2011,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1745,7 +2023,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1758,7 +2036,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ApplyPolicyRequest) GetSource() []byte {
@@ -1802,7 +2080,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +2092,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +2105,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() int32 {
@@ -1861,7 +2139,7 @@ type PolicyChange struct {
 
 func (x *PolicyChange) Reset() {
 	*x = PolicyChange{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +2151,7 @@ func (x *PolicyChange) String() string {
 func (*PolicyChange) ProtoMessage() {}
 
 func (x *PolicyChange) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +2164,7 @@ func (x *PolicyChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyChange.ProtoReflect.Descriptor instead.
 func (*PolicyChange) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PolicyChange) GetAction() string {
@@ -1944,7 +2222,7 @@ type ListRecordsRequest struct {
 
 func (x *ListRecordsRequest) Reset() {
 	*x = ListRecordsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1956,7 +2234,7 @@ func (x *ListRecordsRequest) String() string {
 func (*ListRecordsRequest) ProtoMessage() {}
 
 func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1969,7 +2247,7 @@ func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListRecordsRequest) GetAgent() string {
@@ -2048,7 +2326,7 @@ type ListRecordsResponse struct {
 
 func (x *ListRecordsResponse) Reset() {
 	*x = ListRecordsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +2338,7 @@ func (x *ListRecordsResponse) String() string {
 func (*ListRecordsResponse) ProtoMessage() {}
 
 func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2351,7 @@ func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListRecordsResponse) GetRecords() []*Record {
@@ -2115,7 +2393,7 @@ type Record struct {
 	Rule string `protobuf:"bytes,10,opt,name=rule,proto3" json:"rule,omitempty"`
 	// The reason of a refusal.
 	Reason string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The certificate's kind: "x509" or "ssh".
+	// The certificate's kind: "x509", "ssh" or "jwt".
 	Kind string `protobuf:"bytes,12,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The certificate's serial: hex for X.509, decimal for SSH.
 	Serial string `protobuf:"bytes,13,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -2135,7 +2413,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2147,7 +2425,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2160,7 +2438,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Record) GetSeq() int64 {
@@ -2296,7 +2574,7 @@ type Authority struct {
 	Purpose string `protobuf:"bytes,1,opt,name=purpose,proto3" json:"purpose,omitempty"`
 	// The destination, unless the purpose is "ca".
 	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
-	// "x509" or "ssh".
+	// "x509", "ssh" or "jwt".
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The generations that are not retired, oldest first.
 	Generations []*Generation `protobuf:"bytes,4,rep,name=generations,proto3" json:"generations,omitempty"`
@@ -2312,7 +2590,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2324,7 +2602,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2337,7 +2615,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Authority) GetPurpose() string {
@@ -2398,7 +2676,7 @@ type Generation struct {
 	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// When it was made.
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	// When it expires. An SSH root never does.
+	// When it expires. A root for SSH or JWTs never does.
 	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2406,7 +2684,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +2696,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +2709,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Generation) GetNumber() int32 {
@@ -2471,7 +2749,7 @@ type Wait struct {
 	Guards []string `protobuf:"bytes,2,rep,name=guards,proto3" json:"guards,omitempty"`
 	// When the wait ends, if it is a matter of time.
 	Until *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
-	// Whether an operator who takes the step by name overrides the wait.
+	// Whether the step is left to an operator, who takes it by name.
 	ForOperator   bool `protobuf:"varint,4,opt,name=for_operator,json=forOperator,proto3" json:"for_operator,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2479,7 +2757,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2769,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2782,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Wait) GetWhy() string {
@@ -2551,7 +2829,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2563,7 +2841,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2576,7 +2854,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RotateRequest) GetPurpose() string {
@@ -2611,7 +2889,7 @@ type RotateResponse struct {
 
 func (x *RotateResponse) Reset() {
 	*x = RotateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2623,7 +2901,7 @@ func (x *RotateResponse) String() string {
 func (*RotateResponse) ProtoMessage() {}
 
 func (x *RotateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2636,7 +2914,7 @@ func (x *RotateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateResponse.ProtoReflect.Descriptor instead.
 func (*RotateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RotateResponse) GetAuthority() *Authority {
@@ -2657,7 +2935,7 @@ type ListAuthoritiesRequest struct {
 
 func (x *ListAuthoritiesRequest) Reset() {
 	*x = ListAuthoritiesRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2669,7 +2947,7 @@ func (x *ListAuthoritiesRequest) String() string {
 func (*ListAuthoritiesRequest) ProtoMessage() {}
 
 func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2682,7 +2960,7 @@ func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesRequest.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListAuthoritiesRequest) GetDestination() string {
@@ -2703,7 +2981,7 @@ type ListAuthoritiesResponse struct {
 
 func (x *ListAuthoritiesResponse) Reset() {
 	*x = ListAuthoritiesResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2715,7 +2993,7 @@ func (x *ListAuthoritiesResponse) String() string {
 func (*ListAuthoritiesResponse) ProtoMessage() {}
 
 func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2728,7 +3006,7 @@ func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesResponse.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListAuthoritiesResponse) GetAuthorities() []*Authority {
@@ -2759,7 +3037,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2771,7 +3049,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2784,7 +3062,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RevokeRequest) GetTarget() isRevokeRequest_Target {
@@ -2880,7 +3158,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2892,7 +3170,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2905,7 +3183,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RevokeResponse) GetDestinations() []*Reach {
@@ -2936,7 +3214,7 @@ type Reach struct {
 
 func (x *Reach) Reset() {
 	*x = Reach{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2948,7 +3226,7 @@ func (x *Reach) String() string {
 func (*Reach) ProtoMessage() {}
 
 func (x *Reach) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2961,7 +3239,7 @@ func (x *Reach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reach.ProtoReflect.Descriptor instead.
 func (*Reach) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Reach) GetDestination() string {
@@ -3015,7 +3293,7 @@ type Guard struct {
 	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
 	// The names that its host certificates carry.
 	Hosts []string `protobuf:"bytes,3,rep,name=hosts,proto3" json:"hosts,omitempty"`
-	// "pending" until it enrols, then "reporting", or "silent" after 90 seconds without a report.
+	// "pending" until it enrols, then "reporting", or "silent" after 45 seconds without a report.
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// When it last reported.
 	ReportedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=reported_at,json=reportedAt,proto3" json:"reported_at,omitempty"`
@@ -3027,7 +3305,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3039,7 +3317,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3052,7 +3330,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Guard) GetName() string {
@@ -3118,7 +3396,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3130,7 +3408,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3143,7 +3421,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Report) GetRoots() []int32 {
@@ -3201,7 +3479,7 @@ type AddGuardRequest struct {
 
 func (x *AddGuardRequest) Reset() {
 	*x = AddGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3213,7 +3491,7 @@ func (x *AddGuardRequest) String() string {
 func (*AddGuardRequest) ProtoMessage() {}
 
 func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3226,7 +3504,7 @@ func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardRequest.ProtoReflect.Descriptor instead.
 func (*AddGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *AddGuardRequest) GetDestination() string {
@@ -3258,7 +3536,7 @@ type AddGuardResponse struct {
 
 func (x *AddGuardResponse) Reset() {
 	*x = AddGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3270,7 +3548,7 @@ func (x *AddGuardResponse) String() string {
 func (*AddGuardResponse) ProtoMessage() {}
 
 func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3283,7 +3561,7 @@ func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardResponse.ProtoReflect.Descriptor instead.
 func (*AddGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *AddGuardResponse) GetGuard() *Guard {
@@ -3318,7 +3596,7 @@ type ListGuardsRequest struct {
 
 func (x *ListGuardsRequest) Reset() {
 	*x = ListGuardsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3330,7 +3608,7 @@ func (x *ListGuardsRequest) String() string {
 func (*ListGuardsRequest) ProtoMessage() {}
 
 func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3343,7 +3621,7 @@ func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsRequest.ProtoReflect.Descriptor instead.
 func (*ListGuardsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListGuardsRequest) GetDestination() string {
@@ -3364,7 +3642,7 @@ type ListGuardsResponse struct {
 
 func (x *ListGuardsResponse) Reset() {
 	*x = ListGuardsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3376,7 +3654,7 @@ func (x *ListGuardsResponse) String() string {
 func (*ListGuardsResponse) ProtoMessage() {}
 
 func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3389,7 +3667,7 @@ func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsResponse.ProtoReflect.Descriptor instead.
 func (*ListGuardsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListGuardsResponse) GetGuards() []*Guard {
@@ -3412,7 +3690,7 @@ type RemoveGuardRequest struct {
 
 func (x *RemoveGuardRequest) Reset() {
 	*x = RemoveGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3424,7 +3702,7 @@ func (x *RemoveGuardRequest) String() string {
 func (*RemoveGuardRequest) ProtoMessage() {}
 
 func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3437,7 +3715,7 @@ func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardRequest.ProtoReflect.Descriptor instead.
 func (*RemoveGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RemoveGuardRequest) GetDestination() string {
@@ -3463,7 +3741,7 @@ type RemoveGuardResponse struct {
 
 func (x *RemoveGuardResponse) Reset() {
 	*x = RemoveGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3475,7 +3753,7 @@ func (x *RemoveGuardResponse) String() string {
 func (*RemoveGuardResponse) ProtoMessage() {}
 
 func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3488,7 +3766,7 @@ func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardResponse.ProtoReflect.Descriptor instead.
 func (*RemoveGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
 }
 
 // FollowRequest has no fields.
@@ -3500,7 +3778,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3512,7 +3790,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3525,7 +3803,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
 }
 
 // FollowResponse comes at once, at each change, and at least every second.
@@ -3539,7 +3817,7 @@ type FollowResponse struct {
 
 func (x *FollowResponse) Reset() {
 	*x = FollowResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3551,7 +3829,7 @@ func (x *FollowResponse) String() string {
 func (*FollowResponse) ProtoMessage() {}
 
 func (x *FollowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3564,7 +3842,7 @@ func (x *FollowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
 func (*FollowResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *FollowResponse) GetFeed() *Feed {
@@ -3595,7 +3873,7 @@ type Feed struct {
 
 func (x *Feed) Reset() {
 	*x = Feed{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3607,7 +3885,7 @@ func (x *Feed) String() string {
 func (*Feed) ProtoMessage() {}
 
 func (x *Feed) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3620,7 +3898,7 @@ func (x *Feed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Feed.ProtoReflect.Descriptor instead.
 func (*Feed) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Feed) GetDestination() *Destination {
@@ -3678,7 +3956,7 @@ type Root struct {
 
 func (x *Root) Reset() {
 	*x = Root{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3968,7 @@ func (x *Root) String() string {
 func (*Root) ProtoMessage() {}
 
 func (x *Root) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3981,7 @@ func (x *Root) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Root.ProtoReflect.Descriptor instead.
 func (*Root) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Root) GetGeneration() int32 {
@@ -3731,7 +4009,7 @@ type AcknowledgeRequest struct {
 
 func (x *AcknowledgeRequest) Reset() {
 	*x = AcknowledgeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3743,7 +4021,7 @@ func (x *AcknowledgeRequest) String() string {
 func (*AcknowledgeRequest) ProtoMessage() {}
 
 func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3756,7 +4034,7 @@ func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *AcknowledgeRequest) GetReport() *Report {
@@ -3775,7 +4053,7 @@ type AcknowledgeResponse struct {
 
 func (x *AcknowledgeResponse) Reset() {
 	*x = AcknowledgeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3787,7 +4065,7 @@ func (x *AcknowledgeResponse) String() string {
 func (*AcknowledgeResponse) ProtoMessage() {}
 
 func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3800,7 +4078,7 @@ func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
 }
 
 // IssueHostCertificateRequest brings a server's key. The names are the guard's.
@@ -3814,7 +4092,7 @@ type IssueHostCertificateRequest struct {
 
 func (x *IssueHostCertificateRequest) Reset() {
 	*x = IssueHostCertificateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3826,7 +4104,7 @@ func (x *IssueHostCertificateRequest) String() string {
 func (*IssueHostCertificateRequest) ProtoMessage() {}
 
 func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3839,7 +4117,7 @@ func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateRequest.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *IssueHostCertificateRequest) GetPublicKey() []byte {
@@ -3864,7 +4142,7 @@ type IssueHostCertificateResponse struct {
 
 func (x *IssueHostCertificateResponse) Reset() {
 	*x = IssueHostCertificateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3876,7 +4154,7 @@ func (x *IssueHostCertificateResponse) String() string {
 func (*IssueHostCertificateResponse) ProtoMessage() {}
 
 func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3889,7 +4167,7 @@ func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateResponse.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *IssueHostCertificateResponse) GetCertificate() []byte {
@@ -3928,7 +4206,7 @@ type StartCommandRequest struct {
 
 func (x *StartCommandRequest) Reset() {
 	*x = StartCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3940,7 +4218,7 @@ func (x *StartCommandRequest) String() string {
 func (*StartCommandRequest) ProtoMessage() {}
 
 func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3953,7 +4231,7 @@ func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandRequest.ProtoReflect.Descriptor instead.
 func (*StartCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *StartCommandRequest) GetSerial() uint64 {
@@ -3990,7 +4268,7 @@ type StartCommandResponse struct {
 
 func (x *StartCommandResponse) Reset() {
 	*x = StartCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4002,7 +4280,7 @@ func (x *StartCommandResponse) String() string {
 func (*StartCommandResponse) ProtoMessage() {}
 
 func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4015,7 +4293,7 @@ func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandResponse.ProtoReflect.Descriptor instead.
 func (*StartCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *StartCommandResponse) GetId() int64 {
@@ -4045,7 +4323,7 @@ type EndCommandRequest struct {
 
 func (x *EndCommandRequest) Reset() {
 	*x = EndCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4057,7 +4335,7 @@ func (x *EndCommandRequest) String() string {
 func (*EndCommandRequest) ProtoMessage() {}
 
 func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4070,7 +4348,7 @@ func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandRequest.ProtoReflect.Descriptor instead.
 func (*EndCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *EndCommandRequest) GetId() int64 {
@@ -4096,7 +4374,7 @@ type EndCommandResponse struct {
 
 func (x *EndCommandResponse) Reset() {
 	*x = EndCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4108,7 +4386,7 @@ func (x *EndCommandResponse) String() string {
 func (*EndCommandResponse) ProtoMessage() {}
 
 func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4121,7 +4399,7 @@ func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandResponse.ProtoReflect.Descriptor instead.
 func (*EndCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
 }
 
 var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
@@ -4129,7 +4407,7 @@ var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
 const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"\x16mayfly/v1/mayfly.proto\x12\tmayfly.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x87\x05\n" +
+	"\x10GetStatusRequest\"\xcc\x05\n" +
 	"\x11GetStatusResponse\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12!\n" +
@@ -4148,14 +4426,25 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\aaddress\x18\r \x01(\tR\aaddress\x126\n" +
 	"\vauthorities\x18\x0e \x03(\v2\x14.mayfly.v1.AuthorityR\vauthorities\x12(\n" +
 	"\x06guards\x18\x0f \x03(\v2\x10.mayfly.v1.GuardR\x06guards\x12\x16\n" +
-	"\x06blocks\x18\x10 \x03(\tR\x06blocks\x1a>\n" +
+	"\x06blocks\x18\x10 \x03(\tR\x06blocks\x12\x10\n" +
+	"\x03url\x18\x11 \x01(\tR\x03url\x121\n" +
+	"\asecrets\x18\x12 \x03(\v2\x17.mayfly.v1.SecretStatusR\asecrets\x1a>\n" +
 	"\x10FailedCallsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"O\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xab\x02\n" +
+	"\fSecretStatus\x12 \n" +
+	"\venvironment\x18\x01 \x01(\tR\venvironment\x12\x10\n" +
+	"\x03use\x18\x02 \x01(\tR\x03use\x12\x16\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x127\n" +
+	"\tlast_used\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\blastUsed\x12\x18\n" +
+	"\aproblem\x18\b \x01(\tR\aproblem\"O\n" +
 	"\aProblem\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
-	"\x04hint\x18\x03 \x01(\tR\x04hint\"\x88\x03\n" +
+	"\x04hint\x18\x03 \x01(\tR\x04hint\"\xd5\x03\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -4167,14 +4456,19 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"started_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x129\n" +
 	"\n" +
 	"expires_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x125\n" +
-	"\bended_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x1a:\n" +
+	"\bended_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12 \n" +
+	"\venvironment\x18\t \x01(\tR\venvironment\x12)\n" +
+	"\x10platform_session\x18\n" +
+	" \x01(\tR\x0fplatformSession\x1a:\n" +
 	"\fAnchorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdb\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa8\x02\n" +
 	"\x13StartSessionRequest\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12E\n" +
 	"\aanchors\x18\x02 \x03(\v2+.mayfly.v1.StartSessionRequest.AnchorsEntryR\aanchors\x12+\n" +
-	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x1a:\n" +
+	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12 \n" +
+	"\venvironment\x18\x04 \x01(\tR\venvironment\x12)\n" +
+	"\x10platform_session\x18\x05 \x01(\tR\x0fplatformSession\x1a:\n" +
 	"\fAnchorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
@@ -4194,19 +4488,22 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x11EndSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"B\n" +
 	"\x12EndSessionResponse\x12,\n" +
-	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\"%\n" +
-	"\rEnrollRequest\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\"f\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\"[\n" +
+	"\rEnrollRequest\x12\x16\n" +
+	"\x05token\x18\x01 \x01(\tH\x00R\x05token\x12'\n" +
+	"\x0eidentity_token\x18\x02 \x01(\tH\x00R\ridentityTokenB\t\n" +
+	"\avoucher\"f\n" +
 	"\x0eEnrollResponse\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\x12&\n" +
-	"\x05guard\x18\x02 \x01(\v2\x10.mayfly.v1.GuardR\x05guard\"\x93\x01\n" +
+	"\x05guard\x18\x02 \x01(\v2\x10.mayfly.v1.GuardR\x05guard\"\xaf\x01\n" +
 	"\vDestination\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05hosts\x18\x03 \x03(\tR\x05hosts\x12\x12\n" +
 	"\x04port\x18\x04 \x01(\x05R\x04port\x12\x1a\n" +
 	"\bprotocol\x18\x05 \x01(\tR\bprotocol\x12\x16\n" +
-	"\x06direct\x18\x06 \x01(\bR\x06direct\"\x9f\x01\n" +
+	"\x06direct\x18\x06 \x01(\bR\x06direct\x12\x1a\n" +
+	"\baudience\x18\a \x01(\tR\baudience\"\x9f\x01\n" +
 	"\x06Access\x128\n" +
 	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +
@@ -4221,10 +4518,11 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"public_key\x18\x02 \x01(\fH\x00R\tpublicKey\x12\x12\n" +
 	"\x03csr\x18\x03 \x01(\fH\x00R\x03csr\x12+\n" +
 	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttlB\x05\n" +
-	"\x03key\"\xca\x02\n" +
+	"\x03key\"\xde\x02\n" +
 	"\rIssueResponse\x12/\n" +
 	"\x04x509\x18\x01 \x01(\v2\x19.mayfly.v1.X509CredentialH\x00R\x04x509\x12,\n" +
-	"\x03ssh\x18\x02 \x01(\v2\x18.mayfly.v1.SSHCredentialH\x00R\x03ssh\x12\x16\n" +
+	"\x03ssh\x18\x02 \x01(\v2\x18.mayfly.v1.SSHCredentialH\x00R\x03ssh\x12\x12\n" +
+	"\x03jwt\x18\b \x01(\tH\x00R\x03jwt\x12\x16\n" +
 	"\x06serial\x18\x03 \x01(\tR\x06serial\x127\n" +
 	"\tissued_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\x129\n" +
 	"\n" +
@@ -4239,23 +4537,29 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\rSSHCredential\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\"3\n" +
 	"\x0fGetTrustRequest\x12 \n" +
-	"\vdestination\x18\x01 \x01(\tR\vdestination\"\x99\x01\n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\"\xb1\x01\n" +
 	"\x10GetTrustResponse\x128\n" +
 	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12\x14\n" +
 	"\x05roots\x18\x02 \x01(\tR\x05roots\x12\x1d\n" +
 	"\n" +
 	"host_trust\x18\x03 \x01(\tR\thostTrust\x12\x16\n" +
-	"\x06logins\x18\x04 \x03(\tR\x06logins\"\xb2\x01\n" +
+	"\x06logins\x18\x04 \x03(\tR\x06logins\x12\x16\n" +
+	"\x06issuer\x18\x05 \x01(\tR\x06issuer\"\xb2\x01\n" +
 	"\x14VerifyWebhookRequest\x12 \n" +
 	"\venvironment\x18\x01 \x01(\tR\venvironment\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1c\n" +
 	"\ttimestamp\x18\x03 \x01(\tR\ttimestamp\x12\x1c\n" +
 	"\tsignature\x18\x04 \x01(\tR\tsignature\x12\x12\n" +
 	"\x04body\x18\x05 \x01(\fR\x04body\x12\x18\n" +
-	"\aattempt\x18\x06 \x01(\tR\aattempt\"?\n" +
+	"\aattempt\x18\x06 \x01(\tR\aattempt\"\xc4\x01\n" +
 	"\x15VerifyWebhookResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06secret\x18\x02 \x01(\x05R\x06secret\"\x93\x01\n" +
+	"\x06secret\x18\x02 \x01(\x05R\x06secret\x12%\n" +
+	"\x0esecret_version\x18\x03 \x01(\tR\rsecretVersion\x12\x1d\n" +
+	"\n" +
+	"event_type\x18\x04 \x01(\tR\teventType\x12\x18\n" +
+	"\asubject\x18\x05 \x01(\tR\asubject\x12#\n" +
+	"\rended_session\x18\x06 \x01(\tR\fendedSession\"\x93\x01\n" +
 	"\x12ApplyPolicyRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\fR\x06source\x12\x1b\n" +
 	"\tfile_name\x18\x02 \x01(\tR\bfileName\x12\x17\n" +
@@ -4465,179 +4769,184 @@ func file_mayfly_v1_mayfly_proto_rawDescGZIP() []byte {
 	return file_mayfly_v1_mayfly_proto_rawDescData
 }
 
-var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
+var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
 var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),             // 0: mayfly.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),            // 1: mayfly.v1.GetStatusResponse
-	(*Problem)(nil),                      // 2: mayfly.v1.Problem
-	(*Session)(nil),                      // 3: mayfly.v1.Session
-	(*StartSessionRequest)(nil),          // 4: mayfly.v1.StartSessionRequest
-	(*StartSessionResponse)(nil),         // 5: mayfly.v1.StartSessionResponse
-	(*ListSessionsRequest)(nil),          // 6: mayfly.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),         // 7: mayfly.v1.ListSessionsResponse
-	(*EndSessionRequest)(nil),            // 8: mayfly.v1.EndSessionRequest
-	(*EndSessionResponse)(nil),           // 9: mayfly.v1.EndSessionResponse
-	(*EnrollRequest)(nil),                // 10: mayfly.v1.EnrollRequest
-	(*EnrollResponse)(nil),               // 11: mayfly.v1.EnrollResponse
-	(*Destination)(nil),                  // 12: mayfly.v1.Destination
-	(*Access)(nil),                       // 13: mayfly.v1.Access
-	(*ListDestinationsRequest)(nil),      // 14: mayfly.v1.ListDestinationsRequest
-	(*ListDestinationsResponse)(nil),     // 15: mayfly.v1.ListDestinationsResponse
-	(*IssueRequest)(nil),                 // 16: mayfly.v1.IssueRequest
-	(*IssueResponse)(nil),                // 17: mayfly.v1.IssueResponse
-	(*X509Credential)(nil),               // 18: mayfly.v1.X509Credential
-	(*SSHCredential)(nil),                // 19: mayfly.v1.SSHCredential
-	(*GetTrustRequest)(nil),              // 20: mayfly.v1.GetTrustRequest
-	(*GetTrustResponse)(nil),             // 21: mayfly.v1.GetTrustResponse
-	(*VerifyWebhookRequest)(nil),         // 22: mayfly.v1.VerifyWebhookRequest
-	(*VerifyWebhookResponse)(nil),        // 23: mayfly.v1.VerifyWebhookResponse
-	(*ApplyPolicyRequest)(nil),           // 24: mayfly.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),          // 25: mayfly.v1.ApplyPolicyResponse
-	(*PolicyChange)(nil),                 // 26: mayfly.v1.PolicyChange
-	(*ListRecordsRequest)(nil),           // 27: mayfly.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),          // 28: mayfly.v1.ListRecordsResponse
-	(*Record)(nil),                       // 29: mayfly.v1.Record
-	(*Authority)(nil),                    // 30: mayfly.v1.Authority
-	(*Generation)(nil),                   // 31: mayfly.v1.Generation
-	(*Wait)(nil),                         // 32: mayfly.v1.Wait
-	(*RotateRequest)(nil),                // 33: mayfly.v1.RotateRequest
-	(*RotateResponse)(nil),               // 34: mayfly.v1.RotateResponse
-	(*ListAuthoritiesRequest)(nil),       // 35: mayfly.v1.ListAuthoritiesRequest
-	(*ListAuthoritiesResponse)(nil),      // 36: mayfly.v1.ListAuthoritiesResponse
-	(*RevokeRequest)(nil),                // 37: mayfly.v1.RevokeRequest
-	(*RevokeResponse)(nil),               // 38: mayfly.v1.RevokeResponse
-	(*Reach)(nil),                        // 39: mayfly.v1.Reach
-	(*Guard)(nil),                        // 40: mayfly.v1.Guard
-	(*Report)(nil),                       // 41: mayfly.v1.Report
-	(*AddGuardRequest)(nil),              // 42: mayfly.v1.AddGuardRequest
-	(*AddGuardResponse)(nil),             // 43: mayfly.v1.AddGuardResponse
-	(*ListGuardsRequest)(nil),            // 44: mayfly.v1.ListGuardsRequest
-	(*ListGuardsResponse)(nil),           // 45: mayfly.v1.ListGuardsResponse
-	(*RemoveGuardRequest)(nil),           // 46: mayfly.v1.RemoveGuardRequest
-	(*RemoveGuardResponse)(nil),          // 47: mayfly.v1.RemoveGuardResponse
-	(*FollowRequest)(nil),                // 48: mayfly.v1.FollowRequest
-	(*FollowResponse)(nil),               // 49: mayfly.v1.FollowResponse
-	(*Feed)(nil),                         // 50: mayfly.v1.Feed
-	(*Root)(nil),                         // 51: mayfly.v1.Root
-	(*AcknowledgeRequest)(nil),           // 52: mayfly.v1.AcknowledgeRequest
-	(*AcknowledgeResponse)(nil),          // 53: mayfly.v1.AcknowledgeResponse
-	(*IssueHostCertificateRequest)(nil),  // 54: mayfly.v1.IssueHostCertificateRequest
-	(*IssueHostCertificateResponse)(nil), // 55: mayfly.v1.IssueHostCertificateResponse
-	(*StartCommandRequest)(nil),          // 56: mayfly.v1.StartCommandRequest
-	(*StartCommandResponse)(nil),         // 57: mayfly.v1.StartCommandResponse
-	(*EndCommandRequest)(nil),            // 58: mayfly.v1.EndCommandRequest
-	(*EndCommandResponse)(nil),           // 59: mayfly.v1.EndCommandResponse
-	nil,                                  // 60: mayfly.v1.GetStatusResponse.FailedCallsEntry
-	nil,                                  // 61: mayfly.v1.Session.AnchorsEntry
-	nil,                                  // 62: mayfly.v1.StartSessionRequest.AnchorsEntry
-	nil,                                  // 63: mayfly.v1.Record.DetailsEntry
-	(*timestamppb.Timestamp)(nil),        // 64: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),          // 65: google.protobuf.Duration
+	(*SecretStatus)(nil),                 // 2: mayfly.v1.SecretStatus
+	(*Problem)(nil),                      // 3: mayfly.v1.Problem
+	(*Session)(nil),                      // 4: mayfly.v1.Session
+	(*StartSessionRequest)(nil),          // 5: mayfly.v1.StartSessionRequest
+	(*StartSessionResponse)(nil),         // 6: mayfly.v1.StartSessionResponse
+	(*ListSessionsRequest)(nil),          // 7: mayfly.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),         // 8: mayfly.v1.ListSessionsResponse
+	(*EndSessionRequest)(nil),            // 9: mayfly.v1.EndSessionRequest
+	(*EndSessionResponse)(nil),           // 10: mayfly.v1.EndSessionResponse
+	(*EnrollRequest)(nil),                // 11: mayfly.v1.EnrollRequest
+	(*EnrollResponse)(nil),               // 12: mayfly.v1.EnrollResponse
+	(*Destination)(nil),                  // 13: mayfly.v1.Destination
+	(*Access)(nil),                       // 14: mayfly.v1.Access
+	(*ListDestinationsRequest)(nil),      // 15: mayfly.v1.ListDestinationsRequest
+	(*ListDestinationsResponse)(nil),     // 16: mayfly.v1.ListDestinationsResponse
+	(*IssueRequest)(nil),                 // 17: mayfly.v1.IssueRequest
+	(*IssueResponse)(nil),                // 18: mayfly.v1.IssueResponse
+	(*X509Credential)(nil),               // 19: mayfly.v1.X509Credential
+	(*SSHCredential)(nil),                // 20: mayfly.v1.SSHCredential
+	(*GetTrustRequest)(nil),              // 21: mayfly.v1.GetTrustRequest
+	(*GetTrustResponse)(nil),             // 22: mayfly.v1.GetTrustResponse
+	(*VerifyWebhookRequest)(nil),         // 23: mayfly.v1.VerifyWebhookRequest
+	(*VerifyWebhookResponse)(nil),        // 24: mayfly.v1.VerifyWebhookResponse
+	(*ApplyPolicyRequest)(nil),           // 25: mayfly.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),          // 26: mayfly.v1.ApplyPolicyResponse
+	(*PolicyChange)(nil),                 // 27: mayfly.v1.PolicyChange
+	(*ListRecordsRequest)(nil),           // 28: mayfly.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),          // 29: mayfly.v1.ListRecordsResponse
+	(*Record)(nil),                       // 30: mayfly.v1.Record
+	(*Authority)(nil),                    // 31: mayfly.v1.Authority
+	(*Generation)(nil),                   // 32: mayfly.v1.Generation
+	(*Wait)(nil),                         // 33: mayfly.v1.Wait
+	(*RotateRequest)(nil),                // 34: mayfly.v1.RotateRequest
+	(*RotateResponse)(nil),               // 35: mayfly.v1.RotateResponse
+	(*ListAuthoritiesRequest)(nil),       // 36: mayfly.v1.ListAuthoritiesRequest
+	(*ListAuthoritiesResponse)(nil),      // 37: mayfly.v1.ListAuthoritiesResponse
+	(*RevokeRequest)(nil),                // 38: mayfly.v1.RevokeRequest
+	(*RevokeResponse)(nil),               // 39: mayfly.v1.RevokeResponse
+	(*Reach)(nil),                        // 40: mayfly.v1.Reach
+	(*Guard)(nil),                        // 41: mayfly.v1.Guard
+	(*Report)(nil),                       // 42: mayfly.v1.Report
+	(*AddGuardRequest)(nil),              // 43: mayfly.v1.AddGuardRequest
+	(*AddGuardResponse)(nil),             // 44: mayfly.v1.AddGuardResponse
+	(*ListGuardsRequest)(nil),            // 45: mayfly.v1.ListGuardsRequest
+	(*ListGuardsResponse)(nil),           // 46: mayfly.v1.ListGuardsResponse
+	(*RemoveGuardRequest)(nil),           // 47: mayfly.v1.RemoveGuardRequest
+	(*RemoveGuardResponse)(nil),          // 48: mayfly.v1.RemoveGuardResponse
+	(*FollowRequest)(nil),                // 49: mayfly.v1.FollowRequest
+	(*FollowResponse)(nil),               // 50: mayfly.v1.FollowResponse
+	(*Feed)(nil),                         // 51: mayfly.v1.Feed
+	(*Root)(nil),                         // 52: mayfly.v1.Root
+	(*AcknowledgeRequest)(nil),           // 53: mayfly.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),          // 54: mayfly.v1.AcknowledgeResponse
+	(*IssueHostCertificateRequest)(nil),  // 55: mayfly.v1.IssueHostCertificateRequest
+	(*IssueHostCertificateResponse)(nil), // 56: mayfly.v1.IssueHostCertificateResponse
+	(*StartCommandRequest)(nil),          // 57: mayfly.v1.StartCommandRequest
+	(*StartCommandResponse)(nil),         // 58: mayfly.v1.StartCommandResponse
+	(*EndCommandRequest)(nil),            // 59: mayfly.v1.EndCommandRequest
+	(*EndCommandResponse)(nil),           // 60: mayfly.v1.EndCommandResponse
+	nil,                                  // 61: mayfly.v1.GetStatusResponse.FailedCallsEntry
+	nil,                                  // 62: mayfly.v1.Session.AnchorsEntry
+	nil,                                  // 63: mayfly.v1.StartSessionRequest.AnchorsEntry
+	nil,                                  // 64: mayfly.v1.Record.DetailsEntry
+	(*timestamppb.Timestamp)(nil),        // 65: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),          // 66: google.protobuf.Duration
 }
 var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
-	3,  // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
-	2,  // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
-	60, // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
-	30, // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
-	40, // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
-	61, // 5: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
-	64, // 6: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
-	64, // 7: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	64, // 8: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
-	62, // 9: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
-	65, // 10: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
-	3,  // 11: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
-	64, // 12: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	3,  // 13: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
-	3,  // 14: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
-	3,  // 15: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
-	40, // 16: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
-	12, // 17: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
-	65, // 18: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
-	13, // 19: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
-	65, // 20: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
-	18, // 21: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
-	19, // 22: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
-	64, // 23: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
-	64, // 24: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
-	12, // 25: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
-	26, // 26: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
-	64, // 27: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	64, // 28: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	29, // 29: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
-	64, // 30: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
-	64, // 31: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	63, // 32: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
-	31, // 33: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
-	32, // 34: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
-	64, // 35: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
-	64, // 36: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
-	64, // 37: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
-	30, // 38: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
-	30, // 39: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
-	39, // 40: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
-	64, // 41: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
-	64, // 42: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
-	41, // 43: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
-	64, // 44: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
-	40, // 45: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
-	64, // 46: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	40, // 47: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
-	50, // 48: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
-	12, // 49: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
-	51, // 50: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
-	41, // 51: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
-	64, // 52: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	64, // 53: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
-	0,  // 54: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	4,  // 55: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	6,  // 56: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	8,  // 57: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	10, // 58: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	14, // 59: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	16, // 60: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	20, // 61: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	22, // 62: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	24, // 63: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	27, // 64: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	33, // 65: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
-	35, // 66: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
-	37, // 67: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
-	42, // 68: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
-	44, // 69: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
-	46, // 70: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
-	48, // 71: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
-	52, // 72: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
-	54, // 73: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
-	56, // 74: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
-	58, // 75: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
-	1,  // 76: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	5,  // 77: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	7,  // 78: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	9,  // 79: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	11, // 80: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	15, // 81: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	17, // 82: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	21, // 83: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	23, // 84: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	25, // 85: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	28, // 86: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	34, // 87: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
-	36, // 88: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
-	38, // 89: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
-	43, // 90: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
-	45, // 91: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
-	47, // 92: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
-	49, // 93: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
-	53, // 94: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
-	55, // 95: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
-	57, // 96: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
-	59, // 97: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
-	76, // [76:98] is the sub-list for method output_type
-	54, // [54:76] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	4,  // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
+	3,  // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
+	61, // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
+	31, // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
+	41, // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
+	2,  // 5: mayfly.v1.GetStatusResponse.secrets:type_name -> mayfly.v1.SecretStatus
+	65, // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
+	65, // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
+	65, // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
+	62, // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
+	65, // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
+	65, // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
+	65, // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
+	63, // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
+	66, // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
+	4,  // 15: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
+	65, // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	4,  // 17: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
+	4,  // 18: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
+	4,  // 19: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
+	41, // 20: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
+	13, // 21: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
+	66, // 22: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
+	14, // 23: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
+	66, // 24: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
+	19, // 25: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
+	20, // 26: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
+	65, // 27: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
+	65, // 28: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
+	13, // 29: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
+	27, // 30: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
+	65, // 31: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	65, // 32: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	30, // 33: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
+	65, // 34: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
+	65, // 35: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	64, // 36: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
+	32, // 37: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
+	33, // 38: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
+	65, // 39: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
+	65, // 40: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
+	65, // 41: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
+	31, // 42: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
+	31, // 43: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
+	40, // 44: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
+	65, // 45: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
+	65, // 46: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
+	42, // 47: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
+	65, // 48: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
+	41, // 49: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
+	65, // 50: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	41, // 51: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
+	51, // 52: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
+	13, // 53: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
+	52, // 54: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
+	42, // 55: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	65, // 56: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	65, // 57: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,  // 58: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	5,  // 59: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	7,  // 60: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	9,  // 61: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	11, // 62: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	15, // 63: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	17, // 64: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	21, // 65: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	23, // 66: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	25, // 67: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	28, // 68: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	34, // 69: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	36, // 70: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	38, // 71: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	43, // 72: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	45, // 73: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	47, // 74: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	49, // 75: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	53, // 76: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	55, // 77: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	57, // 78: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	59, // 79: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,  // 80: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	6,  // 81: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	8,  // 82: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	10, // 83: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	12, // 84: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	16, // 85: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	18, // 86: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	22, // 87: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	24, // 88: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	26, // 89: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	29, // 90: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	35, // 91: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	37, // 92: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	39, // 93: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	44, // 94: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	46, // 95: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	48, // 96: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	50, // 97: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	54, // 98: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	56, // 99: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	58, // 100: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	60, // 101: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	80, // [80:102] is the sub-list for method output_type
+	58, // [58:80] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }
@@ -4645,15 +4954,20 @@ func file_mayfly_v1_mayfly_proto_init() {
 	if File_mayfly_v1_mayfly_proto != nil {
 		return
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[16].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[11].OneofWrappers = []any{
+		(*EnrollRequest_Token)(nil),
+		(*EnrollRequest_IdentityToken)(nil),
+	}
+	file_mayfly_v1_mayfly_proto_msgTypes[17].OneofWrappers = []any{
 		(*IssueRequest_PublicKey)(nil),
 		(*IssueRequest_Csr)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[17].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[18].OneofWrappers = []any{
 		(*IssueResponse_X509)(nil),
 		(*IssueResponse_Ssh)(nil),
+		(*IssueResponse_Jwt)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[37].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[38].OneofWrappers = []any{
 		(*RevokeRequest_Agent)(nil),
 		(*RevokeRequest_Session)(nil),
 		(*RevokeRequest_Serial)(nil),
@@ -4665,7 +4979,7 @@ func file_mayfly_v1_mayfly_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mayfly_v1_mayfly_proto_rawDesc), len(file_mayfly_v1_mayfly_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   64,
+			NumMessages:   65,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -50,7 +50,10 @@ const (
 // MayflyService is the certificate authority.
 //
 // A caller is the key of its TLS client certificate; the rest of that
-// certificate is ignored. Each method names the roles that may call it.
+// certificate is ignored. In its place the metadata "authorization" may hold
+// "Bearer " and a JWT: one that the caller's key signed for this one call, or an
+// OIDC issuer's. Each method names the roles that may call it, and each unary
+// one is also served as JSON, at POST /v1/METHOD of the HTTPS listener.
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
@@ -69,11 +72,12 @@ type MayflyServiceClient interface {
 	// control planes for their own agents.
 	EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionResponse, error)
 	// Enroll spends an enrolment token and binds the caller's key to its session
-	// or guard. A retry with the same key succeeds. Any key that has no role yet.
+	// or guard; or starts a workload's session. A retry with the same key
+	// succeeds. Any key that has no role yet.
 	Enroll(ctx context.Context, in *EnrollRequest, opts ...grpc.CallOption) (*EnrollResponse, error)
 	// ListDestinations lists what the caller may ask for. Agent sessions.
 	ListDestinations(ctx context.Context, in *ListDestinationsRequest, opts ...grpc.CallOption) (*ListDestinationsResponse, error)
-	// Issue mints a certificate for one destination. Agent sessions.
+	// Issue mints a certificate or a JWT for one destination. Agent sessions.
 	Issue(ctx context.Context, in *IssueRequest, opts ...grpc.CallOption) (*IssueResponse, error)
 	// GetTrust returns the roots that a destination's server must trust.
 	// Operators.
@@ -356,7 +360,10 @@ func (c *mayflyServiceClient) EndCommand(ctx context.Context, in *EndCommandRequ
 // MayflyService is the certificate authority.
 //
 // A caller is the key of its TLS client certificate; the rest of that
-// certificate is ignored. Each method names the roles that may call it.
+// certificate is ignored. In its place the metadata "authorization" may hold
+// "Bearer " and a JWT: one that the caller's key signed for this one call, or an
+// OIDC issuer's. Each method names the roles that may call it, and each unary
+// one is also served as JSON, at POST /v1/METHOD of the HTTPS listener.
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
@@ -375,11 +382,12 @@ type MayflyServiceServer interface {
 	// control planes for their own agents.
 	EndSession(context.Context, *EndSessionRequest) (*EndSessionResponse, error)
 	// Enroll spends an enrolment token and binds the caller's key to its session
-	// or guard. A retry with the same key succeeds. Any key that has no role yet.
+	// or guard; or starts a workload's session. A retry with the same key
+	// succeeds. Any key that has no role yet.
 	Enroll(context.Context, *EnrollRequest) (*EnrollResponse, error)
 	// ListDestinations lists what the caller may ask for. Agent sessions.
 	ListDestinations(context.Context, *ListDestinationsRequest) (*ListDestinationsResponse, error)
-	// Issue mints a certificate for one destination. Agent sessions.
+	// Issue mints a certificate or a JWT for one destination. Agent sessions.
 	Issue(context.Context, *IssueRequest) (*IssueResponse, error)
 	// GetTrust returns the roots that a destination's server must trust.
 	// Operators.

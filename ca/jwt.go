@@ -1,0 +1,137 @@
+package ca
+
+import (
+	"context"
+	"crypto"
+	"encoding/base64"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/cryptosigner"
+)
+
+// DefaultJWKSCache is how long a verifier may keep a JWKS. Anthropic's workload
+// identity federation asks that a key be published this long before it signs.
+const DefaultJWKSCache = 15 * time.Minute
+
+// JWTPath starts the path of each jwt destination's issuer.
+const JWTPath = "/jwt/"
+
+// jwtClaims make a JWT-SVID.
+type jwtClaims struct {
+	Issuer    string `json:"iss"`
+	Subject   string `json:"sub"`
+	Audience  string `json:"aud"`
+	IssuedAt  int64  `json:"iat"`
+	NotBefore int64  `json:"nbf"`
+	Expiry    int64  `json:"exp"`
+	ID        string `json:"jti"`
+	Agent     string `json:"agent"`
+	Session   string `json:"session"`
+}
+
+// signJWT makes the token that p permits.
+func (c *CA) signJWT(ctx context.Context, p *permit) (*Credential, error) {
+	key, err := c.signer(ctx, p.root)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: cryptosigner.Opaque(key)}, new(jose.SignerOptions).WithType("JWT").WithHeader("kid", p.root.keyID))
+	if err != nil {
+		return nil, err
+	}
+	cred := p.credential()
+	cred.Serial = newX509Serial(p.now).Text(16)
+	// Verifiers count a token's life from iat, and many take no more than an hour.
+	start := max(p.now.Add(-backdate).Unix(), p.expiresAt.Add(-MaxTTL).Unix())
+	payload, err := json.Marshal(jwtClaims{
+		Issuer: c.jwtIssuer(p.authority), Subject: c.spiffeID(p.session).String(), Audience: p.destination.Audience,
+		IssuedAt: start, NotBefore: start, Expiry: p.expiresAt.Unix(), ID: cred.Serial, Agent: p.session.Agent, Session: p.session.ID,
+	})
+	if err != nil {
+		return nil, err
+	}
+	signed, err := signer.Sign(payload)
+	if err != nil {
+		return nil, err
+	}
+	cred.JWT, err = signed.CompactSerialize()
+	return cred, err
+}
+
+// jwtIssuer holds the authority's random id and not the destination's name, so
+// that nobody can learn from the public paths which destinations there are.
+func (c *CA) jwtIssuer(a *authority) string { return c.url + JWTPath + a.ID }
+
+// asJWK gives r its key id and its part of a JWKS.
+func (r *root) asJWK() error {
+	jwk := jose.JSONWebKey{Key: r.key.Public, Algorithm: string(jose.ES256), Use: "sig"}
+	thumbprint, err := jwk.Thumbprint(crypto.SHA256)
+	if err != nil {
+		return err
+	}
+	jwk.KeyID = base64.RawURLEncoding.EncodeToString(thumbprint)
+	text, err := jwk.MarshalJSON()
+	r.keyID, r.text = jwk.KeyID, string(text)
+	return err
+}
+
+func (a *authority) jwks() string {
+	var keys []string
+	for _, r := range a.trusted {
+		keys = append(keys, r.text)
+	}
+	return `{"keys":[` + strings.Join(keys, ",") + "]}\n"
+}
+
+// Published is what anyone may fetch of a jwt destination.
+type Published struct {
+	Issuer, JWKS string
+	Cache        time.Duration // how long it may be kept
+}
+
+// Published returns the keys of the issuer whose path ends in id.
+func (c *CA) Published(ctx context.Context, id string) (*Published, error) {
+	v, err := c.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range v.authorities {
+		if d := v.policy.Destinations[a.Destination]; a.ID == id && a.Kind == JWT && d != nil {
+			return &Published{c.jwtIssuer(a), a.jwks(), d.JWKSCache}, nil
+		}
+	}
+	return nil, Errorf(NotFound, "there is no such issuer").WithHint("`mayfly trust DESTINATION` shows a destination's")
+}
+
+// keepCachePromises notes until when a JWKS may be cached that was served under
+// the old policy, so that lowering jwks_cache cannot hurry a rotation.
+func (t *tx) keepCachePromises(v *view, p *Policy) error {
+	for name, was := range v.policy.Destinations {
+		if d := p.Destinations[name]; d == nil || d.JWKSCache >= was.JWKSCache {
+			continue
+		}
+		a, err := t.Authority(t.ctx, v.clients(name).ID)
+		if err != nil {
+			return err
+		}
+		a.in(Active).KnownAt = a.cachedUntil(was, t.head.Time)
+		if err := t.PutAuthority(t.ctx, a); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// cachedUntil returns when the last copy of the JWKS that was served so far runs out.
+func (a *Authority) cachedUntil(d *Destination, now time.Time) time.Time {
+	until := now.Add(d.JWKSCache + time.Second) // It is served until this commit is over.
+	for _, g := range a.Generations {
+		if g.KnownAt.After(until) {
+			until = g.KnownAt
+		}
+	}
+	return until
+}

@@ -1,0 +1,159 @@
+package ca
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+)
+
+const (
+	maxPlatformID = 128
+	// endedMemory is how long an end is kept for a platform session that never
+	// started here. An endpoint hears of every session in its workspace.
+	endedMemory = 30 * 24 * time.Hour
+	sweepPage   = 500
+)
+
+// A Platform answers for the sessions of one environment. Its errors have the
+// reason [PlatformUnavailable], and never mean that a session is over.
+type Platform interface {
+	Session(ctx context.Context, id string) (PlatformSession, error)
+	// Pace waits until a call that nobody is waiting for may be made.
+	Pace(ctx context.Context) error
+}
+
+// A PlatformSession is what a platform says of one of its sessions.
+type PlatformSession struct {
+	Agent   string // the platform's id for it
+	Over    bool   // it was terminated or deleted, or never was
+	Foreign bool   // it belongs to another environment
+}
+
+// ValidPlatformID reports whether s can be a platform's id. Ids are opaque, but
+// one must stay one segment of a URL.
+func ValidPlatformID(s string) bool {
+	return s != "" && len(s) <= maxPlatformID && s[0] != '.' && strings.Trim(s, lower+upper+digits+"_-.:") == ""
+}
+
+func platformOrigin(environment, id string) string { return "platform/" + environment + "/" + id }
+
+// environment returns one that the caller may act for.
+func (c *CA) environment(caller *Caller, name string) (Environment, error) {
+	env, ok := c.environments[name]
+	if !ok || caller.Role != RoleOperator && (caller.principal == nil || !caller.principal.Environments[name]) {
+		return env, Errorf(Forbidden, "%s has no environment %.63q", caller, name).
+			WithHint("it must be under `environments` in mayfly.yaml and, for a control plane, in its entry of the policy")
+	}
+	return env, nil
+}
+
+// agentOf returns the agent that a session is to be of. Where there is a
+// platform to ask, nobody else's word counts.
+func (c *CA) agentOf(ctx context.Context, caller *Caller, req SessionRequest) (string, error) {
+	var platform Platform
+	if req.Environment != "" || req.PlatformSession != "" {
+		if req.Environment == "" || !ValidPlatformID(req.PlatformSession) {
+			return "", Errorf(BadRequest, "the environment or the platform's session id is missing or ill-formed").
+				WithHint("give both; an id is up to %d letters, digits and _ - . :", maxPlatformID)
+		}
+		env, err := c.environment(caller, req.Environment)
+		if err != nil {
+			return "", err
+		}
+		platform = env.Platform
+	}
+	agents := caller.view.policy.PlatformAgents
+	if platform == nil {
+		for agent := range maps.Values(agents) {
+			if agent == req.Agent && caller.Role != RoleOperator {
+				return "", Errorf(Forbidden, "%s has platform_ids, so the platform must confirm each of its sessions", agent).
+					WithHint("give the platform's session id, and an environment that has its key in mayfly.yaml")
+			}
+		}
+		if req.Agent == "" {
+			return "", Errorf(BadRequest, "the request names no agent").WithHint("name one; only an environment that has its key in mayfly.yaml can do without")
+		}
+		return req.Agent, nil
+	}
+
+	said, err := platform.Session(ctx, req.PlatformSession)
+	switch agent := agents[said.Agent]; {
+	case err != nil:
+		return "", err
+	case said.Over:
+		return "", errPlatformEnded(req.PlatformSession)
+	case said.Foreign:
+		return "", Errorf(Forbidden, "the platform says that %s is not a session of the environment %s", req.PlatformSession, req.Environment).
+			WithHint("a webhook endpoint hears of every environment in its workspace: leave this session to its own")
+	case agent == "":
+		return "", Errorf(Forbidden, "the platform's agent %.128q is no agent of the policy", said.Agent).WithHint("list it under an agent's `platform_ids`")
+	case req.Agent != "" && req.Agent != agent:
+		return "", Errorf(Forbidden, "the platform says that %s is a session of %s, not of %.63q", req.PlatformSession, agent, req.Agent).WithHint("leave the agent out")
+	default:
+		return agent, nil
+	}
+}
+
+func errPlatformEnded(id string) error {
+	return Errorf(SessionEnded, "the platform's session %s has ended, or never was", id).WithHint("check the id; a new session on the platform gets a new one here")
+}
+
+// endPlatformSession ends the session that stands for a platform's, and returns
+// its id. If there is none yet, it sees to it that none starts.
+func (t *tx) endPlatformSession(environment, id, caller, cause string) (string, error) {
+	origin := platformOrigin(environment, id)
+	known, s, err := t.originated(origin)
+	switch {
+	case err != nil:
+		return "", err
+	case !known:
+		return "", t.PutOrigin(t.ctx, origin, "", t.head.Time.Add(endedMemory))
+	case s == nil || !s.EndedAt.IsZero():
+		return "", nil
+	default:
+		return s.ID, t.endAndRevoke(s, Record{Caller: caller, Details: map[string]string{"cause": cause}})
+	}
+}
+
+// keepSweeping makes up for deliveries that were lost, until ctx ends.
+func (c *CA) keepSweeping(ctx context.Context, environment string) {
+	for env := c.environments[environment]; env.Platform != nil; {
+		select {
+		case <-time.After(env.SweepEvery):
+		case <-ctx.Done():
+			return
+		}
+		if err := c.sweep(ctx, environment); err != nil && ctx.Err() == nil {
+			c.log.WarnContext(ctx, "the sweep could not confirm every session", "environment", environment, "problem", err, "cause", errors.Unwrap(err))
+		}
+	}
+}
+
+// sweep asks the platform about each live session, and ends those that it calls
+// over. A session that it cannot answer for lives on.
+func (c *CA) sweep(ctx context.Context, environment string) (failure error) {
+	platform := c.environments[environment].Platform
+	for filter := (SessionFilter{Environment: environment, LiveAt: c.now(), Limit: sweepPage}); ; {
+		sessions, err := c.store.Sessions(ctx, filter)
+		if err != nil || len(sessions) == 0 {
+			return errors.Join(failure, storeError(err))
+		}
+		for _, s := range sessions {
+			if err := platform.Pace(ctx); err != nil {
+				return err
+			}
+			said, err := platform.Session(ctx, s.PlatformSession)
+			if err == nil && said.Over {
+				err = c.commit(ctx, func(t *tx) error {
+					_, err := t.endPlatformSession(environment, s.PlatformSession, callerCA, "sweep")
+					return err
+				})
+			}
+			if filter.Before = s.Seq; err != nil {
+				failure = err
+			}
+		}
+	}
+}

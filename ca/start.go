@@ -1,0 +1,156 @@
+package ca
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"time"
+	"unicode/utf8"
+)
+
+// A SessionRequest describes a session to start.
+type SessionRequest struct {
+	Agent   string // may be left out where the platform is asked
+	Anchors map[string]string
+	TTL     time.Duration // 0 for the default
+
+	Environment, PlatformSession string // both or neither
+}
+
+// StartSession starts a session and returns the only copy of its token. For a
+// platform's session that has one already, it returns that one with a new token.
+func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionRequest) (*Session, Token, error) {
+	if req.TTL != 0 && (req.TTL < time.Second || req.TTL > MaxSessionTTL) {
+		return nil, Token{}, Errorf(BadRequest, "a session cannot last %s", req.TTL).WithHint("ask for 1 second to 7 days")
+	}
+	if err := checkAnchors(req.Anchors); err != nil {
+		return nil, Token{}, err
+	}
+	r := caller.record("session.start", Changed)
+	if ValidName(req.Environment) && ValidPlatformID(req.PlatformSession) {
+		r.note("environment", req.Environment, "platform_session", req.PlatformSession)
+	}
+	agent, err := c.agentOf(ctx, caller, req)
+	if name := cmp.Or(agent, req.Agent); ValidName(name) {
+		r.Agent = name
+	}
+	if err == nil {
+		err = caller.mayStart(agent)
+	}
+	if ReasonOf(err).Refusal() {
+		return nil, Token{}, c.refuse(ctx, caller, r, err)
+	} else if err != nil {
+		return nil, Token{}, err
+	}
+
+	s, token := newSession(caller, agent, req.Anchors, req.TTL), c.newToken()
+	s.Environment, s.PlatformSession = req.Environment, req.PlatformSession
+	s.await(token, s.StartedAt)
+	err = c.commitAs(ctx, caller, func(t *tx) error {
+		if req.PlatformSession == "" {
+			return t.startSession(s, r, "")
+		}
+		origin := platformOrigin(req.Environment, req.PlatformSession)
+		known, earlier, err := t.originated(origin)
+		switch {
+		case err != nil:
+			return err
+		case !known:
+			return t.startSession(s, r, origin)
+		case earlier == nil:
+			return t.refuse(r, errPlatformEnded(req.PlatformSession))
+		}
+		r.Event, r.Session = "session.token", earlier.ID
+		if err := earlier.resumableAs(s); err != nil {
+			return t.refuse(r, err)
+		}
+		earlier.await(token, s.StartedAt)
+		s = earlier
+		t.record(r)
+		return t.PutSession(t.ctx, s)
+	})
+	if err != nil {
+		return nil, Token{}, err
+	}
+	return s, token, nil
+}
+
+func (c *Caller) mayStart(agent string) error {
+	switch v := c.view; {
+	case !c.manages(agent):
+		return Errorf(Forbidden, "%s may not start sessions of %.63q", c, agent).WithHint("list the agent under this control plane's `agents` in the policy")
+	case !v.policy.Agents[agent]:
+		return v.notInPolicy("agent", agent, v.policy.Agents.Sorted())
+	default:
+		return blocked(v.blocks, agent, "")
+	}
+}
+
+func newSession(by *Caller, agent string, anchors map[string]string, ttl time.Duration) *Session {
+	now := by.now.UTC().Truncate(time.Microsecond)
+	return &Session{ID: newID(), Agent: agent, Anchors: anchors, StartedBy: by.String(), StartedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, DefaultSessionTTL))}
+}
+
+// await makes token the one that the session can be enrolled with. A key that
+// the session has stays good until then.
+func (s *Session) await(token Token, now time.Time) {
+	s.TokenHash, s.TokenExpiresAt, s.TokenSpent = token.Hash(), earlier(now.Add(tokenTTL), s.ExpiresAt), false
+}
+
+// resumableAs fails unless s can stand in for a second start. It keeps its
+// anchors and its expiry, so a rebuilt sandbox gains nothing.
+func (s *Session) resumableAs(again *Session) error {
+	switch {
+	case s.standing(again.StartedAt) != nil:
+		return Errorf(ReasonOf(s.standing(again.StartedAt)), "the platform's session %s has had its session, which is %s", s.PlatformSession, s.State(again.StartedAt)).
+			WithHint("start a new session on the platform")
+	case s.Agent != again.Agent:
+		return Errorf(Forbidden, "the platform's session %s was started for another agent", s.PlatformSession).WithHint("start a new session on the platform")
+	case len(again.Anchors) > 0 && !maps.Equal(s.Anchors, again.Anchors):
+		return Errorf(Forbidden, "the platform's session %s was started with other anchors, which never change", s.PlatformSession).WithHint("give the same anchors, or none")
+	default:
+		return nil
+	}
+}
+
+// startSession stores s with the record r. An origin, unless it is "", is what
+// may never have another session.
+func (t *tx) startSession(s *Session, r Record, origin string) error {
+	r.Session, r.ExpiresAt = s.ID, s.ExpiresAt
+	for name, value := range s.Anchors {
+		r.note("anchor."+name, value)
+	}
+	t.record(r)
+	s.Seq = t.head.Seq
+	if err := t.PutSession(t.ctx, s); err != nil || origin == "" {
+		return err
+	}
+	return t.PutOrigin(t.ctx, origin, s.ID, time.Time{})
+}
+
+// originated reports whether an origin has had its turn, and returns its session if that is still kept.
+func (t *tx) originated(origin string) (known bool, s *Session, err error) {
+	id, known, err := t.Origin(t.ctx, origin)
+	if id != "" {
+		s, err = t.Session(t.ctx, id)
+	}
+	return known, s, err
+}
+
+// ValidAnchorName reports whether s can name an anchor.
+func ValidAnchorName(s string) bool { return madeOf(s, lower+upper+digits+"_-") }
+
+func checkAnchors(anchors map[string]string) error {
+	if len(anchors) > MaxAnchors {
+		return Errorf(BadRequest, "the session has %d anchors", len(anchors)).WithHint("give at most %d", MaxAnchors)
+	}
+	for name, value := range anchors {
+		if !ValidAnchorName(name) {
+			return Errorf(BadRequest, "%.80q cannot name an anchor", name).WithHint("use 1 to 63 letters, digits, _ and -")
+		}
+		if len(value) > maxAnchorValue || !utf8.ValidString(value) {
+			return Errorf(BadRequest, "the anchor %s is too long or is not text", name).WithHint("give at most %d bytes of UTF-8", maxAnchorValue)
+		}
+	}
+	return nil
+}

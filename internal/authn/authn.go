@@ -1,0 +1,146 @@
+// Package authn checks bearer tokens: those that a caller signs with its own
+// key, and those of OIDC issuers. Who the bearer is, is for package ca to say.
+package authn
+
+import (
+	"bytes"
+	"context"
+	"crypto"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/cryptosigner"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/duration"
+)
+
+// CallType is the typ of a token that a caller signs, so that nothing else it signs can pass for one.
+const CallType = "mayfly-call+jwt"
+
+const (
+	maxToken    = 16 << 10
+	maxCallLife = 5 * time.Minute
+	maxNonce    = 128
+	// leeway is for a signer whose clock is ahead. An expiry gets none.
+	leeway = 30 * time.Second
+)
+
+// No HMAC and no "none": a public key is all that the CA ever has.
+var algorithms = []jose.SignatureAlgorithm{
+	jose.ES256, jose.ES384, jose.ES512, jose.EdDSA, jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
+}
+
+// A Verifier checks the tokens that are meant for one deployment.
+type Verifier struct {
+	Audiences []string // of a caller's token: where this deployment is called
+	Issuers   []*Issuer
+}
+
+// Verify returns what a bearer token proves. Its errors never quote the token.
+func (v *Verifier) Verify(ctx context.Context, token string, now time.Time) (ca.Proof, error) {
+	token = strings.TrimSpace(token)
+	if strings.HasPrefix(token, "sk-ant-") {
+		return ca.Proof{}, invalid("a platform's key proves nothing here, since sandboxes hold it too", "sign a token with the caller's own key, and send that key nowhere but to the platform")
+	} else if len(token) > maxToken {
+		return ca.Proof{}, invalid(fmt.Sprintf("the token is larger than %d KiB", maxToken>>10), "have it carry fewer claims")
+	}
+	signed, err := jose.ParseSignedCompact(token, algorithms)
+	if _, wrong := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); wrong {
+		return ca.Proof{}, invalid("the token's alg is not accepted", "sign with ES, RS or PS at 256, 384 or 512, or with EdDSA")
+	}
+	var claims jwt.Claims
+	if err != nil || json.Unmarshal(signed.UnsafePayloadWithoutVerification(), &claims) != nil {
+		return ca.Proof{}, invalid("the token is not a whole JWT", "send its three parts, with dots between")
+	}
+	// Each branch checks the signature before it believes any of the claims.
+	if signed.Signatures[0].Protected.ExtraHeaders[jose.HeaderType] == CallType {
+		return v.verifyCall(signed, &claims, now)
+	}
+	return v.verifyIdentity(ctx, signed, &claims, now)
+}
+
+func (v *Verifier) verifyCall(signed *jose.JSONWebSignature, claims *jwt.Claims, now time.Time) (ca.Proof, error) {
+	jwk := signed.Signatures[0].Protected.JSONWebKey
+	if jwk == nil {
+		return ca.Proof{}, invalid("the token's header has no jwk", "put the caller's public key there")
+	}
+	key, err := ca.NewPublicKey(jwk.Key)
+	if err != nil {
+		return ca.Proof{}, invalid("in the token's header, "+ca.AsError(err).Message, ca.AsError(err).Hint)
+	}
+	switch _, err := signed.Verify(key.Key()); {
+	case err != nil:
+		return ca.Proof{}, invalid("the key in the token's header did not sign it", "sign with the private half of that key")
+	case len(claims.Audience) != 1 || !slices.Contains(v.Audiences, claims.Audience[0]):
+		return ca.Proof{}, invalid("the token is not meant for this deployment alone", "set aud to "+strings.Join(v.Audiences, " or "))
+	case claims.ID == "" || len(claims.ID) > maxNonce:
+		return ca.Proof{}, invalid(fmt.Sprintf("the token has no jti of up to %d bytes", maxNonce), "give each a new random one")
+	case claims.IssuedAt == nil:
+		return ca.Proof{}, invalid("the token has no iat", "set it to the time of signing")
+	}
+	if err := checkTimes(claims, claims.IssuedAt.Time(), maxCallLife, now); err != nil {
+		return ca.Proof{}, err
+	}
+	return ca.Proof{Key: key.Fingerprint(), Nonce: claims.ID, ExpiresAt: claims.Expiry.Time()}, nil
+}
+
+func (v *Verifier) verifyIdentity(ctx context.Context, signed *jose.JSONWebSignature, claims *jwt.Claims, now time.Time) (ca.Proof, error) {
+	known := slices.DeleteFunc(slices.Clone(v.Issuers), func(i *Issuer) bool { return i.URL != claims.Issuer })
+	if len(known) == 0 {
+		return ca.Proof{}, invalid("the token's iss is not an issuer of this deployment", "list it under `issuers` in mayfly.yaml or, for a token that a caller signs, set typ to "+CallType)
+	}
+	known = slices.DeleteFunc(known, func(i *Issuer) bool { return !claims.Audience.Contains(i.Audience) })
+	if len(known) != 1 {
+		return ca.Proof{}, invalid("the token's aud does not name exactly one audience of this deployment", "ask the issuer for the `audience` that mayfly.yaml gives it")
+	}
+	issuer := known[0]
+	payload, err := issuer.verify(ctx, signed, now)
+	if err == nil {
+		err = checkTimes(claims, now, issuer.MaxLifetime, now)
+	}
+	if err != nil {
+		return ca.Proof{}, err
+	}
+	token, decoder := &ca.IdentityToken{Issuer: issuer.Name, URL: issuer.URL}, json.NewDecoder(bytes.NewReader(payload))
+	decoder.UseNumber() // A run's id may not fit a float.
+	return ca.Proof{Token: token}, decoder.Decode(&token.Claims)
+}
+
+// checkTimes requires an expiry that is no more than life after start.
+func checkTimes(claims *jwt.Claims, start time.Time, life time.Duration, now time.Time) error {
+	switch ahead := now.Add(leeway); {
+	case claims.Expiry == nil:
+		return invalid("the token has no exp", "have it expire")
+	case !now.Before(claims.Expiry.Time()):
+		return invalid("the token has expired", "get a new one, and check the clocks")
+	case claims.NotBefore.Time().After(ahead), claims.IssuedAt.Time().After(ahead):
+		return invalid("the token is not valid yet", "check the clocks")
+	case claims.Expiry.Time().Sub(start) > life:
+		return invalid("the token lasts longer than "+duration.Format(life), "get a shorter one")
+	default:
+		return nil
+	}
+}
+
+func invalid(message, hint string) error {
+	return ca.Errorf(ca.BearerInvalid, "%s", message).WithHint("%s", hint)
+}
+
+// Sign returns a token by which the holder of a P-256 key can make one call to audience.
+func Sign(key crypto.Signer, audience string, now time.Time) (string, error) {
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: cryptosigner.Opaque(key)}, (&jose.SignerOptions{EmbedJWK: true}).WithType(CallType))
+	if err != nil {
+		return "", err
+	}
+	return jwt.Signed(signer).Claims(jwt.Claims{
+		Audience: jwt.Audience{audience}, ID: rand.Text(), IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(time.Minute)),
+	}).Serialize()
+}

@@ -1,0 +1,95 @@
+package authn_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/authn"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func verifier(t TB, cfg authn.IssuerConfig) *authn.Verifier {
+	cfg.Name, cfg.Audience, cfg.MaxLifetime = "ci", "mayfly", 24*time.Hour
+	return &authn.Verifier{Audiences: []string{"here"}, Issuers: []*authn.Issuer{Must(authn.NewIssuer(cfg))(t)}}
+}
+
+func TestTheKeyCache(t *testing.T) {
+	issuer, now := StartIssuer(t), time.Now()
+	v, lasting := verifier(t, authn.IssuerConfig{URL: issuer.URL, CACert: issuer.CACert}), Claims{"exp": now.Add(20 * time.Hour).Unix()}
+	after := func(d time.Duration, token string, want ca.Reason, fetches int64) {
+		t.Helper()
+		now = now.Add(d)
+		for range 20 {
+			_, err := v.Verify(t.Context(), token, now)
+			Equal(t, "reason", ca.ReasonOf(err), want)
+		}
+		Equal(t, "fetches", issuer.Fetches.Swap(0), fetches)
+	}
+	first := issuer.Token(t, lasting)
+	after(0, first, "", 1)
+	after(4*time.Minute, first, "", 0)
+
+	// A key that is withdrawn goes with age alone.
+	issuer.NewKey(t)
+	after(time.Minute, first, ca.BearerInvalid, 1)
+	after(0, issuer.Token(t, lasting), "", 0)
+
+	// An unknown key is looked for, but not each time.
+	issuer.NewKey(t)
+	third := issuer.Token(t, lasting)
+	after(time.Second, third, ca.BearerInvalid, 0)
+	after(9*time.Second, third, "", 1)
+
+	// A reply that is an error, or no JWKS, or too large, keeps the last good keys for an hour.
+	good := issuer.JWKS.Load()
+	for _, bad := range []*string{nil, new(`{"error": "busy"}`), new(*good + strings.Repeat(" ", 256<<10)), new(`{"keys": [` + strings.Repeat("{},", 100) + "{}]}")} {
+		issuer.JWKS.Store(bad)
+		after(10*time.Minute, third, "", 1)
+		FailsWith(t, v.Issuers[0].Warning(), ca.IssuerUnavailable)
+	}
+	after(21*time.Minute, third, ca.IssuerUnavailable, 1)
+	issuer.JWKS.Store(good)
+	after(10*time.Second, third, "", 1)
+	Check(t, v.Issuers[0].Warning())
+}
+
+func TestWhereKeysComeFrom(t *testing.T) {
+	issuer := StartIssuer(t)
+	for want, cfg := range map[ca.Reason][]authn.IssuerConfig{
+		"": {
+			{URL: "https://team.example", JWKSURL: issuer.URL + "/keys", CACert: issuer.CACert},
+			{URL: "https://cluster.example", JWKSFile: Write(t, Dir(t), "jwks", "\ufeff"+*issuer.JWKS.Load()+"\r\n")},
+		},
+		ca.IssuerUnavailable: {
+			{URL: issuer.URL}, // Its certificate is not trusted.
+			{URL: issuer.URL + "/", CACert: issuer.CACert}, // Its document is another issuer's.
+		},
+	} {
+		for _, cfg := range cfg {
+			_, err := verifier(t, cfg).Verify(t.Context(), issuer.Token(t, Claims{"iss": cfg.URL}), time.Now())
+			Equal(t, cfg.URL, ca.ReasonOf(err), want)
+		}
+	}
+}
+
+// Only the seeds were signed, so whatever verifies must prove what one of them does.
+func FuzzVerify(f *testing.F) {
+	issuer, now := StartIssuer(f), time.Unix(1_800_000_000, 0)
+	v := verifier(f, authn.IssuerConfig{URL: "https://ci.example", JWKSFile: Write(f, Dir(f), "jwks", *issuer.JWKS.Load())})
+	key := Must(pemkey.Generate(ca.P256))(f)
+	f.Add(Must(authn.Sign(key, "here", now))(f))
+	f.Add(issuer.Token(f, Claims{"iss": "https://ci.example", "sub": "a", "exp": now.Unix() + 60}))
+	f.Fuzz(func(t *testing.T, token string) {
+		switch proof, err := v.Verify(t.Context(), token, now); {
+		case err != nil:
+			FailsWith(t, err, ca.BearerInvalid)
+		case proof.Token != nil:
+			Equal(t, "sub", proof.Token.Claims["sub"], "a")
+		default:
+			Equal(t, "expiry", proof.ExpiresAt.Sub(now), time.Minute)
+		}
+	})
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/mayfly-ca/mayfly/ca/client"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+	"github.com/mayfly-ca/mayfly/internal/webhook"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+var webhookSecret = webhook.FormatSecret([]byte(rand.Text()))
+
+// overJSON is X.509 from a CSR over HTTP/1.1, as step-ca is called. All callers are one session.
+func overJSON(bearer bool) func(TB) *target {
+	return func(t TB) *target {
+		d, home := deploy(t, true, benchPolicy), Dir(t)
+		Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
+		agent := Must(client.Open(home))(t)
+		t.Cleanup(func() { _ = agent.Close() })
+		config := &tls.Config{RootCAs: Pool(t, Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetCaRoots())}
+		if identity := filepath.Join(home, "identity.pem"); !bearer {
+			config.Certificates = []tls.Certificate{Must(tls.LoadX509KeyPair(identity, identity))(t)}
+		}
+		roots := Pool(t, d.trust(t, "x509"))
+		return &target{
+			processes: d.processes,
+			prepare: func(s *subject) any {
+				p := post{body: Must(json.Marshal(object{"destination": "x509", "csr": s.csr}))(t)}
+				if bearer {
+					p.bearer = Must(agent.Bearer())(t)
+				}
+				return p
+			},
+			connect: func() func(context.Context, any) (any, error) { return poster(t, d.url+"/v1/Issue", config) },
+			verify: func(s *subject, reply any) error {
+				var r pb.IssueResponse
+				Check(t, protojson.Unmarshal(reply.([]byte), &r))
+				d.recorded(t, r.GetSerial())
+				return s.verifyX509(roots, r.GetX509().GetChain())
+			},
+		}
+	}
+}
+
+func jwts(t TB) *target {
+	d := deploy(t, true, benchPolicy)
+	var keys jose.JSONWebKeySet
+	Check(t, json.Unmarshal([]byte(d.trust(t, "jwt")), &keys))
+	return &target{
+		processes: d.processes,
+		prepare:   func(*subject) any { return &pb.IssueRequest{Destination: "jwt"} },
+		connect:   d.issuer(t),
+		verify: func(_ *subject, reply any) error {
+			var claims jwt.Claims
+			err := Must(jwt.ParseSigned(reply.(*pb.IssueResponse).GetJwt(), []jose.SignatureAlgorithm{jose.ES256}))(t).Claims(&keys, &claims)
+			d.recorded(t, claims.ID)
+			return err
+		},
+	}
+}
+
+func webhooks(t TB) *target {
+	d, secret := deploy(t, false, benchPolicy), Must(webhook.ParseSecret(webhookSecret))(t)
+	body := []byte(`{"data": {"type": "session.status_idled", "id": "sesn_1"}, "more": "` + strings.Repeat("x", 954) + `"}`)
+	return &target{
+		processes: d.processes,
+		prepare: func(*subject) any {
+			w := Must(secret.Sign(rand.Text(), time.Now(), body))(t)
+			return &pb.VerifyWebhookRequest{Environment: "bench", Id: w.ID, Timestamp: w.Timestamp, Signature: w.Signature, Body: w.Body}
+		},
+		connect: func() func(context.Context, any) (any, error) {
+			c := Must(client.Open(d.home))(t)
+			t.Cleanup(func() { _ = c.Close() })
+			return func(ctx context.Context, request any) (any, error) {
+				return c.API.VerifyWebhook(ctx, request.(*pb.VerifyWebhookRequest))
+			}
+		},
+		verify: func(_ *subject, reply any) error {
+			Equal(t, "the event's subject", reply.(*pb.VerifyWebhookResponse).GetSubject(), "sesn_1")
+			return nil
+		},
+	}
+}

@@ -1,0 +1,70 @@
+package policy
+
+import (
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/yamlfile"
+)
+
+func (l *loader) agent(name string, v yamlfile.Value) {
+	l.Agents[name] = true
+	f := v.Fields("platform_ids", "workloads")
+	if f["platform_ids"].Empty() {
+		f["platform_ids"].Errorf("this list is empty; name the platform's id for the agent, or remove platform_ids")
+	}
+	for _, item := range f["platform_ids"].List() {
+		id := item.String()
+		if other, taken := l.PlatformAgents[id]; taken {
+			item.Errorf("this id is already that of %s; keep one", other)
+		} else if id != "" && !ca.ValidPlatformID(id) {
+			item.Errorf("%.80q is not a platform's id; write one such as agent_011CZkYp", id)
+		}
+		l.PlatformAgents[id] = name
+	}
+	for _, item := range f["workloads"].List() {
+		l.workload(name, item)
+	}
+}
+
+func (l *loader) workload(agent string, v yamlfile.Value) {
+	f := v.Fields("issuer!", "claims!", "instance!", "anchors", "ttl")
+	w := &ca.Workload{Agent: agent, Identity: f.Identity(l.Issuers), Anchors: map[string]string{}, TTL: f["ttl"].Duration(time.Second, ca.MaxSessionTTL)}
+	for _, claim := range f["instance"].List() {
+		switch w.Instance = append(w.Instance, claim.String()); claim.String() {
+		case "jti", "iat", "nbf", "exp":
+			claim.Errorf("%s is new in each token, so a run could enrol again and again; name what stays, such as /kubernetes.io/pod/uid or run_id", claim.String())
+		}
+	}
+	if f["instance"].Empty() {
+		f["instance"].Errorf("this list is empty; name the claim that tells one run from another, such as /kubernetes.io/pod/uid or run_id")
+	}
+	for name, claim := range f["anchors"].Entries() {
+		if w.Anchors[name.String()] = claim.String(); !ca.ValidAnchorName(name.String()) || len(w.Anchors) > ca.MaxAnchors {
+			name.Errorf("a session has up to %d anchors, each named with 1 to 63 letters, digits, _ and -", ca.MaxAnchors)
+		}
+	}
+	l.Workloads = append(l.Workloads, w)
+}
+
+func (l *loader) controlPlane(name, v yamlfile.Value) {
+	f := v.Fields("key", "issuer", "claims", "agents", "environments")
+	plane := l.principal(ca.RoleControlPlane, name, v, f)
+	plane.Agents, plane.Environments = references(f["agents"], "agent", l.Agents), ca.Set{}
+	if l.Environments != nil {
+		plane.Environments = references(f["environments"], "environment", l.Environments)
+		return
+	}
+	for _, e := range f["environments"].List() {
+		plane.Environments[e.Name("an environment")] = true
+	}
+}
+
+func (l *loader) principal(role ca.Role, name, v yamlfile.Value, f yamlfile.Fields) *ca.Principal {
+	p := v.Principal(role, name, f, l.Issuers)
+	if other, taken := l.keys[p.Key]; taken && p.Key != "" {
+		f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each caller", other)
+	}
+	l.keys[p.Key], l.Principals = p.Name, append(l.Principals, p)
+	return p
+}

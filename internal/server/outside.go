@@ -1,0 +1,71 @@
+package server
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/mayfly-ca/mayfly/internal/authn"
+	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/environment"
+	"github.com/mayfly-ca/mayfly/internal/platform"
+	"github.com/mayfly-ca/mayfly/internal/vault"
+)
+
+// outside is what others own and may change while the server runs.
+type outside struct {
+	environments map[string]*environment.Environment
+	tokens       *authn.Verifier
+	public       *publicCertificate // nil if HTTPS has the CA's own
+}
+
+func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *outside, err error) {
+	out := &outside{environments: map[string]*environment.Environment{}, tokens: &authn.Verifier{Audiences: []string{cfg.Address}}}
+	sweeps := rate.NewLimiter(platform.SweepRate, 1)
+	for name, env := range cfg.Environments {
+		if out.environments[name], err = environment.Open(ctx, name, env, kv, sweeps); err != nil {
+			return nil, err
+		}
+	}
+	for _, one := range cfg.Issuers {
+		issuer, err := authn.NewIssuer(one)
+		if err != nil {
+			return nil, err
+		}
+		out.tokens.Issuers = append(out.tokens.Issuers, issuer)
+	}
+	if h := cfg.HTTPS; h != nil {
+		if out.tokens.Audiences = []string{h.URL, cfg.Address}; h.Cert != "" {
+			out.public = &publicCertificate{certFile: h.Cert, keyFile: h.Key}
+			err = out.public.reload()
+		}
+	}
+	return out, err
+}
+
+func (out *outside) run(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for _, env := range out.environments {
+		wg.Go(func() { env.Run(ctx) })
+	}
+	if out.public != nil {
+		out.public.run(ctx)
+	}
+}
+
+func (out *outside) warnings() (list []error) {
+	for _, env := range out.environments {
+		list = append(list, env.Warnings()...)
+	}
+	for _, issuer := range out.tokens.Issuers {
+		if err := issuer.Warning(); err != nil {
+			list = append(list, err)
+		}
+	}
+	if out.public != nil {
+		list = append(list, out.public.warnings()...)
+	}
+	return list
+}
