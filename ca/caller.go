@@ -140,10 +140,10 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 	}
 	if caller.Session, caller.Guard = e.session, e.guard; e.guard != nil {
 		caller.Role, caller.Name = RoleGuard, e.guard.Name()
-	} else {
-		caller.Role, caller.Name = RoleAgent, e.session.Agent
+		return caller, nil
 	}
-	return caller, nil
+	caller.Role, caller.Name = RoleAgent, e.session.Agent
+	return caller, c.checkTie(e.session)
 }
 
 func (c *Caller) as(p *Principal) *Caller {

@@ -73,7 +73,7 @@ func (i *Identity) matches(token *IdentityToken) bool {
 			return false
 		}
 		// Some issuers let a user type any address, and say so here.
-		if name == "email" && token.text("email_verified") == "false" {
+		if strings.TrimPrefix(name, "/") == "email" && token.text("email_verified") == "false" {
 			return false
 		}
 	}

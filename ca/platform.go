@@ -49,6 +49,16 @@ func (c *CA) environment(caller *Caller, name string) (Environment, error) {
 	return env, nil
 }
 
+// checkTie fails for a session whose environment has left the configuration:
+// neither a webhook nor the sweep would ever tell of its end.
+func (c *CA) checkTie(s *Session) error {
+	if _, ok := c.environments[s.Environment]; ok || s.Environment == "" {
+		return nil
+	}
+	return Errorf(Forbidden, "session %s is of the environment %s, which the CA no longer has", s.ID, s.Environment).
+		WithHint("an operator must put that name back in mayfly.yaml, or else %s", newSessionHint)
+}
+
 // agentOf returns the agent that a session is to be of. Where there is a
 // platform to ask, nobody else's word counts.
 func (c *CA) agentOf(ctx context.Context, caller *Caller, req SessionRequest) (string, error) {

@@ -66,6 +66,8 @@ func (c *CA) enrollWorkload(ctx context.Context, caller *Caller, proof Proof, w 
 			return t.refuse(r, err)
 		case known && (earlier == nil || earlier.standing(caller.now) != nil):
 			return t.refuse(r, Errorf(SessionEnded, "this run has had its session").WithHint("a new pod or a new run gets a new one"))
+		case known && earlier.Agent != w.Agent:
+			return t.refuse(r, Errorf(TokenUsed, "this run has enrolled as another agent").WithHint("have an operator add a claim to `instance` that tells its jobs apart"))
 		case known && earlier.Key != proof.Key:
 			return t.refuse(r, Errorf(TokenUsed, "this run has enrolled with another key").WithHint("keep the home for as long as the run lasts; if that was not you, the token leaked"))
 		case known:

@@ -23,7 +23,8 @@ agents:
       - {issuer: ci, claims: {repository_id: 74, ref: [refs/heads/main]}, instance: [run_id, run_attempt]}
 control_planes:
   people: {issuer: ci, claims: {groups: admins}}
-  alone: {issuer: ci, claims: {email: ops@acme.example}}`, 1)
+  alone: {issuer: ci, claims: {email: ops@acme.example}}
+  pointed: {issuer: ci, claims: {/email: pki@acme.example}}`, 1)
 
 func identityToken(t *testing.T, issuer, claims string) *ca.IdentityToken {
 	t.Helper()
@@ -88,6 +89,7 @@ func TestWhomATokenStandsFor(t *testing.T) {
 		`"sub": "", "common_name": "a.access", "groups": "admins"`: "control-plane/people/a.access",
 		`"groups": [["admins"]]`:                                   "UNKNOWN_CALLER",
 		`"sub": "u2", "email": "ops@acme.example"`:                 "control-plane/alone/u2",
+		`"email": "pki@acme.example", "email_verified": false`:     "UNKNOWN_CALLER",
 		`"email": "ops@acme.example", "email_verified": false`:     "UNKNOWN_CALLER",
 	} {
 		token, got := identityToken(t, "ci", "{"+claims+"}"), ""

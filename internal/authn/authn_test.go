@@ -13,7 +13,7 @@ import (
 
 func verifier(t TB, cfg authn.IssuerConfig) *authn.Verifier {
 	cfg.Name, cfg.Audience, cfg.MaxLifetime = "ci", "mayfly", 24*time.Hour
-	return &authn.Verifier{Audiences: []string{"here"}, Issuers: []*authn.Issuer{Must(authn.NewIssuer(cfg))(t)}}
+	return &authn.Verifier{Audiences: []string{"here"}, Issuers: []*authn.Issuer{Must(authn.NewIssuer(t.Context(), cfg))(t)}}
 }
 
 func TestTheKeyCache(t *testing.T) {

@@ -54,14 +54,19 @@ type keyCache struct {
 	err            error // of the last try
 }
 
-// NewIssuer fetches nothing yet.
-func NewIssuer(cfg IssuerConfig) (*Issuer, error) {
+// NewIssuer checks the files that cfg names, and fetches nothing yet.
+func NewIssuer(ctx context.Context, cfg IssuerConfig) (*Issuer, error) {
 	transport, err := fetch.Transport(cfg.CACert)
 	if err != nil {
 		return nil, fmt.Errorf("issuer %s: %w", cfg.Name, err)
 	}
 	i := &Issuer{IssuerConfig: cfg, transport: transport}
 	i.cache.Store(&keyCache{})
+	if cfg.JWKSFile != "" {
+		if _, err := i.fetchKeys(ctx); err != nil {
+			return nil, fmt.Errorf("issuer %s, jwks_file: %w", cfg.Name, err)
+		}
+	}
 	return i, nil
 }
 

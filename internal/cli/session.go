@@ -45,7 +45,8 @@ the environment has its key, leave AGENT out: the platform says which it is.`,
 				return err
 			}
 			if !a.json {
-				a.notef("Started session %s. Its token works once, until %s.", reply.GetSession().GetId(), when(reply.GetTokenExpiresAt()))
+				s := reply.GetSession()
+				a.notef("Session %s of %s lasts until %s. This token works once, until %s.", s.GetId(), s.GetAgent(), when(s.GetExpiresAt()), when(reply.GetTokenExpiresAt()))
 			}
 			return a.result(reply, plain(reply.GetToken())+"\n")
 		}),

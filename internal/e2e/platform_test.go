@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -237,4 +239,35 @@ func TestAnOldSecretStopsAfterTheOverlap(t *testing.T) {
 		awaitReason(t, ca.WebhookForged, func() error { return verify(secretA) })
 		Equal(t, "the overlap was kept", time.Since(changed) > 2*time.Second, true)
 	}
+}
+
+func TestDeliveriesThatComeTogetherAllSeeANewSecret(t *testing.T) {
+	t.Parallel()
+	d := initTied(t, "").serve(t)
+	c := d.client(t)
+	verify := func(secret string) error {
+		_, err := c.API.VerifyWebhook(t.Context(), deliver(t, secret, "prod", rand.Text(), time.Now(), "{}"))
+		return err
+	}
+	FailsWith(t, verify(secretC), ca.WebhookForged) // A forger has just had the secrets read.
+	d.vault.PutKV(t, "mayfly/prod", map[string]any{"secret": secretB, "key": EnvironmentKey})
+	var g errgroup.Group
+	for range 20 {
+		g.Go(func() error { return verify(secretB) })
+	}
+	Check(t, g.Wait())
+	d.vault.Seal(t)
+	FailsWith(t, verify(secretC), ca.KeysUnavailable)
+}
+
+func TestASessionIsRefusedWhileItsEnvironmentIsMissing(t *testing.T) {
+	t.Parallel()
+	d := initTied(t, "").serve(t)
+	bot, config := d.sandbox(t, "sesn_1"), Read(t, d.config())
+	Write(t, d.dir, "mayfly.yaml", strings.Replace(config, "\n  prod:", "\n  renamed:", 1))
+	d.crash(t)
+	bot.run(t, "issue", "api", "--out", Dir(t)).exits(t, 3, "environment prod")
+	Write(t, d.dir, "mayfly.yaml", config)
+	d.crash(t)
+	bot.issue(t, "api")
 }

@@ -7,13 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"math"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/batch"
 	"github.com/mayfly-ca/mayfly/internal/fetch"
 	"github.com/mayfly-ca/mayfly/internal/platform"
 	"github.com/mayfly-ca/mayfly/internal/vault"
@@ -23,9 +24,10 @@ import (
 const (
 	refreshEvery = 10 * time.Second
 	probeEvery   = time.Minute
-	// A delivery that no secret signed has the secrets read again, at most this
-	// often: a sender gives up after three tries.
-	rereadEvery = time.Second
+	// A delivery that no secret signed has the secrets read again, since a sender
+	// gives up after three tries. Anyone can send one, so all that wait share a read.
+	rereadEvery = 250 * time.Millisecond
+	rereadLimit = 2 * time.Second
 )
 
 // Config describes one environment.
@@ -51,14 +53,18 @@ type Environment struct {
 	key      *watched
 	platform *platform.Client
 
-	refreshing sync.Mutex
-	rereads    *rate.Limiter
-	refused    atomic.Pointer[error] // what the platform last said to the key, if it was not yes
+	rereads *batch.Queue[struct{}]
+	refused atomic.Pointer[error] // what the platform last said to the key, if it was not yes
 }
 
 // Open fails unless every secret can be read and used. The platform is not asked yet.
 func Open(ctx context.Context, name string, cfg Config, kv *vault.Client, sweeps *rate.Limiter) (*Environment, error) {
-	e := &Environment{name: name, cfg: cfg, kv: kv, rereads: rate.NewLimiter(rate.Every(rereadEvery), 1)}
+	e := &Environment{name: name, cfg: cfg, kv: kv}
+	pace, background := rate.NewLimiter(rate.Every(rereadEvery), 1), context.WithoutCancel(ctx)
+	e.rereads = batch.New(math.MaxInt, func([]struct{}) error {
+		_ = pace.Wait(background)
+		return e.readAll(background)
+	})
 	for _, source := range cfg.Secrets {
 		e.secrets = append(e.secrets, &watched{Source: source, overlap: cfg.Overlap})
 	}
@@ -72,7 +78,7 @@ func Open(ctx context.Context, name string, cfg Config, kv *vault.Client, sweeps
 	}
 	for _, w := range e.all() {
 		w.held.Store(&held{})
-		if w.refresh(ctx, kv); w.held.Load().problem != nil {
+		if _ = w.refresh(ctx, kv); w.held.Load().problem != nil {
 			return nil, fmt.Errorf("environment %s, %s: %w", name, w.Source, w.held.Load().problem)
 		}
 	}
@@ -103,9 +109,15 @@ func (e *Environment) ForCA() ca.Environment {
 
 func (e *Environment) verify(ctx context.Context, d ca.Delivery, now time.Time) (ca.SignedBy, error) {
 	by, err := e.verifyWithHeld(d, now)
-	if ca.ReasonOf(err) == ca.WebhookForged && e.rereads.Allow() {
-		e.refresh(context.WithoutCancel(ctx))
-		return e.verifyWithHeld(d, now)
+	if ca.ReasonOf(err) != ca.WebhookForged {
+		return by, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, rereadLimit)
+	defer cancel()
+	unread := e.refresh(ctx)
+	if by, err = e.verifyWithHeld(d, now); ca.ReasonOf(err) == ca.WebhookForged && unread != nil {
+		return by, ca.Errorf(ca.KeysUnavailable, "no secret that the CA holds made that signature, and it cannot tell whether there is a new one").
+			WithHint("try again; an operator finds the cause with `mayfly status`").WithCause(unread)
 	}
 	return by, err
 }
@@ -139,7 +151,7 @@ func (e *Environment) Run(ctx context.Context) {
 		}
 		select {
 		case <-time.After(refreshEvery):
-			e.refresh(ctx)
+			_ = e.refresh(ctx) // Status has what went wrong.
 		case <-ctx.Done():
 			return
 		}
@@ -148,16 +160,21 @@ func (e *Environment) Run(ctx context.Context) {
 
 // Examine does both now.
 func (e *Environment) Examine(ctx context.Context) {
-	e.refresh(ctx)
+	_ = e.refresh(ctx)
 	e.probe(ctx)
 }
 
-func (e *Environment) refresh(ctx context.Context) {
-	e.refreshing.Lock()
-	defer e.refreshing.Unlock()
+// refresh returns once every source has been read since it was called.
+func (e *Environment) refresh(ctx context.Context) error { return e.rereads.Do(ctx, struct{}{}) }
+
+// readAll fails if a signing secret may have changed unseen.
+func (e *Environment) readAll(ctx context.Context) (unread error) {
 	for _, w := range e.all() {
-		w.refresh(ctx, e.kv)
+		if err := w.refresh(ctx, e.kv); !w.isKey {
+			unread = errors.Join(unread, err)
+		}
 	}
+	return unread
 }
 
 func (e *Environment) probe(ctx context.Context) {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 	"github.com/mayfly-ca/mayfly/internal/webhook"
@@ -61,8 +62,8 @@ type watched struct {
 	used    atomic.Pointer[time.Time]
 }
 
-// refresh reads the source. While that cannot be reached, what it last held stands.
-func (w *watched) refresh(ctx context.Context, kv *vault.Client) {
+// refresh reads the source. It fails if that cannot be reached, and what it last held stands.
+func (w *watched) refresh(ctx context.Context, kv *vault.Client) error {
 	var (
 		before = w.held.Load().versions
 		found  []version
@@ -73,12 +74,12 @@ func (w *watched) refresh(ctx context.Context, kv *vault.Client) {
 	} else {
 		found, err = w.readLocal(before)
 	}
-	if err != nil {
-		if errors.Is(err, vault.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
-			before = nil // Deleting a secret is one way to stop it.
-		}
+	if errors.Is(err, vault.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
+		w.held.Store(&held{problem: err}) // Deleting a secret is one way to stop it.
+		return nil
+	} else if err != nil {
 		w.held.Store(&held{before, err})
-		return
+		return err
 	}
 	h := &held{}
 	for i, v := range found {
@@ -91,20 +92,31 @@ func (w *watched) refresh(ctx context.Context, kv *vault.Client) {
 		}
 	}
 	w.held.Store(h)
+	return nil
 }
 
 // readVault goes by Vault's own times, so the overlap is the same on every
 // server and after a restart. Deleting a version ends it, and all before it.
 func (w *watched) readVault(ctx context.Context, kv *vault.Client) (found []version, _ error) {
-	for number, until := 0, (time.Time{}); len(found) < maxVersions; {
+	number, until := 0, time.Time{}
+	for range maxVersions {
 		v, err := kv.Read(ctx, *w.KV, number)
-		if number > 0 && errors.Is(err, vault.ErrNotFound) {
-			break
-		} else if err != nil {
+		switch gone := errors.Is(err, vault.ErrNotFound); {
+		case gone && number > 0:
+			return found, nil
+		case gone:
+			return nil, ca.Errorf(ca.SecretFailing, "Vault has no such secret, or its latest version was deleted").
+				WithHint("store it with `vault kv put -mount=%s %s %s=-`, or bring it back with `vault kv undelete`", w.KV.Mount, w.KV.Path, w.KV.Field).WithCause(err)
+		case err != nil:
 			return nil, err
+		case number > 0 && found[len(found)-1].text == v.Text:
+			found[len(found)-1].since = v.Created // Only another field changed.
+		case number > 0 && (w.overlap == 0 || time.Now().After(until)):
+			return found, nil
+		default:
+			found = append(found, version{text: v.Text, label: strconv.Itoa(v.Number), since: v.Created, until: until})
 		}
-		found = append(found, version{text: v.Text, label: strconv.Itoa(v.Number), since: v.Created, until: until})
-		if number, until = v.Number-1, v.Created.Add(w.overlap); number < 1 || w.overlap == 0 || time.Now().After(until) {
+		if number, until = v.Number-1, v.Created.Add(w.overlap); number < 1 {
 			break
 		}
 	}
@@ -144,6 +156,8 @@ func (w *watched) parse(text string) (s webhook.Secret, err error) {
 		return s, errors.New("the key has white space, quotes or other symbols in it; give it alone, on one line")
 	case w.isKey:
 		return s, nil
+	case w.Raw && strings.HasPrefix(text, "whsec_"):
+		return s, errors.New("a whsec_ secret is base64 of the key, not the key; remove raw: true")
 	case w.Raw:
 		return webhook.RawSecret(text)
 	default:

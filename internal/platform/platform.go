@@ -64,6 +64,7 @@ func (c *Client) Session(ctx context.Context, id string) (ca.PlatformSession, er
 	case readable && reply.Status == http.StatusNotFound && s.Error.Type == "not_found_error" && strings.Contains(s.Error.Message, id):
 		// To the key of another environment, every session would look like this.
 		err := c.check(ctx, key)
+		c.Sweeps.Reserve() // The sweep makes up for this second call.
 		return ca.PlatformSession{Over: err == nil}, err
 	case readable && reply.Status == http.StatusOK && s.Type == "session" && s.ID == id && s.Status != "" && s.Agent.ID != "":
 		c.note(true)

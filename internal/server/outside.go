@@ -29,7 +29,7 @@ func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *
 		}
 	}
 	for _, one := range cfg.Issuers {
-		issuer, err := authn.NewIssuer(one)
+		issuer, err := authn.NewIssuer(ctx, one)
 		if err != nil {
 			return nil, err
 		}

@@ -44,7 +44,8 @@ export default {
 } satisfies ExportedHandler<Env>;
 
 async function run(plane: Caller, platformSession: string, env: Env): Promise<void> {
-  // Mayfly asks the platform whose session this is.
+  // Mayfly asks the platform whose session this is. The event comes at each turn, and enrolling again
+  // revokes what the earlier key got: where a sandbox outlives a turn, start it only when you build one.
   const { token } = await plane.call<{ token: string }>("StartSession", {
     environment: env.MAYFLY_ENVIRONMENT,
     platform_session: platformSession,

@@ -49,7 +49,7 @@ export class Caller {
       }).catch(() => undefined);
       if (response?.ok) return response.json();
       if (attempt < TRIES && (!response || response.status >= 500)) {
-        await scheduler.wait(300 * attempt);
+        await scheduler.wait(1000 * attempt); // After a 429, Mayfly leaves the platform alone for a second or more.
         continue;
       }
       const body = await response?.json<{ error?: { reason: string; message: string } }>().catch(() => undefined);
