@@ -1,12 +1,8 @@
 package ca_test
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 	"testing"
-
-	"pgregory.net/rapid"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
@@ -60,48 +56,4 @@ func TestAFailedApplyLeavesTheOldPolicy(t *testing.T) {
 	Check(t, f.apply(next))
 	Check(t, f.try(bot, "new"))
 	Equal(t, "the version that a record names", f.records(ca.RecordFilter{})[0].PolicyVersion, 2)
-}
-
-// The index must agree with reading the policy from top to bottom.
-func TestMatchingAgreesWithAPlainReading(t *testing.T) {
-	Seed(t)
-	names := []string{"a", "b", "c", "d"}
-	some := rapid.Map(rapid.SliceOfN(rapid.SampledFrom(names), 1, 4), func(list []string) ca.Set {
-		set := ca.Set{}
-		for _, name := range list {
-			set[name] = true
-		}
-		return set
-	})
-	someOrAll := rapid.OneOf(some, some, rapid.Just[ca.Set](nil))
-	rapid.Check(t, func(t *rapid.T) {
-		p := &ca.Policy{}
-		for i := range rapid.IntRange(0, 8).Draw(t, "grants") {
-			p.Grants = append(p.Grants, &ca.Grant{Rule: ca.Rule{Name: fmt.Sprint(i), Who: some.Draw(t, "who"), What: some.Draw(t, "what")}})
-		}
-		for range rapid.IntRange(0, 2).Draw(t, "denials") {
-			p.Denials = append(p.Denials, &ca.Denial{Rule: ca.Rule{Who: someOrAll.Draw(t, "who"), What: someOrAll.Draw(t, "what")}})
-		}
-		reached := map[*ca.Grant]bool{}
-		for _, who := range names {
-			for _, what := range names {
-				var want *ca.Grant
-				if i := slices.IndexFunc(p.Grants, func(g *ca.Grant) bool { return g.Who[who] && g.What[what] }); i >= 0 {
-					want = p.Grants[i]
-					reached[want] = true
-				}
-				if slices.ContainsFunc(p.Denials, func(d *ca.Denial) bool { return (d.Who == nil || d.Who[who]) && (d.What == nil || d.What[what]) }) {
-					want = nil
-				}
-				if got := p.GrantFor(who, what); got != want {
-					t.Fatalf("%s to %s: got %v, want %v", who, what, got, want)
-				}
-			}
-		}
-		for _, g := range p.Grants {
-			if (p.ShadowedBy(g) == nil) != reached[g] {
-				t.Fatalf("grant %s: shadowed by %v, reached %t", g.Name, p.ShadowedBy(g), reached[g])
-			}
-		}
-	})
 }

@@ -247,7 +247,7 @@ type Trust struct {
 	Destination *Destination
 	Clients     string   // the content of the file that its servers must trust
 	Hosts       string   // see [Credential]
-	Logins      []string // that the policy grants there
+	Logins      []string // that the policy grants there, with * for a parameter
 	Issuer      string   // of its JWTs
 }
 
@@ -260,8 +260,8 @@ func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
 	}
 	d, logins := v.policy.Destinations[destination], Set{}
 	for _, g := range v.policy.Grants {
-		if g.What[destination] && g.Login != "" {
-			logins[g.Login] = true
+		if g.What[destination] && g.Login != nil {
+			logins[g.Login.fill(func(string) string { return "*" })] = true
 		}
 	}
 	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: logins.Sorted()}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/mayfly-ca/mayfly/internal/batch"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
 // Config is what a CA is made of.
@@ -27,6 +28,8 @@ type Config struct {
 	Operators    Principals
 	Environments map[string]Environment
 
+	// Announce, unless nil, tells someone of a request that waits for approval.
+	Announce func(context.Context, *Approval) error
 	// Warnings, unless nil, returns what needs attention in the rest of the server.
 	Warnings func() []error
 
@@ -48,6 +51,7 @@ type CA struct {
 	url           string
 	operators     Principals
 	environments  map[string]Environment
+	announcer     func(context.Context, *Approval) error
 	otherWarnings func() []error
 	log           *slog.Logger
 	now           func() time.Time
@@ -64,6 +68,12 @@ type CA struct {
 	serving   sync.Mutex         // held to replace served
 	renewals  singleflight.Group // of issuers, by the root's key name
 	forgeries *rate.Limiter
+	rates     rates
+
+	seal        *Seal
+	sealing     sync.Mutex            // held to sign a checkpoint
+	sealed      ledger.Checkpoint     // the last that this process has seen
+	unannounced atomic.Pointer[error] // what became of the last announcements
 
 	tending sync.Mutex // held for a round of upkeep
 	health  atomic.Pointer[Health]
@@ -74,7 +84,8 @@ type CA struct {
 func Open(ctx context.Context, cfg Config) (*CA, error) {
 	c := &CA{
 		store: cfg.Store, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
-		url: cfg.URL, operators: cfg.Operators, environments: cfg.Environments, otherWarnings: cfg.Warnings, log: cfg.Log, now: cfg.Now,
+		url: cfg.URL, operators: cfg.Operators, environments: cfg.Environments, announcer: cfg.Announce,
+		otherWarnings: cfg.Warnings, log: cfg.Log, now: cfg.Now,
 		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60), stopped: make(chan struct{}),
 	}
 	if c.log == nil {
@@ -99,6 +110,9 @@ func Open(ctx context.Context, cfg Config) (*CA, error) {
 			err = c.tendServerCertificate(ctx)
 		}
 	}
+	if err == nil {
+		err = c.ensureSeal(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +130,7 @@ func (c *CA) checkOperators(ctx context.Context) error {
 		if e, err := findEnrolled(ctx, c.store, p.Key); err != nil {
 			return storeError(err)
 		} else if e != nil || v.policy.Principals.ByKey(p.Key) != nil {
-			return Errorf(KeyInUse, "the key of operator %s belongs to a session, a guard or a control plane", p.Name).
+			return Errorf(KeyInUse, "the key of operator %s belongs to a session, a guard, an approver or a control plane", p.Name).
 				WithHint("give the operator a key of its own, from `mayfly keygen --home NEW_DIR`")
 		}
 	}

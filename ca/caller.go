@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 )
 
@@ -15,6 +16,7 @@ type Role string
 const (
 	RoleOperator     Role = "operator"
 	RoleControlPlane Role = "control-plane"
+	RoleApprover     Role = "approver"
 	RoleAgent        Role = "agent"
 	RoleGuard        Role = "guard"
 
@@ -34,6 +36,9 @@ type Caller struct {
 	Guard   *Guard   // for a guard
 
 	principal *Principal
+	approves  Set    // the approvers that it is; a person may be in several groups
+	issuer    string // the URL of its token's
+	from      netip.Addr
 	view      *view
 	now       time.Time // the request's one reading of the clock
 }
@@ -43,6 +48,15 @@ func (c *Caller) String() string {
 		return string(c.Role) + "/" + c.Name + "/" + c.Subject
 	}
 	return string(c.Role) + "/" + c.Name
+}
+
+// persons returns what would give the caller away in another role. As a key has
+// one role, whoever holds two keys is known only by the name that both were given.
+func (c *Caller) persons() []string {
+	if c.Key == "" {
+		return []string{c.issuer + " " + c.Subject}
+	}
+	return []string{c.Key, c.Name}
 }
 
 // Policy returns the policy that the request is judged by.
@@ -78,6 +92,9 @@ func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) e
 	unspent := proof.Nonce != ""
 	return retry(func() error {
 		caller, err := c.authenticate(ctx, proof)
+		if err == nil && caller.Session != nil {
+			err = c.rates.allow(caller.Session, caller.view.policy.Limits[caller.Name], caller.now)
+		}
 		// Only now, so that a stranger costs no commit.
 		if err == nil && unspent {
 			unspent, err = false, c.commit(ctx, func(t *tx) error { return t.spendProof(proof) })
@@ -110,17 +127,17 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 	if err != nil {
 		return nil, err
 	}
-	caller := &Caller{Key: proof.Key, view: v, now: c.now()}
+	caller := &Caller{Key: proof.Key, from: proof.From, view: v, now: c.now()}
 	if token := proof.Token; token != nil {
-		p, _, err := c.identify(v.policy, token)
+		principals, _, err := c.identify(v.policy, token)
 		if err != nil {
 			return nil, err
-		} else if p == nil {
+		} else if principals == nil {
 			return nil, Errorf(UnknownCaller, "a workload's token is good only for enrolling").WithHint("give it to `mayfly enroll`, and call with that home")
 		}
 		// A service token of Cloudflare Access has an empty sub.
-		caller.Subject = fmt.Sprintf("%.255s", cmp.Or(token.text("sub"), token.text("common_name")))
-		return caller.as(p), nil
+		caller.Subject, caller.issuer = fmt.Sprintf("%.255s", cmp.Or(token.text("sub"), token.text("common_name"))), token.URL
+		return caller.as(principals...), nil
 	}
 
 	cached, _ := v.enrolled.Load(proof.Key)
@@ -146,8 +163,14 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 	return caller, c.checkTie(e.session)
 }
 
-func (c *Caller) as(p *Principal) *Caller {
-	c.Role, c.Name, c.principal = p.Role, p.Name, p
+func (c *Caller) as(principals ...*Principal) *Caller {
+	p := principals[0]
+	if c.Role, c.Name, c.principal = p.Role, p.Name, p; p.Role == RoleApprover {
+		c.approves = Set{}
+		for _, p := range principals {
+			c.approves[p.Name] = true
+		}
+	}
 	return c
 }
 

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -9,71 +10,105 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 )
 
+// A proposal is a request with the policy's ruling on it.
+type proposal struct {
+	*ruling
+
+	caller   *Caller
+	ttl      time.Duration
+	awaited  string                    // the approval that it came to collect, if any
+	parseKey func() (PublicKey, error) // once, and only for a request that the policy allows
+}
+
 // A permit is a decision to issue. Only decide makes one, and nothing is signed
 // without it.
 type permit struct {
-	session     *Session
+	*ruling
+
 	destination *Destination
-	grant       *Grant
 	authority   *authority
 	root        *root
+	key         PublicKey // unless it is for a JWT
+	approval    *Approval // if the grant takes one
 
-	now, expiresAt time.Time
-	shortenedBy    string
+	expiresAt   time.Time
+	shortenedBy string
 }
 
-// decide judges a request by the caller's view. It also returns the name of the
-// rule that decided, which is for the ledger and not for the agent.
-func decide(caller *Caller, req *Request) (p *permit, rule string, err error) {
-	s, v := caller.Session, caller.view
-	grant, denial := v.policy.match(s.Agent, req.Destination)
-	if denial != nil {
-		rule = denial.Name
+// decide judges a proposal by the caller's view, and by what the store holds of
+// the session if that matters. It writes nothing.
+func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err error) {
+	s, v, trail := pr.Session, pr.caller.view, &Trail{}
+	if pr.needsTrail() {
+		if trail, err = store.Trail(ctx, s.Seq); err != nil {
+			return nil, storeError(err)
+		}
 	}
-	if grant == nil {
-		// One answer for denied, not granted and not there.
-		return nil, rule, Errorf(NotGranted, "%s has no grant for %.63q", s.Agent, req.Destination).
-			WithHint("`mayfly destinations` lists what this session may ask for")
+	if o := pr.against(trail); o != nil {
+		return nil, o
 	}
-	if err := blocked(v.blocks, s.Agent, req.Destination); err != nil {
-		return nil, grant.Name, err
+	if err := blocked(v.blocks, s.Agent, pr.Destination); err != nil {
+		return nil, err
 	}
-	if req.TTL != 0 && req.TTL < MinTTL {
-		return nil, grant.Name, Errorf(BadRequest, "a lifetime of %s is too short", req.TTL).WithHint("ask for %s or more", MinTTL)
+	if pr.ttl != 0 && pr.ttl < MinTTL {
+		return nil, Errorf(BadRequest, "a lifetime of %s is too short", pr.ttl).WithHint("ask for %s or more", MinTTL)
 	}
 
-	p = &permit{session: s, destination: v.policy.Destinations[req.Destination], grant: grant, authority: v.clients(req.Destination), now: caller.now}
+	p = &permit{ruling: pr.ruling, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
 	if p.authority == nil {
-		return nil, grant.Name, errConflict
+		return nil, errConflict
 	}
-	p.root = p.authority.active
-	p.expiresAt = p.now.Add(min(cmp.Or(req.TTL, grant.TTL), grant.TTL))
-	if req.TTL > grant.TTL {
+	if p.root = p.authority.active; p.destination.Kind != JWT {
+		if p.key, err = pr.parseKey(); err != nil {
+			return nil, err
+		}
+	}
+	if p.expiresAt = p.At.Add(min(cmp.Or(pr.ttl, p.grant.TTL), p.grant.TTL)); pr.ttl > p.grant.TTL {
 		p.shortenedBy = "grant"
 	}
-	if s.ExpiresAt.Before(p.expiresAt) {
-		p.expiresAt, p.shortenedBy = s.ExpiresAt, "session"
+	if !p.endBy(s.ExpiresAt, "session") {
+		return nil, s.expired()
 	}
-	// Certificates count in whole seconds.
-	if p.expiresAt = p.expiresAt.UTC().Truncate(time.Second); p.expiresAt.Sub(p.now) < time.Second {
-		return nil, grant.Name, s.expired()
+	if !p.endBy(p.grant.When.closes(p.At, p.expiresAt), "time window") {
+		return nil, p.outsideWindow(p.grant)
 	}
-	return p, grant.Name, nil
+	// Last, so that nobody is asked about what would be refused anyway.
+	if p.grant.Confirm != nil {
+		if p.approval, err = pr.findApproval(ctx, store); err != nil {
+			return nil, err
+		} else if p.approval.Period {
+			p.endBy(p.approval.ExpiresAt, "approval")
+		}
+	}
+	return p, nil
+}
+
+// endBy keeps the credential from outliving limit, and reports whether it has any life left.
+func (p *permit) endBy(limit time.Time, what string) bool {
+	if limit.Before(p.expiresAt) {
+		p.expiresAt, p.shortenedBy = limit, what
+	}
+	p.expiresAt = p.expiresAt.UTC().Truncate(time.Second) // Certificates count in whole seconds.
+	return p.expiresAt.Sub(p.At) >= time.Second
 }
 
 // An Access is a destination with the grant by which a session may reach it.
 type Access struct {
 	Destination *Destination
 	Grant       *Grant
+	HostTrust   string // see [Credential]
 }
 
-// Destinations returns what an agent may ask for, by name.
+// Destinations returns what an agent may ask for from where it is, by name: now
+// or, failing that, at another time. Its trail may close some.
 func (c *CA) Destinations(caller *Caller) []Access {
 	var list []Access
-	policy := caller.view.policy
-	for _, name := range slices.Sorted(maps.Keys(policy.Destinations)) {
-		if grant, _ := policy.match(caller.Session.Agent, name); grant != nil && blocked(caller.view.blocks, caller.Session.Agent, name) == nil {
-			list = append(list, Access{policy.Destinations[name], grant})
+	v, agent := caller.view, caller.Session.Agent
+	for _, name := range slices.Sorted(maps.Keys(v.policy.Destinations)) {
+		r, d := v.policy.rulesFor(agent, name), v.policy.Destinations[name]
+		i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.reachableFrom(caller.from) })
+		if i >= 0 && r.visible() && blocked(v.blocks, agent, name) == nil {
+			list = append(list, Access{d, cmp.Or(r.match(caller.now, caller.from), r.grants[i]), v.hostTrust(d)})
 		}
 	}
 	return list
@@ -81,16 +116,27 @@ func (c *CA) Destinations(caller *Caller) []Access {
 
 // destination looks one up for an operator, who may be told which there are.
 func (v *view) destination(name string) (*Destination, error) {
-	if d := v.policy.Destinations[name]; d != nil {
-		return d, nil
+	if v.Policy == 0 {
+		return nil, errNoPolicy()
 	}
-	return nil, v.notInPolicy("destination", name, slices.Collect(maps.Keys(v.policy.Destinations)))
+	return v.policy.destination(name)
 }
 
-func (v *view) notInPolicy(what, name string, known []string) error {
+func (p *Policy) destination(name string) (*Destination, error) {
+	if d := p.Destinations[name]; d != nil {
+		return d, nil
+	}
+	return nil, notInPolicy("destination", name, slices.Collect(maps.Keys(p.Destinations)))
+}
+
+func (v *view) noAgent(name string) error {
 	if v.Policy == 0 {
 		return errNoPolicy()
 	}
+	return notInPolicy("agent", name, v.policy.Agents.Sorted())
+}
+
+func notInPolicy(what, name string, known []string) error {
 	return Errorf(NotFound, "the policy has no %s %.63q", what, name).WithHint("%s", suggest.From(name, known))
 }
 

@@ -12,7 +12,8 @@
 // # Promises
 //
 //  1. No credential and no policy refusal leaves before its ledger record is durable.
-//  2. Nothing that an agent sends reaches a credential, but its key and a shorter lifetime.
+//  2. Nothing that an agent sends reaches a credential, but its key, a shorter lifetime,
+//     and a parameter that a grant names and whose rule passes.
 //  3. A credential for one destination opens no other, nor the CA.
 //  4. Once a revocation or a policy change has returned, nothing is issued against it.
 //  5. A planned root rotation refuses no valid client.

@@ -22,6 +22,17 @@ const (
 	Forbidden      Reason = "FORBIDDEN"
 	NotGranted     Reason = "NOT_GRANTED"
 	Revoked        Reason = "REVOKED"
+	RateLimited    Reason = "RATE_LIMITED"
+
+	WhyRequired  Reason = "WHY_REQUIRED"
+	ParamRefused Reason = "PARAM_REFUSED"
+	OutOfOrder   Reason = "OUT_OF_ORDER"
+	QuotaSpent   Reason = "QUOTA_SPENT"
+
+	ApprovalPending  Reason = "APPROVAL_PENDING"
+	ApprovalDenied   Reason = "APPROVAL_DENIED"
+	ApprovalExpired  Reason = "APPROVAL_EXPIRED"
+	TooManyApprovals Reason = "TOO_MANY_APPROVALS"
 
 	CertificateExpired Reason = "CERTIFICATE_EXPIRED"
 
@@ -44,6 +55,7 @@ const (
 	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
 	PlatformUnavailable Reason = "PLATFORM_UNAVAILABLE"
 	IssuerUnavailable   Reason = "ISSUER_UNAVAILABLE"
+	LedgerBroken        Reason = "LEDGER_BROKEN"
 	Conflict            Reason = "CONFLICT"
 	Internal            Reason = "INTERNAL"
 
@@ -53,6 +65,7 @@ const (
 	Expiring      Reason = "EXPIRING"
 	GuardFailing  Reason = "GUARD_FAILING"
 	SecretFailing Reason = "SECRET_FAILING"
+	Unannounced   Reason = "UNANNOUNCED"
 
 	// Only a client or a guard gives these.
 	FeedStale   Reason = "FEED_STALE"
@@ -60,11 +73,12 @@ const (
 )
 
 // Refusal reports whether the CA understood the request and said no, so that
-// asking again is of no use.
+// asking again at once is of no use.
 func (r Reason) Refusal() bool {
 	switch r {
 	case UnknownCaller, BearerInvalid, BearerReplayed, SessionEnded, SessionExpired, TokenInvalid, TokenExpired, TokenUsed, KeyInUse,
-		Forbidden, NotGranted, Revoked, CertificateExpired, WebhookMalformed, WebhookForged, WebhookStale, WebhookReplayed:
+		Forbidden, NotGranted, Revoked, RateLimited, WhyRequired, ParamRefused, OutOfOrder, QuotaSpent, ApprovalDenied, ApprovalExpired, TooManyApprovals,
+		CertificateExpired, WebhookMalformed, WebhookForged, WebhookStale, WebhookReplayed:
 		return true
 	default:
 		return false
@@ -74,10 +88,13 @@ func (r Reason) Refusal() bool {
 // An Error is a failure that may be shown to any caller. Its cause may not: it
 // is for the server's log and for operators, through [errors.Unwrap].
 type Error struct {
-	Reason  Reason
-	Message string // what happened
-	Hint    string // the remedy
-	cause   error
+	Reason  Reason `json:"reason,omitempty"`
+	Message string `json:"message"`        // what happened
+	Hint    string `json:"hint,omitempty"` // the remedy
+	// Approval is the id of the request that waits, or that was denied.
+	Approval string `json:"approval,omitempty"`
+
+	cause error
 }
 
 // Errorf returns an error with that reason and message.

@@ -88,7 +88,7 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 	if err != nil {
 		return nil, err
 	}
-	return c.release(ctx, caller, a.active, key, cred, record)
+	return c.release(ctx, caller, a.active, key, cred, record, func(*tx) error { return nil })
 }
 
 // addHostAuthority makes a destination's first root for hosts, and has the request run again.

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"encoding/json"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,8 @@ type Proof struct {
 	ExpiresAt time.Time
 
 	Token *IdentityToken
+
+	From netip.Addr // the TCP peer, or whom a trusted proxy names
 }
 
 // An IdentityToken is an OIDC token whose signature, audience and time are good.
@@ -114,12 +117,15 @@ func scalar(v any) string {
 
 // identify returns the one principal or workload that a token stands for. As a
 // key has one role, so has a token: a rule that is too wide must not make an
-// agent an operator.
-func (c *CA) identify(policy *Policy, token *IdentityToken) (principal *Principal, workload *Workload, err error) {
+// agent an operator. Only an approver can be several.
+func (c *CA) identify(policy *Policy, token *IdentityToken) (principals []*Principal, workload *Workload, err error) {
 	var names []string
 	for _, p := range slices.Concat(c.operators, policy.Principals) {
-		if p.Identity.matches(token) {
-			principal, names = p, append(names, string(p.Role)+" "+p.Name)
+		if !p.Identity.matches(token) {
+			continue
+		}
+		if principals = append(principals, p); len(principals) == 1 || p.Role != RoleApprover || principals[0].Role != RoleApprover {
+			names = append(names, string(p.Role)+" "+p.Name)
 		}
 	}
 	for _, w := range policy.Workloads {
@@ -132,7 +138,7 @@ func (c *CA) identify(policy *Policy, token *IdentityToken) (principal *Principa
 		return nil, nil, Errorf(UnknownCaller, "the token of issuer %s is genuine, but its claims are nobody's", token.Issuer).
 			WithHint("have an operator compare them with `claims` in the policy or in mayfly.yaml")
 	case 1:
-		return principal, workload, nil
+		return principals, workload, nil
 	default:
 		return nil, nil, Errorf(UnknownCaller, "the token stands for both %s and %s", names[0], names[1]).
 			WithHint("have an operator tell them apart, by a further claim or by an issuer entry with another audience")

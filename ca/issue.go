@@ -1,8 +1,10 @@
 package ca
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 )
 
@@ -12,6 +14,11 @@ type Request struct {
 	PublicKey   []byte        // see [ParsePublicKey]; a JWT has no use for one
 	CSR         []byte        // in place of PublicKey; see [ParseCSR]
 	TTL         time.Duration // to get less than the grant allows
+	Why         string
+	Params      map[string]string
+	// Approval is that of an earlier try, if any. With it, the request fails
+	// where it would otherwise ask for a new one.
+	Approval string
 }
 
 // A Credential is a certificate or a token that is in the ledger.
@@ -23,7 +30,8 @@ type Credential struct {
 	Serial      string   // decimal for SSH, and otherwise hex
 	IssuedAt    time.Time
 	ExpiresAt   time.Time
-	ShortenedBy string // "grant", "session" or "issuer", if one cut the lifetime
+	ShortenedBy string // what cut the lifetime, if anything did
+	Rationed    bool   // see [Grant.Rationed]
 	Generation  int    // of the root that it leads to
 	// HostTrust is what to check the destination's servers against, once a guard
 	// has had them certified: PEM roots, or lines for known_hosts.
@@ -38,35 +46,66 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	if caller.Role != RoleAgent {
 		return nil, c.Forbid(ctx, caller, "Issue")
 	}
-	record := caller.record("issue", Issued)
-	if ValidName(req.Destination) {
-		record.Destination = req.Destination
-	}
+	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, parseKey: sync.OnceValues(func() (PublicKey, error) { return req.key(caller) })}
+	pr.ruling = caller.view.policy.consider(&Question{Session: caller.Session, Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
 
-	p, rule, err := decide(caller, req)
-	record.Rule = rule
-	var key PublicKey
-	if err == nil && p.destination.Kind != JWT {
-		key, err = req.key(caller)
+	p, err := pr.decide(ctx, c.store)
+	if err != nil {
+		return nil, c.turnDown(ctx, pr, err)
 	}
-	if ReasonOf(err) == Conflict {
-		return nil, err
-	} else if err != nil {
-		return nil, c.refuse(ctx, caller, record, err)
-	}
-
-	cred, err := c.sign(ctx, p, key)
+	cred, err := c.sign(ctx, p)
 	if err != nil {
 		return nil, err
 	}
 	cred.HostTrust = caller.view.hostTrust(p.destination)
-	return c.release(ctx, caller, p.root, key, cred, record)
+	record := c.recordOf(pr)
+	if p.noteAllowed(&record); p.approval != nil {
+		record.note("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
+	}
+	return c.release(ctx, caller, p.root, p.key, cred, record, func(t *tx) error { return c.spend(t, pr, p, cred) })
+}
+
+func (c *CA) recordOf(pr *proposal) Record {
+	r := pr.caller.record("issue", Issued)
+	if ValidName(pr.Destination) {
+		r.Destination = pr.Destination
+	}
+	if pr.grant != nil {
+		r.Rule = pr.grant.Name
+	}
+	if pr.From.IsValid() {
+		r.From = pr.From.String()
+	}
+	c.noteOverwritten(&r, pr.ruling)
+	return r
+}
+
+// spend adds a credential to the session's trail. If the decision rested on that,
+// it is first made again, now that no other request can come between.
+func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
+	if pr.needsTrail() {
+		again, err := pr.decide(t.ctx, t)
+		if err != nil {
+			return c.recordRefusal(t, pr, err)
+		}
+		if err := t.spendApproval(p.approval, again.approval); err != nil {
+			return err
+		}
+	}
+	for i, param := range p.grant.Params {
+		if param.Pin {
+			if err := t.Pin(t.ctx, p.Session.Seq, param.Name, p.values[i].Text); err != nil {
+				return err
+			}
+		}
+	}
+	return t.Extend(t.ctx, p.Session.Seq, Use{Destination: p.Destination, Rule: p.grant.Name, Count: 1, Last: t.head.Time, Until: cred.ExpiresAt})
 }
 
 // release returns a credential once its record is durable. Signing held no
 // lock, so the commit asks again whether the caller, the policy and the root
-// still stand. If not, or if it fails, the credential is dropped here.
-func (c *CA) release(ctx context.Context, caller *Caller, r *root, key PublicKey, cred *Credential, record Record) (*Credential, error) {
+// still stand, and then runs also. If any of that fails, the credential is dropped here.
+func (c *CA) release(ctx context.Context, caller *Caller, r *root, key PublicKey, cred *Credential, record Record, also func(*tx) error) (*Credential, error) {
 	cred.Generation = r.number
 	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
 	if record.Generation = r.number; key.der != nil {
@@ -75,6 +114,9 @@ func (c *CA) release(ctx context.Context, caller *Caller, r *root, key PublicKey
 	covered := r.covered.Load()
 	err := c.commitAs(ctx, caller, func(t *tx) error {
 		if err := t.recheckRoots(caller.view, record.Destination); err != nil {
+			return err
+		}
+		if err := also(t); err != nil {
 			return err
 		}
 		t.record(record)
@@ -107,12 +149,12 @@ func (r *Request) key(caller *Caller) (key PublicKey, err error) {
 	return key, err
 }
 
-func (c *CA) sign(ctx context.Context, p *permit, key PublicKey) (*Credential, error) {
+func (c *CA) sign(ctx context.Context, p *permit) (*Credential, error) {
 	switch p.destination.Kind {
 	case X509:
-		return c.signX509(ctx, p, key)
+		return c.signX509(ctx, p)
 	case SSH:
-		return c.signSSH(ctx, p, key)
+		return c.signSSH(ctx, p)
 	case JWT:
 		return c.signJWT(ctx, p)
 	default:
@@ -123,8 +165,8 @@ func (c *CA) sign(ctx context.Context, p *permit, key PublicKey) (*Credential, e
 // credential starts the credential that p permits.
 func (p *permit) credential() *Credential {
 	return &Credential{
-		Kind: p.destination.Kind, IssuedAt: p.now, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
-		login: p.grant.LoginFor(p.session.Agent),
+		Kind: p.destination.Kind, IssuedAt: p.At, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
+		Rationed: p.grant.Rationed(), login: cmp.Or(p.login, p.Session.Agent),
 	}
 }
 

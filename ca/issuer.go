@@ -22,7 +22,7 @@ func (c *CA) issuerFor(ctx context.Context, p *permit) (*issuer, error) {
 	if err := p.root.unsafe(); err != nil {
 		return nil, err
 	}
-	if i := p.root.issuer.Load(); i != nil && i.cert.NotAfter.Sub(p.now) >= MinTTL {
+	if i := p.root.issuer.Load(); i != nil && i.cert.NotAfter.Sub(p.At) >= MinTTL {
 		return i, nil
 	}
 	return c.renewIssuer(ctx, p.authority)

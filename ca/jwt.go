@@ -30,6 +30,8 @@ type jwtClaims struct {
 	ID        string `json:"jti"`
 	Agent     string `json:"agent"`
 	Session   string `json:"session"`
+
+	Params map[string]any `json:"params,omitempty"`
 }
 
 // signJWT makes the token that p permits.
@@ -43,12 +45,16 @@ func (c *CA) signJWT(ctx context.Context, p *permit) (*Credential, error) {
 		return nil, err
 	}
 	cred := p.credential()
-	cred.Serial = newX509Serial(p.now).Text(16)
+	cred.Serial = newX509Serial(p.At).Text(16)
 	// Verifiers count a token's life from iat, and many take no more than an hour.
-	start := max(p.now.Add(-backdate).Unix(), p.expiresAt.Add(-MaxTTL).Unix())
+	start := max(p.At.Add(-backdate).Unix(), p.expiresAt.Add(-MaxTTL).Unix())
+	params := make(map[string]any, len(p.values))
+	for _, v := range p.values {
+		params[v.Name] = v.Typed
+	}
 	payload, err := json.Marshal(jwtClaims{
-		Issuer: c.jwtIssuer(p.authority), Subject: c.spiffeID(p.session).String(), Audience: p.destination.Audience,
-		IssuedAt: start, NotBefore: start, Expiry: p.expiresAt.Unix(), ID: cred.Serial, Agent: p.session.Agent, Session: p.session.ID,
+		Issuer: c.jwtIssuer(p.authority), Subject: c.spiffeID(p.Session).String(), Audience: p.destination.Audience,
+		IssuedAt: start, NotBefore: start, Expiry: p.expiresAt.Unix(), ID: cred.Serial, Agent: p.Session.Agent, Session: p.Session.ID, Params: params,
 	})
 	if err != nil {
 		return nil, err

@@ -27,6 +27,7 @@ type Record struct {
 	Outcome       Outcome           `json:"outcome"`
 	Caller        string            `json:"caller"`
 	PolicyVersion int               `json:"policy_version"`
+	From          string            `json:"from,omitempty"`
 	Agent         string            `json:"agent,omitempty"`
 	Session       string            `json:"session,omitempty"`
 	Destination   string            `json:"destination,omitempty"`
@@ -67,10 +68,17 @@ type RecordFilter struct {
 	Outcome                             Outcome
 	Since, Until                        time.Time
 	Before                              int64 // only records with a lower Seq
+	After                               int64 // only those with a higher one, and oldest first
 	Limit                               int
 }
 
-// Records reads the ledger, newest first.
+// LastSeq returns that of the ledger's last record.
+func (c *CA) LastSeq(ctx context.Context) (int64, error) {
+	head, err := c.store.Head(ctx)
+	return head.Seq, storeError(err)
+}
+
+// Records reads the ledger.
 func (c *CA) Records(ctx context.Context, f RecordFilter) ([]Record, error) {
 	f.Outcome = Outcome(strings.ToLower(string(f.Outcome)))
 	switch f.Outcome {

@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -31,18 +32,29 @@ type Policy struct {
 	Destinations   map[string]*Destination
 	Agents         Set
 	PlatformAgents map[string]string // a platform's id for an agent → its name here
+	Limits         map[string]Limits // by agent
 	Workloads      []*Workload
 	Principals     Principals
 	Grants         []*Grant // in order: the first that matches decides
 	Denials        []*Denial
 
-	once    sync.Once
-	grants  ruleIndex[*Grant]
-	denials ruleIndex[*Denial]
+	once  sync.Once
+	index *policyIndex
 }
 
 // A Set is a set of names.
 type Set map[string]bool
+
+// Limits bound what each session of an agent can ask of the CA and of approvers.
+type Limits struct {
+	Calls       int // at once, and in each Per from then on
+	Per         time.Duration
+	MaxPending  int           // requests that wait for approval
+	ApprovalTTL time.Duration // for which one waits, and then for which its answer holds
+}
+
+// DefaultLimits are far above what a session that renews every certificate at its shortest needs.
+var DefaultLimits = Limits{Calls: 600, Per: time.Minute, MaxPending: 5, ApprovalTTL: 30 * time.Minute}
 
 // A Destination is a resource with a root of its own.
 type Destination struct {
@@ -64,6 +76,7 @@ type Destination struct {
 // A Rule is what grants and denials share: whom and what they are about.
 type Rule struct {
 	Name string
+	Line int // in the policy's source
 	Who  Set // agents; nil means all
 	What Set // destinations; nil means all
 }
@@ -71,17 +84,33 @@ type Rule struct {
 // A Grant lets agents have credentials for destinations.
 type Grant struct {
 	Rule
+
+	// These two, like who and what, choose the grant. All the rest can only refuse.
+	When  *Window        // nil means always
+	Where []netip.Prefix // nil means anywhere
+
+	WhyRequired bool
+	Params      []*Param
+	Requires    Set // destinations, each of which the session must have had
+	Quota       int // credentials per session; 0 for no limit
+	Confirm     Set // approvers, one of whom must agree
+
 	TTL   time.Duration
-	Login string // SSH principal, or X.509 common name in place of the agent's name
+	Login Template // SSH principal, or X.509 common name in place of the agent's name
 
 	// For SSH alone.
-	Command       string
+	Command       Template
 	Extensions    []string
 	SourceAddress []string
 }
 
 // A Denial refuses, whatever the grants say.
-type Denial struct{ Rule }
+type Denial struct {
+	Rule
+
+	After    Set  // destinations; unless nil, it holds only once the session has had one of them
+	Tripwire bool // asking ends the session
+}
 
 func (r *Rule) rule() *Rule { return r }
 
@@ -89,49 +118,11 @@ func (r *Rule) covers(agent, destination string) bool {
 	return (r.Who == nil || r.Who[agent]) && (r.What == nil || r.What[destination])
 }
 
-// LoginFor returns the name that the agent's certificates carry.
-func (g *Grant) LoginFor(agent string) string {
-	if g.Login != "" {
-		return g.Login
-	}
-	return agent
-}
+// Rationed reports whether each credential spends something, so that none should be fetched unasked.
+func (g *Grant) Rationed() bool { return g.Quota > 0 || g.Confirm != nil }
 
-func (p *Policy) index() {
-	p.once.Do(func() { p.grants, p.denials = newRuleIndex(p.Grants), newRuleIndex(p.Denials) })
-}
-
-// match returns the denial that refuses the pair or else the grant that allows
-// it. Both are nil if no rule is about it.
-func (p *Policy) match(agent, destination string) (*Grant, *Denial) {
-	p.index()
-	for d := range p.denials.covering(agent, destination) {
-		return nil, d
-	}
-	for g := range p.grants.covering(agent, destination) {
-		return g, nil
-	}
-	return nil, nil
-}
-
-// ShadowedBy returns the earlier grants that between them take every request
-// that g is about, or nil if g can be reached. Denials do not count: one added
-// in a hurry must always load.
-func (p *Policy) ShadowedBy(g *Grant) []string {
-	p.index()
-	earlier := Set{}
-	for agent := range g.Who {
-		for destination := range g.What {
-			for first := range p.grants.covering(agent, destination) {
-				if first == g {
-					return nil
-				}
-				earlier[first.Name] = true
-				break
-			}
-		}
-	}
-	return earlier.Sorted()
+func (g *Grant) reachableFrom(address netip.Addr) bool {
+	return g.Where == nil || slices.ContainsFunc(g.Where, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
 // Sorted returns the names in order.

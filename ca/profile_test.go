@@ -136,7 +136,7 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 	for _, login := range []string{"", "deploy,root", "*", "a b", "a\nb"} {
 		lax := Must(ca.Open(t.Context(), ca.Config{Store: f.store, Keys: f.keys, Address: "127.0.0.1:1", ParsePolicy: func(source []byte) (*ca.Policy, error) {
 			p, err := policy.Stored(source)
-			p.Grants[1].Login = login
+			p.Grants[1].Login = ca.Template{login}
 			return p, err
 		}}))(t)
 		FailsWith(t, lax.As(t.Context(), proofOf(bot.key), func(caller *ca.Caller) error {

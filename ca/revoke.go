@@ -83,7 +83,7 @@ func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *Rec
 		// One that has left the policy may still have certificates.
 		sessions, err := c.store.Sessions(ctx, SessionFilter{Agents: []string{target.Name}, Limit: 1})
 		if err == nil && len(sessions) == 0 && !v.policy.Agents[target.Name] {
-			return v.notInPolicy("agent", target.Name, v.policy.Agents.Sorted())
+			return v.noAgent(target.Name)
 		}
 		return storeError(err)
 	case ByDestination:

@@ -1,6 +1,72 @@
 package ca
 
-import "iter"
+import (
+	"iter"
+	"slices"
+	"sync"
+)
+
+// rules are all those that concern one agent and one destination.
+type rules struct {
+	grants  []*Grant // in the policy's order
+	denials []*Denial
+	fences  []*fence
+}
+
+// A fence is a denial seen from its `after` side. Without it, an agent could
+// fetch the two credentials in the other order, and hold both all the same.
+type fence struct {
+	Rule
+
+	denial *Denial
+}
+
+type pair struct{ agent, destination string }
+
+// A policyIndex makes a decision cost the same however many rules are about others.
+type policyIndex struct {
+	grants  ruleIndex[*Grant]
+	denials ruleIndex[*Denial]
+	fences  ruleIndex[*fence]
+
+	mu    sync.RWMutex
+	asked map[pair]rules // only pairs that have a grant, so that an agent cannot grow it
+}
+
+func (p *Policy) indexed() *policyIndex {
+	p.once.Do(func() {
+		var fences []*fence
+		for _, d := range p.Denials {
+			if d.After != nil {
+				fences = append(fences, &fence{Rule{Who: d.Who, What: d.After}, d})
+			}
+		}
+		p.index = &policyIndex{grants: newRuleIndex(p.Grants), denials: newRuleIndex(p.Denials), fences: newRuleIndex(fences), asked: map[pair]rules{}}
+	})
+	return p.index
+}
+
+func (p *Policy) rulesFor(agent, destination string) rules {
+	x, key := p.indexed(), pair{agent, destination}
+	x.mu.RLock()
+	r, known := x.asked[key]
+	x.mu.RUnlock()
+	if known {
+		return r
+	}
+	r = rules{slices.Collect(x.grants.covering(agent, destination)), slices.Collect(x.denials.covering(agent, destination)), slices.Collect(x.fences.covering(agent, destination))}
+	if r.grants != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.asked[key] = r
+	}
+	return r
+}
+
+// visible reports whether an agent may know of the destination.
+func (r rules) visible() bool {
+	return r.grants != nil && !slices.ContainsFunc(r.denials, func(d *Denial) bool { return d.After == nil })
+}
 
 // A ruleIndex finds the rules about an agent and a destination without reading
 // them all. It grows with the names in the policy, not with their pairs.

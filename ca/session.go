@@ -22,6 +22,7 @@ type Session struct {
 	Agent     string
 	Anchors   map[string]string
 	StartedBy string
+	Starter   []string // by what its starter would be known in another role
 	StartedAt time.Time
 	ExpiresAt time.Time
 	EndedAt   time.Time

@@ -12,20 +12,20 @@ import (
 )
 
 // signSSH makes the user certificate that p permits.
-func (c *CA) signSSH(ctx context.Context, p *permit, key PublicKey) (*Credential, error) {
+func (c *CA) signSSH(ctx context.Context, p *permit) (*Credential, error) {
 	// Whatever the policy says: sshd has taken no principal for every user, and
 	// one with a comma for two.
-	if !ValidLogin(p.grant.Login) {
+	if !ValidLogin(p.login) {
 		return nil, fmt.Errorf("grant %s has no valid login", p.grant.Name)
 	}
 	cred := p.credential()
 	cert := &ssh.Certificate{
 		CertType:        ssh.UserCert,
-		KeyId:           "agent=" + p.session.Agent + " session=" + p.session.ID + " destination=" + p.destination.Name,
-		ValidPrincipals: []string{p.grant.Login},
-		Permissions:     p.grant.permissions(),
+		KeyId:           "agent=" + p.Session.Agent + " session=" + p.Session.ID + " destination=" + p.destination.Name,
+		ValidPrincipals: []string{p.login},
+		Permissions:     p.permissions(),
 	}
-	return cred, c.signSSHWith(ctx, p.root, key, cert, cred)
+	return cred, c.signSSHWith(ctx, p.root, p.key, cert, cred)
 }
 
 // signSSHWith completes cert with the key, a serial and cred's validity, signs it, and
@@ -52,18 +52,18 @@ func (c *CA) signSSHWith(ctx context.Context, r *root, key PublicKey, cert *ssh.
 	return nil
 }
 
-func (g *Grant) permissions() ssh.Permissions {
-	p := ssh.Permissions{CriticalOptions: map[string]string{}, Extensions: map[string]string{}}
-	if g.Command != "" {
-		p.CriticalOptions["force-command"] = g.Command
+func (p *permit) permissions() ssh.Permissions {
+	options, extensions := map[string]string{}, map[string]string{}
+	if p.command != "" {
+		options["force-command"] = p.command
 	}
-	if len(g.SourceAddress) > 0 {
-		p.CriticalOptions["source-address"] = strings.Join(g.SourceAddress, ",")
+	if len(p.grant.SourceAddress) > 0 {
+		options["source-address"] = strings.Join(p.grant.SourceAddress, ",")
 	}
-	for _, name := range g.Extensions {
-		p.Extensions[name] = ""
+	for _, name := range p.grant.Extensions {
+		extensions[name] = ""
 	}
-	return p
+	return ssh.Permissions{CriticalOptions: options, Extensions: extensions}
 }
 
 // newSSHSerial is never zero, which a revocation list cannot name. The store

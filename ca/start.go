@@ -80,7 +80,7 @@ func (c *Caller) mayStart(agent string) error {
 	case !c.manages(agent):
 		return Errorf(Forbidden, "%s may not start sessions of %.63q", c, agent).WithHint("list the agent under this control plane's `agents` in the policy")
 	case !v.policy.Agents[agent]:
-		return v.notInPolicy("agent", agent, v.policy.Agents.Sorted())
+		return v.noAgent(agent)
 	default:
 		return blocked(v.blocks, agent, "")
 	}
@@ -88,7 +88,7 @@ func (c *Caller) mayStart(agent string) error {
 
 func newSession(by *Caller, agent string, anchors map[string]string, ttl time.Duration) *Session {
 	now := by.now.UTC().Truncate(time.Microsecond)
-	return &Session{ID: newID(), Agent: agent, Anchors: anchors, StartedBy: by.String(), StartedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, DefaultSessionTTL))}
+	return &Session{ID: newID(), Agent: agent, Anchors: anchors, StartedBy: by.String(), Starter: by.persons(), StartedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, DefaultSessionTTL))}
 }
 
 // await makes token the one that the session can be enrolled with. A key that

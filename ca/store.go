@@ -3,12 +3,16 @@ package ca
 import (
 	"context"
 	"time"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
 // A Store keeps all of a deployment's state but its private keys.
 type Store interface {
 	Reader
-	// Records returns the ledger's records that match, newest first.
+	// Records returns the ledger's records that match: newest first, unless f.After is set.
 	Records(ctx context.Context, f RecordFilter) ([]Record, error)
 	// Sessions returns the sessions that match, newest first.
 	Sessions(ctx context.Context, f SessionFilter) ([]*Session, error)
@@ -18,6 +22,15 @@ type Store interface {
 	Revoked(ctx context.Context, destination string) ([]string, error)
 	// Revision returns the seq of the newest revocation among those.
 	Revision(ctx context.Context, destination string) (int64, error)
+	// Tree reads the hashes of the ledger's Merkle tree, which pruning leaves.
+	Tree(ctx context.Context) tlog.HashReader
+	// Entries returns the next few records after a seq as they were hashed, each with
+	// its hash in the tree. It fails with [LedgerBroken] at one that would be filed wrongly.
+	Entries(ctx context.Context, after, through int64) ([]ledger.Entry, error)
+	// Checkpoints returns those of a size from after+1 to through, in order.
+	Checkpoints(ctx context.Context, after, through int64) ([]ledger.Signed, error)
+	// FirstFrom returns the seq of the first record at or after a time.
+	FirstFrom(ctx context.Context, from time.Time) (int64, error)
 	// Update locks the ledger's head, calls f, and commits durably unless f or
 	// any method of the Tx failed. After an error the commit may or may not
 	// have happened.
@@ -41,6 +54,12 @@ type Reader interface {
 	GuardByToken(ctx context.Context, hash string) (*Guard, error)
 	// Blocks returns the revoked agents and destinations, in a fixed order.
 	Blocks(ctx context.Context) ([]Target, error)
+	// Trail takes a session's Seq, and never returns nil.
+	Trail(ctx context.Context, session int64) (*Trail, error)
+	// Approvals returns those that match, newest first. A limit of -1 is none.
+	Approvals(ctx context.Context, f ApprovalFilter) ([]*Approval, error)
+	Seal(ctx context.Context) (*Seal, error)
+	LastCheckpoint(ctx context.Context) (*ledger.Signed, error)
 }
 
 // A Tx is one commit in the making. It sees its own writes.
@@ -64,6 +83,14 @@ type Tx interface {
 	PutSession(ctx context.Context, s *Session) error
 	// EndSessions ends all that an agent has, and returns how many were live.
 	EndSessions(ctx context.Context, agent string, now time.Time) (int64, error)
+	// Extend adds u to the trail of the session with that Seq.
+	Extend(ctx context.Context, session int64, u Use) error
+	// Pin leaves a value that is already there.
+	Pin(ctx context.Context, session int64, name, value string) error
+	PutApproval(ctx context.Context, a *Approval) error
+	MarkAnnounced(ctx context.Context, approval string) error
+	PutSeal(ctx context.Context, s *Seal) error
+	PutCheckpoint(ctx context.Context, c ledger.Signed) error
 	// Spend remembers an id that is good once, a webhook's or a bearer token's. It
 	// reports whether that was new in its scope, or spent by the same attempt.
 	Spend(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error)
@@ -72,17 +99,18 @@ type Tx interface {
 	Origin(ctx context.Context, origin string) (session string, known bool, err error)
 	// PutOrigin keeps that until a time or, if that is zero, for ever.
 	PutOrigin(ctx context.Context, origin, session string, until time.Time) error
-	// Forget drops some of the working state that is of no use after now, and
-	// reports whether there may be more.
+	// Forget drops some of the working state that is of no use after now, and of
+	// the records that were pruned, and reports whether there may be more.
 	Forget(ctx context.Context, now time.Time) (more bool, err error)
-	// Append adds records to the ledger and moves its head.
+	// Append adds records to the ledger and to its tree, and moves its head.
 	Append(ctx context.Context, records []Record, head Head) error
 }
 
 // Head is the end of the ledger, and the one row that every commit locks.
 type Head struct {
-	Seq  int64     // of the last record
-	Time time.Time // of the last commit; it never goes back
+	Seq    int64     // of the last record
+	Time   time.Time // of the last commit; it never goes back
+	Pruned int64     // the seq up to which records are gone
 	Versions
 }
 

@@ -19,6 +19,7 @@ const (
 	checkEvery   = time.Minute // how old the holder's word on a key may get
 	// A key holder that needs longer has its remaining keys looked at next time.
 	upkeepLimit = 30 * time.Second
+	forgetLimit = 2 * time.Second // likewise, for a large pruning
 )
 
 // Health is what the last round of upkeep found.
@@ -44,15 +45,16 @@ func (c *CA) KeyHolder() string { return c.keys.String() }
 // PolicyVersion returns the version of the policy that the request is judged by.
 func (c *Caller) PolicyVersion() int { return c.view.Policy }
 
-// Run keeps the CA's issuers and its own certificate fresh, carries rotations
-// on and sweeps sessions, until ctx ends. Each round compares state with the
+// Run keeps the CA's issuers and its own certificate fresh, carries rotations on, signs
+// checkpoints, sweeps sessions and announces approvals, until ctx ends. Each round compares state with the
 // clock, so a missed one costs nothing, and neither does a crash.
 func (c *CA) Run(ctx context.Context) {
 	defer close(c.stopped)
-	var sweeps sync.WaitGroup
-	defer sweeps.Wait()
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() { c.keepAnnouncing(ctx) })
 	for name := range c.environments {
-		sweeps.Go(func() { c.keepSweeping(ctx, name) })
+		loops.Go(func() { c.keepSweeping(ctx, name) })
 	}
 	upkeep, advance := time.NewTicker(upkeepEvery), time.NewTicker(advanceEvery)
 	defer upkeep.Stop()
@@ -90,15 +92,19 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	probe := sha256.Sum256([]byte("mayfly health probe"))
 	_, keysErr := c.keys.Sign(round, v.own().active.key, probe[:])
 	failures := []error{storeErr, keysErr}
+	var sealErr error
 	if keysErr == nil {
 		failures = append(failures, c.tendRoots(round, v, checkAll)...)
+	}
+	if keysErr == nil && storeErr == nil {
+		_, sealErr = c.Checkpoint(round)
 	}
 	if v.Policy == 0 {
 		failures = append(failures, errNoPolicy())
 	}
 	h.Ready = errors.Join(failures...) == nil
 	h.Serving = storeErr == nil && v.Policy != 0 && (keysErr == nil || v.hasIssuer(c.now()))
-	for _, err := range slices.Concat(failures, []error{c.keys.Warning()}, sorted(c.warnings(round, v))) {
+	for _, err := range slices.Concat(failures, []error{sealErr, c.keys.Warning()}, sorted(c.warnings(round, v))) {
 		if err != nil && (len(h.Problems) == 0 || h.Problems[len(h.Problems)-1].Error() != err.Error()) {
 			h.Problems = append(h.Problems, AsError(err))
 		}
@@ -110,7 +116,8 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 }
 
 func (c *CA) forget(ctx context.Context) error {
-	for more := true; more; {
+	c.rates.forget(c.now())
+	for more, began := true, time.Now(); more && time.Since(began) < forgetLimit; {
 		err := c.commit(ctx, func(t *tx) (err error) {
 			more, err = t.Forget(t.ctx, t.head.Time)
 			return err
@@ -136,7 +143,7 @@ func (c *CA) tendRoots(ctx context.Context, v *view, checkAll bool) []error {
 				e := AsError(err)
 				mu.Lock()
 				defer mu.Unlock()
-				failures = append(failures, &Error{e.Reason, fmt.Sprintf("%s: %s", a, e.Message), e.Hint, e.cause})
+				failures = append(failures, &Error{Reason: e.Reason, Message: fmt.Sprintf("%s: %s", a, e.Message), Hint: e.Hint, cause: e.cause})
 			}
 			return nil
 		})

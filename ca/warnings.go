@@ -27,6 +27,9 @@ func (c *CA) warnings(ctx context.Context, v *view) (list []error) {
 	if c.otherWarnings != nil {
 		list = append(list, c.otherWarnings()...)
 	}
+	if err := c.unannounced.Load(); err != nil && *err != nil {
+		list = append(list, Errorf(Unannounced, "a request for approval could not be announced").WithHint("check `announce` in mayfly.yaml, and its receiver; the CA keeps trying").WithCause(*err))
+	}
 	guards, _ := c.store.Guards(ctx, "") // A store that fails is reported by itself.
 	for _, g := range guards {
 		switch r := g.Report; {

@@ -32,7 +32,7 @@ func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *IdentityTok
 		} else if w == nil {
 			return Errorf(UnknownCaller, "the token is not a workload's, and cannot enrol").WithHint("send it as the bearer token of each call instead")
 		}
-		s, err = c.enrollWorkload(ctx, &Caller{Role: roleWorkload, Name: token.Issuer, view: v, now: c.now()}, proof, w, token)
+		s, err = c.enrollWorkload(ctx, &Caller{Role: roleWorkload, Name: token.Issuer, Key: proof.Key, view: v, now: c.now()}, proof, w, token)
 		return err
 	})
 	return s, err

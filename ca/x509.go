@@ -25,7 +25,7 @@ const (
 )
 
 // signX509 makes the client certificate that p permits.
-func (c *CA) signX509(ctx context.Context, p *permit, key PublicKey) (*Credential, error) {
+func (c *CA) signX509(ctx context.Context, p *permit) (*Credential, error) {
 	by, err := c.issuerFor(ctx, p)
 	if err != nil {
 		return nil, err
@@ -33,8 +33,8 @@ func (c *CA) signX509(ctx context.Context, p *permit, key PublicKey) (*Credentia
 	cred := p.credential()
 	template := leafTemplate(pkix.Name{CommonName: cred.login, OrganizationalUnit: []string{p.destination.Name}}, x509.ExtKeyUsageClientAuth)
 	// One URI and no more, or SPIFFE verifiers refuse the certificate.
-	template.URIs = []*url.URL{c.spiffeID(p.session)}
-	return cred, by.signLeaf(template, key, p.root, cred)
+	template.URIs = []*url.URL{c.spiffeID(p.Session)}
+	return cred, by.signLeaf(template, p.key, p.root, cred)
 }
 
 func (c *CA) spiffeID(s *Session) *url.URL {

@@ -16,6 +16,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"sync/atomic"
 	"time"
@@ -74,17 +75,22 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 			VerifyConnection:   c.verify,
 		})),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-			if c.IdentityToken != nil {
-				token, err := c.IdentityToken()
-				if err != nil {
-					return err
-				}
-				ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
+			ctx, err := c.authorize(ctx)
+			if err != nil {
+				return err
 			}
 			var trailer metadata.MD
-			err := invoke(ctx, method, req, reply, cc, append(opts, grpc.Trailer(&trailer))...)
+			err = invoke(ctx, method, req, reply, cc, append(opts, grpc.Trailer(&trailer))...)
 			c.refreshPins(trailer[pb.PinsTrailer])
 			return c.explain(ctx, err)
+		}),
+		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			ctx, err := c.authorize(ctx)
+			if err != nil {
+				return nil, err
+			}
+			stream, err := open(ctx, desc, cc, method, opts...)
+			return explainedStream{stream, c}, c.explain(ctx, err)
 		}),
 		// Credentials last minutes, so a CA that is back must be found within a second or so.
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -138,6 +144,28 @@ func (c *Client) Bearer() (string, error) { return authn.Sign(c.key, c.address, 
 func (c *Client) Close() error {
 	c.end()
 	return c.conn.Close()
+}
+
+func (c *Client) authorize(ctx context.Context) (context.Context, error) {
+	if c.IdentityToken == nil {
+		return ctx, nil
+	}
+	token, err := c.IdentityToken()
+	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token), err
+}
+
+type explainedStream struct {
+	grpc.ClientStream
+
+	client *Client
+}
+
+func (s explainedStream) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if errors.Is(err, io.EOF) {
+		return err
+	}
+	return s.client.explain(context.Background(), err)
 }
 
 // explain gives gRPC's own failures a reason too.

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -17,12 +18,46 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
+const awaitEvery = 500 * time.Millisecond
+
 // An Option changes what is asked for.
 type Option func(*pb.IssueRequest)
 
 // WithTTL asks for a shorter lifetime than the grant's.
 func WithTTL(ttl time.Duration) Option {
 	return func(r *pb.IssueRequest) { r.Ttl = durationpb.New(ttl) }
+}
+
+// WithWhy says what the credential is for, to approvers and to the ledger.
+func WithWhy(why string) Option { return func(r *pb.IssueRequest) { r.Why = why } }
+
+// WithParams proposes values for the grant's parameters.
+func WithParams(params map[string]string) Option {
+	return func(r *pb.IssueRequest) { r.Params = params }
+}
+
+// Await collects the credential of a request that failed with [ca.ApprovalPending].
+// It takes that error's Approval and the same arguments as [Client.Issue] had, and
+// waits, through an outage too, until the request is decided or expires.
+func (c *Client) Await(ctx context.Context, approval, destination string, key crypto.PublicKey, options ...Option) (*pb.IssueResponse, error) {
+	options = append(slices.Clip(options), func(r *pb.IssueRequest) { r.Approval = approval })
+	for wait := awaitEvery; ; {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		call, cancel := context.WithTimeout(ctx, fetchTimeout)
+		reply, err := c.Issue(call, destination, key, options...)
+		cancel()
+		switch ca.ReasonOf(err) {
+		case ca.ApprovalPending:
+		case ca.RateLimited, ca.Unreachable, ca.StoreUnavailable, ca.KeysUnavailable:
+			wait = min(2*wait, 10*awaitEvery)
+		default:
+			return reply, err
+		}
+	}
 }
 
 // Issue asks once for a certificate of key or, with a nil key, for a JWT.
@@ -41,8 +76,8 @@ func (c *Client) Issue(ctx context.Context, destination string, key crypto.Publi
 	return c.API.Issue(ctx, req)
 }
 
-func lifetime(reply *pb.IssueResponse) time.Duration {
-	return reply.GetExpiresAt().AsTime().Sub(reply.GetIssuedAt().AsTime())
+func termOf(reply *pb.IssueResponse) term {
+	return term{reply.GetExpiresAt().AsTime().Sub(reply.GetIssuedAt().AsTime()), reply.GetRationed()}
 }
 
 // TLSConfig returns a configuration that presents a certificate for an x509
@@ -50,21 +85,21 @@ func lifetime(reply *pb.IssueResponse) time.Duration {
 // roots unless you set RootCAs. Keep it for as long as you use the destination:
 // each one fetches for itself.
 func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
-	r := &renewing[tls.Certificate]{life: c.life, fetch: func(ctx context.Context) (*tls.Certificate, time.Duration, error) {
+	r := &renewing[tls.Certificate]{life: c.life, fetch: func(ctx context.Context) (*tls.Certificate, term, error) {
 		key, err := pemkey.Generate(ca.P256)
 		if err != nil {
-			return nil, 0, err
+			return nil, term{}, err
 		}
 		reply, err := c.Issue(ctx, destination, key.Public(), options...)
 		if err != nil {
-			return nil, 0, err
+			return nil, term{}, err
 		}
 		chain := reply.GetX509().GetChain()
 		if len(chain) == 0 {
-			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner or TokenSource for it")
+			return nil, term{}, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner or TokenSource for it")
 		}
 		leaf, err := x509.ParseCertificate(chain[0])
-		return &tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}, lifetime(reply), err
+		return &tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}, termOf(reply), err
 	}}
 	return &tls.Config{
 		MinVersion:           tls.VersionTLS12,
@@ -84,9 +119,9 @@ func contextOf(info *tls.CertificateRequestInfo) context.Context {
 // It gives the same one many times: where a verifier takes each only once, use
 // [Client.Issue].
 func (c *Client) TokenSource(destination string, options ...Option) func(context.Context) (string, error) {
-	r := &renewing[string]{life: c.life, fetch: func(ctx context.Context) (*string, time.Duration, error) {
+	r := &renewing[string]{life: c.life, fetch: func(ctx context.Context) (*string, term, error) {
 		reply, err := c.Issue(ctx, destination, nil, options...)
-		return new(reply.GetJwt()), lifetime(reply), err
+		return new(reply.GetJwt()), termOf(reply), err
 	}}
 	return func(ctx context.Context) (string, error) {
 		token, err := r.get(ctx)
@@ -115,16 +150,16 @@ func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, e
 	if err != nil {
 		return nil, err
 	}
-	return &SSHSigner{signer, &renewing[ssh.Certificate]{life: c.life, fetch: func(ctx context.Context) (*ssh.Certificate, time.Duration, error) {
+	return &SSHSigner{signer, &renewing[ssh.Certificate]{life: c.life, fetch: func(ctx context.Context) (*ssh.Certificate, term, error) {
 		reply, err := c.Issue(ctx, destination, key.Public(), options...)
 		if err != nil {
-			return nil, 0, err
+			return nil, term{}, err
 		}
 		if reply.GetSsh() == nil {
-			return nil, 0, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig or TokenSource for it")
+			return nil, term{}, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig or TokenSource for it")
 		}
 		cert, err := SSHCertificate(reply)
-		return cert, lifetime(reply), err
+		return cert, termOf(reply), err
 	}}}, nil
 }
 

@@ -128,7 +128,7 @@ func (g *Guard) follow(ctx context.Context) error {
 			close(old.Replaced)
 		}
 	}
-	return g.client.explain(ctx, err)
+	return err
 }
 
 // newState takes a feed only if every root in it is whole, and there is one.

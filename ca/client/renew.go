@@ -17,14 +17,18 @@ const (
 	lastMoments = 500 * time.Millisecond
 )
 
+// A term is how a credential may be kept.
+type term struct {
+	lifetime time.Duration // by the CA's clock, which may differ from ours
+	rationed bool          // the next spends a quota or an approval, and must wait until it is needed
+}
+
 // A renewing holds one credential. It fetches on first use, and renews in the
 // background for as long as each credential gets used, so an idle program holds
 // nothing that is valid.
 type renewing[T any] struct {
-	life context.Context //nolint:containedctx // The client's.
-	// fetch also returns how long the credential lasts by the CA's clock, which
-	// may differ from ours.
-	fetch func(context.Context) (*T, time.Duration, error)
+	life  context.Context //nolint:containedctx // The client's.
+	fetch func(context.Context) (*T, term, error)
 
 	mu       sync.Mutex
 	current  *T
@@ -78,16 +82,18 @@ func (r *renewing[T]) start() {
 		ctx, cancel := context.WithTimeout(r.life, fetchTimeout)
 		defer cancel()
 		asked := wallClock()
-		credential, lifetime, err := r.fetch(ctx)
+		credential, term, err := r.fetch(ctx)
 
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.err = err; err == nil {
-			r.current, r.expires, r.used = credential, asked.Add(lifetime-lastMoments), false
-		} else if ca.ReasonOf(err).Refusal() {
+			r.current, r.expires, r.used = credential, asked.Add(term.lifetime-lastMoments), false
+		} else if reason := ca.ReasonOf(err); reason.Refusal() && reason != ca.RateLimited {
 			r.current = nil // The CA has said no, and that holds from now on.
 		}
-		r.plan()
+		if r.next = r.expires; !term.rationed {
+			r.plan()
+		}
 		close(r.fetching)
 		r.fetching = nil
 	}()

@@ -15,19 +15,20 @@ import (
 type source struct {
 	*renewing[time.Time]
 
-	fetches atomic.Int64
-	failure atomic.Pointer[ca.Error]
+	rationed bool
+	fetches  atomic.Int64
+	failure  atomic.Pointer[ca.Error]
 }
 
 func newSource(t *testing.T, lifetime time.Duration) *source {
 	t.Helper()
 	s := &source{}
-	s.renewing = &renewing[time.Time]{life: t.Context(), fetch: func(context.Context) (*time.Time, time.Duration, error) {
+	s.renewing = &renewing[time.Time]{life: t.Context(), fetch: func(context.Context) (*time.Time, term, error) {
 		s.fetches.Add(1)
 		if err := s.failure.Load(); err != nil {
-			return nil, 0, err
+			return nil, term{}, err
 		}
-		return new(time.Now().Add(lifetime)), lifetime, nil
+		return new(time.Now().Add(lifetime)), term{lifetime, s.rationed}, nil
 	}}
 	return s
 }
@@ -133,5 +134,21 @@ func TestARefusalDropsTheCredential(t *testing.T) {
 		if err := s.use(t, 45*time.Second); ca.ReasonOf(err) != ca.SessionEnded {
 			t.Fatalf("got %v", err)
 		}
+	})
+}
+
+func TestARationedCredentialIsFetchedOnlyWhenNeeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSource(t, time.Minute)
+		s.rationed = true
+		if err := s.use(t, 59*time.Second); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Hour)
+		s.wantFetches(t, 1, 1)
+		if err := s.use(t, time.Second); err != nil {
+			t.Fatal(err)
+		}
+		s.wantFetches(t, 1, 1)
 	})
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -53,9 +54,18 @@ func (s *service) enroll(ctx context.Context, proof ca.Proof, req *pb.EnrollRequ
 func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRequest) (*pb.ListDestinationsResponse, error) {
 	caller, reply := callerOf(ctx), &pb.ListDestinationsResponse{}
 	for _, a := range s.ca.Destinations(caller) {
-		access := &pb.Access{Destination: destination(a.Destination), Ttl: durationpb.New(a.Grant.TTL), Login: a.Grant.LoginFor(caller.Name)}
+		g := a.Grant
+		access := &pb.Access{
+			Destination: destination(a.Destination), Ttl: durationpb.New(g.TTL), Login: cmp.Or(g.Login.String(), caller.Name), HostTrust: a.HostTrust,
+			When: g.When.String(), WhyRequired: g.WhyRequired, Confirm: g.Confirm != nil, Quota: count(g.Quota),
+		}
 		if a.Destination.Kind == ca.SSH {
-			access.Command = a.Grant.Command
+			access.Command = g.Command.String()
+		}
+		for _, p := range g.Params {
+			if p.Bind == nil {
+				access.Params = append(access.Params, &pb.Parameter{Name: p.Name, Type: string(p.Type), Pinned: p.Pin, Hint: p.Hint})
+			}
 		}
 		reply.Destinations = append(reply.Destinations, access)
 	}
@@ -65,11 +75,12 @@ func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRe
 func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueResponse, error) {
 	cred, err := s.ca.Issue(ctx, callerOf(ctx), &ca.Request{
 		Destination: req.GetDestination(), PublicKey: req.GetPublicKey(), CSR: req.GetCsr(), TTL: req.GetTtl().AsDuration(),
+		Why: req.GetWhy(), Params: req.GetParams(), Approval: req.GetApproval(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	reply := &pb.IssueResponse{Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy, HostTrust: cred.HostTrust}
+	reply := &pb.IssueResponse{Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy, HostTrust: cred.HostTrust, Rationed: cred.Rationed}
 	switch cred.Kind {
 	case ca.X509:
 		reply.Credential = &pb.IssueResponse_X509{X509: &pb.X509Credential{Chain: cred.Chain}}

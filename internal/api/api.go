@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"runtime"
 	"time"
 
@@ -34,11 +35,12 @@ const (
 
 // Options are the rest of a server.
 type Options struct {
-	Policy       policy.Options
-	Tokens       *authn.Verifier
-	Environments map[string]*environment.Environment
-	URL          string // of the HTTPS listener, or ""
-	Log          *slog.Logger
+	Policy         policy.Options
+	Tokens         *authn.Verifier
+	Environments   map[string]*environment.Environment
+	URL            string // of the HTTPS listener, or ""
+	TrustedProxies []netip.Prefix
+	Log            *slog.Logger
 }
 
 type service struct {

@@ -52,8 +52,15 @@ func record(r *ca.Record) *pb.Record {
 		Seq: r.Seq, Time: timestamp(r.Time), Event: r.Event, Outcome: string(r.Outcome), Caller: r.Caller, PolicyVersion: count(r.PolicyVersion),
 		Agent: r.Agent, Session: r.Session, Destination: r.Destination, Rule: r.Rule, Reason: string(r.Reason),
 		Kind: string(r.Kind), Serial: r.Serial, Login: r.Login, Key: r.Key, Generation: count(r.Generation),
-		ExpiresAt: timestamp(r.ExpiresAt), Details: r.Details,
+		ExpiresAt: timestamp(r.ExpiresAt), Details: r.Details, From: r.From,
 	}
+}
+
+func values(list ca.Values) (converted []*pb.Value) {
+	for _, v := range list {
+		converted = append(converted, &pb.Value{Name: v.Name, Value: v.Text, Bound: v.Bound})
+	}
+	return converted
 }
 
 // A page is a stretch of a list that runs from new to old.

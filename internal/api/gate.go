@@ -2,19 +2,15 @@ package api
 
 import (
 	"context"
-	"crypto/x509"
 	"fmt"
 	"path"
 	"runtime/debug"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	reflectionalphapb "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 
@@ -25,7 +21,7 @@ import (
 // roles says who may call what. A method that is neither here nor in public is
 // refused to everyone.
 var roles = map[string][]ca.Role{
-	pb.MayflyService_GetStatus_FullMethodName:        {ca.RoleOperator, ca.RoleControlPlane, ca.RoleAgent, ca.RoleGuard},
+	pb.MayflyService_GetStatus_FullMethodName:        {ca.RoleOperator, ca.RoleControlPlane, ca.RoleApprover, ca.RoleAgent, ca.RoleGuard},
 	pb.MayflyService_StartSession_FullMethodName:     {ca.RoleOperator, ca.RoleControlPlane},
 	pb.MayflyService_ListSessions_FullMethodName:     {ca.RoleOperator, ca.RoleControlPlane},
 	pb.MayflyService_EndSession_FullMethodName:       {ca.RoleOperator, ca.RoleControlPlane},
@@ -35,12 +31,20 @@ var roles = map[string][]ca.Role{
 	pb.MayflyService_GetTrust_FullMethodName:         {ca.RoleOperator},
 	pb.MayflyService_ApplyPolicy_FullMethodName:      {ca.RoleOperator},
 	pb.MayflyService_ListRecords_FullMethodName:      {ca.RoleOperator},
+	pb.MayflyService_Explain_FullMethodName:          {ca.RoleOperator},
+	pb.MayflyService_GetCheckpoint_FullMethodName:    {ca.RoleOperator},
+	pb.MayflyService_ExportLedger_FullMethodName:     {ca.RoleOperator},
+	pb.MayflyService_PruneLedger_FullMethodName:      {ca.RoleOperator},
 	pb.MayflyService_Rotate_FullMethodName:           {ca.RoleOperator},
 	pb.MayflyService_ListAuthorities_FullMethodName:  {ca.RoleOperator},
 	pb.MayflyService_Revoke_FullMethodName:           {ca.RoleOperator},
 	pb.MayflyService_AddGuard_FullMethodName:         {ca.RoleOperator},
 	pb.MayflyService_ListGuards_FullMethodName:       {ca.RoleOperator},
 	pb.MayflyService_RemoveGuard_FullMethodName:      {ca.RoleOperator},
+
+	pb.MayflyService_ListApprovals_FullMethodName: {ca.RoleApprover, ca.RoleOperator},
+	pb.MayflyService_Approve_FullMethodName:       {ca.RoleApprover},
+	pb.MayflyService_Deny_FullMethodName:          {ca.RoleApprover},
 
 	pb.MayflyService_Follow_FullMethodName:               {ca.RoleGuard},
 	pb.MayflyService_Acknowledge_FullMethodName:          {ca.RoleGuard},
@@ -102,6 +106,7 @@ func (s *service) gate(ctx context.Context, method string, handler func(context.
 	if err != nil {
 		return err
 	}
+	proof.From = s.origin(ctx)
 	if method == pb.MayflyService_Enroll_FullMethodName {
 		return handler(context.WithValue(ctx, proofKey{}, proof)) // Its token is the authority.
 	}
@@ -122,35 +127,4 @@ type (
 func callerOf(ctx context.Context) *ca.Caller {
 	caller, _ := ctx.Value(callerKey{}).(*ca.Caller)
 	return caller
-}
-
-// accessHeader is where Cloudflare Access puts its token.
-const accessHeader = "cf-access-jwt-assertion"
-
-// prove verifies the one credential that counts: a bearer token, else Access's,
-// else the key of the TLS handshake. A bad one never falls back on the next.
-func (s *service) prove(ctx context.Context) (ca.Proof, error) {
-	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
-		scheme, token, _ := strings.Cut(values[0], " ")
-		if len(values) > 1 || !strings.EqualFold(scheme, "bearer") {
-			return ca.Proof{}, ca.Errorf(ca.BearerInvalid, "the authorization is not one bearer token").WithHint(`send "Bearer " and a JWT, once`)
-		}
-		return s.Tokens.Verify(ctx, token, time.Now())
-	}
-	if values := metadata.ValueFromIncomingContext(ctx, accessHeader); len(values) > 0 {
-		return s.Tokens.Verify(ctx, strings.Join(values, " "), time.Now())
-	}
-	if cert := clientCertificate(ctx); cert != nil {
-		return ca.Proof{Key: ca.Fingerprint(cert.RawSubjectPublicKeyInfo)}, nil
-	}
-	return ca.Proof{}, ca.Errorf(ca.UnknownCaller, "the call came with no client certificate and no bearer token").WithHint("present identity.pem from a Mayfly home, or a token from `mayfly bearer`")
-}
-
-func clientCertificate(ctx context.Context) *x509.Certificate {
-	if p, ok := peer.FromContext(ctx); ok {
-		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok && len(info.State.PeerCertificates) > 0 {
-			return info.State.PeerCertificates[0]
-		}
-	}
-	return nil
 }

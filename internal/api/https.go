@@ -146,7 +146,7 @@ func writeError(w http.ResponseWriter, status int, e *ca.Error) {
 		}
 	}
 	w.WriteHeader(status)
-	writeJSON(w, map[string]any{"error": map[string]string{"reason": string(e.Reason), "message": e.Message, "hint": e.Hint}})
+	writeJSON(w, map[string]any{"error": e})
 }
 
 func writeJSON(w io.Writer, v map[string]any) {

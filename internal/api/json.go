@@ -47,7 +47,7 @@ func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string)
 
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
 	ctx := peer.NewContext(r.Context(), &peer.Peer{Addr: net.TCPAddrFromAddrPort(from), AuthInfo: credentials.TLSInfo{State: *r.TLS}})
-	ctx = metadata.NewIncomingContext(ctx, metadata.MD{"authorization": r.Header.Values("Authorization"), accessHeader: r.Header.Values(accessHeader)})
+	ctx = metadata.NewIncomingContext(ctx, metadata.MD{"authorization": r.Header.Values("Authorization"), accessHeader: r.Header.Values(accessHeader), forwardedHeader: r.Header.Values(forwardedHeader)})
 	reply, err := methods[i].Handler(s, ctx, func(req any) error {
 		if err := decodeJSON(w, r, req.(proto.Message)); err != nil { //nolint:forcetypeassert // Generated code passes it.
 			return s.failures.report(ctx, name, err)

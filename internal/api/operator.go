@@ -92,22 +92,3 @@ func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (
 	}
 	return reply, nil
 }
-
-func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (*pb.ListRecordsResponse, error) {
-	p, err := pageOf(req)
-	if err != nil {
-		return nil, err
-	}
-	records, err := s.ca.Records(ctx, ca.RecordFilter{
-		Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Serial: req.GetSerial(), Outcome: ca.Outcome(req.GetOutcome()),
-		Since: instant(req.GetSince()), Until: instant(req.GetUntil()), Before: p.before, Limit: p.size,
-	})
-	if err != nil {
-		return nil, err
-	}
-	reply := &pb.ListRecordsResponse{}
-	for i := range records {
-		reply.Records, reply.NextPageToken = append(reply.Records, record(&records[i])), p.next(len(records), records[i].Seq)
-	}
-	return reply, nil
-}

@@ -4,6 +4,7 @@ package atomicfile
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,24 +12,46 @@ import (
 
 // Write replaces path durably. The file gets perm whatever it had before.
 func Write(path string, data []byte, perm fs.FileMode) error {
-	return write(path, data, perm, os.Rename)
+	return write(path, perm, content(data), os.Rename)
 }
 
 // Create is Write for a file that must not exist yet; if it does, the error is
 // [fs.ErrExist].
 func Create(path string, data []byte, perm fs.FileMode) error {
-	return write(path, data, perm, os.Link)
+	return CreateFrom(path, perm, content(data))
 }
 
-func write(path string, data []byte, perm fs.FileMode, place func(from, to string) error) error {
+// CreateFrom is Create for what fill writes.
+func CreateFrom(path string, perm fs.FileMode, fill func(io.Writer) error) error {
+	return write(path, perm, fill, os.Link)
+}
+
+func content(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}
+}
+
+// Writable fails unless files could be made in dir, which need not exist yet. It leaves nothing.
+func Writable(dir string) error {
+	f, err := os.CreateTemp(dir, ".tmp-*")
+	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		return Writable(parent)
+	} else if err != nil {
+		return err
+	}
+	return errors.Join(f.Close(), os.Remove(f.Name()))
+}
+
+func write(path string, perm fs.FileMode, fill func(io.Writer) error, place func(from, to string) error) error {
 	dir := filepath.Dir(path)
 	f, err := os.CreateTemp(dir, ".tmp-*")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Chmod(perm), f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(fill(f), f.Chmod(perm), f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	if err := place(f.Name(), path); err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -103,4 +104,19 @@ func cpuTime(t TB, processes []*Process) (sum time.Duration) {
 func memory(t TB, p *Process) float64 {
 	_, rest, _ := strings.Cut(Read(t, "/proc", p.PID(), "status"), "VmRSS:")
 	return Must(strconv.ParseFloat(strings.Fields(rest)[0], 64))(t) / 1024
+}
+
+// peakMemory watches a process until it ends. Its rusage would count what its parent had.
+func peakMemory(p *Process) (peak float64) {
+	for {
+		status, _ := os.ReadFile("/proc/" + p.PID() + "/status")
+		if _, rest, running := strings.Cut(string(status), "VmHWM:"); running {
+			peak, _ = strconv.ParseFloat(strings.Fields(rest)[0], 64)
+		}
+		select {
+		case <-p.Exited():
+			return peak / 1024
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
 }

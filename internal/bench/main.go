@@ -45,8 +45,13 @@ func main() {
 	os.Exit(Main(func(t TB) int {
 		chosen := Must(regexp.Compile(*only))(t)
 		status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) }))
-		if status == 0 && chosen.MatchString("revoke") {
-			revoking(t)
+		for _, part := range []struct {
+			name string
+			run  func(TB)
+		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}} {
+			if status == 0 && chosen.MatchString(part.name) {
+				part.run(t)
+			}
 		}
 		return status
 	}))

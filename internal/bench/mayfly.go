@@ -77,7 +77,7 @@ func (d *deployment) agent(t TB) *client.Client {
 
 const benchPolicy = `
 destinations: {x509: {kind: x509}, ssh: {kind: ssh}, jwt: {kind: jwt, audience: bench}}
-agents: {bot: {}}
+agents: {bot: {rate_limit: 1000000/s}}
 grants: [{name: all, who: [bot], what: [x509, ssh, jwt], how: {login: bot}}]
 `
 

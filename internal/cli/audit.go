@@ -4,24 +4,28 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/duration"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
 func (a *app) auditCommand() *cobra.Command {
-	return group("audit", "Read the ledger", a.auditListCommand())
+	return group("audit", "Read, export, verify and prune the ledger",
+		a.auditListCommand(), a.auditCheckpointCommand(), a.auditExportCommand(), a.auditVerifyCommand(), a.auditPruneCommand())
 }
 
 func (a *app) auditListCommand() *cobra.Command {
 	var (
-		req   pb.ListRecordsRequest
-		limit int
+		req    pb.ListRecordsRequest
+		limit  int
+		follow bool
 	)
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -30,9 +34,12 @@ func (a *app) auditListCommand() *cobra.Command {
 		Example: "  mayfly audit list --agent invoice-bot --outcome refused --since 1h",
 		Args:    arguments,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
+			if follow {
+				return a.follow(ctx, c, &req, limit)
+			}
 			return listing[*pb.Record]{
 				name:   "records",
-				header: []string{"TIME", "EVENT", "OUTCOME", "CALLER", "SESSION", "DESTINATION", "DETAILS"},
+				header: recordHeader,
 				row:    recordRow,
 				fetch: func(ctx context.Context, size int32, token string) ([]*pb.Record, string, error) {
 					req.PageSize, req.PageToken = size, token
@@ -51,9 +58,61 @@ func (a *app) auditListCommand() *cobra.Command {
 	f.Var(timeFlag{&req.Since}, "since", "only records from this `TIME` on: 2h (ago), 2027-01-31 (UTC) or RFC 3339")
 	f.Var(timeFlag{&req.Until}, "until", "only records from before this `TIME`")
 	f.IntVar(&limit, "limit", 100, "show at most `N`; 0 for all")
+	f.BoolVarP(&follow, "follow", "f", false, "show the last records oldest first, then each new one; with --json, one a line")
+	cmd.MarkFlagsMutuallyExclusive("follow", "until")
 	completeWith(cmd, "outcome", "issued", "refused", "verified", "changed")
 	return cmd
 }
+
+// follow goes by seq, so it misses and repeats nothing when the CA is away for a while.
+func (a *app) follow(ctx context.Context, c *client.Client, req *pb.ListRecordsRequest, limit int) error {
+	ctx, stop := untilSignal(ctx)
+	defer stop()
+	req.PageSize = int32(min(max(limit, 0), pageSize))
+	if limit == 0 {
+		req.PageSize = pageSize
+	}
+	for rows, away := [][]string{recordHeader}, false; ctx.Err() == nil; {
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		reply, err := c.API.ListRecords(call, req)
+		cancel()
+		switch reason := ca.ReasonOf(err); {
+		case err == nil:
+		case req.GetAfter() == 0 || reason != ca.Unreachable && reason != ca.StoreUnavailable:
+			return err
+		case !away && ctx.Err() == nil:
+			a.notef("%v. Trying again.", err)
+		}
+		away = err != nil
+		records := reply.GetRecords()
+		if req.GetAfter() == 0 {
+			slices.Reverse(records)
+		}
+		if err := a.printRecords(rows, records); err != nil {
+			return err
+		}
+		if rows, req.After, req.PageSize = nil, max(req.GetAfter(), reply.GetLastSeq()), pageSize; len(records) < pageSize {
+			time.Sleep(pollEvery)
+		}
+	}
+	return nil
+}
+
+func (a *app) printRecords(rows [][]string, records []*pb.Record) error {
+	for _, r := range records {
+		if !a.json {
+			rows = append(rows, recordRow(r))
+		} else if err := a.result(r, ""); err != nil {
+			return err
+		}
+	}
+	if a.json {
+		return nil
+	}
+	return a.result(nil, table(rows...))
+}
+
+var recordHeader = []string{"TIME", "EVENT", "OUTCOME", "CALLER", "SESSION", "DESTINATION", "DETAILS"}
 
 func recordRow(r *pb.Record) []string {
 	details := map[string]string{"serial": r.GetSerial(), "rule": r.GetRule(), "reason": r.GetReason()}

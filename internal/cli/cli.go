@@ -40,8 +40,8 @@ const (
 	completeTimeout = 2 * time.Second
 )
 
-// A webhook's headers are for the CA to judge, and these Vault flags default to variables.
-var mayBeEmpty = []string{"id", "timestamp", "signature", "vault-namespace", "vault-ca-cert"}
+// A webhook's headers are for the CA to judge, as is a reason, and these Vault flags default to variables.
+var mayBeEmpty = []string{"id", "timestamp", "signature", "why", "vault-namespace", "vault-ca-cert"}
 
 // An app is one run of the command.
 type app struct {
@@ -65,7 +65,7 @@ func Main() int {
 		status, err = exitUsage, fmt.Errorf("%w\nRun `%s --help` for usage", err, cmd.CommandPath())
 	} else if ca.ReasonOf(err).Refusal() {
 		status = exitRefused
-	} else if ca.ReasonOf(err) == ca.Waiting {
+	} else if reason := ca.ReasonOf(err); reason == ca.Waiting || reason == ca.ApprovalPending {
 		status = exitWaiting
 	} else if passed, ok := errors.AsType[exitStatus](err); ok {
 		return int(passed)
@@ -103,6 +103,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 		{"Run a CA:", []*cobra.Command{a.devCommand(), a.initCommand(), a.serveCommand()}},
 		{"As an agent:", []*cobra.Command{a.enrollCommand(), a.destinationsCommand(), a.issueCommand()}},
 		{"As a control plane:", []*cobra.Command{a.keygenCommand(), a.sessionCommand(), a.webhookCommand(), a.bearerCommand()}},
+		{"As an approver:", []*cobra.Command{a.approvalsCommand(), a.approveCommand(), a.denyCommand()}},
 		{"As an operator:", []*cobra.Command{a.statusCommand(), a.policyCommand(), a.trustCommand(), a.rotateCommand(), a.revokeCommand(), a.auditCommand()}},
 		{"Beside a destination:", []*cobra.Command{a.guardCommand()}},
 	} {

@@ -4,14 +4,12 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -76,45 +74,4 @@ func (a *app) ask(question string) string {
 	fmt.Fprint(a.stderr, question)
 	answer, _ := bufio.NewReader(a.stdin).ReadString('\n')
 	return strings.TrimSpace(answer)
-}
-
-func (a *app) destinationsCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "destinations",
-		Short: "List what this session may ask for",
-		Args:  arguments,
-		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
-			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"DESTINATION", "KIND", "HOSTS", "PORT", "TTL", "LOGIN", "COMMAND"}}
-			for _, access := range reply.GetDestinations() {
-				d, port := access.GetDestination(), ""
-				if d.GetPort() != 0 {
-					port = strconv.Itoa(int(d.GetPort()))
-				}
-				rows = append(rows, []string{d.GetName(), d.GetKind(), strings.Join(d.GetHosts(), ","), port, duration.Format(access.GetTtl().AsDuration()), access.GetLogin(), access.GetCommand()})
-			}
-			if len(rows) == 1 {
-				a.notef("The policy grants this agent nothing.")
-				rows = nil
-			}
-			return a.result(reply, table(rows...))
-		}),
-	}
-}
-
-// completeDestination offers what the home's session may ask for.
-func (a *app) completeDestination(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	if len(args) == 0 {
-		_ = a.withClient(completeTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
-			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
-			for _, access := range reply.GetDestinations() {
-				names = append(names, access.GetDestination().GetName())
-			}
-			return err
-		})(cmd, args)
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

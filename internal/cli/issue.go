@@ -3,34 +3,33 @@ package cli
 import (
 	"context"
 	"crypto"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
-	"github.com/go-jose/go-jose/v4"
-	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/spf13/cobra"
-	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
-	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
+// An issuing is one run of the command.
+type issuing struct {
+	*app
+
+	out, csrFile, keyFile, why string
+	params                     []string
+	ttl                        durationFlag
+	wait                       bool
+}
+
 func (a *app) issueCommand() *cobra.Command {
-	var (
-		out, csrFile, keyFile string
-		ttl                   durationFlag
-	)
+	i := &issuing{app: a}
 	cmd := &cobra.Command{
 		Use:   "issue DESTINATION --out DIR",
 		Short: "Get a certificate or a JWT for one destination",
@@ -42,35 +41,66 @@ certified, it also writes server-ca.pem or known_hosts, to check them against.
 With --csr or --public-key it writes only the certificate. Nothing of a CSR but
 its key is used.
 
-For a jwt destination it writes token.`,
+For a jwt destination it writes token.
+
+If the request needs approval, issue prints its id and exits 4. Once it is approved,
+the same command gets the credential.`,
 		Example: `  mayfly issue billing-api --out certs && curl --cert certs/cert.pem --key certs/key.pem https://billing.internal/
   mayfly issue build-host --out ssh && ssh -i ssh/id deploy@build.internal`,
 		Args:              arguments,
 		ValidArgsFunction: a.completeDestination,
-		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
-			if info, err := os.Stat(out); out == "" || err == nil && !info.IsDir() {
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) error {
+			if info, err := os.Stat(i.out); err == nil && !info.IsDir() {
 				return usagef("--out must be a folder, which is made if need be")
 			}
-			public, private, err := keyToCertify(csrFile, keyFile)
-			if err != nil {
-				return err
-			}
-			reply, err := c.Issue(ctx, args[0], public, client.WithTTL(time.Duration(ttl)))
-			if err != nil {
-				return err
-			}
-			return a.writeCredential(out, args[0], reply, public, private)
+			_, err := i.once(ctx, c, args[0])
+			return err
 		}),
 	}
 	f := cmd.Flags()
-	f.StringVar(&out, "out", "", "write the files to `DIR`")
-	f.Var(&ttl, "ttl", "a shorter lifetime than the grant's, 10s at least")
-	f.StringVar(&csrFile, "csr", "", "certify the key of the CSR in `FILE` (PEM or DER)")
-	f.StringVar(&keyFile, "public-key", "", "certify the public key in `FILE` (PEM, DER or OpenSSH)")
+	f.StringVar(&i.out, "out", "", "write the files to `DIR`")
+	f.Var(&i.ttl, "ttl", "a shorter lifetime than the grant's, 10s at least")
+	f.StringVar(&i.why, "why", "", "say in `TEXT` what the credential is for")
+	f.StringArrayVar(&i.params, "param", nil, "propose a parameter, `KEY=VALUE`; repeat for more")
+	f.BoolVar(&i.wait, "wait", false, "wait until an approver has decided")
+	f.StringVar(&i.csrFile, "csr", "", "certify the key of the CSR in `FILE` (PEM or DER)")
+	f.StringVar(&i.keyFile, "public-key", "", "certify the public key in `FILE` (PEM, DER or OpenSSH)")
 	cmd.MarkFlagsMutuallyExclusive("csr", "public-key")
 	required(cmd, "out")
 	_ = cmd.MarkFlagDirname("out")
 	return cmd
+}
+
+// once gets one credential, and writes it.
+func (i *issuing) once(ctx context.Context, c *client.Client, destination string) (*pb.IssueResponse, error) {
+	params, err := keyValues("param", i.params)
+	if err != nil {
+		return nil, err
+	}
+	public, private, err := keyToCertify(i.csrFile, i.keyFile)
+	if err != nil {
+		return nil, err
+	}
+	// Before asking: the credential may spend an approval.
+	if err := atomicfile.Writable(i.out); err != nil {
+		return nil, fmt.Errorf("cannot write to --out: %w", err)
+	}
+	options := []client.Option{client.WithTTL(time.Duration(i.ttl)), client.WithWhy(i.why), client.WithParams(params)}
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := c.Issue(call, destination, public, options...)
+	if ca.ReasonOf(err) == ca.ApprovalPending {
+		id := ca.AsError(err).Approval
+		if !i.wait {
+			return nil, errors.Join(err, i.result(map[string]string{"approval": id}, plain(id)+"\n"))
+		}
+		i.notef("Waiting for an approver to run `mayfly approve %s`.", id)
+		reply, err = c.Await(ctx, id, destination, public, options...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return reply, i.writeCredential(i.out, destination, reply, public, private)
 }
 
 // keyToCertify makes a key unless the user brings one. A user's file is read
@@ -96,125 +126,4 @@ func keyToCertify(csrFile, keyFile string) (crypto.PublicKey, crypto.Signer, err
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return key.Key(), nil, nil
-}
-
-// issued is what `issue` reports.
-type issued struct {
-	Destination string    `json:"destination"`
-	Kind        ca.Kind   `json:"kind"`
-	Serial      string    `json:"serial"`
-	Login       string    `json:"login,omitempty"`
-	Identity    string    `json:"identity,omitempty"`
-	ExpiresAt   time.Time `json:"expires_at"`
-	ShortenedBy string    `json:"shortened_by,omitempty"`
-	Certificate string    `json:"certificate_file,omitempty"`
-	Token       string    `json:"token_file,omitempty"`
-	Key         string    `json:"key_file,omitempty"`
-	HostTrust   string    `json:"host_trust_file,omitempty"`
-}
-
-func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, public crypto.PublicKey, private crypto.Signer) error {
-	result := issued{Destination: destination, Serial: reply.GetSerial(), ExpiresAt: reply.GetExpiresAt().AsTime(), ShortenedBy: reply.GetShortenedBy()}
-	encode := result.x509Files
-	if reply.GetSsh() != nil {
-		encode = result.sshFiles
-	} else if reply.GetJwt() != "" {
-		encode = result.jwtFiles
-	}
-	cert, key, err := encode(reply, private)
-	if err != nil {
-		return err
-	}
-	if private == nil && key.Name != "" {
-		key.Data = earlierKey(filepath.Join(dir, key.Name), result.Kind, public)
-	}
-	files := []atomicfile.File{cert}
-	if result.Certificate = filepath.Join(dir, cert.Name); key.Data != nil {
-		files, result.Key = append(files, key), filepath.Join(dir, key.Name)
-	}
-	if result.Kind == ca.JWT {
-		result.Token, result.Certificate = result.Certificate, ""
-	}
-	if trust := reply.GetHostTrust(); trust != "" {
-		name := map[ca.Kind]string{ca.X509: "server-ca.pem", ca.SSH: "known_hosts"}[result.Kind]
-		files, result.HostTrust = append(files, atomicfile.File{Name: name, Data: []byte(trust), Perm: 0o644}), filepath.Join(dir, name)
-	}
-	movedAside, err := atomicfile.WriteSet(dir, string(result.Kind), files...)
-	for _, path := range movedAside {
-		a.notef("A file that Mayfly did not write was in the way, and is now %s.", path)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write to --out: %w", err)
-	}
-
-	expiry := when(reply.GetExpiresAt()) + ", in " + duration.Format(result.ExpiresAt.Sub(reply.GetIssuedAt().AsTime().Truncate(time.Second)))
-	if result.ShortenedBy != "" {
-		expiry += ", which is all that the " + result.ShortenedBy + " allows"
-	}
-	return a.result(result, table(
-		[]string{"destination", destination + " (" + string(result.Kind) + ")"},
-		[]string{"login", result.Login},
-		[]string{"identity", result.Identity},
-		[]string{"serial", result.Serial},
-		[]string{"expires", expiry},
-		[]string{"files", strings.TrimSpace(strings.Join([]string{result.Token + result.Certificate, result.Key, result.HostTrust}, " "))},
-	))
-}
-
-func (r *issued) x509Files(reply *pb.IssueResponse, private crypto.Signer) (cert, key atomicfile.File, err error) {
-	chain := reply.GetX509().GetChain()
-	if len(chain) == 0 {
-		return cert, key, errors.New("the CA sent a kind of credential that this mayfly does not know; upgrade it")
-	}
-	leaf, err := x509.ParseCertificate(chain[0])
-	if err != nil {
-		return cert, key, err
-	}
-	r.Kind, r.Login, r.Identity = ca.X509, leaf.Subject.CommonName, strings.Trim(fmt.Sprint(leaf.URIs), "[]")
-	cert, key = atomicfile.File{Name: "cert.pem", Data: pemkey.Certificates(chain...), Perm: 0o644}, atomicfile.File{Name: "key.pem", Perm: 0o600}
-	if private != nil {
-		key.Data, err = pemkey.Encode(private)
-	}
-	return cert, key, err
-}
-
-func (r *issued) sshFiles(reply *pb.IssueResponse, private crypto.Signer) (cert, key atomicfile.File, err error) {
-	parsed, err := client.SSHCertificate(reply)
-	if err != nil {
-		return cert, key, err
-	}
-	r.Kind, r.Login, r.Identity = ca.SSH, strings.Join(parsed.ValidPrincipals, ","), parsed.KeyId
-	cert, key = atomicfile.File{Name: "id-cert.pub", Data: ssh.MarshalAuthorizedKey(parsed), Perm: 0o644}, atomicfile.File{Name: "id", Perm: 0o600}
-	if private != nil {
-		block, err := ssh.MarshalPrivateKey(private, r.Destination)
-		if err != nil {
-			return cert, key, err
-		}
-		key.Data = pem.EncodeToMemory(block)
-	}
-	return cert, key, nil
-}
-
-func (r *issued) jwtFiles(reply *pb.IssueResponse, _ crypto.Signer) (token, _ atomicfile.File, err error) {
-	var claims jwt.Claims
-	parsed, err := jwt.ParseSigned(reply.GetJwt(), []jose.SignatureAlgorithm{jose.ES256})
-	if err == nil {
-		err = parsed.UnsafeClaimsWithoutVerification(&claims) // It came from the pinned CA.
-	}
-	r.Kind, r.Identity = ca.JWT, claims.Subject
-	return atomicfile.File{Name: "token", Data: []byte(reply.GetJwt()), Perm: 0o600}, atomicfile.File{}, err
-}
-
-// earlierKey returns the key that an earlier run wrote at path, if it is the
-// one that was just certified and so must stay.
-func earlierKey(path string, kind ca.Kind, public crypto.PublicKey) []byte {
-	if !atomicfile.InSet(path, string(kind)) {
-		return nil
-	}
-	text, _ := os.ReadFile(path)
-	key, _ := ssh.ParseRawPrivateKey(text) // It reads PKCS #8 too.
-	if signer, ok := key.(crypto.Signer); ok && pemkey.Same(signer.Public(), public) {
-		return text
-	}
-	return nil
 }

@@ -45,7 +45,8 @@ func (a *app) keygenCommand() *cobra.Command {
 		Use:   "keygen",
 		Short: "Make a caller's home and print its public key",
 		Long: `Keygen makes a key in the home, unless it has one, and prints the public half for
-an operator to put in the policy (a control plane) or mayfly.yaml (an operator).
+an operator to put in the policy (a control plane, an approver) or mayfly.yaml (an
+operator).
 
 --address and --pin tell the home where the CA is and how to recognise it; an
 operator's "mayfly status" shows both. Run keygen again to change them.`,

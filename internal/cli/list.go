@@ -15,6 +15,7 @@ type listing[T proto.Message] struct {
 	name   string // of the JSON field, and of the entries in prose
 	header []string
 	row    func(T) []string
+	block  func(T) string // in place of a table
 	fetch  func(ctx context.Context, size int32, token string) (page []T, next string, err error)
 }
 
@@ -56,6 +57,13 @@ func (l listing[T]) print(ctx context.Context, a *app, limit int) error {
 }
 
 func (l listing[T]) render(asJSON bool, page []T, first, last bool) (string, error) {
+	var b strings.Builder
+	if !asJSON && l.block != nil {
+		for _, entry := range page {
+			b.WriteString(l.block(entry))
+		}
+		return b.String(), nil
+	}
 	if !asJSON {
 		var rows [][]string
 		if first && len(page) > 0 {
@@ -66,7 +74,6 @@ func (l listing[T]) render(asJSON bool, page []T, first, last bool) (string, err
 		}
 		return table(rows...), nil
 	}
-	var b strings.Builder
 	if first {
 		fmt.Fprintf(&b, "{%q:[", l.name)
 	}

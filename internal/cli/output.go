@@ -88,14 +88,11 @@ func toJSON(v any) ([]byte, error) {
 }
 
 func (a *app) printError(err error) {
-	out := struct {
-		Reason  ca.Reason `json:"reason,omitempty"`
-		Message string    `json:"message"`
-		Hint    string    `json:"hint,omitempty"`
-	}{Message: err.Error()}
+	out := ca.Error{Message: err.Error()}
 	if e, ok := errors.AsType[*ca.Error](err); ok {
 		// Keep whatever context was wrapped around it.
-		out.Reason, out.Message, out.Hint = e.Reason, strings.Replace(err.Error(), e.Error(), e.Message, 1), e.Hint
+		out = *e
+		out.Message = strings.Replace(err.Error(), e.Error(), e.Message, 1)
 	}
 	if a.json {
 		data, _ := toJSON(map[string]any{"error": out})

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"time"
 
@@ -22,7 +24,7 @@ import (
 const applyTimeout = 10 * time.Minute
 
 func (a *app) policyCommand() *cobra.Command {
-	return group("policy", "Check and apply the policy", a.policyCheckCommand(), a.policyApplyCommand())
+	return group("policy", "Check, apply and question the policy", a.policyCheckCommand(), a.policyApplyCommand(), a.policyExplainCommand())
 }
 
 func checkPolicy(file string, opts policy.Options) (*ca.Policy, error) {
@@ -34,11 +36,11 @@ func checkPolicy(file string, opts policy.Options) (*ca.Policy, error) {
 }
 
 func (a *app) policyCheckCommand() *cobra.Command {
-	var configFile string
+	var configFile, casesFile string
 	cmd := &cobra.Command{
 		Use:   "check FILE",
 		Short: "Check a policy file, with no CA",
-		Long:  "Check reports each mistake with its line and remedy. It needs no home, so it suits CI.",
+		Long:  "Check reports each mistake with its line and remedy. It then runs the example cases beside\nthe file, those in policy.test.yaml for policy.yaml. It needs no home, so it suits CI.",
 		Args:  arguments,
 		RunE: func(_ *cobra.Command, args []string) error {
 			var opts policy.Options
@@ -53,13 +55,36 @@ func (a *app) policyCheckCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			counts := map[string]int{"destinations": len(p.Destinations), "agents": len(p.Agents), "control_planes": len(p.Principals), "grants": len(p.Grants), "denials": len(p.Denials)}
-			return a.result(counts, fmt.Sprintf("The policy is valid: destinations %d, agents %d, control planes %d, grants %d, denials %d.\n",
-				len(p.Destinations), len(p.Agents), len(p.Principals), len(p.Grants), len(p.Denials)))
+			cases, err := runCases(p, args[0], casesFile)
+			if err != nil {
+				return err
+			}
+			counts := map[string]int{"destinations": len(p.Destinations), "agents": len(p.Agents), "control_planes": 0, "approvers": 0, "grants": len(p.Grants), "denials": len(p.Denials), "cases": cases}
+			for _, principal := range p.Principals {
+				counts[map[ca.Role]string{ca.RoleControlPlane: "control_planes", ca.RoleApprover: "approvers"}[principal.Role]]++
+			}
+			text := fmt.Sprintf("The policy is valid: destinations %d, agents %d, control planes %d, approvers %d, grants %d, denials %d.\n",
+				len(p.Destinations), len(p.Agents), counts["control_planes"], counts["approvers"], len(p.Grants), len(p.Denials))
+			if cases > 0 {
+				text += fmt.Sprintf("Its %d example case(s) pass.\n", cases)
+			}
+			return a.result(counts, text)
 		},
 	}
 	cmd.Flags().StringVar(&configFile, "config", "", "also check this mayfly.yaml `FILE`, and the policy's environments and issuers against it")
+	cmd.Flags().StringVar(&casesFile, "cases", "", "run the example cases in this `FILE`, not those beside the policy")
 	return cmd
+}
+
+func runCases(p *ca.Policy, policyFile, given string) (int, error) {
+	file := cmp.Or(given, policy.CasesFile(policyFile))
+	source, err := textfile.ReadFile(file, yamlfile.MaxSize)
+	if given == "" && errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return policy.RunCases(p, file, source)
 }
 
 func (a *app) policyApplyCommand() *cobra.Command {

@@ -3,6 +3,7 @@ package config
 
 import (
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"strings"
 
@@ -29,10 +30,12 @@ type Config struct {
 	KeyFolder string
 	Vault     *vault.Config
 
-	HTTPS        *HTTPS // nil for no such listener
-	Operators    ca.Principals
-	Issuers      []authn.IssuerConfig
-	Environments map[string]environment.Config
+	HTTPS          *HTTPS // nil for no such listener
+	TrustedProxies []netip.Prefix
+	Announce       *Announce // nil for none
+	Operators      ca.Principals
+	Issuers        []authn.IssuerConfig
+	Environments   map[string]environment.Config
 
 	// ReplaceUnsafeRoot comes from the command line; see [ca.Config].
 	ReplaceUnsafeRoot bool
@@ -43,6 +46,12 @@ type HTTPS struct {
 	Listen    string
 	URL       string // at which callers reach it
 	Cert, Key string // files; "" for the CA's own certificate
+}
+
+// Announce is the webhook that tells of each request for approval.
+type Announce struct {
+	URL, CACert string
+	Secret      environment.Source
 }
 
 // Load reads the file at path.
@@ -64,7 +73,7 @@ func Parse(path string, source []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := top.Fields("trust_domain!", "listen!", "address", "https", "store!", "keys!", "operators!", "issuers", "environments")
+	f := top.Fields("trust_domain!", "listen!", "address", "https", "store!", "keys!", "operators!", "issuers", "environments", "trusted_proxies", "announce")
 	c := &Config{Dir: dir, TrustDomain: trustDomain(f["trust_domain"]), Environments: map[string]environment.Config{}}
 	c.readAddresses(f["listen"], f["address"])
 	if f["https"].Present() {
@@ -100,6 +109,10 @@ func Parse(path string, source []byte) (*Config, error) {
 	}
 	for name, v := range f["environments"].Entries() {
 		c.Environments[name.Name("an environment")] = c.readEnvironment(v)
+	}
+	if c.TrustedProxies = f["trusted_proxies"].Networks(); f["announce"].Present() {
+		f := f["announce"].Fields("url!", "secret!", "ca_cert")
+		c.Announce = &Announce{URL: secureURL(f["url"]), CACert: c.path(f["ca_cert"]), Secret: c.readSource(f["secret"], "secret")}
 	}
 	return c, file.Err()
 }

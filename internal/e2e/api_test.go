@@ -77,7 +77,8 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 	d.serve(t, "SECRET="+secretA)
 	plane, key := d.keygen(t)
 	stranger, _ := d.keygen(t)
-	d.apply(t, simplePolicy(t)+"control_planes: {worker: {key: "+key+", agents: [bot]}}")
+	approver, approverKey := d.keygen(t)
+	d.apply(t, simplePolicy(t)+"control_planes: {worker: {key: "+key+", agents: [bot]}}\napprovers: {finance: {key: "+approverKey+"}}")
 	agent, _ := d.agent(t, "bot")
 	credential := agent.issue(t, "api")
 
@@ -85,9 +86,10 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 		files []string
 		may   string
 	}{
-		"operator":                    {[]string{d.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook GetTrust ApplyPolicy ListRecords Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
+		"operator":                    {[]string{d.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook GetTrust ApplyPolicy Explain ListApprovals ListRecords GetCheckpoint PruneLedger Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
 		"guard":                       {[]string{d.guardHome(t, "api", "a.test").identity()}, "GetStatus Acknowledge IssueHostCertificate StartCommand EndCommand"},
 		"control plane":               {[]string{plane.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook"},
+		"approver":                    {[]string{approver.identity()}, "GetStatus ListApprovals Approve Deny"},
 		"agent":                       {[]string{agent.identity()}, "GetStatus ListDestinations Issue"},
 		"unknown key":                 {[]string{stranger.identity()}, ""},
 		"no certificate":              {[]string{}, ""},
@@ -108,6 +110,8 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 		}
 		_, err := Must(pb.NewMayflyServiceClient(conn).Follow(t.Context(), &pb.FollowRequest{}))(t).Recv()
 		Equal(t, name+" may follow", err == nil, name == "guard")
+		_, err = Must(pb.NewMayflyServiceClient(conn).ExportLedger(t.Context(), &pb.ExportLedgerRequest{}))(t).Recv()
+		Equal(t, name+" may export", err == nil, name == "operator")
 		if err := conn.Invoke(t.Context(), "mayfly.v1.MayflyService/ListRecords", &emptypb.Empty{}, &emptypb.Empty{}); err == nil && name != "operator" {
 			t.Errorf("%s read the ledger by leaving out the leading slash", name)
 		}

@@ -58,7 +58,9 @@ func TestTheDocsFilesLoad(t *testing.T) {
 			// A part of mayfly.yaml takes the place of that key in the whole.
 			switch key, _, _ := strings.Cut(source, ":"); key {
 			case "trust_domain":
-			case "keys", "environments", "issuers", "operators":
+			case "cases":
+				Must(policy.RunCases(Must(policy.Stored([]byte(withKey(blocks(t, page, "yaml")[0]))))(t), page, []byte(source)))(t)
+			case "keys", "environments", "issuers", "operators", "announce":
 				rest := regexp.MustCompile(`(?m)^`+key+`:\n( .*\n)*`).ReplaceAllString(whole+issuers, "")
 				Must(config.Parse(page, []byte(rest+withKey(source))))(t)
 			default:
@@ -72,7 +74,7 @@ func TestTheDocsListEveryReason(t *testing.T) {
 	t.Parallel()
 	page := Read(t, top, "docs/api.md")
 	for _, match := range regexp.MustCompile(`Reason = ("\w+")`).FindAllStringSubmatch(Read(t, top, "ca/errors.go"), -1) {
-		Contains(t, page, "| `"+strings.Trim(match[1], `"`)+"` |")
+		Equal(t, match[1]+" is listed", strings.Contains(page, "| `"+strings.Trim(match[1], `"`)+"` |"), true)
 	}
 	for reason, code := range rpcerror.Codes {
 		Contains(t, page, fmt.Sprintf("| `%s` | %s |", reason, code))

@@ -200,7 +200,7 @@ destinations:
   edge: {kind: x509, direct: true}
   host: {kind: ssh}
   secret-db: {kind: x509}
-agents: {bot: {}}
+agents: {bot: {rate_limit: 100000/s}}
 grants:
   - {name: web, who: [bot], what: [api, edge]}
   - {name: shell, who: [bot], what: [host], how: {login: ` + Login(t) + `}}

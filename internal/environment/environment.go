@@ -142,6 +142,15 @@ func (e *Environment) verifyWithHeld(d ca.Delivery, now time.Time) (ca.SignedBy,
 	return names[n-1], nil
 }
 
+// Sign makes a delivery with the latest version of the first secret.
+func (e *Environment) Sign(id string, body []byte) (ca.Delivery, error) {
+	h := e.secrets[0].held.Load()
+	if len(h.versions) == 0 {
+		return ca.Delivery{}, h.problem
+	}
+	return h.versions[0].secret.Sign(id, time.Now(), body)
+}
+
 // Run reads the secrets again and tries the key, until ctx ends.
 func (e *Environment) Run(ctx context.Context) {
 	for probed := (time.Time{}); ; {

@@ -1,8 +1,9 @@
-// Package fetch makes the HTTP calls by which the CA learns something from
-// outside. None follows a redirect or reads without a limit.
+// Package fetch makes the HTTP calls by which the CA reaches outside.
+// None follows a redirect or reads without a limit.
 package fetch
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -58,9 +59,18 @@ type Reply struct {
 
 // Get fails if the body is longer than limit. Any status is a reply.
 func Get(ctx context.Context, transport http.RoundTripper, address string, header http.Header, limit int64) (*Reply, error) {
+	return do(ctx, transport, http.MethodGet, address, header, nil, limit)
+}
+
+// Post is [Get] for a request with a body.
+func Post(ctx context.Context, transport http.RoundTripper, address string, header http.Header, body []byte, limit int64) (*Reply, error) {
+	return do(ctx, transport, http.MethodPost, address, header, bytes.NewReader(body), limit)
+}
+
+func do(ctx context.Context, transport http.RoundTripper, method, address string, header http.Header, content io.Reader, limit int64) (*Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	req, err := http.NewRequestWithContext(ctx, method, address, content)
 	if err != nil {
 		return nil, err
 	}

@@ -1,15 +1,22 @@
 package policy
 
 import (
+	"cmp"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 )
 
+const maxCalls = 1_000_000
+
 func (l *loader) agent(name string, v yamlfile.Value) {
 	l.Agents[name] = true
-	f := v.Fields("platform_ids", "workloads")
+	f := v.Fields("platform_ids", "workloads", "rate_limit", "max_pending", "approval_ttl")
+	l.Limits[name] = limits(f)
 	if f["platform_ids"].Empty() {
 		f["platform_ids"].Errorf("this list is empty; name the platform's id for the agent, or remove platform_ids")
 	}
@@ -25,6 +32,20 @@ func (l *loader) agent(name string, v yamlfile.Value) {
 	for _, item := range f["workloads"].List() {
 		l.workload(name, item)
 	}
+}
+
+func limits(f yamlfile.Fields) ca.Limits {
+	limits := ca.DefaultLimits
+	limits.MaxPending = cmp.Or(f["max_pending"].Int(1, 100), limits.MaxPending)
+	limits.ApprovalTTL = cmp.Or(f["approval_ttl"].Duration(time.Second, duration.Day), limits.ApprovalTTL)
+	if text := f["rate_limit"].String(); text != "" {
+		calls, unit, _ := strings.Cut(strings.ToLower(strings.ReplaceAll(text, " ", "")), "/")
+		limits.Calls, _ = strconv.Atoi(calls)
+		if limits.Per = map[string]time.Duration{"s": time.Second, "m": time.Minute, "h": time.Hour}[unit]; limits.Per == 0 || limits.Calls < 1 || limits.Calls > maxCalls {
+			f["rate_limit"].Errorf("%.80q is not a rate; write 1 to %d calls per s, m or h, as in 600/m", text, maxCalls)
+		}
+	}
+	return limits
 }
 
 func (l *loader) workload(agent string, v yamlfile.Value) {

@@ -28,6 +28,7 @@ var sections = []section{
 	{"destinations", "destination", false},
 	{"agents", "agent", false},
 	{"control_planes", "control plane", false},
+	{"approvers", "approver", false},
 	{"grants", "grant", true},
 	{"denials", "denial", true},
 }

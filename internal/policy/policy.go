@@ -7,6 +7,7 @@ package policy
 import (
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
@@ -23,6 +24,9 @@ type loader struct {
 	Options
 	ruleLines map[string]int    // where each rule's name was defined
 	keys      map[string]string // fingerprint → whose it is
+	approvers ca.Set
+	zones     map[string]*time.Location
+	compiler  compiler
 }
 
 // Parse reads a policy. Its error, of reason [ca.BadPolicy], has a line for
@@ -43,10 +47,10 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := loader{Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, Policy: &ca.Policy{
-		Source: source, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, PlatformAgents: map[string]string{},
+	l := loader{Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, approvers: ca.Set{}, zones: map[string]*time.Location{}, Policy: &ca.Policy{
+		Source: source, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, PlatformAgents: map[string]string{}, Limits: map[string]ca.Limits{},
 	}}
-	f := top.Fields("destinations", "agents", "control_planes", "grants", "denials")
+	f := top.Fields("destinations", "agents", "control_planes", "approvers", "grants", "denials")
 	for name, v := range f["destinations"].Entries() {
 		d := destination(name, v)
 		l.Destinations[d.Name] = d
@@ -56,6 +60,9 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	}
 	for name, v := range f["control_planes"].Entries() {
 		l.controlPlane(name, v)
+	}
+	for name, v := range f["approvers"].Entries() {
+		l.approvers[l.principal(ca.RoleApprover, name, v, v.Fields("key", "issuer", "claims")).Name] = true
 	}
 	grants := f["grants"].List()
 	for _, v := range grants {

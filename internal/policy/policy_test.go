@@ -96,6 +96,46 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"denials:", "  - {name: late, who: [invoice-bot], what: [billing-api]}\ndenials:", "p.yaml:17: grant late can never be reached, since the first match decides and invoices comes before it"},
 		{"freeze\n    what: [build-host]", "freeze", "would refuse everything"},
 		{"freeze\n    what: [build-host]", "freeze\n    what:", "this list is empty"},
+		{"how: {ttl: 2m}", "when: {days: [mon, tues]}", `unknown day "tues"`},
+		{"how: {ttl: 2m}", "when: {days: []}", "this list is empty"},
+		{"how: {ttl: 2m}", "when: {zone: UTC}", "would hold at all times"},
+		{"how: {ttl: 2m}", "when: {hours: 8-20}", "not a stretch of hours"},
+		{"how: {ttl: 2m}", "when: {hours: 08:00-08:00}", "two different times"},
+		{"how: {ttl: 2m}", "when: {hours: 08:00-24:30}", "not a stretch of hours"},
+		{"how: {ttl: 2m}", "when: {days: mon, zone: Local}", "not a time zone"},
+		{"how: {ttl: 2m}", "when: {days: mon, zone: Europe/Atlantis}", "not a time zone"},
+		{"how: {ttl: 2m}", "where: []", "this list is empty"},
+		{"how: {ttl: 2m}", "where: ['::ffff:10.0.0.0/104']", "is not an address"},
+		{"how: {ttl: 2m}", "why: true", "required"},
+		{"how: {ttl: 2m}", "requires: [billing-api]", "would refuse billing-api until"},
+		{"ttl: 2m", "confirm: []", "name at least one approver"},
+		{"ttl: 2m", "confirm: ", "name at least one approver"},
+		{"ttl: 2m", "confirm: [finance]", `unknown approver "finance"`},
+		{"ttl: 2m", "quota: 0", "from 1 to"},
+		{"invoice-bot: {}", "invoice-bot: {rate_limit: 0/m}", "is not a rate"},
+		{"invoice-bot: {}", "invoice-bot: {rate_limit: 600}", "as in 600/m"},
+		{"grants:", "approvers: {finance: {key: " + key + "}}\ngrants:", "already the key of worker"},
+		{"how: {ttl: 2m}", "params: {a-b: {}}", "letters, digits and _"},
+		{"how: {ttl: 2m}", "params: {n: {type: integer}}", "unknown type"},
+		{"how: {ttl: 2m}", "params: {n: {assert: 'value <= 5'}}", "p.yaml:12: this is not valid CEL, at character 7: found no matching overload"},
+		{"how: {ttl: 2m}", "params: {n: {type: int, assert: 'value <= session.anchors.cap'}}", "until int()"},
+		{"how: {ttl: 2m}", "params: {n: {assert: 'value =='}}", "not valid CEL"},
+		{"how: {ttl: 2m}", "params: {n: {assert: value}}", "must be true or false"},
+		{"how: {ttl: 2m}", "params: {n: {assert: ''}}", "assert has no value"},
+		{"how: {ttl: 2m}", `params: {n: {assert: 'value.matches("(")'}}`, "not valid CEL"},
+		{"how: {ttl: 2m}", "params: {n: {bind: session.anchor.n}}", "undeclared reference"},
+		{"how: {ttl: 2m}", "params: {n: {bind: value}}", "undeclared reference"},
+		{"how: {ttl: 2m}", "params: {n: {bind: params.later}, later: {}}", "undeclared reference"},
+		{"how: {ttl: 2m}", "params: {n: {bind: session.anchors}}", "make it give a string"},
+		{"how: {ttl: 2m}", "params: {n: {type: bool, bind: '1'}}", "this gives int"},
+		{"deploy}", "'{{user}}'}", `no parameter "user"`},
+		{"deploy}", "'{{user}}'}\n    params: {user: {pin: true}}", "could choose any account"},
+		{"deploy}", "a, command: 'run ${x}'}\n    params: {x: {}}", "write {{x}}"},
+		{"deploy}", `a, command: 'run "{{x}}"'}` + "\n    params: {x: {}}", "no quotes"},
+		{"deploy}", "a, command: 'run $({{x}})'}\n    params: {x: {}}", "no quotes"},
+		{"deploy}", "a, command: '{{x}} now'}\n    params: {x: {}}", "a fixed program"},
+		{"deploy}", "a, command: 'A=1 {{x}}'}\n    params: {x: {}}", "a fixed program"},
+		{"deploy}", "a, command: 'run -v{{x}}'}\n    params: {x: {}}", "could spell an option"},
 		{"denials:", "---\ndenials:", "a second YAML document"},
 		{"  build-host:", "\tbuild-host:", "p.yaml:3: not valid YAML: this line has a tab"},
 		{"grants:", "grants: a: b", "p.yaml:8: not valid YAML"},
@@ -130,8 +170,32 @@ func TestAPolicyAsPeopleSaveIt(t *testing.T) {
 		strings.NewReplacer("agents: [invoice-bot]", "agents: &all [invoice-bot]", "who: [invoice-bot]", "who: *all").Replace(good),
 	} {
 		got := Must(parse(source))(t)
+		for i, line := range []int{9, 13} {
+			got.Grants[i].Line, got.Denials[0].Line = line, 18
+		}
 		Equal(t, "the policy", fmt.Sprint(*got.Destinations["billing-api"], *got.Grants[0], *got.Grants[1], *got.Denials[0]),
 			fmt.Sprint(*want.Destinations["billing-api"], *want.Grants[0], *want.Grants[1], *want.Denials[0]))
+	}
+}
+
+func TestExampleCases(t *testing.T) {
+	p := Must(parse(edit(t, "how: {ttl: 2m}", "when: {days: mon}\n    params: {to: {bind: session.anchors.to}, n: {type: int, assert: value < 5}}")))(t)
+	const cases = `cases:
+  - {name: small, agent: invoice-bot, destination: billing-api, at: 2027-01-04T09:00:00Z, anchors: {to: acme}, params: {n: 4, to: evil}, expect: granted, values: {to: acme}}
+  - {name: frozen, agent: invoice-bot, destination: build-host, expect: refused, rule: freeze, reason: NOT_GRANTED}
+`
+	Equal(t, "cases", Must(policy.RunCases(p, "c.yaml", []byte(cases)))(t), 2)
+	for _, c := range [][3]string{
+		{"n: 4", "n: 5", `c.yaml:2: case "small" fails: it has expect: "granted", and the policy gives "refused"; it is refused by invoices on line 13`},
+		{"values: {to: acme}", "values: {to: evil}", `values.to: "evil", and the policy gives "acme"`},
+		{"rule: freeze", "rule: builds", `c.yaml:3: case "frozen" fails`},
+		{"at: 2027-01-04T09:00:00Z, ", "", "depends on the time"},
+		{"build-host", "bild-host", `did you mean "build-host"`},
+		{"expect: refused, ", "", `lacks "expect"`},
+		{cases, "cases:", "this list is empty"},
+	} {
+		_, err := policy.RunCases(p, "c.yaml", []byte(strings.Replace(cases, c[0], c[1], 1)))
+		FailsWith(t, err, ca.BadPolicy, c[2])
 	}
 }
 
@@ -150,6 +214,9 @@ func TestDiff(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(good)
+	f.Add(strings.Replace(good, "how: {login: deploy}", `when: {days: [sat], hours: 22:00-06:00, zone: Asia/Kolkata}
+    params: {n: {type: int, assert: 'value < int(session.anchors.cap)'}, u: {bind: session.agent}}
+    how: {login: 'a-{{u}}', command: 'run --n={{n}}', quota: 2}`, 1))
 	f.Add("agents: {&a a: , *a : }\ngrants: [{name: g, who: *a, what: ~, how: [1]}]")
 	before := Must(parse(good))(f)
 	f.Fuzz(func(t *testing.T, source string) {
@@ -165,7 +232,7 @@ func FuzzParse(f *testing.F) {
 				t.Fatalf("a grant without bounds: %+v", g)
 			}
 			for name := range g.What {
-				if !ca.ValidName(name) || p.Destinations[name].Kind == ca.SSH && !ca.ValidLogin(g.Login) {
+				if !ca.ValidName(name) || p.Destinations[name].Kind == ca.SSH && g.Login == nil {
 					t.Fatalf("a grant for %q: %+v", name, g)
 				}
 			}

@@ -2,6 +2,7 @@
 package rpcerror
 
 import (
+	"maps"
 	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -27,6 +28,17 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.Forbidden:      codes.PermissionDenied,
 	ca.NotGranted:     codes.PermissionDenied,
 	ca.Revoked:        codes.PermissionDenied,
+	ca.RateLimited:    codes.ResourceExhausted,
+
+	ca.WhyRequired:  codes.PermissionDenied,
+	ca.ParamRefused: codes.PermissionDenied,
+	ca.OutOfOrder:   codes.PermissionDenied,
+	ca.QuotaSpent:   codes.PermissionDenied,
+
+	ca.ApprovalPending:  codes.FailedPrecondition,
+	ca.ApprovalDenied:   codes.PermissionDenied,
+	ca.ApprovalExpired:  codes.PermissionDenied,
+	ca.TooManyApprovals: codes.ResourceExhausted,
 
 	ca.CertificateExpired: codes.PermissionDenied,
 
@@ -49,6 +61,7 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.StoreUnavailable:    codes.Unavailable,
 	ca.PlatformUnavailable: codes.Unavailable,
 	ca.IssuerUnavailable:   codes.Unavailable,
+	ca.LedgerBroken:        codes.DataLoss,
 	ca.Conflict:            codes.Aborted,
 	ca.Internal:            codes.Internal,
 	ca.Unreachable:         codes.Unavailable,
@@ -61,10 +74,8 @@ func ToStatus(e *ca.Error) error {
 		code = codes.Unknown // Never the zero code, which is success.
 	}
 	s := status.New(code, strings.ToValidUTF8(e.Message, "?"))
-	info := &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason)}
-	if e.Hint != "" {
-		info.Metadata = map[string]string{"hint": e.Hint}
-	}
+	info := &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason), Metadata: map[string]string{"hint": e.Hint, "approval": e.Approval}}
+	maps.DeleteFunc(info.Metadata, func(_, value string) bool { return value == "" })
 	if detailed, err := s.WithDetails(info); err == nil {
 		s = detailed
 	}
@@ -77,7 +88,7 @@ func FromStatus(err error) *ca.Error {
 	s := status.Convert(err)
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
-			return (&ca.Error{Reason: ca.Reason(info.GetReason()), Message: s.Message(), Hint: info.GetMetadata()["hint"]}).WithCause(err)
+			return (&ca.Error{Reason: ca.Reason(info.GetReason()), Message: s.Message(), Hint: info.GetMetadata()["hint"], Approval: info.GetMetadata()["approval"]}).WithCause(err)
 		}
 	}
 	return nil

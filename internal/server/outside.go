@@ -2,6 +2,8 @@ package server
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"golang.org/x/time/rate"
@@ -18,6 +20,7 @@ type outside struct {
 	environments map[string]*environment.Environment
 	tokens       *authn.Verifier
 	public       *publicCertificate // nil if HTTPS has the CA's own
+	announcer    *announcer         // nil for none
 }
 
 func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *outside, err error) {
@@ -35,6 +38,11 @@ func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *
 		}
 		out.tokens.Issuers = append(out.tokens.Issuers, issuer)
 	}
+	if cfg.Announce != nil {
+		if out.announcer, err = openAnnouncer(ctx, cfg.Announce, kv); err != nil {
+			return nil, err
+		}
+	}
 	if h := cfg.HTTPS; h != nil {
 		if out.tokens.Audiences = []string{h.URL, cfg.Address}; h.Cert != "" {
 			out.public = &publicCertificate{certFile: h.Cert, keyFile: h.Key}
@@ -44,10 +52,18 @@ func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *
 	return out, err
 }
 
+func (out *outside) secrets() []*environment.Environment {
+	all := slices.Collect(maps.Values(out.environments))
+	if out.announcer != nil {
+		all = append(all, out.announcer.secret)
+	}
+	return all
+}
+
 func (out *outside) run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for _, env := range out.environments {
+	for _, env := range out.secrets() {
 		wg.Go(func() { env.Run(ctx) })
 	}
 	if out.public != nil {
@@ -56,7 +72,7 @@ func (out *outside) run(ctx context.Context) {
 }
 
 func (out *outside) warnings() (list []error) {
-	for _, env := range out.environments {
+	for _, env := range out.secrets() {
 		list = append(list, env.Warnings()...)
 	}
 	for _, issuer := range out.tokens.Issuers {

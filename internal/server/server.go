@@ -59,7 +59,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Server, 
 		}
 		return nil, errors.Join(err, s.Close())
 	}
-	opts := api.Options{Policy: cfg.PolicyOptions(), Tokens: out.tokens, Environments: out.environments, Log: log}
+	opts := api.Options{Policy: cfg.PolicyOptions(), Tokens: out.tokens, Environments: out.environments, TrustedProxies: cfg.TrustedProxies, Log: log}
 	if cfg.HTTPS != nil {
 		opts.URL = cfg.HTTPS.URL
 	}
@@ -124,9 +124,13 @@ func (s *Server) open(ctx, background context.Context, cfg *config.Config, log *
 	if err := expectStore(ctx, s.store, cfg); err != nil {
 		return nil, err
 	}
+	var announce func(context.Context, *ca.Approval) error
+	if out.announcer != nil {
+		announce = out.announcer.send
+	}
 	s.CA, err = ca.Open(ctx, ca.Config{
-		ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
-		Store:             s.store, Keys: keys, ParsePolicy: policy.Stored, Log: log,
+		ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot, Announce: announce,
+		Store: s.store, Keys: keys, ParsePolicy: policy.Stored, Log: log,
 		TrustDomain: cfg.TrustDomain, Address: cfg.Address, URL: cfg.URL(), Operators: cfg.Operators, Environments: environments, Warnings: out.warnings,
 	})
 	if err == nil {

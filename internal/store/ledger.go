@@ -1,40 +1,94 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
+	"strings"
 	"time"
 
+	"golang.org/x/mod/sumdb/tlog"
+
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
+const entriesAtOnce = 500
+
 func (q queries) Head(ctx context.Context) (h ca.Head, err error) {
-	err = q.one(ctx, "SELECT seq, time, policy, roots, standing FROM head", nil, &h.Seq, instant{&h.Time}, &h.Policy, &h.Roots, &h.Standing)
+	err = q.one(ctx, "SELECT seq, time, pruned, policy, roots, standing FROM head", nil, &h.Seq, instant{&h.Time}, &h.Pruned, &h.Policy, &h.Roots, &h.Standing)
 	return h, err
 }
 
-func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) error {
-	for i := range records {
-		r := &records[i]
-		text, err := json.Marshal(r)
-		if err != nil {
-			return err
-		}
-		mention := r.Seq
-		if r.MakesCertificate() {
-			mention = 0
-		}
+// A filing is the columns that a record is found by.
+type filing struct {
+	seq, time, mention, expiresAt                int64
+	outcome, agent, session, destination, serial string
+}
+
+func file(r *ca.Record) filing {
+	f := filing{r.Seq, micros(r.Time), r.Seq, micros(r.ExpiresAt), string(r.Outcome), r.Agent, r.Session, r.Destination, r.Serial}
+	if r.MakesCertificate() {
+		f.mention = 0
+	}
+	return f
+}
+
+func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) (err error) {
+	hashes := make([]tlog.Hash, len(records))
+	for i := 0; i < len(records) && err == nil; i++ {
+		hashes[i], err = t.insert(ctx, &records[i])
+	}
+	if err == nil && len(records) > 0 {
+		err = t.grow(ctx, records[0].Seq-1, hashes)
+	}
+	if err == nil {
+		_, err = t.exec(ctx, "UPDATE head SET seq = ?, time = ?, pruned = ?, policy = ?, roots = ?, standing = ? WHERE id = 1", h.Seq, micros(h.Time), h.Pruned, h.Policy, h.Roots, h.Standing)
+	}
+	t.failure = cmp.Or(t.failure, err)
+	return err
+}
+
+func (t *tx) insert(ctx context.Context, r *ca.Record) (tlog.Hash, error) {
+	text, err := json.Marshal(r)
+	if f := file(r); err == nil {
 		// OR FAIL spares SQLite a journal for undoing this one statement. A failure undoes them all.
 		_, err = t.exec(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, mention, expires_at, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-			r.Seq, micros(r.Time), string(r.Outcome), orNull(r.Agent), orNull(r.Session), orNull(r.Destination), orNull(r.Serial), mention, micros(r.ExpiresAt), string(text))
-		if err != nil {
+			f.seq, f.time, f.outcome, orNull(f.agent), orNull(f.session), orNull(f.destination), orNull(f.serial), f.mention, f.expiresAt, string(text))
+	}
+	return tlog.RecordHash(text), err
+}
+
+// Entries implements [ca.Store].
+func (s *Store) Entries(ctx context.Context, after, through int64) (entries []ledger.Entry, err error) {
+	through, from := min(through, after+entriesAtOnce), tlog.StoredHashIndex(0, after)
+	hashes, err := s.hashes(ctx, from, tlog.StoredHashIndex(0, through-1))
+	if err != nil {
+		return nil, err
+	}
+	err = s.each(ctx, `SELECT seq, time, mention, expires_at, outcome, COALESCE(agent, ''), COALESCE(session, ''), COALESCE(destination, ''), COALESCE(serial, ''), record
+		FROM ledger WHERE seq > ? AND seq <= ? ORDER BY seq`, []any{after, through}, func(rows *sql.Rows) error {
+		var (
+			f filing
+			e ledger.Entry
+			r ca.Record
+		)
+		if err := rows.Scan(&f.seq, &f.time, &f.mention, &f.expiresAt, &f.outcome, &f.agent, &f.session, &f.destination, &f.serial, &e.Record); err != nil {
 			return err
 		}
-	}
-	_, err := t.exec(ctx, "UPDATE head SET seq = ?, time = ?, policy = ?, roots = ?, standing = ? WHERE id = 1",
-		h.Seq, micros(h.Time), h.Policy, h.Roots, h.Standing)
-	return err
+		if i := tlog.StoredHashIndex(0, f.seq-1) - from; i < int64(len(hashes)) {
+			e.Hash = hashes[i]
+		}
+		// One that does not match its hash is for the reader to find. This it could not.
+		if e.Seq = f.seq; tlog.RecordHash(e.Record) == e.Hash && (json.Unmarshal(e.Record, &r) != nil || file(&r) != f) {
+			return ca.Errorf(ca.LedgerBroken, "record %d was changed: it is filed under other values than it holds, so a search would miss it", f.seq).
+				WithHint("keep a copy of the database, and find out who can write to it")
+		}
+		entries = append(entries, e)
+		return nil
+	})
+	return entries, err
 }
 
 // Records implements [ca.Store].
@@ -59,14 +113,18 @@ func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, er
 		at        time.Time
 	}{{"seq >= ?", f.Since}, {"seq < ?", f.Until}} {
 		if !bound.at.IsZero() {
-			seq, err := s.firstFrom(ctx, bound.at)
+			seq, err := s.FirstFrom(ctx, bound.at)
 			if err != nil {
 				return nil, err
 			}
 			where.add(bound.condition, seq)
 		}
 	}
+	where.add("seq > MAX(?, (SELECT pruned FROM head))", f.After)
 	clause := where.newestFirst(f.Before, f.Limit)
+	if f.After > 0 {
+		clause = strings.Replace(clause, "seq DESC", "seq", 1)
+	}
 	return s.records(ctx, clause, where.args...)
 }
 
@@ -91,9 +149,9 @@ func (q queries) records(ctx context.Context, clause string, args ...any) (recor
 	return records, err
 }
 
-// firstFrom returns the seq of the first record at or after a time. Time never
+// FirstFrom implements [ca.Store]. Time never
 // goes back along the ledger, so halving finds it, and no write pays for an index.
-func (q queries) firstFrom(ctx context.Context, from time.Time) (int64, error) {
+func (q queries) FirstFrom(ctx context.Context, from time.Time) (int64, error) {
 	head, err := q.Head(ctx)
 	low, high := int64(1), head.Seq+1
 	for err == nil && low < high {

@@ -33,7 +33,7 @@ func (t *tx) PutBlock(ctx context.Context, target ca.Target, blocked bool) error
 
 func (t *tx) RevokeCertificates(ctx context.Context, target ca.Target, seq int64, now time.Time) (reach []ca.Reach, err error) {
 	// No certificate that is older than the longest lifetime can be valid.
-	oldest, err := t.firstFrom(ctx, now.Add(-ca.MaxTTL-skew))
+	oldest, err := t.FirstFrom(ctx, now.Add(-ca.MaxTTL-skew))
 	if err != nil {
 		return nil, err
 	}

@@ -4,12 +4,13 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-const sessionColumns = "seq, id, agent, anchors, started_by, started_at, expires_at, ended_at, token_hash, token_expires_at, token_spent, caller_key, environment, platform_session"
+const sessionColumns = "seq, id, agent, anchors, started_by, starter, started_at, expires_at, ended_at, token_hash, token_expires_at, token_spent, caller_key, environment, platform_session"
 
 func (q queries) Session(ctx context.Context, id string) (*ca.Session, error) {
 	return first(q.sessions(ctx, " WHERE id = ?", id))
@@ -34,7 +35,7 @@ func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session
 	}
 	if !f.LiveAt.IsZero() {
 		// No session that started longer ago than the longest lasts can be live.
-		oldest, err := s.firstFrom(ctx, f.LiveAt.Add(-ca.MaxSessionTTL))
+		oldest, err := s.FirstFrom(ctx, f.LiveAt.Add(-ca.MaxSessionTTL))
 		if err != nil {
 			return nil, err
 		}
@@ -48,27 +49,27 @@ func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session
 func (q queries) sessions(ctx context.Context, clause string, args ...any) (list []*ca.Session, err error) {
 	err = q.each(ctx, "SELECT "+sessionColumns+" FROM sessions"+clause, args, func(rows *sql.Rows) error {
 		var (
-			s       ca.Session
-			anchors []byte
-			key     sql.NullString
+			s                ca.Session
+			anchors, starter []byte
+			key              sql.NullString
 		)
-		err := rows.Scan(&s.Seq, &s.ID, &s.Agent, &anchors, &s.StartedBy, instant{&s.StartedAt}, instant{&s.ExpiresAt}, instant{&s.EndedAt},
+		err := rows.Scan(&s.Seq, &s.ID, &s.Agent, &anchors, &s.StartedBy, &starter, instant{&s.StartedAt}, instant{&s.ExpiresAt}, instant{&s.EndedAt},
 			&s.TokenHash, instant{&s.TokenExpiresAt}, &s.TokenSpent, &key, &s.Environment, &s.PlatformSession)
 		if err != nil {
 			return err
 		}
 		s.Key = key.String
 		list = append(list, &s)
-		return json.Unmarshal(anchors, &s.Anchors)
+		return errors.Join(json.Unmarshal(anchors, &s.Anchors), json.Unmarshal(starter, &s.Starter))
 	})
 	return list, err
 }
 
 func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
-	_, err := t.exec(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	_, err := t.exec(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key,
 		token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at, token_spent = excluded.token_spent`,
-		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
+		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, asJSON(s.Starter), micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
 		s.TokenHash, micros(s.TokenExpiresAt), s.TokenSpent, orNull(s.Key), s.Environment, s.PlatformSession)
 	return err
 }
@@ -78,7 +79,7 @@ func (t *tx) EndSessions(ctx context.Context, agent string, now time.Time) (int6
 }
 
 // asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string | ca.Report](v T) string {
+func asJSON[T []string | map[string]string | ca.Report | ca.Values](v T) string {
 	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
 	return string(text)
 }

@@ -2,11 +2,25 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
 // forgetAtOnce bounds how long forgetting holds up other writes.
 const forgetAtOnce = 1000
+
+// expiring is the working state: each table with its key, its time, and how long after that a row stays.
+var expiring = []struct {
+	table, key, column string
+	grace              time.Duration
+}{
+	{"spent", "scope, id", "keep_until", 0},
+	{"origins", "origin", "keep_until", 0},
+	{"revoked", "serial", "keep_until", 0},
+	{"commands", "id", "keep_until", 0},
+	{"approvals", "seq", "expires_at", 24 * time.Hour},
+	{"sessions", "seq", "expires_at", 30 * 24 * time.Hour}, // With their tokens, trails and pins.
+}
 
 func (t *tx) Spend(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error) {
 	n, err := t.exec(ctx, `INSERT INTO spent (scope, id, attempt, keep_until) VALUES (?, ?, ?, ?)
@@ -26,12 +40,16 @@ func (t *tx) PutOrigin(ctx context.Context, origin, session string, until time.T
 }
 
 func (t *tx) Forget(ctx context.Context, now time.Time) (more bool, err error) {
-	for table, key := range map[string]string{"spent": "scope, id", "origins": "origin", "revoked": "serial", "commands": "id"} {
-		n, err := t.exec(ctx, "DELETE FROM "+table+" WHERE ("+key+") IN (SELECT "+key+" FROM "+table+" WHERE keep_until < ? LIMIT ?)", micros(now), forgetAtOnce)
-		if err != nil {
-			return false, err
-		}
+	drop := func(query string, at time.Time) {
+		n, _ := t.exec(ctx, query, forgetAtOnce, micros(at)) // The last statement returns any failure.
 		more = more || n == forgetAtOnce
 	}
-	return more, nil
+	for _, e := range expiring {
+		drop(fmt.Sprintf("DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s < ?2 LIMIT ?1)", e.table, e.key, e.column), now.Add(-e.grace))
+	}
+	// A pruned record lingers, unseen, while a revocation would need it to find its certificate.
+	drop(`DELETE FROM ledger WHERE seq IN (SELECT seq FROM ledger WHERE seq <= (SELECT pruned FROM head) ORDER BY seq LIMIT ?1)
+		AND (expires_at < ?2 OR mention <> 0 OR session IS NULL)`, now)
+	_, err = t.exec(ctx, "DELETE FROM checkpoints WHERE size IN (SELECT size FROM checkpoints WHERE size < (SELECT pruned FROM head) LIMIT ?)", forgetAtOnce)
+	return more, err
 }

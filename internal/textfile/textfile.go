@@ -18,6 +18,11 @@ func Decode(data []byte) ([]byte, error) {
 	return text, err
 }
 
+// NewReader is Decode for a stream.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
 // Read decodes all of r, which errors call name, and refuses more than limit bytes.
 func Read(r io.Reader, name string, limit int) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))

@@ -129,6 +129,9 @@ func (f *File) Err() error {
 	return errors.New(strings.Join(lines, "\n"))
 }
 
+// Mistakes returns how many were noted so far.
+func (f *File) Mistakes() int { return len(f.mistakes) }
+
 func (f *File) full() bool { return len(f.mistakes) >= maxMistakes }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }

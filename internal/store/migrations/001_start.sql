@@ -7,9 +7,11 @@ CREATE TABLE head (
     time     BIGINT NOT NULL,
     policy   BIGINT NOT NULL,
     roots    BIGINT NOT NULL,
-    standing BIGINT NOT NULL
+    standing BIGINT NOT NULL,
+    pruned   BIGINT NOT NULL,
+    edge     BLOB -- the right edge of the tree
 );
-INSERT INTO head VALUES (1, 0, 0, 0, 0, 0);
+INSERT INTO head VALUES (1, 0, 0, 0, 0, 0, 0, NULL);
 
 -- The JSON in "record" is the record. The other columns copy fields of it, to find it by.
 CREATE TABLE ledger (
@@ -30,6 +32,26 @@ CREATE INDEX ledger_session ON ledger (session) WHERE session IS NOT NULL;
 CREATE INDEX ledger_destination ON ledger (destination) WHERE destination IS NOT NULL;
 -- Nearly every record is "issued", so only the others need finding.
 CREATE INDEX ledger_outcome ON ledger (outcome) WHERE outcome <> 'issued';
+
+-- The Merkle tree over the records, in the order of tlog's stored hashes. A row
+-- has those that one commit added, from the index in "start" on.
+CREATE TABLE tree (
+    start  INTEGER PRIMARY KEY,
+    hashes BLOB NOT NULL
+);
+
+CREATE TABLE checkpoints (
+    size INTEGER PRIMARY KEY,
+    note TEXT NOT NULL
+);
+
+CREATE TABLE seal (
+    id          INTEGER PRIMARY KEY CHECK (id = 1),
+    key_name    TEXT NOT NULL,
+    key_version BIGINT NOT NULL,
+    public_key  BLOB NOT NULL,
+    secret      BLOB NOT NULL
+);
 
 CREATE TABLE policies (
     version BIGINT PRIMARY KEY,
@@ -68,6 +90,7 @@ CREATE TABLE sessions (
     agent            TEXT NOT NULL,
     anchors          TEXT NOT NULL,
     started_by       TEXT NOT NULL,
+    starter          TEXT NOT NULL,
     started_at       BIGINT NOT NULL,
     expires_at       BIGINT NOT NULL,
     ended_at         BIGINT NOT NULL,
@@ -79,6 +102,47 @@ CREATE TABLE sessions (
     platform_session TEXT NOT NULL
 );
 CREATE INDEX sessions_agent ON sessions (agent);
+CREATE INDEX sessions_expires_at ON sessions (expires_at);
+
+CREATE TABLE trails (
+    session     BIGINT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    destination TEXT NOT NULL,
+    rule        TEXT NOT NULL,
+    count       BIGINT NOT NULL,
+    last_at     BIGINT NOT NULL,
+    valid_until BIGINT NOT NULL,
+    PRIMARY KEY (session, destination, rule)
+) WITHOUT ROWID;
+
+CREATE TABLE pins (
+    session BIGINT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    name    TEXT NOT NULL,
+    value   TEXT NOT NULL,
+    PRIMARY KEY (session, name)
+);
+
+CREATE TABLE approvals (
+    seq          INTEGER PRIMARY KEY,
+    id           TEXT NOT NULL UNIQUE,
+    session      TEXT NOT NULL,
+    agent        TEXT NOT NULL,
+    destination  TEXT NOT NULL,
+    rule         TEXT NOT NULL,
+    params       TEXT NOT NULL,
+    login        TEXT NOT NULL,
+    command      TEXT NOT NULL,
+    approvers    TEXT NOT NULL,
+    terms        TEXT NOT NULL,
+    why          TEXT NOT NULL,
+    state        TEXT NOT NULL,
+    period       BOOLEAN NOT NULL,
+    decided_by   TEXT NOT NULL,
+    requested_at BIGINT NOT NULL,
+    expires_at   BIGINT NOT NULL,
+    announced    BOOLEAN NOT NULL
+);
+CREATE INDEX approvals_session ON approvals (session, expires_at);
+CREATE INDEX approvals_expires_at ON approvals (expires_at);
 
 -- Platforms' sessions and workloads' runs, each of which gets one session ever.
 -- The session is '' for one that ended first.

@@ -69,7 +69,7 @@ type GetStatusResponse struct {
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The trust domain of the SPIFFE ids in X.509 certificates.
 	TrustDomain string `protobuf:"bytes,3,opt,name=trust_domain,json=trustDomain,proto3" json:"trust_domain,omitempty"`
-	// The caller's role: "operator", "control-plane", "agent" or "guard".
+	// The caller's role: "operator", "control-plane", "approver", "agent" or "guard".
 	Role string `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
 	// The caller's name in the configuration or the policy.
 	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
@@ -1179,8 +1179,20 @@ type Access struct {
 	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// The SSH principal or X.509 common name that certificates carry.
 	Login string `protobuf:"bytes,3,opt,name=login,proto3" json:"login,omitempty"`
-	// The command that SSH certificates force, if any.
-	Command       string `protobuf:"bytes,4,opt,name=command,proto3" json:"command,omitempty"`
+	// The command that SSH certificates force, if any. In both, {{NAME}} is a parameter.
+	Command string `protobuf:"bytes,4,opt,name=command,proto3" json:"command,omitempty"`
+	// The times at which it is open, in words, unless that is always.
+	When string `protobuf:"bytes,5,opt,name=when,proto3" json:"when,omitempty"`
+	// Whether a request must say why.
+	WhyRequired bool `protobuf:"varint,6,opt,name=why_required,json=whyRequired,proto3" json:"why_required,omitempty"`
+	// The parameters that a request must give.
+	Params []*Parameter `protobuf:"bytes,7,rep,name=params,proto3" json:"params,omitempty"`
+	// Whether each credential needs a person's approval.
+	Confirm bool `protobuf:"varint,8,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	// How many credentials the grant gives a session, or 0 for no limit.
+	Quota int32 `protobuf:"varint,9,opt,name=quota,proto3" json:"quota,omitempty"`
+	// What to check the destination's servers against; see IssueResponse.
+	HostTrust     string `protobuf:"bytes,10,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1243,6 +1255,121 @@ func (x *Access) GetCommand() string {
 	return ""
 }
 
+func (x *Access) GetWhen() string {
+	if x != nil {
+		return x.When
+	}
+	return ""
+}
+
+func (x *Access) GetWhyRequired() bool {
+	if x != nil {
+		return x.WhyRequired
+	}
+	return false
+}
+
+func (x *Access) GetParams() []*Parameter {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+func (x *Access) GetConfirm() bool {
+	if x != nil {
+		return x.Confirm
+	}
+	return false
+}
+
+func (x *Access) GetQuota() int32 {
+	if x != nil {
+		return x.Quota
+	}
+	return 0
+}
+
+func (x *Access) GetHostTrust() string {
+	if x != nil {
+		return x.HostTrust
+	}
+	return ""
+}
+
+// Parameter is a value that the agent proposes.
+type Parameter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// "string", "int", "double" or "bool".
+	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
+	// Whether the first value that is issued stays for the session.
+	Pinned bool `protobuf:"varint,3,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	// What the policy says about it, if anything.
+	Hint          string `protobuf:"bytes,4,opt,name=hint,proto3" json:"hint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parameter) Reset() {
+	*x = Parameter{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parameter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parameter) ProtoMessage() {}
+
+func (x *Parameter) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parameter.ProtoReflect.Descriptor instead.
+func (*Parameter) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Parameter) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Parameter) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Parameter) GetPinned() bool {
+	if x != nil {
+		return x.Pinned
+	}
+	return false
+}
+
+func (x *Parameter) GetHint() string {
+	if x != nil {
+		return x.Hint
+	}
+	return ""
+}
+
 // ListDestinationsRequest has no fields.
 type ListDestinationsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1252,7 +1379,7 @@ type ListDestinationsRequest struct {
 
 func (x *ListDestinationsRequest) Reset() {
 	*x = ListDestinationsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1391,7 @@ func (x *ListDestinationsRequest) String() string {
 func (*ListDestinationsRequest) ProtoMessage() {}
 
 func (x *ListDestinationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1404,7 @@ func (x *ListDestinationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDestinationsRequest.ProtoReflect.Descriptor instead.
 func (*ListDestinationsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{15}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{16}
 }
 
 // ListDestinationsResponse lists what the caller's session may ask for.
@@ -1291,7 +1418,7 @@ type ListDestinationsResponse struct {
 
 func (x *ListDestinationsResponse) Reset() {
 	*x = ListDestinationsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1430,7 @@ func (x *ListDestinationsResponse) String() string {
 func (*ListDestinationsResponse) ProtoMessage() {}
 
 func (x *ListDestinationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1443,7 @@ func (x *ListDestinationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDestinationsResponse.ProtoReflect.Descriptor instead.
 func (*ListDestinationsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{16}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListDestinationsResponse) GetDestinations() []*Access {
@@ -1341,14 +1468,21 @@ type IssueRequest struct {
 	Key isIssueRequest_Key `protobuf_oneof:"key"`
 	// A shorter lifetime than the grant's, 10 seconds at least. A longer one is
 	// cut to the grant's.
-	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Ttl *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// What the credential is for, in at most 1 KiB. Approvers and the ledger get it.
+	Why string `protobuf:"bytes,5,opt,name=why,proto3" json:"why,omitempty"`
+	// The grant's parameters, as text: at most 32, each at most 1 KiB. Any other is refused.
+	Params map[string]string `protobuf:"bytes,6,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The id from APPROVAL_PENDING, when asking again. With it, a request whose
+	// approval is gone fails with APPROVAL_EXPIRED, and asks for no new one.
+	Approval      string `protobuf:"bytes,7,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *IssueRequest) Reset() {
 	*x = IssueRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1494,7 @@ func (x *IssueRequest) String() string {
 func (*IssueRequest) ProtoMessage() {}
 
 func (x *IssueRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1507,7 @@ func (x *IssueRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueRequest.ProtoReflect.Descriptor instead.
 func (*IssueRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{17}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *IssueRequest) GetDestination() string {
@@ -1415,6 +1549,27 @@ func (x *IssueRequest) GetTtl() *durationpb.Duration {
 	return nil
 }
 
+func (x *IssueRequest) GetWhy() string {
+	if x != nil {
+		return x.Why
+	}
+	return ""
+}
+
+func (x *IssueRequest) GetParams() map[string]string {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+func (x *IssueRequest) GetApproval() string {
+	if x != nil {
+		return x.Approval
+	}
+	return ""
+}
+
 type isIssueRequest_Key interface {
 	isIssueRequest_Key()
 }
@@ -1452,19 +1607,21 @@ type IssueResponse struct {
 	IssuedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=issued_at,json=issuedAt,proto3" json:"issued_at,omitempty"`
 	// When the certificate expires.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
-	// What made the lifetime shorter than was asked for: "grant", "session" or
-	// "issuer". Empty if nothing did.
+	// What made the lifetime shorter than was asked for: "grant", "session",
+	// "time window", "approval" or "issuer". Empty if nothing did.
 	ShortenedBy string `protobuf:"bytes,6,opt,name=shortened_by,json=shortenedBy,proto3" json:"shortened_by,omitempty"`
 	// What to check the destination's servers against, once a guard has had them
 	// certified: PEM roots for x509, lines of known_hosts for ssh.
-	HostTrust     string `protobuf:"bytes,7,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
+	HostTrust string `protobuf:"bytes,7,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
+	// Whether it spent a quota or an approval, so that the next should not be fetched ahead of need.
+	Rationed      bool `protobuf:"varint,9,opt,name=rationed,proto3" json:"rationed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *IssueResponse) Reset() {
 	*x = IssueResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1633,7 @@ func (x *IssueResponse) String() string {
 func (*IssueResponse) ProtoMessage() {}
 
 func (x *IssueResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1646,7 @@ func (x *IssueResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueResponse.ProtoReflect.Descriptor instead.
 func (*IssueResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{18}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *IssueResponse) GetCredential() isIssueResponse_Credential {
@@ -1561,6 +1718,13 @@ func (x *IssueResponse) GetHostTrust() string {
 	return ""
 }
 
+func (x *IssueResponse) GetRationed() bool {
+	if x != nil {
+		return x.Rationed
+	}
+	return false
+}
+
 type isIssueResponse_Credential interface {
 	isIssueResponse_Credential()
 }
@@ -1598,7 +1762,7 @@ type X509Credential struct {
 
 func (x *X509Credential) Reset() {
 	*x = X509Credential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1774,7 @@ func (x *X509Credential) String() string {
 func (*X509Credential) ProtoMessage() {}
 
 func (x *X509Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1787,7 @@ func (x *X509Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use X509Credential.ProtoReflect.Descriptor instead.
 func (*X509Credential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{19}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *X509Credential) GetChain() [][]byte {
@@ -1644,7 +1808,7 @@ type SSHCredential struct {
 
 func (x *SSHCredential) Reset() {
 	*x = SSHCredential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +1820,7 @@ func (x *SSHCredential) String() string {
 func (*SSHCredential) ProtoMessage() {}
 
 func (x *SSHCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +1833,7 @@ func (x *SSHCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SSHCredential.ProtoReflect.Descriptor instead.
 func (*SSHCredential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SSHCredential) GetCertificate() []byte {
@@ -1690,7 +1854,7 @@ type GetTrustRequest struct {
 
 func (x *GetTrustRequest) Reset() {
 	*x = GetTrustRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1866,7 @@ func (x *GetTrustRequest) String() string {
 func (*GetTrustRequest) ProtoMessage() {}
 
 func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +1879,7 @@ func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustRequest.ProtoReflect.Descriptor instead.
 func (*GetTrustRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetTrustRequest) GetDestination() string {
@@ -1746,7 +1910,7 @@ type GetTrustResponse struct {
 
 func (x *GetTrustResponse) Reset() {
 	*x = GetTrustResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1922,7 @@ func (x *GetTrustResponse) String() string {
 func (*GetTrustResponse) ProtoMessage() {}
 
 func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1935,7 @@ func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustResponse.ProtoReflect.Descriptor instead.
 func (*GetTrustResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetTrustResponse) GetDestination() *Destination {
@@ -1832,7 +1996,7 @@ type VerifyWebhookRequest struct {
 
 func (x *VerifyWebhookRequest) Reset() {
 	*x = VerifyWebhookRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +2008,7 @@ func (x *VerifyWebhookRequest) String() string {
 func (*VerifyWebhookRequest) ProtoMessage() {}
 
 func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +2021,7 @@ func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookRequest.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *VerifyWebhookRequest) GetEnvironment() string {
@@ -1923,7 +2087,7 @@ type VerifyWebhookResponse struct {
 
 func (x *VerifyWebhookResponse) Reset() {
 	*x = VerifyWebhookResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2099,7 @@ func (x *VerifyWebhookResponse) String() string {
 func (*VerifyWebhookResponse) ProtoMessage() {}
 
 func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2112,7 @@ func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookResponse.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *VerifyWebhookResponse) GetId() string {
@@ -2011,7 +2175,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2187,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2200,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ApplyPolicyRequest) GetSource() []byte {
@@ -2080,7 +2244,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2092,7 +2256,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2105,7 +2269,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() int32 {
@@ -2127,7 +2291,7 @@ type PolicyChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "add", "change" or "remove".
 	Action string `protobuf:"bytes,1,opt,name=action,proto3" json:"action,omitempty"`
-	// "destination", "agent", "control plane", "grant" or "denial".
+	// "destination", "agent", "control plane", "approver", "grant" or "denial".
 	Section string `protobuf:"bytes,2,opt,name=section,proto3" json:"section,omitempty"`
 	// The entry's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
@@ -2139,7 +2303,7 @@ type PolicyChange struct {
 
 func (x *PolicyChange) Reset() {
 	*x = PolicyChange{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2315,7 @@ func (x *PolicyChange) String() string {
 func (*PolicyChange) ProtoMessage() {}
 
 func (x *PolicyChange) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2328,7 @@ func (x *PolicyChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyChange.ProtoReflect.Descriptor instead.
 func (*PolicyChange) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PolicyChange) GetAction() string {
@@ -2215,14 +2379,17 @@ type ListRecordsRequest struct {
 	// The most records to return: 100 if unset, 1000 at most.
 	PageSize int32 `protobuf:"varint,8,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,9,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,9,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only records with a higher seq, and oldest first. To follow the ledger, pass
+	// last_seq here each time.
+	After         int64 `protobuf:"varint,10,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRecordsRequest) Reset() {
 	*x = ListRecordsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2401,7 @@ func (x *ListRecordsRequest) String() string {
 func (*ListRecordsRequest) ProtoMessage() {}
 
 func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2414,7 @@ func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListRecordsRequest) GetAgent() string {
@@ -2313,20 +2480,29 @@ func (x *ListRecordsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListRecordsRequest) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
 // ListRecordsResponse is one page of the ledger.
 type ListRecordsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The records, newest first.
+	// The records: newest first, unless the request has after.
 	Records []*Record `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
-	// Empty on the last page.
+	// Empty on the last page, and if the request has after.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The seq up to which the ledger was searched.
+	LastSeq       int64 `protobuf:"varint,3,opt,name=last_seq,json=lastSeq,proto3" json:"last_seq,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRecordsResponse) Reset() {
 	*x = ListRecordsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2514,7 @@ func (x *ListRecordsResponse) String() string {
 func (*ListRecordsResponse) ProtoMessage() {}
 
 func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2527,7 @@ func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListRecordsResponse) GetRecords() []*Record {
@@ -2366,6 +2542,13 @@ func (x *ListRecordsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListRecordsResponse) GetLastSeq() int64 {
+	if x != nil {
+		return x.LastSeq
+	}
+	return 0
 }
 
 // Record is one entry of the ledger. Fields that do not apply are empty.
@@ -2406,14 +2589,16 @@ type Record struct {
 	// When the certificate or session expires.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// Facts particular to the event, such as a webhook's id or a session's anchors.
-	Details       map[string]string `protobuf:"bytes,18,rep,name=details,proto3" json:"details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Details map[string]string `protobuf:"bytes,18,rep,name=details,proto3" json:"details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The address that a request for a credential came from.
+	From          string `protobuf:"bytes,19,opt,name=from,proto3" json:"from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2425,7 +2610,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2438,7 +2623,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Record) GetSeq() int64 {
@@ -2567,6 +2752,1274 @@ func (x *Record) GetDetails() map[string]string {
 	return nil
 }
 
+func (x *Record) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+// GetCheckpointRequest has no fields.
+type GetCheckpointRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCheckpointRequest) Reset() {
+	*x = GetCheckpointRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCheckpointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCheckpointRequest) ProtoMessage() {}
+
+func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
+func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
+}
+
+// GetCheckpointResponse is worth keeping where the CA cannot reach it.
+type GetCheckpointResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A signed note: the ledger's name, its size, and the root of its Merkle tree.
+	Checkpoint string `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// How many records it covers.
+	Size int64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// The key that verifies it.
+	Key           string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCheckpointResponse) Reset() {
+	*x = GetCheckpointResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCheckpointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCheckpointResponse) ProtoMessage() {}
+
+func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
+func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *GetCheckpointResponse) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *GetCheckpointResponse) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *GetCheckpointResponse) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+// ExportLedgerRequest says where to start.
+type ExportLedgerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only the records with a higher seq. If unset, all that were not pruned.
+	After int64 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	// The size of a checkpoint that the caller has. If the export starts after
+	// that, it comes with a proof that it extends it.
+	KnownSize     int64 `protobuf:"varint,2,opt,name=known_size,json=knownSize,proto3" json:"known_size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportLedgerRequest) Reset() {
+	*x = ExportLedgerRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportLedgerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportLedgerRequest) ProtoMessage() {}
+
+func (x *ExportLedgerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportLedgerRequest.ProtoReflect.Descriptor instead.
+func (*ExportLedgerRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *ExportLedgerRequest) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *ExportLedgerRequest) GetKnownSize() int64 {
+	if x != nil {
+		return x.KnownSize
+	}
+	return 0
+}
+
+// ExportLedgerResponse is a piece of the export.
+type ExportLedgerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes, which may end inside a line.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportLedgerResponse) Reset() {
+	*x = ExportLedgerResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportLedgerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportLedgerResponse) ProtoMessage() {}
+
+func (x *ExportLedgerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportLedgerResponse.ProtoReflect.Descriptor instead.
+func (*ExportLedgerResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ExportLedgerResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// PruneLedgerRequest describes an export that the caller has verified and keeps.
+type PruneLedgerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The seq after which it starts.
+	After int64 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	// The checkpoint on its last line.
+	Checkpoint string `protobuf:"bytes,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// If set, the records from this time on stay.
+	Before        *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=before,proto3" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneLedgerRequest) Reset() {
+	*x = PruneLedgerRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneLedgerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneLedgerRequest) ProtoMessage() {}
+
+func (x *PruneLedgerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneLedgerRequest.ProtoReflect.Descriptor instead.
+func (*PruneLedgerRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *PruneLedgerRequest) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *PruneLedgerRequest) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *PruneLedgerRequest) GetBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+// PruneLedgerResponse says what is gone.
+type PruneLedgerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The seq up to which records are now removed.
+	Pruned        int64 `protobuf:"varint,1,opt,name=pruned,proto3" json:"pruned,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneLedgerResponse) Reset() {
+	*x = PruneLedgerResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneLedgerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneLedgerResponse) ProtoMessage() {}
+
+func (x *PruneLedgerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneLedgerResponse.ProtoReflect.Descriptor instead.
+func (*PruneLedgerResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *PruneLedgerResponse) GetPruned() int64 {
+	if x != nil {
+		return x.Pruned
+	}
+	return 0
+}
+
+// Value is a parameter as the policy lets it through.
+type Value struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its value, as text.
+	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// True if the policy derived it, and false if the agent proposed it.
+	Bound         bool `protobuf:"varint,3,opt,name=bound,proto3" json:"bound,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Value) Reset() {
+	*x = Value{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Value) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Value) ProtoMessage() {}
+
+func (x *Value) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Value.ProtoReflect.Descriptor instead.
+func (*Value) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Value) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Value) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Value) GetBound() bool {
+	if x != nil {
+		return x.Bound
+	}
+	return false
+}
+
+// ExplainRequest describes a request that nobody has made.
+type ExplainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The agent, unless session is set.
+	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The destination.
+	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The id of a real session, whose agent, anchors and trail then count.
+	Session string `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
+	// The session's anchors, unless session is set.
+	Anchors map[string]string `protobuf:"bytes,4,rep,name=anchors,proto3" json:"anchors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// As in IssueRequest.
+	Params map[string]string `protobuf:"bytes,5,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// As in IssueRequest.
+	Why string `protobuf:"bytes,6,opt,name=why,proto3" json:"why,omitempty"`
+	// When it is made; now if unset.
+	At *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=at,proto3" json:"at,omitempty"`
+	// The address that it comes from. If unset, no grant with where matches.
+	From string `protobuf:"bytes,8,opt,name=from,proto3" json:"from,omitempty"`
+	// Destinations, once for each credential that the session had and that has expired.
+	Issued []string `protobuf:"bytes,9,rep,name=issued,proto3" json:"issued,omitempty"`
+	// Likewise, for credentials that are still valid.
+	Holding       []string `protobuf:"bytes,10,rep,name=holding,proto3" json:"holding,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ExplainRequest) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetAnchors() map[string]string {
+	if x != nil {
+		return x.Anchors
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetParams() map[string]string {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetWhy() string {
+	if x != nil {
+		return x.Why
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetIssued() []string {
+	if x != nil {
+		return x.Issued
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetHolding() []string {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
+// ExplainResponse is a decision, with what an agent would not be told.
+type ExplainResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "granted", "confirm" (granted if an approver agrees) or "refused".
+	Verdict string `protobuf:"bytes,1,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	// The grant or denial that decided, if any.
+	Rule string `protobuf:"bytes,2,opt,name=rule,proto3" json:"rule,omitempty"`
+	// The line of the policy's file that decided, or 0.
+	Line int32 `protobuf:"varint,3,opt,name=line,proto3" json:"line,omitempty"`
+	// The earlier grants that were passed over, each with its line and why.
+	Skipped []string `protobuf:"bytes,4,rep,name=skipped,proto3" json:"skipped,omitempty"`
+	// For a refusal, what the agent would be told.
+	Refusal *Problem `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// The part of the rule that refused, as the ledger names it.
+	Check string `protobuf:"bytes,6,opt,name=check,proto3" json:"check,omitempty"`
+	// More about the refusal, such as an expression's own error.
+	Detail string `protobuf:"bytes,7,opt,name=detail,proto3" json:"detail,omitempty"`
+	// Whether asking would end the session.
+	Tripwire bool `protobuf:"varint,8,opt,name=tripwire,proto3" json:"tripwire,omitempty"`
+	// The details that the ledger would have of the refusal, a value's keyed hash among them.
+	Evidence map[string]string `protobuf:"bytes,9,rep,name=evidence,proto3" json:"evidence,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The parameters that the credential would be issued for.
+	Values []*Value `protobuf:"bytes,10,rep,name=values,proto3" json:"values,omitempty"`
+	// Its login, if the grant sets one.
+	Login string `protobuf:"bytes,11,opt,name=login,proto3" json:"login,omitempty"`
+	// Its forced command, if any.
+	Command string `protobuf:"bytes,12,opt,name=command,proto3" json:"command,omitempty"`
+	// Its longest lifetime.
+	Ttl *durationpb.Duration `protobuf:"bytes,13,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Those who could approve it.
+	Approvers     []string `protobuf:"bytes,14,rep,name=approvers,proto3" json:"approvers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainResponse) Reset() {
+	*x = ExplainResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainResponse) ProtoMessage() {}
+
+func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
+func (*ExplainResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *ExplainResponse) GetVerdict() string {
+	if x != nil {
+		return x.Verdict
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetLine() int32 {
+	if x != nil {
+		return x.Line
+	}
+	return 0
+}
+
+func (x *ExplainResponse) GetSkipped() []string {
+	if x != nil {
+		return x.Skipped
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetRefusal() *Problem {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetCheck() string {
+	if x != nil {
+		return x.Check
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetTripwire() bool {
+	if x != nil {
+		return x.Tripwire
+	}
+	return false
+}
+
+func (x *ExplainResponse) GetEvidence() map[string]string {
+	if x != nil {
+		return x.Evidence
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetValues() []*Value {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetLogin() string {
+	if x != nil {
+		return x.Login
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetApprovers() []string {
+	if x != nil {
+		return x.Approvers
+	}
+	return nil
+}
+
+// Approval is a request that the policy allows if a person agrees.
+type Approval struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A random id.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// "pending", "approved" or "denied".
+	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	// The agent that asks.
+	Agent string `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The destination that it asks for.
+	Destination string `protobuf:"bytes,4,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The grant.
+	Rule string `protobuf:"bytes,5,opt,name=rule,proto3" json:"rule,omitempty"`
+	// The parameters, which are what an approval buys a credential for.
+	Values []*Value `protobuf:"bytes,6,rep,name=values,proto3" json:"values,omitempty"`
+	// The credential's login, if the grant sets one.
+	Login string `protobuf:"bytes,7,opt,name=login,proto3" json:"login,omitempty"`
+	// Its forced command, if any.
+	Command string `protobuf:"bytes,8,opt,name=command,proto3" json:"command,omitempty"`
+	// The agent's own words. Nobody has checked them, and the agent may have been turned.
+	UnverifiedReason string `protobuf:"bytes,9,opt,name=unverified_reason,json=unverifiedReason,proto3" json:"unverified_reason,omitempty"`
+	// Those who may decide.
+	Approvers []string `protobuf:"bytes,10,rep,name=approvers,proto3" json:"approvers,omitempty"`
+	// When it was asked for.
+	RequestedAt *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=requested_at,json=requestedAt,proto3" json:"requested_at,omitempty"`
+	// When the request, or the answer to it, expires.
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// Who decided, if anyone has.
+	DecidedBy string `protobuf:"bytes,13,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	// Whether the approval buys any number of credentials until it expires.
+	Period bool `protobuf:"varint,14,opt,name=period,proto3" json:"period,omitempty"`
+	// The session, with its anchors. Only in a list.
+	Session *Session `protobuf:"bytes,15,opt,name=session,proto3" json:"session,omitempty"`
+	// What the session has been issued, oldest first. Only in a list.
+	Trail []*Use `protobuf:"bytes,16,rep,name=trail,proto3" json:"trail,omitempty"`
+	// The session's last five refusals, newest first. Only in a list.
+	Refusals      []*Record `protobuf:"bytes,17,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Approval) Reset() {
+	*x = Approval{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Approval) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Approval) ProtoMessage() {}
+
+func (x *Approval) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Approval.ProtoReflect.Descriptor instead.
+func (*Approval) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *Approval) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Approval) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Approval) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Approval) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *Approval) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Approval) GetValues() []*Value {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Approval) GetLogin() string {
+	if x != nil {
+		return x.Login
+	}
+	return ""
+}
+
+func (x *Approval) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Approval) GetUnverifiedReason() string {
+	if x != nil {
+		return x.UnverifiedReason
+	}
+	return ""
+}
+
+func (x *Approval) GetApprovers() []string {
+	if x != nil {
+		return x.Approvers
+	}
+	return nil
+}
+
+func (x *Approval) GetRequestedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RequestedAt
+	}
+	return nil
+}
+
+func (x *Approval) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+func (x *Approval) GetDecidedBy() string {
+	if x != nil {
+		return x.DecidedBy
+	}
+	return ""
+}
+
+func (x *Approval) GetPeriod() bool {
+	if x != nil {
+		return x.Period
+	}
+	return false
+}
+
+func (x *Approval) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *Approval) GetTrail() []*Use {
+	if x != nil {
+		return x.Trail
+	}
+	return nil
+}
+
+func (x *Approval) GetRefusals() []*Record {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+// Use sums up a session's credentials for one destination, by one grant.
+type Use struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The destination.
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The grant.
+	Rule string `protobuf:"bytes,2,opt,name=rule,proto3" json:"rule,omitempty"`
+	// How many there were.
+	Count int64 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	// When the newest was issued.
+	LastIssuedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_issued_at,json=lastIssuedAt,proto3" json:"last_issued_at,omitempty"`
+	// When none is valid any more.
+	ValidUntil    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=valid_until,json=validUntil,proto3" json:"valid_until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Use) Reset() {
+	*x = Use{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Use) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Use) ProtoMessage() {}
+
+func (x *Use) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Use.ProtoReflect.Descriptor instead.
+func (*Use) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *Use) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *Use) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Use) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Use) GetLastIssuedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastIssuedAt
+	}
+	return nil
+}
+
+func (x *Use) GetValidUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ValidUntil
+	}
+	return nil
+}
+
+// ListApprovalsRequest selects requests of live sessions that are neither spent nor expired.
+type ListApprovalsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether to include those that were approved or denied.
+	All bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
+	// Only the one with this id, if set.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// The most to return: 100 if unset, 1000 at most.
+	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListApprovalsRequest) Reset() {
+	*x = ListApprovalsRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListApprovalsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListApprovalsRequest) ProtoMessage() {}
+
+func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
+func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *ListApprovalsRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *ListApprovalsRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ListApprovalsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListApprovalsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListApprovalsResponse is one page of requests.
+type ListApprovalsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The requests, newest first.
+	Approvals []*Approval `protobuf:"bytes,1,rep,name=approvals,proto3" json:"approvals,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListApprovalsResponse) Reset() {
+	*x = ListApprovalsResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListApprovalsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListApprovalsResponse) ProtoMessage() {}
+
+func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
+func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *ListApprovalsResponse) GetApprovals() []*Approval {
+	if x != nil {
+		return x.Approvals
+	}
+	return nil
+}
+
+func (x *ListApprovalsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// ApproveRequest names a request that waits.
+type ApproveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// If set, from 1 second to 7 days: the session may have any number of these
+	// credentials for so long, and none outlives that. If unset, it may have one.
+	Period        *durationpb.Duration `protobuf:"bytes,2,opt,name=period,proto3" json:"period,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApproveRequest) Reset() {
+	*x = ApproveRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApproveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApproveRequest) ProtoMessage() {}
+
+func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
+func (*ApproveRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *ApproveRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ApproveRequest) GetPeriod() *durationpb.Duration {
+	if x != nil {
+		return x.Period
+	}
+	return nil
+}
+
+// ApproveResponse holds the decision, which is in the ledger.
+type ApproveResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The request as it now stands.
+	Approval      *Approval `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApproveResponse) Reset() {
+	*x = ApproveResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApproveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApproveResponse) ProtoMessage() {}
+
+func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
+func (*ApproveResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *ApproveResponse) GetApproval() *Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
+}
+
+// DenyRequest names a request that waits, or whose approval still stands.
+type DenyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DenyRequest) Reset() {
+	*x = DenyRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DenyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DenyRequest) ProtoMessage() {}
+
+func (x *DenyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DenyRequest.ProtoReflect.Descriptor instead.
+func (*DenyRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *DenyRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// DenyResponse holds the decision, which is in the ledger.
+type DenyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The request as it now stands.
+	Approval      *Approval `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DenyResponse) Reset() {
+	*x = DenyResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DenyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DenyResponse) ProtoMessage() {}
+
+func (x *DenyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DenyResponse.ProtoReflect.Descriptor instead.
+func (*DenyResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *DenyResponse) GetApproval() *Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
+}
+
 // Authority is the roots of one purpose, in generations.
 type Authority struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2590,7 +4043,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2602,7 +4055,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2615,7 +4068,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Authority) GetPurpose() string {
@@ -2684,7 +4137,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2696,7 +4149,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2709,7 +4162,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Generation) GetNumber() int32 {
@@ -2757,7 +4210,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2769,7 +4222,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2782,7 +4235,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Wait) GetWhy() string {
@@ -2829,7 +4282,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2841,7 +4294,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2854,7 +4307,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *RotateRequest) GetPurpose() string {
@@ -2889,7 +4342,7 @@ type RotateResponse struct {
 
 func (x *RotateResponse) Reset() {
 	*x = RotateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2901,7 +4354,7 @@ func (x *RotateResponse) String() string {
 func (*RotateResponse) ProtoMessage() {}
 
 func (x *RotateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2914,7 +4367,7 @@ func (x *RotateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateResponse.ProtoReflect.Descriptor instead.
 func (*RotateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RotateResponse) GetAuthority() *Authority {
@@ -2935,7 +4388,7 @@ type ListAuthoritiesRequest struct {
 
 func (x *ListAuthoritiesRequest) Reset() {
 	*x = ListAuthoritiesRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2947,7 +4400,7 @@ func (x *ListAuthoritiesRequest) String() string {
 func (*ListAuthoritiesRequest) ProtoMessage() {}
 
 func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2960,7 +4413,7 @@ func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesRequest.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListAuthoritiesRequest) GetDestination() string {
@@ -2981,7 +4434,7 @@ type ListAuthoritiesResponse struct {
 
 func (x *ListAuthoritiesResponse) Reset() {
 	*x = ListAuthoritiesResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2993,7 +4446,7 @@ func (x *ListAuthoritiesResponse) String() string {
 func (*ListAuthoritiesResponse) ProtoMessage() {}
 
 func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3006,7 +4459,7 @@ func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesResponse.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListAuthoritiesResponse) GetAuthorities() []*Authority {
@@ -3037,7 +4490,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3049,7 +4502,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3062,7 +4515,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *RevokeRequest) GetTarget() isRevokeRequest_Target {
@@ -3158,7 +4611,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3170,7 +4623,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3183,7 +4636,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *RevokeResponse) GetDestinations() []*Reach {
@@ -3214,7 +4667,7 @@ type Reach struct {
 
 func (x *Reach) Reset() {
 	*x = Reach{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3226,7 +4679,7 @@ func (x *Reach) String() string {
 func (*Reach) ProtoMessage() {}
 
 func (x *Reach) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3239,7 +4692,7 @@ func (x *Reach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reach.ProtoReflect.Descriptor instead.
 func (*Reach) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Reach) GetDestination() string {
@@ -3305,7 +4758,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3317,7 +4770,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3330,7 +4783,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Guard) GetName() string {
@@ -3396,7 +4849,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3408,7 +4861,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3421,7 +4874,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Report) GetRoots() []int32 {
@@ -3479,7 +4932,7 @@ type AddGuardRequest struct {
 
 func (x *AddGuardRequest) Reset() {
 	*x = AddGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3491,7 +4944,7 @@ func (x *AddGuardRequest) String() string {
 func (*AddGuardRequest) ProtoMessage() {}
 
 func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3504,7 +4957,7 @@ func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardRequest.ProtoReflect.Descriptor instead.
 func (*AddGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *AddGuardRequest) GetDestination() string {
@@ -3536,7 +4989,7 @@ type AddGuardResponse struct {
 
 func (x *AddGuardResponse) Reset() {
 	*x = AddGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3548,7 +5001,7 @@ func (x *AddGuardResponse) String() string {
 func (*AddGuardResponse) ProtoMessage() {}
 
 func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3561,7 +5014,7 @@ func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardResponse.ProtoReflect.Descriptor instead.
 func (*AddGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *AddGuardResponse) GetGuard() *Guard {
@@ -3596,7 +5049,7 @@ type ListGuardsRequest struct {
 
 func (x *ListGuardsRequest) Reset() {
 	*x = ListGuardsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3608,7 +5061,7 @@ func (x *ListGuardsRequest) String() string {
 func (*ListGuardsRequest) ProtoMessage() {}
 
 func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3621,7 +5074,7 @@ func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsRequest.ProtoReflect.Descriptor instead.
 func (*ListGuardsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListGuardsRequest) GetDestination() string {
@@ -3642,7 +5095,7 @@ type ListGuardsResponse struct {
 
 func (x *ListGuardsResponse) Reset() {
 	*x = ListGuardsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3654,7 +5107,7 @@ func (x *ListGuardsResponse) String() string {
 func (*ListGuardsResponse) ProtoMessage() {}
 
 func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3667,7 +5120,7 @@ func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsResponse.ProtoReflect.Descriptor instead.
 func (*ListGuardsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListGuardsResponse) GetGuards() []*Guard {
@@ -3690,7 +5143,7 @@ type RemoveGuardRequest struct {
 
 func (x *RemoveGuardRequest) Reset() {
 	*x = RemoveGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3702,7 +5155,7 @@ func (x *RemoveGuardRequest) String() string {
 func (*RemoveGuardRequest) ProtoMessage() {}
 
 func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3715,7 +5168,7 @@ func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardRequest.ProtoReflect.Descriptor instead.
 func (*RemoveGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *RemoveGuardRequest) GetDestination() string {
@@ -3741,7 +5194,7 @@ type RemoveGuardResponse struct {
 
 func (x *RemoveGuardResponse) Reset() {
 	*x = RemoveGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3753,7 +5206,7 @@ func (x *RemoveGuardResponse) String() string {
 func (*RemoveGuardResponse) ProtoMessage() {}
 
 func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3766,7 +5219,7 @@ func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardResponse.ProtoReflect.Descriptor instead.
 func (*RemoveGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{66}
 }
 
 // FollowRequest has no fields.
@@ -3778,7 +5231,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3790,7 +5243,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3803,7 +5256,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{67}
 }
 
 // FollowResponse comes at once, at each change, and at least every second.
@@ -3817,7 +5270,7 @@ type FollowResponse struct {
 
 func (x *FollowResponse) Reset() {
 	*x = FollowResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3829,7 +5282,7 @@ func (x *FollowResponse) String() string {
 func (*FollowResponse) ProtoMessage() {}
 
 func (x *FollowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3842,7 +5295,7 @@ func (x *FollowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
 func (*FollowResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *FollowResponse) GetFeed() *Feed {
@@ -3873,7 +5326,7 @@ type Feed struct {
 
 func (x *Feed) Reset() {
 	*x = Feed{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3885,7 +5338,7 @@ func (x *Feed) String() string {
 func (*Feed) ProtoMessage() {}
 
 func (x *Feed) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3898,7 +5351,7 @@ func (x *Feed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Feed.ProtoReflect.Descriptor instead.
 func (*Feed) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *Feed) GetDestination() *Destination {
@@ -3956,7 +5409,7 @@ type Root struct {
 
 func (x *Root) Reset() {
 	*x = Root{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3968,7 +5421,7 @@ func (x *Root) String() string {
 func (*Root) ProtoMessage() {}
 
 func (x *Root) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3981,7 +5434,7 @@ func (x *Root) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Root.ProtoReflect.Descriptor instead.
 func (*Root) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *Root) GetGeneration() int32 {
@@ -4009,7 +5462,7 @@ type AcknowledgeRequest struct {
 
 func (x *AcknowledgeRequest) Reset() {
 	*x = AcknowledgeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4021,7 +5474,7 @@ func (x *AcknowledgeRequest) String() string {
 func (*AcknowledgeRequest) ProtoMessage() {}
 
 func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4034,7 +5487,7 @@ func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *AcknowledgeRequest) GetReport() *Report {
@@ -4053,7 +5506,7 @@ type AcknowledgeResponse struct {
 
 func (x *AcknowledgeResponse) Reset() {
 	*x = AcknowledgeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4065,7 +5518,7 @@ func (x *AcknowledgeResponse) String() string {
 func (*AcknowledgeResponse) ProtoMessage() {}
 
 func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4078,7 +5531,7 @@ func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{72}
 }
 
 // IssueHostCertificateRequest brings a server's key. The names are the guard's.
@@ -4092,7 +5545,7 @@ type IssueHostCertificateRequest struct {
 
 func (x *IssueHostCertificateRequest) Reset() {
 	*x = IssueHostCertificateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4104,7 +5557,7 @@ func (x *IssueHostCertificateRequest) String() string {
 func (*IssueHostCertificateRequest) ProtoMessage() {}
 
 func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4117,7 +5570,7 @@ func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateRequest.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *IssueHostCertificateRequest) GetPublicKey() []byte {
@@ -4142,7 +5595,7 @@ type IssueHostCertificateResponse struct {
 
 func (x *IssueHostCertificateResponse) Reset() {
 	*x = IssueHostCertificateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4154,7 +5607,7 @@ func (x *IssueHostCertificateResponse) String() string {
 func (*IssueHostCertificateResponse) ProtoMessage() {}
 
 func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4167,7 +5620,7 @@ func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateResponse.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *IssueHostCertificateResponse) GetCertificate() []byte {
@@ -4206,7 +5659,7 @@ type StartCommandRequest struct {
 
 func (x *StartCommandRequest) Reset() {
 	*x = StartCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4218,7 +5671,7 @@ func (x *StartCommandRequest) String() string {
 func (*StartCommandRequest) ProtoMessage() {}
 
 func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4231,7 +5684,7 @@ func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandRequest.ProtoReflect.Descriptor instead.
 func (*StartCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *StartCommandRequest) GetSerial() uint64 {
@@ -4268,7 +5721,7 @@ type StartCommandResponse struct {
 
 func (x *StartCommandResponse) Reset() {
 	*x = StartCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4280,7 +5733,7 @@ func (x *StartCommandResponse) String() string {
 func (*StartCommandResponse) ProtoMessage() {}
 
 func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4293,7 +5746,7 @@ func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandResponse.ProtoReflect.Descriptor instead.
 func (*StartCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *StartCommandResponse) GetId() int64 {
@@ -4323,7 +5776,7 @@ type EndCommandRequest struct {
 
 func (x *EndCommandRequest) Reset() {
 	*x = EndCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4335,7 +5788,7 @@ func (x *EndCommandRequest) String() string {
 func (*EndCommandRequest) ProtoMessage() {}
 
 func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4348,7 +5801,7 @@ func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandRequest.ProtoReflect.Descriptor instead.
 func (*EndCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *EndCommandRequest) GetId() int64 {
@@ -4374,7 +5827,7 @@ type EndCommandResponse struct {
 
 func (x *EndCommandResponse) Reset() {
 	*x = EndCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4386,7 +5839,7 @@ func (x *EndCommandResponse) String() string {
 func (*EndCommandResponse) ProtoMessage() {}
 
 func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4399,7 +5852,7 @@ func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandResponse.ProtoReflect.Descriptor instead.
 func (*EndCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
 }
 
 var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
@@ -4503,22 +5956,41 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x04port\x18\x04 \x01(\x05R\x04port\x12\x1a\n" +
 	"\bprotocol\x18\x05 \x01(\tR\bprotocol\x12\x16\n" +
 	"\x06direct\x18\x06 \x01(\bR\x06direct\x12\x1a\n" +
-	"\baudience\x18\a \x01(\tR\baudience\"\x9f\x01\n" +
+	"\baudience\x18\a \x01(\tR\baudience\"\xd3\x02\n" +
 	"\x06Access\x128\n" +
 	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +
 	"\x05login\x18\x03 \x01(\tR\x05login\x12\x18\n" +
-	"\acommand\x18\x04 \x01(\tR\acommand\"\x19\n" +
+	"\acommand\x18\x04 \x01(\tR\acommand\x12\x12\n" +
+	"\x04when\x18\x05 \x01(\tR\x04when\x12!\n" +
+	"\fwhy_required\x18\x06 \x01(\bR\vwhyRequired\x12,\n" +
+	"\x06params\x18\a \x03(\v2\x14.mayfly.v1.ParameterR\x06params\x12\x18\n" +
+	"\aconfirm\x18\b \x01(\bR\aconfirm\x12\x14\n" +
+	"\x05quota\x18\t \x01(\x05R\x05quota\x12\x1d\n" +
+	"\n" +
+	"host_trust\x18\n" +
+	" \x01(\tR\thostTrust\"_\n" +
+	"\tParameter\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\tR\x04type\x12\x16\n" +
+	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x12\n" +
+	"\x04hint\x18\x04 \x01(\tR\x04hint\"\x19\n" +
 	"\x17ListDestinationsRequest\"Q\n" +
 	"\x18ListDestinationsResponse\x125\n" +
-	"\fdestinations\x18\x01 \x03(\v2\x11.mayfly.v1.AccessR\fdestinations\"\x99\x01\n" +
+	"\fdestinations\x18\x01 \x03(\v2\x11.mayfly.v1.AccessR\fdestinations\"\xbf\x02\n" +
 	"\fIssueRequest\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x1f\n" +
 	"\n" +
 	"public_key\x18\x02 \x01(\fH\x00R\tpublicKey\x12\x12\n" +
 	"\x03csr\x18\x03 \x01(\fH\x00R\x03csr\x12+\n" +
-	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttlB\x05\n" +
-	"\x03key\"\xde\x02\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x10\n" +
+	"\x03why\x18\x05 \x01(\tR\x03why\x12;\n" +
+	"\x06params\x18\x06 \x03(\v2#.mayfly.v1.IssueRequest.ParamsEntryR\x06params\x12\x1a\n" +
+	"\bapproval\x18\a \x01(\tR\bapproval\x1a9\n" +
+	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x05\n" +
+	"\x03key\"\xfa\x02\n" +
 	"\rIssueResponse\x12/\n" +
 	"\x04x509\x18\x01 \x01(\v2\x19.mayfly.v1.X509CredentialH\x00R\x04x509\x12,\n" +
 	"\x03ssh\x18\x02 \x01(\v2\x18.mayfly.v1.SSHCredentialH\x00R\x03ssh\x12\x12\n" +
@@ -4529,7 +6001,8 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"expires_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12!\n" +
 	"\fshortened_by\x18\x06 \x01(\tR\vshortenedBy\x12\x1d\n" +
 	"\n" +
-	"host_trust\x18\a \x01(\tR\thostTrustB\f\n" +
+	"host_trust\x18\a \x01(\tR\thostTrust\x12\x1a\n" +
+	"\brationed\x18\t \x01(\bR\brationedB\f\n" +
 	"\n" +
 	"credential\"&\n" +
 	"\x0eX509Credential\x12\x14\n" +
@@ -4572,7 +6045,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x18\n" +
 	"\asection\x18\x02 \x01(\tR\asection\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
-	"\x06detail\x18\x04 \x01(\tR\x06detail\"\xb8\x02\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\"\xce\x02\n" +
 	"\x12ListRecordsRequest\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x18\n" +
 	"\asession\x18\x02 \x01(\tR\asession\x12 \n" +
@@ -4583,10 +6056,13 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x05until\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x1b\n" +
 	"\tpage_size\x18\b \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\t \x01(\tR\tpageToken\"j\n" +
+	"page_token\x18\t \x01(\tR\tpageToken\x12\x14\n" +
+	"\x05after\x18\n" +
+	" \x01(\x03R\x05after\"\x85\x01\n" +
 	"\x13ListRecordsResponse\x12+\n" +
 	"\arecords\x18\x01 \x03(\v2\x11.mayfly.v1.RecordR\arecords\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xdc\x04\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x19\n" +
+	"\blast_seq\x18\x03 \x01(\x03R\alastSeq\"\xf0\x04\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x03R\x03seq\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -4609,10 +6085,119 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"generation\x129\n" +
 	"\n" +
 	"expires_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x128\n" +
-	"\adetails\x18\x12 \x03(\v2\x1e.mayfly.v1.Record.DetailsEntryR\adetails\x1a:\n" +
+	"\adetails\x18\x12 \x03(\v2\x1e.mayfly.v1.Record.DetailsEntryR\adetails\x12\x12\n" +
+	"\x04from\x18\x13 \x01(\tR\x04from\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x16\n" +
+	"\x14GetCheckpointRequest\"]\n" +
+	"\x15GetCheckpointResponse\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\tR\n" +
+	"checkpoint\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\"J\n" +
+	"\x13ExportLedgerRequest\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x03R\x05after\x12\x1d\n" +
+	"\n" +
+	"known_size\x18\x02 \x01(\x03R\tknownSize\"*\n" +
+	"\x14ExportLedgerResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"~\n" +
+	"\x12PruneLedgerRequest\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x03R\x05after\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x02 \x01(\tR\n" +
+	"checkpoint\x122\n" +
+	"\x06before\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x06before\"-\n" +
+	"\x13PruneLedgerResponse\x12\x16\n" +
+	"\x06pruned\x18\x01 \x01(\x03R\x06pruned\"G\n" +
+	"\x05Value\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
+	"\x05bound\x18\x03 \x01(\bR\x05bound\"\xde\x03\n" +
+	"\x0eExplainRequest\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12 \n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x18\n" +
+	"\asession\x18\x03 \x01(\tR\asession\x12@\n" +
+	"\aanchors\x18\x04 \x03(\v2&.mayfly.v1.ExplainRequest.AnchorsEntryR\aanchors\x12=\n" +
+	"\x06params\x18\x05 \x03(\v2%.mayfly.v1.ExplainRequest.ParamsEntryR\x06params\x12\x10\n" +
+	"\x03why\x18\x06 \x01(\tR\x03why\x12*\n" +
+	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x12\n" +
+	"\x04from\x18\b \x01(\tR\x04from\x12\x16\n" +
+	"\x06issued\x18\t \x03(\tR\x06issued\x12\x18\n" +
+	"\aholding\x18\n" +
+	" \x03(\tR\aholding\x1a:\n" +
+	"\fAnchorsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x04\n" +
+	"\x0fExplainResponse\x12\x18\n" +
+	"\averdict\x18\x01 \x01(\tR\averdict\x12\x12\n" +
+	"\x04rule\x18\x02 \x01(\tR\x04rule\x12\x12\n" +
+	"\x04line\x18\x03 \x01(\x05R\x04line\x12\x18\n" +
+	"\askipped\x18\x04 \x03(\tR\askipped\x12,\n" +
+	"\arefusal\x18\x05 \x01(\v2\x12.mayfly.v1.ProblemR\arefusal\x12\x14\n" +
+	"\x05check\x18\x06 \x01(\tR\x05check\x12\x16\n" +
+	"\x06detail\x18\a \x01(\tR\x06detail\x12\x1a\n" +
+	"\btripwire\x18\b \x01(\bR\btripwire\x12D\n" +
+	"\bevidence\x18\t \x03(\v2(.mayfly.v1.ExplainResponse.EvidenceEntryR\bevidence\x12(\n" +
+	"\x06values\x18\n" +
+	" \x03(\v2\x10.mayfly.v1.ValueR\x06values\x12\x14\n" +
+	"\x05login\x18\v \x01(\tR\x05login\x12\x18\n" +
+	"\acommand\x18\f \x01(\tR\acommand\x12+\n" +
+	"\x03ttl\x18\r \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1c\n" +
+	"\tapprovers\x18\x0e \x03(\tR\tapprovers\x1a;\n" +
+	"\rEvidenceEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x04\n" +
+	"\bApproval\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
+	"\x05agent\x18\x03 \x01(\tR\x05agent\x12 \n" +
+	"\vdestination\x18\x04 \x01(\tR\vdestination\x12\x12\n" +
+	"\x04rule\x18\x05 \x01(\tR\x04rule\x12(\n" +
+	"\x06values\x18\x06 \x03(\v2\x10.mayfly.v1.ValueR\x06values\x12\x14\n" +
+	"\x05login\x18\a \x01(\tR\x05login\x12\x18\n" +
+	"\acommand\x18\b \x01(\tR\acommand\x12+\n" +
+	"\x11unverified_reason\x18\t \x01(\tR\x10unverifiedReason\x12\x1c\n" +
+	"\tapprovers\x18\n" +
+	" \x03(\tR\tapprovers\x12=\n" +
+	"\frequested_at\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\vrequestedAt\x129\n" +
+	"\n" +
+	"expires_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1d\n" +
+	"\n" +
+	"decided_by\x18\r \x01(\tR\tdecidedBy\x12\x16\n" +
+	"\x06period\x18\x0e \x01(\bR\x06period\x12,\n" +
+	"\asession\x18\x0f \x01(\v2\x12.mayfly.v1.SessionR\asession\x12$\n" +
+	"\x05trail\x18\x10 \x03(\v2\x0e.mayfly.v1.UseR\x05trail\x12-\n" +
+	"\brefusals\x18\x11 \x03(\v2\x11.mayfly.v1.RecordR\brefusals\"\xd0\x01\n" +
+	"\x03Use\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x12\n" +
+	"\x04rule\x18\x02 \x01(\tR\x04rule\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\x12@\n" +
+	"\x0elast_issued_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\flastIssuedAt\x12;\n" +
+	"\vvalid_until\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"validUntil\"t\n" +
+	"\x14ListApprovalsRequest\x12\x10\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"r\n" +
+	"\x15ListApprovalsResponse\x121\n" +
+	"\tapprovals\x18\x01 \x03(\v2\x13.mayfly.v1.ApprovalR\tapprovals\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"S\n" +
+	"\x0eApproveRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
+	"\x06period\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06period\"B\n" +
+	"\x0fApproveResponse\x12/\n" +
+	"\bapproval\x18\x01 \x01(\v2\x13.mayfly.v1.ApprovalR\bapproval\"\x1d\n" +
+	"\vDenyRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"?\n" +
+	"\fDenyResponse\x12/\n" +
+	"\bapproval\x18\x01 \x01(\v2\x13.mayfly.v1.ApprovalR\bapproval\"\xee\x01\n" +
 	"\tAuthority\x12\x18\n" +
 	"\apurpose\x18\x01 \x01(\tR\apurpose\x12 \n" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x12\n" +
@@ -4729,7 +6314,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x11EndCommandRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
 	"\x03cut\x18\x02 \x01(\tR\x03cut\"\x14\n" +
-	"\x12EndCommandResponse2\x9b\r\n" +
+	"\x12EndCommandResponse2\xa1\x11\n" +
 	"\rMayflyService\x12F\n" +
 	"\tGetStatus\x12\x1b.mayfly.v1.GetStatusRequest\x1a\x1c.mayfly.v1.GetStatusResponse\x12O\n" +
 	"\fStartSession\x12\x1e.mayfly.v1.StartSessionRequest\x1a\x1f.mayfly.v1.StartSessionResponse\x12O\n" +
@@ -4741,8 +6326,15 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x05Issue\x12\x17.mayfly.v1.IssueRequest\x1a\x18.mayfly.v1.IssueResponse\x12C\n" +
 	"\bGetTrust\x12\x1a.mayfly.v1.GetTrustRequest\x1a\x1b.mayfly.v1.GetTrustResponse\x12R\n" +
 	"\rVerifyWebhook\x12\x1f.mayfly.v1.VerifyWebhookRequest\x1a .mayfly.v1.VerifyWebhookResponse\x12L\n" +
-	"\vApplyPolicy\x12\x1d.mayfly.v1.ApplyPolicyRequest\x1a\x1e.mayfly.v1.ApplyPolicyResponse\x12L\n" +
-	"\vListRecords\x12\x1d.mayfly.v1.ListRecordsRequest\x1a\x1e.mayfly.v1.ListRecordsResponse\x12=\n" +
+	"\vApplyPolicy\x12\x1d.mayfly.v1.ApplyPolicyRequest\x1a\x1e.mayfly.v1.ApplyPolicyResponse\x12@\n" +
+	"\aExplain\x12\x19.mayfly.v1.ExplainRequest\x1a\x1a.mayfly.v1.ExplainResponse\x12R\n" +
+	"\rListApprovals\x12\x1f.mayfly.v1.ListApprovalsRequest\x1a .mayfly.v1.ListApprovalsResponse\x12@\n" +
+	"\aApprove\x12\x19.mayfly.v1.ApproveRequest\x1a\x1a.mayfly.v1.ApproveResponse\x127\n" +
+	"\x04Deny\x12\x16.mayfly.v1.DenyRequest\x1a\x17.mayfly.v1.DenyResponse\x12L\n" +
+	"\vListRecords\x12\x1d.mayfly.v1.ListRecordsRequest\x1a\x1e.mayfly.v1.ListRecordsResponse\x12R\n" +
+	"\rGetCheckpoint\x12\x1f.mayfly.v1.GetCheckpointRequest\x1a .mayfly.v1.GetCheckpointResponse\x12Q\n" +
+	"\fExportLedger\x12\x1e.mayfly.v1.ExportLedgerRequest\x1a\x1f.mayfly.v1.ExportLedgerResponse0\x01\x12L\n" +
+	"\vPruneLedger\x12\x1d.mayfly.v1.PruneLedgerRequest\x1a\x1e.mayfly.v1.PruneLedgerResponse\x12=\n" +
 	"\x06Rotate\x12\x18.mayfly.v1.RotateRequest\x1a\x19.mayfly.v1.RotateResponse\x12X\n" +
 	"\x0fListAuthorities\x12!.mayfly.v1.ListAuthoritiesRequest\x1a\".mayfly.v1.ListAuthoritiesResponse\x12=\n" +
 	"\x06Revoke\x12\x18.mayfly.v1.RevokeRequest\x1a\x19.mayfly.v1.RevokeResponse\x12C\n" +
@@ -4769,7 +6361,7 @@ func file_mayfly_v1_mayfly_proto_rawDescGZIP() []byte {
 	return file_mayfly_v1_mayfly_proto_rawDescData
 }
 
-var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
+var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 87)
 var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),             // 0: mayfly.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),            // 1: mayfly.v1.GetStatusResponse
@@ -4786,167 +6378,225 @@ var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*EnrollResponse)(nil),               // 12: mayfly.v1.EnrollResponse
 	(*Destination)(nil),                  // 13: mayfly.v1.Destination
 	(*Access)(nil),                       // 14: mayfly.v1.Access
-	(*ListDestinationsRequest)(nil),      // 15: mayfly.v1.ListDestinationsRequest
-	(*ListDestinationsResponse)(nil),     // 16: mayfly.v1.ListDestinationsResponse
-	(*IssueRequest)(nil),                 // 17: mayfly.v1.IssueRequest
-	(*IssueResponse)(nil),                // 18: mayfly.v1.IssueResponse
-	(*X509Credential)(nil),               // 19: mayfly.v1.X509Credential
-	(*SSHCredential)(nil),                // 20: mayfly.v1.SSHCredential
-	(*GetTrustRequest)(nil),              // 21: mayfly.v1.GetTrustRequest
-	(*GetTrustResponse)(nil),             // 22: mayfly.v1.GetTrustResponse
-	(*VerifyWebhookRequest)(nil),         // 23: mayfly.v1.VerifyWebhookRequest
-	(*VerifyWebhookResponse)(nil),        // 24: mayfly.v1.VerifyWebhookResponse
-	(*ApplyPolicyRequest)(nil),           // 25: mayfly.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),          // 26: mayfly.v1.ApplyPolicyResponse
-	(*PolicyChange)(nil),                 // 27: mayfly.v1.PolicyChange
-	(*ListRecordsRequest)(nil),           // 28: mayfly.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),          // 29: mayfly.v1.ListRecordsResponse
-	(*Record)(nil),                       // 30: mayfly.v1.Record
-	(*Authority)(nil),                    // 31: mayfly.v1.Authority
-	(*Generation)(nil),                   // 32: mayfly.v1.Generation
-	(*Wait)(nil),                         // 33: mayfly.v1.Wait
-	(*RotateRequest)(nil),                // 34: mayfly.v1.RotateRequest
-	(*RotateResponse)(nil),               // 35: mayfly.v1.RotateResponse
-	(*ListAuthoritiesRequest)(nil),       // 36: mayfly.v1.ListAuthoritiesRequest
-	(*ListAuthoritiesResponse)(nil),      // 37: mayfly.v1.ListAuthoritiesResponse
-	(*RevokeRequest)(nil),                // 38: mayfly.v1.RevokeRequest
-	(*RevokeResponse)(nil),               // 39: mayfly.v1.RevokeResponse
-	(*Reach)(nil),                        // 40: mayfly.v1.Reach
-	(*Guard)(nil),                        // 41: mayfly.v1.Guard
-	(*Report)(nil),                       // 42: mayfly.v1.Report
-	(*AddGuardRequest)(nil),              // 43: mayfly.v1.AddGuardRequest
-	(*AddGuardResponse)(nil),             // 44: mayfly.v1.AddGuardResponse
-	(*ListGuardsRequest)(nil),            // 45: mayfly.v1.ListGuardsRequest
-	(*ListGuardsResponse)(nil),           // 46: mayfly.v1.ListGuardsResponse
-	(*RemoveGuardRequest)(nil),           // 47: mayfly.v1.RemoveGuardRequest
-	(*RemoveGuardResponse)(nil),          // 48: mayfly.v1.RemoveGuardResponse
-	(*FollowRequest)(nil),                // 49: mayfly.v1.FollowRequest
-	(*FollowResponse)(nil),               // 50: mayfly.v1.FollowResponse
-	(*Feed)(nil),                         // 51: mayfly.v1.Feed
-	(*Root)(nil),                         // 52: mayfly.v1.Root
-	(*AcknowledgeRequest)(nil),           // 53: mayfly.v1.AcknowledgeRequest
-	(*AcknowledgeResponse)(nil),          // 54: mayfly.v1.AcknowledgeResponse
-	(*IssueHostCertificateRequest)(nil),  // 55: mayfly.v1.IssueHostCertificateRequest
-	(*IssueHostCertificateResponse)(nil), // 56: mayfly.v1.IssueHostCertificateResponse
-	(*StartCommandRequest)(nil),          // 57: mayfly.v1.StartCommandRequest
-	(*StartCommandResponse)(nil),         // 58: mayfly.v1.StartCommandResponse
-	(*EndCommandRequest)(nil),            // 59: mayfly.v1.EndCommandRequest
-	(*EndCommandResponse)(nil),           // 60: mayfly.v1.EndCommandResponse
-	nil,                                  // 61: mayfly.v1.GetStatusResponse.FailedCallsEntry
-	nil,                                  // 62: mayfly.v1.Session.AnchorsEntry
-	nil,                                  // 63: mayfly.v1.StartSessionRequest.AnchorsEntry
-	nil,                                  // 64: mayfly.v1.Record.DetailsEntry
-	(*timestamppb.Timestamp)(nil),        // 65: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),          // 66: google.protobuf.Duration
+	(*Parameter)(nil),                    // 15: mayfly.v1.Parameter
+	(*ListDestinationsRequest)(nil),      // 16: mayfly.v1.ListDestinationsRequest
+	(*ListDestinationsResponse)(nil),     // 17: mayfly.v1.ListDestinationsResponse
+	(*IssueRequest)(nil),                 // 18: mayfly.v1.IssueRequest
+	(*IssueResponse)(nil),                // 19: mayfly.v1.IssueResponse
+	(*X509Credential)(nil),               // 20: mayfly.v1.X509Credential
+	(*SSHCredential)(nil),                // 21: mayfly.v1.SSHCredential
+	(*GetTrustRequest)(nil),              // 22: mayfly.v1.GetTrustRequest
+	(*GetTrustResponse)(nil),             // 23: mayfly.v1.GetTrustResponse
+	(*VerifyWebhookRequest)(nil),         // 24: mayfly.v1.VerifyWebhookRequest
+	(*VerifyWebhookResponse)(nil),        // 25: mayfly.v1.VerifyWebhookResponse
+	(*ApplyPolicyRequest)(nil),           // 26: mayfly.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),          // 27: mayfly.v1.ApplyPolicyResponse
+	(*PolicyChange)(nil),                 // 28: mayfly.v1.PolicyChange
+	(*ListRecordsRequest)(nil),           // 29: mayfly.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),          // 30: mayfly.v1.ListRecordsResponse
+	(*Record)(nil),                       // 31: mayfly.v1.Record
+	(*GetCheckpointRequest)(nil),         // 32: mayfly.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),        // 33: mayfly.v1.GetCheckpointResponse
+	(*ExportLedgerRequest)(nil),          // 34: mayfly.v1.ExportLedgerRequest
+	(*ExportLedgerResponse)(nil),         // 35: mayfly.v1.ExportLedgerResponse
+	(*PruneLedgerRequest)(nil),           // 36: mayfly.v1.PruneLedgerRequest
+	(*PruneLedgerResponse)(nil),          // 37: mayfly.v1.PruneLedgerResponse
+	(*Value)(nil),                        // 38: mayfly.v1.Value
+	(*ExplainRequest)(nil),               // 39: mayfly.v1.ExplainRequest
+	(*ExplainResponse)(nil),              // 40: mayfly.v1.ExplainResponse
+	(*Approval)(nil),                     // 41: mayfly.v1.Approval
+	(*Use)(nil),                          // 42: mayfly.v1.Use
+	(*ListApprovalsRequest)(nil),         // 43: mayfly.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),        // 44: mayfly.v1.ListApprovalsResponse
+	(*ApproveRequest)(nil),               // 45: mayfly.v1.ApproveRequest
+	(*ApproveResponse)(nil),              // 46: mayfly.v1.ApproveResponse
+	(*DenyRequest)(nil),                  // 47: mayfly.v1.DenyRequest
+	(*DenyResponse)(nil),                 // 48: mayfly.v1.DenyResponse
+	(*Authority)(nil),                    // 49: mayfly.v1.Authority
+	(*Generation)(nil),                   // 50: mayfly.v1.Generation
+	(*Wait)(nil),                         // 51: mayfly.v1.Wait
+	(*RotateRequest)(nil),                // 52: mayfly.v1.RotateRequest
+	(*RotateResponse)(nil),               // 53: mayfly.v1.RotateResponse
+	(*ListAuthoritiesRequest)(nil),       // 54: mayfly.v1.ListAuthoritiesRequest
+	(*ListAuthoritiesResponse)(nil),      // 55: mayfly.v1.ListAuthoritiesResponse
+	(*RevokeRequest)(nil),                // 56: mayfly.v1.RevokeRequest
+	(*RevokeResponse)(nil),               // 57: mayfly.v1.RevokeResponse
+	(*Reach)(nil),                        // 58: mayfly.v1.Reach
+	(*Guard)(nil),                        // 59: mayfly.v1.Guard
+	(*Report)(nil),                       // 60: mayfly.v1.Report
+	(*AddGuardRequest)(nil),              // 61: mayfly.v1.AddGuardRequest
+	(*AddGuardResponse)(nil),             // 62: mayfly.v1.AddGuardResponse
+	(*ListGuardsRequest)(nil),            // 63: mayfly.v1.ListGuardsRequest
+	(*ListGuardsResponse)(nil),           // 64: mayfly.v1.ListGuardsResponse
+	(*RemoveGuardRequest)(nil),           // 65: mayfly.v1.RemoveGuardRequest
+	(*RemoveGuardResponse)(nil),          // 66: mayfly.v1.RemoveGuardResponse
+	(*FollowRequest)(nil),                // 67: mayfly.v1.FollowRequest
+	(*FollowResponse)(nil),               // 68: mayfly.v1.FollowResponse
+	(*Feed)(nil),                         // 69: mayfly.v1.Feed
+	(*Root)(nil),                         // 70: mayfly.v1.Root
+	(*AcknowledgeRequest)(nil),           // 71: mayfly.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),          // 72: mayfly.v1.AcknowledgeResponse
+	(*IssueHostCertificateRequest)(nil),  // 73: mayfly.v1.IssueHostCertificateRequest
+	(*IssueHostCertificateResponse)(nil), // 74: mayfly.v1.IssueHostCertificateResponse
+	(*StartCommandRequest)(nil),          // 75: mayfly.v1.StartCommandRequest
+	(*StartCommandResponse)(nil),         // 76: mayfly.v1.StartCommandResponse
+	(*EndCommandRequest)(nil),            // 77: mayfly.v1.EndCommandRequest
+	(*EndCommandResponse)(nil),           // 78: mayfly.v1.EndCommandResponse
+	nil,                                  // 79: mayfly.v1.GetStatusResponse.FailedCallsEntry
+	nil,                                  // 80: mayfly.v1.Session.AnchorsEntry
+	nil,                                  // 81: mayfly.v1.StartSessionRequest.AnchorsEntry
+	nil,                                  // 82: mayfly.v1.IssueRequest.ParamsEntry
+	nil,                                  // 83: mayfly.v1.Record.DetailsEntry
+	nil,                                  // 84: mayfly.v1.ExplainRequest.AnchorsEntry
+	nil,                                  // 85: mayfly.v1.ExplainRequest.ParamsEntry
+	nil,                                  // 86: mayfly.v1.ExplainResponse.EvidenceEntry
+	(*timestamppb.Timestamp)(nil),        // 87: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),          // 88: google.protobuf.Duration
 }
 var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
-	4,  // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
-	3,  // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
-	61, // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
-	31, // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
-	41, // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
-	2,  // 5: mayfly.v1.GetStatusResponse.secrets:type_name -> mayfly.v1.SecretStatus
-	65, // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
-	65, // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
-	65, // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
-	62, // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
-	65, // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
-	65, // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	65, // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
-	63, // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
-	66, // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
-	4,  // 15: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
-	65, // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	4,  // 17: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
-	4,  // 18: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
-	4,  // 19: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
-	41, // 20: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
-	13, // 21: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
-	66, // 22: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
-	14, // 23: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
-	66, // 24: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
-	19, // 25: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
-	20, // 26: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
-	65, // 27: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
-	65, // 28: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
-	13, // 29: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
-	27, // 30: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
-	65, // 31: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	65, // 32: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	30, // 33: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
-	65, // 34: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
-	65, // 35: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	64, // 36: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
-	32, // 37: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
-	33, // 38: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
-	65, // 39: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
-	65, // 40: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
-	65, // 41: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
-	31, // 42: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
-	31, // 43: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
-	40, // 44: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
-	65, // 45: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
-	65, // 46: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
-	42, // 47: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
-	65, // 48: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
-	41, // 49: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
-	65, // 50: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	41, // 51: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
-	51, // 52: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
-	13, // 53: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
-	52, // 54: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
-	42, // 55: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
-	65, // 56: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	65, // 57: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
-	0,  // 58: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	5,  // 59: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	7,  // 60: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	9,  // 61: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	11, // 62: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	15, // 63: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	17, // 64: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	21, // 65: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	23, // 66: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	25, // 67: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	28, // 68: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	34, // 69: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
-	36, // 70: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
-	38, // 71: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
-	43, // 72: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
-	45, // 73: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
-	47, // 74: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
-	49, // 75: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
-	53, // 76: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
-	55, // 77: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
-	57, // 78: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
-	59, // 79: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
-	1,  // 80: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	6,  // 81: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	8,  // 82: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	10, // 83: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	12, // 84: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	16, // 85: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	18, // 86: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	22, // 87: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	24, // 88: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	26, // 89: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	29, // 90: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	35, // 91: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
-	37, // 92: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
-	39, // 93: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
-	44, // 94: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
-	46, // 95: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
-	48, // 96: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
-	50, // 97: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
-	54, // 98: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
-	56, // 99: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
-	58, // 100: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
-	60, // 101: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
-	80, // [80:102] is the sub-list for method output_type
-	58, // [58:80] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	4,   // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
+	3,   // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
+	79,  // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
+	49,  // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
+	59,  // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
+	2,   // 5: mayfly.v1.GetStatusResponse.secrets:type_name -> mayfly.v1.SecretStatus
+	87,  // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
+	87,  // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
+	87,  // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
+	80,  // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
+	87,  // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
+	87,  // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
+	87,  // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
+	81,  // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
+	88,  // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
+	4,   // 15: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
+	87,  // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	4,   // 17: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
+	4,   // 18: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
+	4,   // 19: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
+	59,  // 20: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
+	13,  // 21: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
+	88,  // 22: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
+	15,  // 23: mayfly.v1.Access.params:type_name -> mayfly.v1.Parameter
+	14,  // 24: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
+	88,  // 25: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
+	82,  // 26: mayfly.v1.IssueRequest.params:type_name -> mayfly.v1.IssueRequest.ParamsEntry
+	20,  // 27: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
+	21,  // 28: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
+	87,  // 29: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
+	87,  // 30: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
+	13,  // 31: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
+	28,  // 32: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
+	87,  // 33: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	87,  // 34: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	31,  // 35: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
+	87,  // 36: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
+	87,  // 37: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	83,  // 38: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
+	87,  // 39: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
+	84,  // 40: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
+	85,  // 41: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
+	87,  // 42: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
+	3,   // 43: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
+	86,  // 44: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
+	38,  // 45: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
+	88,  // 46: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
+	38,  // 47: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
+	87,  // 48: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
+	87,  // 49: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	4,   // 50: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
+	42,  // 51: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
+	31,  // 52: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
+	87,  // 53: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
+	87,  // 54: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
+	41,  // 55: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
+	88,  // 56: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
+	41,  // 57: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
+	41,  // 58: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
+	50,  // 59: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
+	51,  // 60: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
+	87,  // 61: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
+	87,  // 62: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
+	87,  // 63: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
+	49,  // 64: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
+	49,  // 65: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
+	58,  // 66: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
+	87,  // 67: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
+	87,  // 68: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
+	60,  // 69: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
+	87,  // 70: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
+	59,  // 71: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
+	87,  // 72: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	59,  // 73: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
+	69,  // 74: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
+	13,  // 75: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
+	70,  // 76: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
+	60,  // 77: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	87,  // 78: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	87,  // 79: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,   // 80: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	5,   // 81: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	7,   // 82: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	9,   // 83: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	11,  // 84: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	16,  // 85: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	18,  // 86: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	22,  // 87: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	24,  // 88: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	26,  // 89: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	39,  // 90: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
+	43,  // 91: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
+	45,  // 92: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
+	47,  // 93: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
+	29,  // 94: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	32,  // 95: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
+	34,  // 96: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
+	36,  // 97: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
+	52,  // 98: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	54,  // 99: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	56,  // 100: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	61,  // 101: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	63,  // 102: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	65,  // 103: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	67,  // 104: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	71,  // 105: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	73,  // 106: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	75,  // 107: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	77,  // 108: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,   // 109: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	6,   // 110: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	8,   // 111: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	10,  // 112: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	12,  // 113: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	17,  // 114: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	19,  // 115: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	23,  // 116: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	25,  // 117: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	27,  // 118: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	40,  // 119: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
+	44,  // 120: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
+	46,  // 121: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
+	48,  // 122: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
+	30,  // 123: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	33,  // 124: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
+	35,  // 125: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
+	37,  // 126: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
+	53,  // 127: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	55,  // 128: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	57,  // 129: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	62,  // 130: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	64,  // 131: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	66,  // 132: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	68,  // 133: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	72,  // 134: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	74,  // 135: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	76,  // 136: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	78,  // 137: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	109, // [109:138] is the sub-list for method output_type
+	80,  // [80:109] is the sub-list for method input_type
+	80,  // [80:80] is the sub-list for extension type_name
+	80,  // [80:80] is the sub-list for extension extendee
+	0,   // [0:80] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }
@@ -4958,16 +6608,16 @@ func file_mayfly_v1_mayfly_proto_init() {
 		(*EnrollRequest_Token)(nil),
 		(*EnrollRequest_IdentityToken)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[17].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[18].OneofWrappers = []any{
 		(*IssueRequest_PublicKey)(nil),
 		(*IssueRequest_Csr)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[18].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[19].OneofWrappers = []any{
 		(*IssueResponse_X509)(nil),
 		(*IssueResponse_Ssh)(nil),
 		(*IssueResponse_Jwt)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[38].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[56].OneofWrappers = []any{
 		(*RevokeRequest_Agent)(nil),
 		(*RevokeRequest_Session)(nil),
 		(*RevokeRequest_Serial)(nil),
@@ -4979,7 +6629,7 @@ func file_mayfly_v1_mayfly_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mayfly_v1_mayfly_proto_rawDesc), len(file_mayfly_v1_mayfly_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   65,
+			NumMessages:   87,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,7 +29,14 @@ const (
 	MayflyService_GetTrust_FullMethodName             = "/mayfly.v1.MayflyService/GetTrust"
 	MayflyService_VerifyWebhook_FullMethodName        = "/mayfly.v1.MayflyService/VerifyWebhook"
 	MayflyService_ApplyPolicy_FullMethodName          = "/mayfly.v1.MayflyService/ApplyPolicy"
+	MayflyService_Explain_FullMethodName              = "/mayfly.v1.MayflyService/Explain"
+	MayflyService_ListApprovals_FullMethodName        = "/mayfly.v1.MayflyService/ListApprovals"
+	MayflyService_Approve_FullMethodName              = "/mayfly.v1.MayflyService/Approve"
+	MayflyService_Deny_FullMethodName                 = "/mayfly.v1.MayflyService/Deny"
 	MayflyService_ListRecords_FullMethodName          = "/mayfly.v1.MayflyService/ListRecords"
+	MayflyService_GetCheckpoint_FullMethodName        = "/mayfly.v1.MayflyService/GetCheckpoint"
+	MayflyService_ExportLedger_FullMethodName         = "/mayfly.v1.MayflyService/ExportLedger"
+	MayflyService_PruneLedger_FullMethodName          = "/mayfly.v1.MayflyService/PruneLedger"
 	MayflyService_Rotate_FullMethodName               = "/mayfly.v1.MayflyService/Rotate"
 	MayflyService_ListAuthorities_FullMethodName      = "/mayfly.v1.MayflyService/ListAuthorities"
 	MayflyService_Revoke_FullMethodName               = "/mayfly.v1.MayflyService/Revoke"
@@ -57,8 +64,9 @@ const (
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy. Every unary call ends with the trailer "mayfly-pins": the current pins
-// of the CA's own roots, with commas between, which a client should keep.
+// remedy; one about an approval has its id under "approval". Every unary call ends
+// with the trailer "mayfly-pins": the current pins of the CA's own roots, with
+// commas between, which a client should keep.
 type MayflyServiceClient interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
@@ -88,8 +96,24 @@ type MayflyServiceClient interface {
 	// ApplyPolicy checks a policy file and stores it as the next version.
 	// Operators.
 	ApplyPolicy(ctx context.Context, in *ApplyPolicyRequest, opts ...grpc.CallOption) (*ApplyPolicyResponse, error)
-	// ListRecords reads the ledger, newest first. Operators.
+	// Explain says whether the policy in force would grant a request, and by which
+	// line. It records and spends nothing. Operators.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
+	// ListApprovals lists requests for approval, newest first. Approvers, for those
+	// that they may decide, and operators.
+	ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
+	// Approve lets a request through. Approvers.
+	Approve(ctx context.Context, in *ApproveRequest, opts ...grpc.CallOption) (*ApproveResponse, error)
+	// Deny refuses a request, or withdraws its approval. Approvers.
+	Deny(ctx context.Context, in *DenyRequest, opts ...grpc.CallOption) (*DenyResponse, error)
+	// ListRecords reads the ledger. Operators.
 	ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error)
+	// GetCheckpoint returns a signed statement of the ledger so far. Operators.
+	GetCheckpoint(ctx context.Context, in *GetCheckpointRequest, opts ...grpc.CallOption) (*GetCheckpointResponse, error)
+	// ExportLedger streams records with what proves them, as JSON Lines. Operators.
+	ExportLedger(ctx context.Context, in *ExportLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportLedgerResponse], error)
+	// PruneLedger removes records that were exported. Operators.
+	PruneLedger(ctx context.Context, in *PruneLedgerRequest, opts ...grpc.CallOption) (*PruneLedgerResponse, error)
 	// Rotate takes one step in replacing a root, or has the CA take them all.
 	// Operators.
 	Rotate(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*RotateResponse, error)
@@ -224,10 +248,89 @@ func (c *mayflyServiceClient) ApplyPolicy(ctx context.Context, in *ApplyPolicyRe
 	return out, nil
 }
 
+func (c *mayflyServiceClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainResponse)
+	err := c.cc.Invoke(ctx, MayflyService_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListApprovalsResponse)
+	err := c.cc.Invoke(ctx, MayflyService_ListApprovals_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) Approve(ctx context.Context, in *ApproveRequest, opts ...grpc.CallOption) (*ApproveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ApproveResponse)
+	err := c.cc.Invoke(ctx, MayflyService_Approve_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) Deny(ctx context.Context, in *DenyRequest, opts ...grpc.CallOption) (*DenyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DenyResponse)
+	err := c.cc.Invoke(ctx, MayflyService_Deny_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *mayflyServiceClient) ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListRecordsResponse)
 	err := c.cc.Invoke(ctx, MayflyService_ListRecords_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) GetCheckpoint(ctx context.Context, in *GetCheckpointRequest, opts ...grpc.CallOption) (*GetCheckpointResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCheckpointResponse)
+	err := c.cc.Invoke(ctx, MayflyService_GetCheckpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) ExportLedger(ctx context.Context, in *ExportLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportLedgerResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[0], MayflyService_ExportLedger_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExportLedgerRequest, ExportLedgerResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MayflyService_ExportLedgerClient = grpc.ServerStreamingClient[ExportLedgerResponse]
+
+func (c *mayflyServiceClient) PruneLedger(ctx context.Context, in *PruneLedgerRequest, opts ...grpc.CallOption) (*PruneLedgerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PruneLedgerResponse)
+	err := c.cc.Invoke(ctx, MayflyService_PruneLedger_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -296,7 +399,7 @@ func (c *mayflyServiceClient) RemoveGuard(ctx context.Context, in *RemoveGuardRe
 
 func (c *mayflyServiceClient) Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[0], MayflyService_Follow_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[1], MayflyService_Follow_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -367,8 +470,9 @@ func (c *mayflyServiceClient) EndCommand(ctx context.Context, in *EndCommandRequ
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy. Every unary call ends with the trailer "mayfly-pins": the current pins
-// of the CA's own roots, with commas between, which a client should keep.
+// remedy; one about an approval has its id under "approval". Every unary call ends
+// with the trailer "mayfly-pins": the current pins of the CA's own roots, with
+// commas between, which a client should keep.
 type MayflyServiceServer interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
@@ -398,8 +502,24 @@ type MayflyServiceServer interface {
 	// ApplyPolicy checks a policy file and stores it as the next version.
 	// Operators.
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
-	// ListRecords reads the ledger, newest first. Operators.
+	// Explain says whether the policy in force would grant a request, and by which
+	// line. It records and spends nothing. Operators.
+	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
+	// ListApprovals lists requests for approval, newest first. Approvers, for those
+	// that they may decide, and operators.
+	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
+	// Approve lets a request through. Approvers.
+	Approve(context.Context, *ApproveRequest) (*ApproveResponse, error)
+	// Deny refuses a request, or withdraws its approval. Approvers.
+	Deny(context.Context, *DenyRequest) (*DenyResponse, error)
+	// ListRecords reads the ledger. Operators.
 	ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error)
+	// GetCheckpoint returns a signed statement of the ledger so far. Operators.
+	GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error)
+	// ExportLedger streams records with what proves them, as JSON Lines. Operators.
+	ExportLedger(*ExportLedgerRequest, grpc.ServerStreamingServer[ExportLedgerResponse]) error
+	// PruneLedger removes records that were exported. Operators.
+	PruneLedger(context.Context, *PruneLedgerRequest) (*PruneLedgerResponse, error)
 	// Rotate takes one step in replacing a root, or has the CA take them all.
 	// Operators.
 	Rotate(context.Context, *RotateRequest) (*RotateResponse, error)
@@ -464,8 +584,29 @@ func (UnimplementedMayflyServiceServer) VerifyWebhook(context.Context, *VerifyWe
 func (UnimplementedMayflyServiceServer) ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApplyPolicy not implemented")
 }
+func (UnimplementedMayflyServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedMayflyServiceServer) ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListApprovals not implemented")
+}
+func (UnimplementedMayflyServiceServer) Approve(context.Context, *ApproveRequest) (*ApproveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Approve not implemented")
+}
+func (UnimplementedMayflyServiceServer) Deny(context.Context, *DenyRequest) (*DenyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Deny not implemented")
+}
 func (UnimplementedMayflyServiceServer) ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRecords not implemented")
+}
+func (UnimplementedMayflyServiceServer) GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCheckpoint not implemented")
+}
+func (UnimplementedMayflyServiceServer) ExportLedger(*ExportLedgerRequest, grpc.ServerStreamingServer[ExportLedgerResponse]) error {
+	return status.Error(codes.Unimplemented, "method ExportLedger not implemented")
+}
+func (UnimplementedMayflyServiceServer) PruneLedger(context.Context, *PruneLedgerRequest) (*PruneLedgerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PruneLedger not implemented")
 }
 func (UnimplementedMayflyServiceServer) Rotate(context.Context, *RotateRequest) (*RotateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rotate not implemented")
@@ -701,6 +842,78 @@ func _MayflyService_ApplyPolicy_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MayflyService_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_ListApprovals_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListApprovalsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).ListApprovals(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_ListApprovals_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).ListApprovals(ctx, req.(*ListApprovalsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_Approve_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ApproveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).Approve(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_Approve_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).Approve(ctx, req.(*ApproveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_Deny_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DenyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).Deny(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_Deny_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).Deny(ctx, req.(*DenyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MayflyService_ListRecords_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListRecordsRequest)
 	if err := dec(in); err != nil {
@@ -715,6 +928,53 @@ func _MayflyService_ListRecords_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MayflyServiceServer).ListRecords(ctx, req.(*ListRecordsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_GetCheckpoint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCheckpointRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).GetCheckpoint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_GetCheckpoint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).GetCheckpoint(ctx, req.(*GetCheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_ExportLedger_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExportLedgerRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MayflyServiceServer).ExportLedger(m, &grpc.GenericServerStream[ExportLedgerRequest, ExportLedgerResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MayflyService_ExportLedgerServer = grpc.ServerStreamingServer[ExportLedgerResponse]
+
+func _MayflyService_PruneLedger_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PruneLedgerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).PruneLedger(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_PruneLedger_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).PruneLedger(ctx, req.(*PruneLedgerRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -958,8 +1218,32 @@ var MayflyService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _MayflyService_ApplyPolicy_Handler,
 		},
 		{
+			MethodName: "Explain",
+			Handler:    _MayflyService_Explain_Handler,
+		},
+		{
+			MethodName: "ListApprovals",
+			Handler:    _MayflyService_ListApprovals_Handler,
+		},
+		{
+			MethodName: "Approve",
+			Handler:    _MayflyService_Approve_Handler,
+		},
+		{
+			MethodName: "Deny",
+			Handler:    _MayflyService_Deny_Handler,
+		},
+		{
 			MethodName: "ListRecords",
 			Handler:    _MayflyService_ListRecords_Handler,
+		},
+		{
+			MethodName: "GetCheckpoint",
+			Handler:    _MayflyService_GetCheckpoint_Handler,
+		},
+		{
+			MethodName: "PruneLedger",
+			Handler:    _MayflyService_PruneLedger_Handler,
 		},
 		{
 			MethodName: "Rotate",
@@ -1003,6 +1287,11 @@ var MayflyService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ExportLedger",
+			Handler:       _MayflyService_ExportLedger_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "Follow",
 			Handler:       _MayflyService_Follow_Handler,

@@ -1,0 +1,151 @@
+package ca
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// An ApprovalState is where a request for approval stands, until it expires.
+type ApprovalState string
+
+// The states.
+const (
+	Pending  ApprovalState = "pending"
+	Approved ApprovalState = "approved"
+	Denied   ApprovalState = "denied"
+	Spent    ApprovalState = "spent"
+)
+
+// An Approval is a request that the policy allows if a person agrees.
+type Approval struct {
+	ID  string
+	Seq int64 // of the record of its asking
+
+	Session, Agent, Destination, Rule string
+	Values                            Values
+	Login, Command                    string
+	Approvers                         []string
+	// Terms is a hash of all that is approved. It buys nothing else, not even
+	// under the same grant once that has changed.
+	Terms string
+	Why   string // the agent's own words
+
+	State       ApprovalState
+	Period      bool // it buys any number of credentials until it expires
+	DecidedBy   string
+	RequestedAt time.Time
+	ExpiresAt   time.Time
+	Announced   bool
+}
+
+// An ApprovalFilter selects approvals. A zero field selects all.
+type ApprovalFilter struct {
+	ID, Session string
+	State       ApprovalState
+	Approvers   []string  // only those that one of them may decide
+	LiveAt      time.Time // only those that are neither spent nor expired then, nor of an ended session
+	Unannounced bool
+	Before      int64 // only those with a lower Seq
+	Limit       int
+}
+
+// errUnasked is a decision that waits for an approval which nobody was asked for yet.
+var errUnasked = Errorf(ApprovalPending, "the request needs approval")
+
+func (r *ruling) terms() string {
+	g, values := r.grant, []string{}
+	for _, v := range r.values {
+		values = append(values, v.Name, v.Text)
+	}
+	return Fingerprint(fmt.Appendf(nil, "%q", [][]string{{r.Destination, g.Name, g.TTL.String(), r.login, r.command}, g.Extensions, g.SourceAddress, g.Confirm.Sorted(), values}))
+}
+
+// findApproval returns the one that lets the proposal through.
+func (pr *proposal) findApproval(ctx context.Context, store Reader) (*Approval, error) {
+	// A credential needs a second or two of life within a period.
+	live, err := store.Approvals(ctx, ApprovalFilter{Session: pr.Session.ID, LiveAt: pr.At.Truncate(time.Second).Add(time.Second), Limit: -1})
+	if err != nil {
+		return nil, storeError(err)
+	}
+	terms, pending := pr.terms(), 0
+	for _, a := range live {
+		switch {
+		case a.Terms != terms && a.State == Pending:
+			pending++
+		case a.Terms != terms:
+		case a.State == Approved:
+			return a, nil
+		case a.State == Denied:
+			return nil, a.about(Errorf(ApprovalDenied, "an approver has denied this request").WithHint("do without, or tell whoever started the session"))
+		default:
+			return nil, a.waiting()
+		}
+	}
+	switch {
+	case pr.awaited != "":
+		return nil, Errorf(ApprovalExpired, "the request for approval has expired, or its approval was spent").WithHint("ask anew if it is still needed")
+	case pending >= pr.policy.Limits[pr.Session.Agent].MaxPending:
+		return nil, Errorf(TooManyApprovals, "this session has %d requests that wait for approval, which is its limit", pending).WithHint("wait until one is decided or expires")
+	default:
+		return nil, errUnasked
+	}
+}
+
+func (a *Approval) waiting() error {
+	return a.about(Errorf(ApprovalPending, "request %s waits for approval, until %s", a.ID, a.ExpiresAt.Format(time.RFC3339)).
+		WithHint("an approver must run `mayfly approve %s`; then ask again with the same parameters", a.ID))
+}
+
+func (a *Approval) about(e *Error) error {
+	e.Approval = a.ID
+	return e
+}
+
+// askApproval stores a new request, and returns the error that says so.
+func (c *CA) askApproval(t *tx, pr *proposal, record Record) error {
+	a := &Approval{
+		ID: newID(), Session: pr.Session.ID, Agent: pr.Session.Agent, Destination: pr.Destination, Rule: pr.grant.Name,
+		Values: pr.values, Login: pr.login, Command: pr.command, Approvers: pr.grant.Confirm.Sorted(), Terms: pr.terms(), Why: pr.Why,
+		State: Pending, RequestedAt: t.head.Time, ExpiresAt: pr.policy.approvalEnd(pr.Session, t.head.Time, 0),
+	}
+	record.Event, record.Outcome, record.ExpiresAt = "approval.request", Changed, a.ExpiresAt
+	pr.noteAllowed(&record)
+	record.note("approval", a.ID)
+	t.record(record)
+	a.Seq = t.head.Seq
+	if err := t.PutApproval(t.ctx, a); err != nil {
+		return err
+	}
+	return a.waiting()
+}
+
+// approvalEnd returns when a request or an answer made now expires. A period of 0 means the policy's.
+func (p *Policy) approvalEnd(s *Session, now time.Time, period time.Duration) time.Time {
+	if period == 0 {
+		period = p.Limits[s.Agent].ApprovalTTL
+	}
+	return earlier(now.Add(period+time.Second).Truncate(time.Second), s.ExpiresAt)
+}
+
+// spendApproval uses the approval, if any, that a credential was signed under. Now is that which stands.
+func (t *tx) spendApproval(signedUnder, now *Approval) error {
+	switch {
+	case now == nil:
+		return nil
+	case now.ID != signedUnder.ID:
+		return errConflict
+	case now.Period:
+		return nil
+	}
+	now.State = Spent
+	return t.PutApproval(t.ctx, now)
+}
+
+func (a *Approval) record(caller *Caller, event string) Record {
+	r := caller.record(event, Changed)
+	r.Agent, r.Session, r.Destination, r.Rule = a.Agent, a.Session, a.Destination, a.Rule
+	r.note("approval", a.ID, "asked_as", strconv.FormatInt(a.Seq, 10))
+	return r
+}

@@ -1,0 +1,156 @@
+package ca_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+type approving struct {
+	*fixture
+
+	policy            string
+	finance, security ca.PublicKey
+	bot               agent
+}
+
+func newApproving(t *testing.T) *approving {
+	t.Helper()
+	f := &approving{finance: newKey(t), security: newKey(t)}
+	f.policy = fmt.Sprintf(`
+destinations: {pay: {kind: ssh}, refund: {kind: ssh}}
+agents: {bot: {}}
+control_planes: {portal: {issuer: portal, claims: {groups: staff}, agents: [bot]}}
+approvers:
+  finance: {key: %s}
+  security: {key: %s}
+  auditors: {issuer: corp, claims: {groups: audit}}
+  managers: {issuer: corp, claims: {groups: managers}}
+grants:
+  - {name: g, who: bot, what: [pay, refund], params: {n: {type: int}}, how: {login: a, confirm: [finance, managers]}}
+`, f.finance, f.security)
+	f.fixture = newFixture(t, f.policy)
+	f.bot = f.agent("bot", 0)
+	return f
+}
+
+func payment(n int) ca.Request {
+	return ca.Request{Destination: "pay", Params: params{"n": strconv.Itoa(n)}}
+}
+
+func (f *approving) pay(n int) error {
+	_, err := f.issue(f.bot, payment(n))
+	return err
+}
+
+// pending returns the id of a request that must wait.
+func (f *approving) pending(n int) string {
+	f.t.Helper()
+	err := f.pay(n)
+	FailsWith(f.t, err, ca.ApprovalPending)
+	return ca.AsError(err).Approval
+}
+
+func (f *approving) decide(proof ca.Proof, id string, approve bool, period time.Duration) error {
+	return f.As(f.t.Context(), proof, func(caller *ca.Caller) error {
+		_, err := f.Decide(f.t.Context(), caller, id, approve, period)
+		return err
+	})
+}
+
+func (f *approving) approve(id string, period time.Duration) error {
+	return f.decide(proofOf(f.finance), id, true, period)
+}
+
+func (f *approving) waiting(by ca.PublicKey) int {
+	return len(Must(as(f.fixture, by, func(ctx context.Context, caller *ca.Caller) ([]ca.Case, error) {
+		return f.Approvals(ctx, caller, ca.ApprovalFilter{State: ca.Pending, Limit: 100})
+	}))(f.t))
+}
+
+func TestOneApprovalGivesOneCredential(t *testing.T) {
+	f := newApproving(t)
+	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) ca.Request { return payment(1) })), "map[pay APPROVAL_PENDING:100]")
+	Equal(t, "requests", f.waiting(f.finance), 1)
+	id := f.pending(1)
+	Check(t, f.approve(id, 0))
+
+	// It buys nothing else.
+	f.pending(2)
+	_, err := f.issue(f.bot, ca.Request{Destination: "refund", Params: payment(1).Params})
+	FailsWith(t, err, ca.ApprovalPending)
+	_, err = f.issue(f.agent("bot", 0), ca.Request{Destination: "pay", Params: payment(1).Params, Approval: id})
+	FailsWith(t, err, ca.ApprovalExpired)
+	Check(t, f.apply(strings.Replace(f.policy, "login: a", "login: root", 1)))
+	f.pending(1)
+	Check(t, f.apply(f.policy))
+
+	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) ca.Request { return payment(1) })), "map[pay:1 pay APPROVAL_PENDING:99]")
+	Equal(t, "who approved", f.records(ca.RecordFilter{Outcome: ca.Issued})[0].Details["approved_by"], "approver/finance")
+	FailsWith(t, f.approve(id, 0), ca.BadStep, "already spent")
+}
+
+func TestAnApprovalForAPeriod(t *testing.T) {
+	f := newApproving(t)
+	Check(t, f.approve(f.pending(1), time.Minute))
+	for range 3 {
+		Equal(t, "shortened by", Must(f.issue(f.bot, payment(1)))(t).ShortenedBy, "approval")
+		f.advance(21 * time.Second)
+	}
+	id := f.pending(1)
+	Check(t, f.approve(id, time.Hour))
+	Check(t, f.pay(1))
+	f.keys.during.Store(new(func() { Check(t, f.decide(proofOf(f.finance), id, false, 0)) }))
+	FailsWith(t, f.pay(1), ca.ApprovalDenied)
+	FailsWith(t, f.approve(id, 0), ca.BadStep, "already denied")
+}
+
+func TestRequestsAreCappedAndExpire(t *testing.T) {
+	f := newApproving(t)
+	var ids []string
+	for n := range ca.DefaultLimits.MaxPending {
+		ids = append(ids, f.pending(n))
+	}
+	FailsWith(t, f.pay(99), ca.TooManyApprovals)
+	Check(t, f.approve(ids[0], 0))
+	f.pending(99)
+
+	f.advance(ca.DefaultLimits.ApprovalTTL + time.Second)
+	Equal(t, "requests", f.waiting(f.finance), 0)
+	FailsWith(t, f.approve(ids[1], 0), ca.ApprovalExpired)
+	id := f.pending(0) // Its approval has lapsed.
+	Check(t, f.end(f.operator, f.bot.id))
+	Equal(t, "requests of an ended session", f.waiting(f.finance), 0)
+	FailsWith(t, f.approve(id, 0), ca.ApprovalExpired, "ended")
+}
+
+func TestOnlyAGrantsApproverDecidesAndNotForTheirOwnSession(t *testing.T) {
+	f := newApproving(t)
+	person := func(issuer, sub string) ca.Proof {
+		token := identityToken(t, issuer, `{"sub": "`+sub+`", "groups": ["staff", "audit", "managers"]}`)
+		token.URL = "https://login" // One provider, with an audience for each role.
+		return ca.Proof{Token: token}
+	}
+	Check(t, f.As(t.Context(), person("portal", "u1"), func(caller *ca.Caller) error {
+		_, token, err := f.StartSession(t.Context(), caller, ca.SessionRequest{Agent: "bot"})
+		f.bot.key = newKey(t)
+		return errors.Join(err, f.enroll(f.bot.key, token))
+	}))
+	id := f.pending(1)
+	Equal(t, "seen by finance, security and an operator", [3]int{f.waiting(f.finance), f.waiting(f.security), f.waiting(f.operator)}, [3]int{1, 0, 1})
+	for _, other := range []ca.PublicKey{f.security, f.operator, f.bot.key} {
+		FailsWith(t, f.decide(proofOf(other), id, true, 0), ca.NotFound)
+	}
+	FailsWith(t, f.approve("", 0), ca.NotFound)
+	FailsWith(t, f.decide(person("corp", "u1"), id, true, 0), ca.Forbidden, "started this session")
+	f.pending(1)
+	Check(t, f.decide(person("corp", "u2"), id, true, 0))
+	Check(t, f.pay(1))
+}

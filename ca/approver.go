@@ -1,0 +1,108 @@
+package ca
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+)
+
+// recentRefusals is how many of a session's an approver is shown.
+const recentRefusals = 5
+
+// A Case is an approval with what its session has done so far.
+type Case struct {
+	*Approval
+
+	Run      *Session
+	Trail    []Use
+	Refusals []Record // the latest, newest first
+}
+
+// Approvals lists those that match and that the caller may decide, newest first.
+// An operator sees all, and decides none.
+func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (cases []Case, _ error) {
+	if f.LiveAt = caller.now; caller.Role != RoleOperator {
+		f.Approvers = caller.approves.Sorted()
+	}
+	list, err := c.store.Approvals(ctx, f)
+	if err != nil {
+		return nil, storeError(err)
+	}
+	for _, a := range list {
+		one, err := c.caseOf(ctx, a)
+		if err != nil {
+			return nil, storeError(err)
+		}
+		cases = append(cases, one)
+	}
+	return cases, nil
+}
+
+func (c *CA) caseOf(ctx context.Context, a *Approval) (one Case, err error) {
+	one.Approval = a
+	if one.Run, err = c.store.Session(ctx, a.Session); err != nil {
+		return one, err
+	}
+	trail, err := c.store.Trail(ctx, one.Run.Seq)
+	if err != nil {
+		return one, err
+	}
+	one.Trail = trail.Uses
+	one.Refusals, err = c.store.Records(ctx, RecordFilter{Session: a.Session, Outcome: Refused, Limit: recentRefusals})
+	return one, err
+}
+
+// Decide approves a request, for one credential or for a period, or denies it.
+// Denying also withdraws an approval, though not the credentials that it has bought.
+func (c *CA) Decide(ctx context.Context, caller *Caller, id string, approve bool, period time.Duration) (a *Approval, err error) {
+	if period != 0 && (!approve || period < time.Second || period > MaxSessionTTL) {
+		return nil, Errorf(BadRequest, "%s cannot be the period", period).WithHint("approve for 1 second to 7 days, or give none")
+	}
+	state, event := Denied, "approval.deny"
+	if approve {
+		state, event = Approved, "approval.approve"
+	}
+	err = c.commitAs(ctx, caller, func(t *tx) (err error) {
+		found, err := t.Approvals(t.ctx, ApprovalFilter{ID: strings.ToLower(id), Approvers: caller.approves.Sorted(), Limit: 1})
+		if err != nil {
+			return err
+		} else if len(found) == 0 || id == "" {
+			return Errorf(NotFound, "there is no request %.63q for %s to decide", id, caller).WithHint("`mayfly approvals` lists those that wait")
+		}
+		a = found[0]
+		s, err := t.Session(t.ctx, a.Session)
+		if err != nil {
+			return err
+		}
+		r := a.record(caller, event)
+		if err := a.decidable(caller, s, state, t.head.Time); err != nil {
+			return t.refuse(r, err)
+		}
+		a.State, a.Period, a.DecidedBy, a.ExpiresAt = state, period != 0, caller.String(), caller.view.policy.approvalEnd(s, t.head.Time, period)
+		if r.ExpiresAt = a.ExpiresAt; a.Period {
+			r.note("period", period.String())
+		}
+		t.record(r)
+		return t.PutApproval(t.ctx, a)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+func (a *Approval) decidable(caller *Caller, s *Session, to ApprovalState, now time.Time) error {
+	switch {
+	case slices.ContainsFunc(caller.persons(), func(person string) bool { return slices.Contains(s.Starter, person) }):
+		return Errorf(Forbidden, "%s started this session, as %s", caller, s.StartedBy).WithHint("another approver must decide")
+	case s.standing(now) != nil:
+		return Errorf(ApprovalExpired, "the session that asked is %s", s.State(now)).WithHint("there is nothing left to decide")
+	case a.State == Spent || a.State == Denied || a.State == to:
+		return Errorf(BadStep, "request %s is already %s, on the word of %s", a.ID, a.State, a.DecidedBy).WithHint("`mayfly approvals --all` shows what stands")
+	case !now.Before(a.ExpiresAt):
+		return Errorf(ApprovalExpired, "request %s expired at %s", a.ID, a.ExpiresAt.Format(time.RFC3339)).WithHint("the agent must ask again")
+	default:
+		return nil
+	}
+}

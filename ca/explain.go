@@ -1,0 +1,147 @@
+package ca
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+)
+
+// A Verdict is a policy's answer in a word.
+type Verdict string
+
+// The verdicts.
+const (
+	Granted   Verdict = "granted"
+	Confirmed Verdict = "confirm" // granted if an approver agrees
+	Declined  Verdict = "refused"
+)
+
+// ExampleSession is the id of a session that a scenario makes up.
+const ExampleSession = "example"
+
+// A Scenario is a request that nobody has made.
+type Scenario struct {
+	Question
+
+	// Issued and Holding add to the session's trail: a credential for each
+	// destination that has expired by now, and one for each that has not.
+	Issued, Holding []string
+	Pins            map[string]string
+}
+
+// An Explanation is a decision with all that the agent would not be told.
+type Explanation struct {
+	Verdict Verdict
+	Rule    string // that decided; "" if none is about the request
+	Line    int
+	Skipped []*Grant // earlier ones, which are for another time or place
+	// TimeMatters means that a grant which was looked at has a time window.
+	TimeMatters bool
+
+	// For a refusal.
+	Told     *Error
+	Check    string
+	Detail   string
+	Tripwire bool
+	Evidence map[string]string // as the ledger would have it; only the CA has the key
+
+	// Otherwise.
+	Values         Values
+	Login, Command string
+	Approvers      []string
+	TTL            time.Duration
+
+	objection *objection
+}
+
+// Explain says what the policy would answer, by the code that answers real
+// requests. The scenario adds to trail, which may be nil.
+func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
+	if !p.Agents[s.Session.Agent] {
+		return nil, notInPolicy("agent", s.Session.Agent, p.Agents.Sorted())
+	}
+	trail, err := p.suppose(s, *cmp.Or(trail, &Trail{}))
+	if err != nil {
+		return nil, err
+	}
+	r, e := p.consider(&s.Question), &Explanation{}
+	for _, g := range r.grants {
+		if e.TimeMatters = e.TimeMatters || r.visible() && g.When != nil; g == r.grant || !r.visible() {
+			break
+		}
+		e.Skipped = append(e.Skipped, g)
+	}
+	if o := r.against(trail); o != nil {
+		if e.Verdict, e.Told, e.Check, e.Detail, e.Tripwire, e.objection = Declined, o.told, o.check, o.detail, o.tripwire, o; o.rule != nil {
+			e.Rule, e.Line = o.rule.Name, cmp.Or(o.line, o.rule.Line)
+		} else if p.Destinations[s.Destination] == nil {
+			e.Detail = fmt.Sprintf("the policy has no destination %.63q", s.Destination)
+		}
+		return e, nil
+	}
+	g := r.grant
+	e.Verdict, e.Rule, e.Line, e.Values, e.Login, e.Command = Granted, g.Name, g.Line, r.values, r.login, r.command
+	if e.TTL = g.When.closes(s.At, s.At.Add(g.TTL)).Sub(s.At); g.Confirm != nil {
+		e.Verdict, e.Approvers = Confirmed, g.Confirm.Sorted()
+	}
+	return e, nil
+}
+
+// suppose counts each credential against the grant that would give it now.
+func (p *Policy) suppose(s *Scenario, trail Trail) (*Trail, error) {
+	for i, name := range append(s.Issued[:len(s.Issued):len(s.Issued)], s.Holding...) {
+		if _, err := p.destination(name); err != nil {
+			return nil, err
+		}
+		u := Use{Destination: name, Count: 1}
+		if g := p.rulesFor(s.Session.Agent, name).match(s.At, s.From); g != nil {
+			u.Rule = g.Name
+		}
+		if i >= len(s.Issued) {
+			u.Until = s.At.UTC().Add(DefaultTTL)
+		}
+		trail.Uses = append(trail.Uses, u)
+	}
+	if len(s.Pins) > 0 {
+		trail.Pins = s.Pins
+	}
+	return &trail, nil
+}
+
+// Explain is [Policy.Explain] for the policy in force, and knows of revocations.
+// With the id of a session, it asks about that one, with its anchors and its trail.
+func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session string) (_ *Explanation, err error) {
+	v, trail := caller.view, &Trail{}
+	if v.Policy == 0 {
+		return nil, errNoPolicy()
+	}
+	var stopped error
+	if session != "" {
+		if s.Session, err = c.store.Session(ctx, session); err != nil {
+			return nil, storeError(err)
+		} else if s.Session == nil {
+			return nil, noSession(session)
+		}
+		if trail, err = c.store.Trail(ctx, s.Session.Seq); err != nil {
+			return nil, storeError(err)
+		}
+		stopped = s.Session.standing(s.At)
+	}
+	e, err := v.policy.Explain(s, trail)
+	if err != nil {
+		return nil, err
+	}
+	if e.Verdict != Declined {
+		stopped = cmp.Or(stopped, blocked(v.blocks, s.Session.Agent, s.Destination))
+	}
+	if stopped != nil {
+		return &Explanation{Verdict: Declined, Told: AsError(stopped)}, nil
+	}
+	if e.objection != nil {
+		var r Record
+		c.noteObjection(&r, e.objection)
+		e.Evidence = r.Details
+	}
+	return e, nil
+}

@@ -1,0 +1,50 @@
+package ca
+
+import (
+	"cmp"
+	"context"
+	"errors"
+)
+
+// turnDown returns err once the refusal is durable.
+func (c *CA) turnDown(ctx context.Context, pr *proposal, err error) error {
+	if !worthARecord(err) {
+		return err
+	}
+	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
+	return c.commitAs(context.WithoutCancel(ctx), pr.caller, func(t *tx) error {
+		if _, err := pr.decide(t.ctx, t); err != nil {
+			return c.recordRefusal(t, pr, err)
+		}
+		return errConflict
+	})
+}
+
+// worthARecord leaves out what decides nothing: an outage, and a look at a request that still waits.
+func worthARecord(err error) bool {
+	reason := ReasonOf(err)
+	return reason != Conflict && reason != StoreUnavailable && (reason != ApprovalPending || errors.Is(err, errUnasked))
+}
+
+func (c *CA) recordRefusal(t *tx, pr *proposal, err error) error {
+	record := c.recordOf(pr)
+	if errors.Is(err, errUnasked) {
+		return c.askApproval(t, pr, record)
+	} else if !worthARecord(err) {
+		return err
+	}
+	o, _ := errors.AsType[*objection](err)
+	if o == nil {
+		record.note("approval", AsError(err).Approval)
+		return t.refuse(record, err)
+	}
+	c.noteObjection(&record, o)
+	if err = t.refuse(record, o.told); o.tripwire {
+		s, failure := t.Session(t.ctx, pr.Session.ID)
+		if failure != nil {
+			return failure
+		}
+		return cmp.Or(t.endAndRevoke(s, Record{Caller: callerCA, Rule: o.rule.Name, Details: map[string]string{"cause": "tripwire"}}), err)
+	}
+	return err
+}

@@ -1,0 +1,57 @@
+package api
+
+import (
+	"context"
+	"strings"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func approval(a *ca.Approval) *pb.Approval {
+	return &pb.Approval{
+		Id: a.ID, State: string(a.State), Agent: a.Agent, Destination: a.Destination, Rule: a.Rule, Values: values(a.Values), Login: a.Login, Command: a.Command,
+		UnverifiedReason: a.Why, Approvers: a.Approvers, RequestedAt: timestamp(a.RequestedAt), ExpiresAt: timestamp(a.ExpiresAt), DecidedBy: a.DecidedBy, Period: a.Period,
+	}
+}
+
+func (s *service) ListApprovals(ctx context.Context, req *pb.ListApprovalsRequest) (*pb.ListApprovalsResponse, error) {
+	p, err := pageOf(req)
+	if err != nil {
+		return nil, err
+	}
+	caller, filter := callerOf(ctx), ca.ApprovalFilter{ID: strings.ToLower(req.GetId()), Before: p.before, Limit: p.size}
+	if !req.GetAll() {
+		filter.State = ca.Pending
+	}
+	cases, err := s.ca.Approvals(ctx, caller, filter)
+	reply := &pb.ListApprovalsResponse{}
+	for _, c := range cases {
+		a := approval(c.Approval)
+		a.Session = session(c.Run, caller.Now())
+		for _, u := range c.Trail {
+			a.Trail = append(a.Trail, &pb.Use{Destination: u.Destination, Rule: u.Rule, Count: int64(u.Count), LastIssuedAt: timestamp(u.Last), ValidUntil: timestamp(u.Until)})
+		}
+		for i := range c.Refusals {
+			a.Refusals = append(a.Refusals, record(&c.Refusals[i]))
+		}
+		reply.Approvals, reply.NextPageToken = append(reply.Approvals, a), p.next(len(cases), c.Seq)
+	}
+	return reply, err
+}
+
+func (s *service) Approve(ctx context.Context, req *pb.ApproveRequest) (*pb.ApproveResponse, error) {
+	a, err := s.ca.Decide(ctx, callerOf(ctx), req.GetId(), true, req.GetPeriod().AsDuration())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ApproveResponse{Approval: approval(a)}, nil
+}
+
+func (s *service) Deny(ctx context.Context, req *pb.DenyRequest) (*pb.DenyResponse, error) {
+	a, err := s.ca.Decide(ctx, callerOf(ctx), req.GetId(), false, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.DenyResponse{Approval: approval(a)}, nil
+}

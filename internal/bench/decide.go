@@ -1,0 +1,68 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+const (
+	plainTerms = `when: {days: [mon, tue, wed, thu, fri], hours: "08:00-20:00", zone: Europe/Madrid}, where: 10.0.0.0/8, why: required, how: {quota: 3}`
+	celTerms   = plainTerms + `, params: {customer: {bind: session.anchors.customer}, order: {pin: true}, amount: {type: int, assert: "value > 0 && value <= int(session.anchors.cap)"}}`
+	decisions  = 200_000
+)
+
+// deciding times the policy alone, with a grant for each pair of so many agents and destinations.
+func deciding(t TB) {
+	fmt.Println("\n| Decision | 9 grants, µs | 10,000 grants, µs | Ratio |\n|---|--:|--:|--:|")
+	for _, c := range [][2]string{{"when, where, why, a quota and an `after`", plainTerms}, {"the same with `bind`, `pin` and `assert`", celTerms}} {
+		runs, times := []func() float64{decider(t, 3, c[1]), decider(t, 100, c[1])}, make([][]float64, 2)
+		for range *rounds {
+			for i, run := range runs {
+				times[i] = append(times[i], run())
+			}
+		}
+		few, many := slices.Sorted(slices.Values(times[0]))[*rounds/2], slices.Sorted(slices.Values(times[1]))[*rounds/2]
+		fmt.Printf("| %s | %.2f | %.2f | %.2f |\n", c[0], few, many, many/few)
+	}
+}
+
+// decider returns a run of requests for pairs at random, which gives the µs of each.
+func decider(t TB, names int, terms string) func() float64 {
+	var (
+		destinations, agents, grants strings.Builder
+		sessions                     []*ca.Session
+		asked                        []string
+	)
+	for i := range names {
+		fmt.Fprintf(&destinations, "  d%d: {kind: jwt, audience: a}\n", i)
+		fmt.Fprintf(&agents, "  a%d:\n", i)
+		for j := range names {
+			fmt.Fprintf(&grants, "  - {name: g%d-%d, who: a%[1]d, what: d%[2]d, %s}\n", i, j, terms)
+		}
+		sessions, asked = append(sessions, &ca.Session{Agent: fmt.Sprint("a", i), Anchors: map[string]string{"customer": "acme", "cap": "5000"}}), append(asked, fmt.Sprint("d", i))
+	}
+	p := Must(policy.Stored(fmt.Appendf(nil, "destinations:\n  db: {kind: x509}\n%sagents:\n%sgrants:\n%sdenials: [{name: d, after: db}]", &destinations, &agents, &grants)))(t)
+	s := &ca.Scenario{Question: ca.Question{At: time.Date(2027, 1, 29, 12, 0, 0, 0, time.UTC), From: netip.MustParseAddr("10.1.2.3"), Why: "an invoice"}}
+	if terms == celTerms {
+		s.Params = map[string]string{"order": "A-1", "amount": "1200"}
+	}
+	trail := &ca.Trail{Uses: []ca.Use{{Destination: "d0", Rule: "g0-0", Count: 1}}, Pins: map[string]string{"order": "A-1"}}
+	return func() float64 {
+		began := time.Now()
+		for range decisions {
+			s.Session, s.Destination = sessions[rand.IntN(names)], asked[rand.IntN(names)] //nolint:gosec // No secret.
+			if e, err := p.Explain(s, trail); err != nil || e.Verdict != ca.Granted {
+				t.Fatalf("%+v, %v", e, err)
+			}
+		}
+		return time.Since(began).Seconds() * 1e6 / decisions
+	}
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// proving times the audit commands on a ledger of certificates, and again when that is ten times as long.
+func proving(t TB) {
+	d, dir := deploy(t, false, benchPolicy), Dir(t)
+	agent, request := d.agent(t), &pb.IssueRequest{Destination: "jwt"}
+	fmt.Println("\n| Command | Records | Seconds | Its peak MiB | The CA's MiB |\n|---|--:|--:|--:|--:|")
+	have := 0
+	for _, records := range []int{30_000, 300_000} {
+		var g errgroup.Group
+		for g.SetLimit(*callers); have < records; have++ {
+			g.Go(func() error {
+				_, err := agent.API.Issue(t.Context(), request)
+				return err
+			})
+		}
+		Check(t, g.Wait())
+		file := filepath.Join(dir, fmt.Sprint(records))
+		for _, c := range []struct {
+			name string
+			args []string
+		}{{"export", []string{"export", "--out", file}}, {"verify", []string{"verify"}}, {"verify FILE", []string{"verify", file}}} {
+			began, p := time.Now(), Start(t, Command(Program(t, "mayfly"), append([]string{"--home", d.home, "audit"}, c.args...)...))
+			peak := peakMemory(p)
+			Equal(t, p.Output(), p.Cmd.ProcessState.ExitCode(), 0)
+			fmt.Printf("| `audit %s` | %d | %.1f | %.0f | %.0f |\n", c.name, records, time.Since(began).Seconds(), peak, memory(t, d.processes[0]))
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/duration"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) destinationsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "destinations",
+		Short: "List what this session may ask for",
+		Args:  arguments,
+		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
+			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"DESTINATION", "KIND", "HOSTS", "PORT", "TTL", "LOGIN", "COMMAND", "TERMS"}}
+			for _, access := range reply.GetDestinations() {
+				d, port := access.GetDestination(), ""
+				if d.GetPort() != 0 {
+					port = strconv.Itoa(int(d.GetPort()))
+				}
+				rows = append(rows, []string{d.GetName(), d.GetKind(), strings.Join(d.GetHosts(), ","), port, duration.Format(access.GetTtl().AsDuration()), access.GetLogin(), access.GetCommand(), terms(access)})
+			}
+			if len(rows) == 1 {
+				a.notef("The policy grants this agent nothing.")
+				rows = nil
+			}
+			return a.result(reply, table(rows...))
+		}),
+	}
+}
+
+// completeDestination offers what the home's session may ask for.
+func (a *app) completeDestination(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		_ = a.withClient(completeTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
+			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
+			for _, access := range reply.GetDestinations() {
+				names = append(names, access.GetDestination().GetName())
+			}
+			return err
+		})(cmd, args)
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// terms says what a request must bring, and what holds it back.
+func terms(access *pb.Access) string {
+	var list []string
+	if access.GetWhyRequired() {
+		list = append(list, "--why TEXT")
+	}
+	for _, p := range access.GetParams() {
+		about := p.GetHint()
+		if p.GetPinned() {
+			about = strings.TrimSuffix("pinned, "+about, ", ")
+		}
+		list = append(list, strings.TrimSuffix(fmt.Sprintf("--param %s=%s (%s)", p.GetName(), strings.ToUpper(p.GetType()), about), " ()"))
+	}
+	if access.GetWhen() != "" {
+		list = append(list, access.GetWhen())
+	}
+	if access.GetConfirm() {
+		list = append(list, "needs approval")
+	}
+	if access.GetQuota() > 0 {
+		list = append(list, fmt.Sprint(access.GetQuota(), " per session"))
+	}
+	return strings.Join(list, "; ")
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/api"
+	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) policyExplainCommand() *cobra.Command {
+	var (
+		req             pb.ExplainRequest
+		file            string
+		anchors, params []string
+	)
+	cmd := &cobra.Command{
+		Use:   "explain [AGENT] DESTINATION",
+		Short: "Say whether a request would be granted, and by which line",
+		Long: `Explain asks the policy in force or, with --policy, a file and no CA. It records and
+spends nothing. It exits as the request would: 0 granted, 3 refused, 4 needs approval.
+
+With --session in place of AGENT, that session's anchors and trail count.`,
+		Example: `  mayfly policy explain invoice-bot crm --policy policy.yaml --anchor cap=500 --param amount=900
+  mayfly policy explain --session 7kq3… prod-db`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if req.GetSession() != "" {
+				args = append([]string{""}, args...)
+			}
+			if len(args) != 2 {
+				return errors.New("name an agent or give --session, and then a destination")
+			}
+			req.Agent, req.Destination = args[0], args[1]
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if req.Anchors, err = keyValues("anchor", anchors); err != nil {
+				return err
+			}
+			if req.Params, err = keyValues("param", params); err != nil {
+				return err
+			}
+			if file == "" {
+				return a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
+					return a.explained(c.API.Explain(ctx, &req))
+				})(cmd, args)
+			}
+			p, err := checkPolicy(file, policy.Options{})
+			if err != nil {
+				return err
+			}
+			return a.explained(api.ExplainOffline(p, &req))
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&file, "policy", "", "ask the policy in `FILE`, with no CA")
+	f.StringVar(&req.Session, "session", "", "ask about the session with this `ID`")
+	f.StringArrayVar(&anchors, "anchor", nil, "an anchor of the session, `KEY=VALUE`; repeat for more")
+	f.StringArrayVar(&params, "param", nil, "a parameter that the agent proposes, `KEY=VALUE`; repeat for more")
+	f.StringVar(&req.Why, "why", "", "the agent's reason, as `TEXT`")
+	f.Var(timeFlag{&req.At}, "at", "the `TIME` of the request, as in 2027-01-31T09:00:00+01:00 (default now)")
+	f.StringVar(&req.From, "from", "", "the `ADDRESS` that it comes from")
+	f.StringSliceVar(&req.Issued, "issued", nil, "a `DESTINATION` for which the session had a credential, now expired; repeat for more")
+	f.StringSliceVar(&req.Holding, "holding", nil, "a `DESTINATION` for which it holds a valid one; repeat for more")
+	cmd.MarkFlagsMutuallyExclusive("policy", "session")
+	return cmd
+}
+
+func (a *app) explained(e *pb.ExplainResponse, err error) error {
+	if err != nil {
+		return err
+	}
+	verdict := map[ca.Verdict]struct {
+		text   string
+		status error
+	}{
+		ca.Granted:   {"Granted", nil},
+		ca.Confirmed: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(exitWaiting)},
+		ca.Declined:  {"Refused", exitStatus(exitRefused)},
+	}[ca.Verdict(e.GetVerdict())]
+	switch {
+	case e.GetRule() != "":
+		verdict.text += fmt.Sprintf(" by %s, on line %d.", e.GetRule(), e.GetLine())
+	case ca.Reason(e.GetRefusal().GetReason()) == ca.NotGranted:
+		verdict.text += ": no grant is about this agent and destination."
+	default:
+		verdict.text += ", whatever the policy says."
+	}
+	if e.GetTripwire() {
+		verdict.text += " It is a tripwire: asking ends the session."
+	}
+	rows := valueRows(e.GetValues(), e.GetLogin(), e.GetCommand())
+	for _, skipped := range e.GetSkipped() {
+		rows = append(rows, []string{"passed over", skipped})
+	}
+	if e.GetDetail() != "" {
+		rows = append(rows, []string{"cause", e.GetDetail()})
+	}
+	if r := e.GetRefusal(); r != nil {
+		rows = append(rows, []string{"the agent hears", r.GetMessage() + "; " + r.GetHint() + " (" + r.GetReason() + ")"})
+	} else {
+		rows = append(rows, []string{"lifetime", duration.Format(e.GetTtl().AsDuration())})
+	}
+	if len(e.GetEvidence()) > 0 {
+		rows = append(rows, []string{"the ledger gets", pairs(e.GetEvidence())})
+	}
+	return errors.Join(a.result(e, plain(verdict.text)+"\n"+table(rows...)), verdict.status)
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) auditCheckpointCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "checkpoint",
+		Short:   "Print a signed statement of the ledger so far",
+		Long:    "Keep a checkpoint where the CA cannot reach it. With it, \"audit verify\" finds any later change\nto the records that it covers, even one that the CA itself made.",
+		Example: "  mayfly audit checkpoint > january.checkpoint",
+		Args:    arguments,
+		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
+			reply, err := c.API.GetCheckpoint(ctx, &pb.GetCheckpointRequest{})
+			if err != nil {
+				return err
+			}
+			return a.result(reply, reply.GetCheckpoint())
+		}),
+	}
+}
+
+func (a *app) auditExportCommand() *cobra.Command {
+	var (
+		req pb.ExportLedgerRequest
+		out string
+	)
+	cmd := &cobra.Command{
+		Use:   "export",
+		Short: "Write the ledger, with its proofs, as JSON Lines",
+		Long: `Export writes every record that was not pruned, and verifies them as it goes. A ledger
+that was changed is written all the same, as far as it goes, and export exits 1.`,
+		Example: "  mayfly audit export --out january.jsonl\n  mayfly audit export --after 120000 | gzip > february.jsonl.gz",
+		Args:    arguments,
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) (err error) {
+			ctx, stop := untilSignal(ctx)
+			defer stop()
+			v := &ledger.Verifier{Progress: a.progress("Exported")}
+			if out == "" {
+				if err = readLive(ctx, c, &req, v, a.stdout); err == nil {
+					a.notef("Exported %s.", covered(v))
+				}
+				return err
+			}
+			// After a pruning, an earlier export is the only copy of its records.
+			if _, err := os.Lstat(out); err == nil {
+				return fmt.Errorf("%s exists already; name another file", out)
+			}
+			var fault *ledger.Fault
+			err = atomicfile.CreateFrom(out, 0o600, func(w io.Writer) (err error) {
+				err = readLive(ctx, c, &req, v, w)
+				if errors.As(err, &fault) {
+					return nil // It is evidence.
+				}
+				return err
+			})
+			switch {
+			case err != nil:
+				return err
+			case fault != nil:
+				return broken(out, fault)
+			}
+			return a.result(report(v), "Exported "+covered(v)+".\n")
+		}),
+	}
+	cmd.Flags().StringVar(&out, "out", "", "write a new `FILE`, whole or not at all, in place of stdout")
+	cmd.Flags().Int64Var(&req.After, "after", 0, "only the records after this `SEQ`, the last of the export before")
+	return cmd
+}
+
+// readLive has v read the CA's export, all of which also goes to w.
+func readLive(ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest, v *ledger.Verifier, w io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := c.API.ExportLedger(ctx, req)
+	if err != nil {
+		return err
+	}
+	export := io.TeeReader(&streamReader{stream: stream}, w)
+	if err = v.Read(export); err != nil && w != io.Discard {
+		_, _ = io.Copy(io.Discard, export)
+	}
+	if fault, ok := errors.AsType[*ledger.Fault](err); ok {
+		return broken("the ledger", &ledger.Fault{Problem: fault.Problem})
+	}
+	return err
+}
+
+type streamReader struct {
+	stream grpc.ServerStreamingClient[pb.ExportLedgerResponse]
+	unread []byte
+	err    error
+}
+
+func (r *streamReader) Read(p []byte) (int, error) {
+	for len(r.unread) == 0 && r.err == nil {
+		var piece *pb.ExportLedgerResponse
+		piece, r.err = r.stream.Recv()
+		r.unread = piece.GetData()
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, r.err
+}
+
+// progress tells a user who has waited for a second or more how far the work is.
+func (a *app) progress(verb string) func(done, total int64) {
+	last := time.Now()
+	return func(done, total int64) {
+		if done%1024 == 0 && time.Since(last) >= time.Second {
+			a.notef("%s %d of %d records.", verb, done, total)
+			last = time.Now()
+		}
+	}
+}
+
+func covered(v *ledger.Verifier) string {
+	if v.After == v.Through {
+		return fmt.Sprint("no records: the ledger ends at ", v.Through)
+	}
+	return fmt.Sprintf("the records %d to %d", v.After+1, v.Through)
+}
+
+func report(v *ledger.Verifier) map[string]any {
+	return map[string]any{"after": v.After, "through": v.Through, "key": v.Key.String(), "checkpoint": v.Checkpoint}
+}

@@ -1,0 +1,100 @@
+package ledger
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/mod/sumdb/tlog"
+)
+
+// A Checkpoint stands for the first Size records.
+type Checkpoint struct {
+	Size int64
+	Root tlog.Hash
+}
+
+// Signed is a checkpoint as a signed note, in the form of c2sp.org/tlog-checkpoint.
+type Signed struct {
+	Size int64
+	Note string
+}
+
+// A Key verifies one ledger's checkpoints. Its name is their first line.
+type Key struct {
+	verifier note.Verifier
+	text     string
+}
+
+// NewKey returns the key of that name.
+func NewKey(name string, public ed25519.PublicKey) (*Key, error) {
+	text, err := note.NewEd25519VerifierKey(name, public)
+	if err != nil {
+		return nil, err
+	}
+	return ParseKey(text)
+}
+
+// ParseKey reads what [Key.String] wrote.
+func ParseKey(text string) (*Key, error) {
+	verifier, err := note.NewVerifier(text)
+	if err != nil {
+		return nil, errors.New("this is not a ledger's key, which starts with mayfly/ledger-")
+	}
+	return &Key{verifier, text}, nil
+}
+
+func (k *Key) String() string { return k.text }
+
+// A SignFunc signs with the private half of a Key.
+type SignFunc func(message []byte) ([]byte, error)
+
+type signer struct {
+	note.Verifier
+
+	sign SignFunc
+}
+
+func (s signer) Sign(message []byte) ([]byte, error) { return s.sign(message) }
+
+// Sign signs a checkpoint.
+func (k *Key) Sign(c Checkpoint, sign SignFunc) (Signed, error) {
+	text, err := k.signAs(k.verifier.Name(), c, sign)
+	return Signed{c.Size, text}, err
+}
+
+func (k *Key) signAs(origin string, c Checkpoint, sign SignFunc) (string, error) {
+	text, err := note.Sign(&note.Note{Text: fmt.Sprintf("%s\n%d\n%s\n", origin, c.Size, c.Root)}, signer{k.verifier, sign})
+	return string(text), err
+}
+
+// Open returns the checkpoint that k signed. An editor may have changed its line ends.
+func (k *Key) Open(text string) (Checkpoint, error) { return k.openAs(k.verifier.Name(), text) }
+
+func (k *Key) openAs(origin, text string) (c Checkpoint, err error) {
+	n, err := note.Open([]byte(strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))+"\n"), note.VerifierList(k.verifier))
+	if err != nil {
+		return c, errors.New("it was changed, or is not signed by this ledger's key")
+	}
+	lines := strings.Split(n.Text, "\n")
+	if len(lines) != 4 || lines[0] != origin {
+		return c, errors.New("it was signed for something else")
+	}
+	if c.Size, err = strconv.ParseInt(lines[1], 10, 63); err == nil {
+		c.Root, err = tlog.ParseHash(lines[2])
+	}
+	return c, err
+}
+
+// SizeOf returns the size that a checkpoint claims, before anyone knows whose it is.
+func SizeOf(text string) (int64, error) {
+	if words := strings.Fields(text); len(words) > 3 {
+		if size, err := strconv.ParseInt(words[1], 10, 63); err == nil && size > 0 {
+			return size, nil
+		}
+	}
+	return 0, errors.New("this is not a checkpoint; give a file that `mayfly audit checkpoint` wrote")
+}

@@ -1,0 +1,143 @@
+package ledger_test
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/mod/sumdb/tlog"
+	"pgregory.net/rapid"
+
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+// A book is a ledger in memory, with a checkpoint after every tenth record.
+type book struct {
+	key         *ledger.Key
+	private     ed25519.PrivateKey
+	stored      []tlog.Hash
+	entries     []ledger.Entry
+	checkpoints []ledger.Signed
+}
+
+func newBook(t TB, seed byte, size int64, text string) *book {
+	b := &book{private: ed25519.NewKeyFromSeed(bytes.Repeat([]byte{seed}, ed25519.SeedSize))}
+	b.key = Must(ledger.NewKey("mayfly/test", b.private.Public().(ed25519.PublicKey)))(t)
+	var tree ledger.Tree
+	for seq := int64(1); seq <= size; seq++ {
+		record := fmt.Appendf(nil, `{"seq":%d,"agent":%q}`, seq, text)
+		b.entries = append(b.entries, ledger.Entry{Seq: seq, Hash: tlog.RecordHash(record), Record: record})
+		b.stored = append(b.stored, Must(tree.Add(tlog.RecordHash(record)))(t)...)
+		c := Must(tree.Checkpoint())(t)
+		if Equal(t, "the root", c.Root, Must(tlog.TreeHash(seq, b))(t)); seq%10 == 0 {
+			b.checkpoints = append(b.checkpoints, Must(b.key.Sign(c, b.sign))(t))
+		}
+	}
+	return b
+}
+
+func (b *book) sign(message []byte) ([]byte, error) { return ed25519.Sign(b.private, message), nil }
+
+func (b *book) ReadHashes(indexes []int64) (hashes []tlog.Hash, _ error) {
+	for _, i := range indexes {
+		hashes = append(hashes, b.stored[i])
+	}
+	return hashes, nil
+}
+
+func (b *book) export(t TB, after, through, known int64) string {
+	var out strings.Builder
+	w := Must(ledger.NewWriter(&out, b.key, b.sign, b, b.checkpoints[through/10-1], after, known))(t)
+	Check(t, errors.Join(w.Write(b.entries[after:through], b.checkpoints[after/10:through/10]), w.Flush()))
+	return out.String()
+}
+
+func verify(saved string, exports ...string) error {
+	v := &ledger.Verifier{Saved: saved}
+	for _, export := range exports {
+		if err := v.Read(strings.NewReader(export)); err != nil {
+			return err
+		}
+	}
+	return v.Finish()
+}
+
+func TestAnyChangeToAnExportIsFoundAtItsPlace(t *testing.T) {
+	Seed(t)
+	b := newBook(t, 1, 50, "bot")
+	rapid.Check(t, func(t *rapid.T) {
+		after := rapid.Int64Range(0, 30).Draw(t, "after")
+		export, seq := b.export(t, after, 50, 0), rapid.Int64Range(after+1, 49).Draw(t, "seq")
+		Check(t, verify("", export, "\ufeff"+strings.ReplaceAll(export, "\n", "\r\n")+"\n", strings.TrimSpace(export)))
+		lines := slices.Collect(strings.Lines(export))
+		i := slices.IndexFunc(lines, func(l string) bool { return strings.Contains(l, fmt.Sprintf(`"seq":%d,`, seq)) })
+		before, rest := strings.Join(lines[:i], ""), strings.Join(lines[i+1:], "")
+		for want, changed := range map[string]string{
+			"was changed":             before + strings.Replace(lines[i], "bot", "bob", 1) + rest,
+			"was changed ":            before + strings.Replace(lines[i], `"record":`, `"record":{},"record":`, 1) + rest,
+			"is missing or was moved": before + rest,
+			"is missing or":           before + lines[i+1] + lines[i] + strings.Join(lines[i+2:], ""),
+			"is missing: the rest":    before,
+			"should be here":          before + lines[i][:40],
+		} {
+			Fails(t, verify("", changed), fmt.Sprintf("line %d: record %d %s", i+1, seq, strings.TrimSpace(want)))
+		}
+		// With its hash mended, it is found at the next checkpoint.
+		forged := fmt.Sprintf(`{"seq":%d,"agent":"bob"}`, seq)
+		Fails(t, verify("", before+fmt.Sprintf(`{"hash":"%s","record":%s}`+"\n", tlog.RecordHash([]byte(forged)), forged)+rest),
+			fmt.Sprintf("a record from %d to %d was changed", max(after, (seq-1)/10*10)+1, (seq+9)/10*10))
+	})
+}
+
+func TestNeitherEndOfAnExportCanBeCutOff(t *testing.T) {
+	b := newBook(t, 1, 50, "bot")
+	whole, late := b.export(t, 0, 50, 0), b.export(t, 20, 50, 0)
+	_, lateRecords, _ := strings.Cut(late, "\n")
+	header, _, _ := strings.Cut(whole, "\n")
+	lateStart, _, _ := strings.Cut(late, `"manifest"`)
+	Fails(t, verify("", lateStart+header[strings.Index(header, `"manifest"`):]+"\n"+lateRecords), "line 1: the manifest does not hold")
+	Fails(t, verify("", lateRecords), "line 1: this is not the first line")
+	Fails(t, verify("", whole[:strings.LastIndex(whole, `{"checkpoint"`)]), "the last checkpoint was cut off")
+	Fails(t, verify("", whole+lateRecords), "this was added")
+	Fails(t, verify("", ""), "nothing here")
+}
+
+func TestASavedCheckpointFindsAnotherPast(t *testing.T) {
+	b, rewritten, stranger := newBook(t, 1, 50, "bot"), newBook(t, 1, 50, "bob"), newBook(t, 2, 50, "bot")
+	saved := b.checkpoints[1].Note
+	Check(t, verify(strings.ReplaceAll(saved, "\n", "\r\n"), b.export(t, 0, 50, 0)))
+	Check(t, verify(saved, b.export(t, 0, 30, 0), b.export(t, 30, 50, 0)))
+	Check(t, verify(saved, b.export(t, 35, 50, 20)))
+	for want, exports := range map[string][]string{
+		"not those of the saved":       {rewritten.export(t, 0, 50, 0)},
+		"are not those of the saved":   {rewritten.export(t, 35, 50, 20)},
+		"not those of the export befo": {b.export(t, 0, 30, 0), rewritten.export(t, 25, 50, 0)},
+		"not signed by this ledger's":  {stranger.export(t, 0, 50, 0)},
+		"another key":                  {b.export(t, 0, 30, 0), stranger.export(t, 30, 50, 0)},
+		"record 11 and the rest":       {b.export(t, 0, 10, 0)},
+		"give the earlier exports":     {b.export(t, 35, 50, 0)},
+		"give them all, in order":      {b.export(t, 0, 20, 0), b.export(t, 21, 50, 0)},
+	} {
+		Fails(t, verify(saved, exports...), want)
+	}
+}
+
+func FuzzVerify(f *testing.F) {
+	b := newBook(f, 1, 20, "bot")
+	f.Add(b.export(f, 0, 20, 0))
+	f.Add(b.export(f, 13, 20, 10))
+	f.Fuzz(func(t *testing.T, export string) {
+		v := &ledger.Verifier{Report: ledger.Report{Key: b.key}}
+		if v.Read(strings.NewReader(export)) != nil {
+			return
+		}
+		for _, e := range b.entries[v.After:] {
+			Contains(t, export, string(e.Record))
+		}
+	})
+}

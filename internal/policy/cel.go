@@ -1,0 +1,127 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/ext"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/yamlfile"
+)
+
+const (
+	maxExpression = 4096
+	// maxCost is in CEL's units, of about one comparison each. A long pattern
+	// matched against the longest value takes a tenth of it.
+	maxCost = 50_000
+)
+
+var celTypes = map[ca.ParamType]*cel.Type{ca.String: cel.StringType, ca.Int: cel.IntType, ca.Double: cel.DoubleType, ca.Bool: cel.BoolType}
+
+var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
+	return cel.NewEnv(
+		cel.Variable("session.id", cel.StringType), cel.Variable("session.agent", cel.StringType),
+		cel.Variable("session.anchors", cel.MapType(cel.StringType, cel.StringType)), cel.Variable("destination", cel.StringType),
+		ext.Strings(), cel.CrossTypeNumericComparisons(true), cel.ExtendedValidations(), cel.ParserExpressionSizeLimit(maxExpression),
+	)
+})
+
+// A compiler does each piece of work once, as large policies repeat themselves.
+type compiler struct {
+	envs        map[string]*cel.Env // by what they declare
+	expressions map[[2]string]compiled
+}
+
+type compiled struct {
+	run   ca.Expression
+	gives ca.ParamType
+	err   error
+}
+
+// compile returns the expression at v and the type that it gives. It may read
+// the parameters and, unless that type is "", a value.
+func (l *loader) compile(v yamlfile.Value, value ca.ParamType, params []*ca.Param) (ca.Expression, ca.ParamType) {
+	c, source, declared, variables := &l.compiler, v.String(), string(value), []cel.EnvOption{}
+	if c.envs == nil {
+		c.envs, c.expressions = map[string]*cel.Env{}, map[[2]string]compiled{}
+	}
+	if value != "" {
+		variables = append(variables, cel.Variable("value", celTypes[value]))
+	}
+	for _, p := range params {
+		if strings.Contains(source, "params") {
+			declared, variables = declared+" "+p.Name+":"+string(p.Type), append(variables, cel.Variable("params."+p.Name, celTypes[p.Type]))
+		}
+	}
+	result, known := c.expressions[[2]string{declared, source}]
+	if !known {
+		if c.envs[declared] == nil {
+			if c.envs[declared], result.err = baseEnv(); result.err == nil {
+				c.envs[declared], result.err = c.envs[declared].Extend(variables...)
+			}
+		}
+		if result.err == nil {
+			result = compile(c.envs[declared], source)
+		}
+		c.expressions[[2]string{declared, source}] = result
+	}
+	if result.err != nil {
+		v.Errorf("%v", result.err)
+		return nil, ca.String
+	}
+	return result.run, result.gives
+}
+
+func compile(env *cel.Env, source string) (c compiled) {
+	ast, issues := env.Compile(source)
+	if issues.Err() != nil {
+		first := issues.Errors()[0]
+		return compiled{err: fmt.Errorf("this is not valid CEL, at character %d: %.200s; it can read value (in assert), params.NAME, destination, session.id, session.agent and session.anchors.NAME, "+
+			"which is text until int() or double() converts it", first.Location.Column()+1, strings.ReplaceAll(strings.TrimSuffix(first.Message, " (in container '')"), "\n", " "))}
+	}
+	for name, t := range celTypes {
+		if ast.OutputType().IsExactType(t) {
+			c.gives = name
+		}
+	}
+	if c.gives == "" {
+		return compiled{err: fmt.Errorf("this gives %s; make it give a string, an int, a double or a bool", ast.OutputType())}
+	}
+	program, err := env.Program(ast, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize))
+	if err != nil {
+		return compiled{err: fmt.Errorf("this expression would always fail: %w; mend it", err)}
+	}
+	c.run = func(f *ca.Facts) (any, error) {
+		result, _, err := program.Eval(activation{f})
+		if err != nil {
+			return nil, err
+		}
+		return result.Value(), nil
+	}
+	return c
+}
+
+type activation struct{ *ca.Facts }
+
+func (a activation) Parent() cel.Activation { return nil }
+
+func (a activation) ResolveName(name string) (any, bool) {
+	switch name {
+	case "value":
+		return a.Value, true
+	case "destination":
+		return a.Destination, true
+	case "session.id":
+		return a.Session.ID, true
+	case "session.agent":
+		return a.Session.Agent, true
+	case "session.anchors":
+		return a.Session.Anchors, true
+	default:
+		v := a.Params.Get(strings.TrimPrefix(name, "params."))
+		return v.Typed, v.Typed != nil
+	}
+}

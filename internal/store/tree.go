@@ -1,0 +1,131 @@
+package store
+
+import (
+	"context"
+	"crypto/x509"
+	"database/sql"
+	"fmt"
+	"slices"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+// grow adds records to the tree, by their hashes. It has size records so far.
+func (t *tx) grow(ctx context.Context, size int64, records []tlog.Hash) error {
+	var edge, added []byte
+	if err := t.one(ctx, "SELECT edge FROM head", nil, &edge); err != nil {
+		return err
+	}
+	tree := ledger.Tree{Size: size, Edge: splitHashes(edge)}
+	for _, record := range records {
+		stored, err := tree.Add(record)
+		if err != nil {
+			return fmt.Errorf("the ledger's head was changed: %w", err)
+		}
+		added = joinHashes(added, stored)
+	}
+	if _, err := t.exec(ctx, "INSERT INTO tree (start, hashes) VALUES (?, ?)", tlog.StoredHashIndex(0, size), added); err != nil {
+		return err
+	}
+	_, err := t.exec(ctx, "UPDATE head SET edge = ? WHERE id = 1", joinHashes(nil, tree.Edge))
+	return err
+}
+
+func joinHashes(to []byte, hashes []tlog.Hash) []byte {
+	for _, h := range hashes {
+		to = append(to, h[:]...)
+	}
+	return to
+}
+
+func splitHashes(joined []byte) (hashes []tlog.Hash) {
+	for h := range slices.Chunk(joined[:len(joined)-len(joined)%tlog.HashSize], tlog.HashSize) {
+		hashes = append(hashes, tlog.Hash(h))
+	}
+	return hashes
+}
+
+// Tree implements [ca.Store].
+func (s *Store) Tree(ctx context.Context) tlog.HashReader {
+	return tlog.HashReaderFunc(func(indexes []int64) (hashes []tlog.Hash, err error) {
+		for _, index := range indexes {
+			found, err := s.hashes(ctx, index, index)
+			if err != nil {
+				return nil, ca.Errorf(ca.StoreUnavailable, "the CA cannot read the ledger's tree").WithHint("try again").WithCause(err)
+			} else if len(found) == 0 {
+				level, n := tlog.SplitStoredHashIndex(index)
+				return nil, fmt.Errorf("the tree lacks its hash of the records up to %d", (n+1)<<level)
+			}
+			hashes = append(hashes, found[0])
+		}
+		return hashes, nil
+	})
+}
+
+// hashes returns the stored hashes from one index through another, or up to the first gap.
+func (q queries) hashes(ctx context.Context, from, through int64) (hashes []tlog.Hash, err error) {
+	err = q.each(ctx, "SELECT start, hashes FROM tree WHERE start >= (SELECT MAX(start) FROM tree WHERE start <= ?) AND start <= ? ORDER BY start", []any{from, through}, func(rows *sql.Rows) error {
+		var (
+			start  int64
+			joined sql.RawBytes
+		)
+		err := rows.Scan(&start, &joined)
+		for i, h := range splitHashes(joined) {
+			if index := start + int64(i); index == from+int64(len(hashes)) && index <= through {
+				hashes = append(hashes, h)
+			}
+		}
+		return err
+	})
+	return hashes, err
+}
+
+func (q queries) Checkpoints(ctx context.Context, after, through int64) ([]ledger.Signed, error) {
+	return q.checkpoints(ctx, "WHERE size > ? AND size <= ? ORDER BY size", after, through)
+}
+
+func (q queries) LastCheckpoint(ctx context.Context) (*ledger.Signed, error) {
+	list, err := q.checkpoints(ctx, "ORDER BY size DESC LIMIT 1")
+	if len(list) == 0 || err != nil {
+		return nil, err
+	}
+	return &list[0], nil
+}
+
+func (q queries) checkpoints(ctx context.Context, clause string, args ...any) (list []ledger.Signed, err error) {
+	err = q.each(ctx, "SELECT size, note FROM checkpoints "+clause, args, func(rows *sql.Rows) error {
+		list = append(list, ledger.Signed{})
+		return rows.Scan(&list[len(list)-1].Size, &list[len(list)-1].Note)
+	})
+	return list, err
+}
+
+func (t *tx) PutCheckpoint(ctx context.Context, c ledger.Signed) error {
+	_, err := t.exec(ctx, "INSERT INTO checkpoints (size, note) VALUES (?, ?) ON CONFLICT DO NOTHING", c.Size, c.Note)
+	return err
+}
+
+func (q queries) Seal(ctx context.Context) (seal *ca.Seal, err error) {
+	err = q.each(ctx, "SELECT key_name, key_version, public_key, secret FROM seal", nil, func(rows *sql.Rows) (err error) {
+		var der []byte
+		seal = &ca.Seal{}
+		if err = rows.Scan(&seal.Key.Name, &seal.Key.Version, &der, &seal.Secret); err == nil {
+			seal.Key.Public, err = x509.ParsePKIXPublicKey(der)
+		}
+		return err
+	})
+	return seal, err
+}
+
+func (t *tx) PutSeal(ctx context.Context, s *ca.Seal) error {
+	der, err := x509.MarshalPKIXPublicKey(s.Key.Public)
+	if err != nil {
+		t.failure = err
+		return err
+	}
+	_, err = t.exec(ctx, "INSERT INTO seal (id, key_name, key_version, public_key, secret) VALUES (1, ?, ?, ?, ?)", s.Key.Name, s.Key.Version, der, s.Secret)
+	return err
+}
