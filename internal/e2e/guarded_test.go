@@ -106,7 +106,7 @@ destinations:
   proxy: {kind: x509}
   db: {kind: x509, protocol: postgres}
   host: {kind: ssh, hosts: [127.0.0.1]}
-agents: {bot: {}, forced: {}}
+agents: {bot: {rate_limit: 100000/s}, forced: {}}
 grants:
   - {name: tls, who: [bot], what: [api, proxy, db], how: {ttl: ` + ttl + `}}
   - {name: shell, who: [bot], what: [host], how: {ttl: ` + ttl + `, login: ` + Login(t) + `, extensions: [permit-pty]}}

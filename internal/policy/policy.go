@@ -6,6 +6,7 @@ package policy
 
 import (
 	"maps"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -26,6 +27,8 @@ type loader struct {
 	keys      map[string]string // fingerprint → whose it is
 	approvers ca.Set
 	zones     map[string]*time.Location
+	windows   map[string]*ca.Window
+	networks  map[string][]netip.Prefix
 	compiler  compiler
 }
 
@@ -47,9 +50,10 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := loader{Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, approvers: ca.Set{}, zones: map[string]*time.Location{}, Policy: &ca.Policy{
+	l := loader{Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, approvers: ca.Set{}, Policy: &ca.Policy{
 		Source: source, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, PlatformAgents: map[string]string{}, Limits: map[string]ca.Limits{},
 	}}
+	l.zones, l.windows, l.networks = map[string]*time.Location{}, map[string]*ca.Window{}, map[string][]netip.Prefix{}
 	f := top.Fields("destinations", "agents", "control_planes", "approvers", "grants", "denials")
 	for name, v := range f["destinations"].Entries() {
 		d := destination(name, v)
@@ -96,4 +100,12 @@ func references[T any](v yamlfile.Value, what string, defined map[string]T) ca.S
 		}
 	}
 	return names
+}
+
+// shared keeps one copy of what many grants say alike, which then stays in the processor's cache.
+func shared[T any](seen map[string]T, text string, value T) T {
+	if _, ok := seen[text]; !ok {
+		seen[text] = value
+	}
+	return seen[text]
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -54,6 +55,7 @@ func (l *loader) grant(v yamlfile.Value) *ca.Grant {
 		Confirm:     scope(how["confirm"], "approver", l.approvers),
 		TTL:         cmp.Or(how["ttl"].Duration(ca.MinTTL, ca.MaxTTL), ca.DefaultTTL),
 	}
+	g.Where = shared(l.networks, fmt.Sprint(g.Where), g.Where)
 	g.Login, g.Command = login(how["login"], g.Params), command(how["command"], g.Params)
 	for name := range g.Requires {
 		if g.What[name] {

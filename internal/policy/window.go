@@ -42,7 +42,8 @@ func (l *loader) window(v yamlfile.Value) *ca.Window {
 	}
 	from, to := minutes(f["hours"])
 	zone := l.zone(f["zone"])
-	return ca.NewWindow(days, from, to, zone, strings.Join(names, ",")+" "+cmp.Or(f["hours"].String(), "00:00-24:00")+" "+zone.String())
+	text := strings.Join(names, ",") + " " + cmp.Or(f["hours"].String(), "00:00-24:00") + " " + zone.String()
+	return shared(l.windows, text, ca.NewWindow(days, from, to, zone, text))
 }
 
 func weekday(v yamlfile.Value) time.Weekday {
