@@ -3,6 +3,7 @@ package ca
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -22,7 +23,7 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 	if err := c.checkSuccessor(ctx, v.policy, p); err != nil {
 		return 0, err
 	}
-	if dryRun || bytes.Equal(p.Source, v.policy.Source) {
+	if dryRun || bytes.Equal(p.Source, v.policy.Source) && maps.Equal(p.Files, v.policy.Files) {
 		return v.Policy, nil
 	}
 	removed := missingFrom(p, v.policy)
@@ -52,6 +53,9 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 		t.head.Policy++
 		r := caller.record("policy.apply", Changed)
 		r.Details = map[string]string{"source": Fingerprint(p.Source)}
+		if len(p.Files) > 0 {
+			r.note("files", Fingerprint(fmt.Appendf(nil, "%q", p.Files)))
+		}
 		t.record(r)
 		if err := t.removeDestinations(caller, removed); err != nil {
 			return err
@@ -67,7 +71,7 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 				return err
 			}
 		}
-		return t.PutPolicy(t.ctx, t.head.Policy, p.Source)
+		return t.PutPolicy(t.ctx, t.head.Policy, p.Source, p.Files)
 	})
 	if err != nil {
 		return 0, err

@@ -20,7 +20,7 @@ type Config struct {
 	Store Store
 	Keys  KeyHolder
 	// ParsePolicy reads a stored policy's source again.
-	ParsePolicy func(source []byte) (*Policy, error)
+	ParsePolicy func(source []byte, files map[string]string) (*Policy, error)
 
 	TrustDomain  string
 	Address      string // host:port at which callers reach the CA
@@ -45,7 +45,7 @@ type Config struct {
 type CA struct {
 	store         Store
 	keys          KeyHolder
-	parsePolicy   func([]byte) (*Policy, error)
+	parsePolicy   func([]byte, map[string]string) (*Policy, error)
 	trustDomain   string
 	address       string
 	url           string
@@ -62,7 +62,8 @@ type CA struct {
 	loading sync.Mutex // held to replace view
 
 	changed atomic.Pointer[chan struct{}] // closed and replaced when latest changes
-	stopped chan struct{}                 // closed when Run returns
+	watches watches
+	stopped chan struct{} // closed when Run returns
 
 	served    atomic.Pointer[served]
 	serving   sync.Mutex         // held to replace served

@@ -15,6 +15,8 @@ type tx struct {
 	ctx     context.Context //nolint:containedctx // A commit outlives any one request in it.
 	head    Head
 	records []Record
+	// sessionsCut has an entry for each step of head.Standing that concerns one session alone.
+	sessionsCut []string
 }
 
 // A change is one request's part of a commit. It checks first and writes
@@ -70,10 +72,12 @@ func (c *CA) commitBatch(changes []*change) error {
 		// trusting the view again.
 		c.latest.Store(nil)
 		c.announce()
+		c.watches.wakeAll()
 		return err
 	}
 	if old := c.latest.Swap(new(t.head.Versions)); old == nil || *old != t.head.Versions {
 		c.announce()
+		c.watches.wakeFor(old, t.head.Versions, t.sessionsCut)
 	}
 	return nil
 }

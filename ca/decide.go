@@ -97,6 +97,8 @@ type Access struct {
 	Destination *Destination
 	Grant       *Grant
 	HostTrust   string // see [Credential]
+	// OldestRoot is the generation below which no credential opens it any more.
+	OldestRoot int
 }
 
 // Destinations returns what an agent may ask for from where it is, by name: now
@@ -107,8 +109,8 @@ func (c *CA) Destinations(caller *Caller) []Access {
 	for _, name := range slices.Sorted(maps.Keys(v.policy.Destinations)) {
 		r, d := v.policy.rulesFor(agent, name), v.policy.Destinations[name]
 		i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.reachableFrom(caller.from) })
-		if i >= 0 && r.visible() && blocked(v.blocks, agent, name) == nil {
-			list = append(list, Access{d, cmp.Or(r.match(caller.now, caller.from), r.grants[i]), v.hostTrust(d)})
+		if i >= 0 && r.visible() && blocked(v.blocks, agent, name) == nil && v.clients(name) != nil {
+			list = append(list, Access{d, cmp.Or(r.match(caller.now, caller.from), r.grants[i]), v.hostTrust(d), v.clients(name).trusted[0].number})
 		}
 	}
 	return list

@@ -67,9 +67,11 @@ const (
 	SecretFailing Reason = "SECRET_FAILING"
 	Unannounced   Reason = "UNANNOUNCED"
 
-	// Only a client or a guard gives these.
-	FeedStale   Reason = "FEED_STALE"
-	PinMismatch Reason = "PIN_MISMATCH"
+	// Only a client, a guard or a broker gives these.
+	FeedStale         Reason = "FEED_STALE"
+	ServerUntrusted   Reason = "SERVER_UNTRUSTED"
+	ServerUnreachable Reason = "SERVER_UNREACHABLE"
+	PinMismatch       Reason = "PIN_MISMATCH"
 )
 
 // Refusal reports whether the CA understood the request and said no, so that

@@ -25,7 +25,7 @@ func (c *CA) noteEvidence(r *Record, prefix, value string) {
 func mask(value string) string {
 	n := utf8.RuneCountInString(value)
 	end := func(i, least int) string {
-		if n >= least && strings.Contains(lower+upper+digits, value[i:i+1]) {
+		if n >= least && strings.IndexByte(lower+upper+digits, value[i]) >= 0 {
 			return value[i : i+1]
 		}
 		return "*"

@@ -57,7 +57,7 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, send func(*Feed) error)
 			}
 			if now != sent {
 				feed = &Feed{Guard: caller.Guard, Destination: now.destination, Roots: v.clients(name).roots(), HostGeneration: now.hostGeneration, Revision: now.revision}
-				if feed.Revoked, err = c.store.Revoked(ctx, name); err != nil {
+				if feed.Revoked, err = c.store.Revoked(ctx, Target{ByDestination, name}); err != nil {
 					return storeError(err)
 				}
 			}
@@ -74,12 +74,14 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, send func(*Feed) error)
 		case <-beat.C:
 			quiet = true
 		case <-c.stopped:
-			return Errorf(Unreachable, "the CA is stopping").WithHint("connect again")
+			return errStopping()
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
+
+func errStopping() error { return Errorf(Unreachable, "the CA is stopping").WithHint("connect again") }
 
 // announce wakes every feed.
 func (c *CA) announce() {

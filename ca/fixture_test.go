@@ -100,7 +100,7 @@ func as[T any](f *fixture, key ca.PublicKey, request func(context.Context, *ca.C
 
 func (f *fixture) apply(source string, mayRemove ...string) error {
 	_, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (int, error) {
-		return f.ApplyPolicy(ctx, caller, Must(policy.Stored([]byte(source)))(f.t), mayRemove, false)
+		return f.ApplyPolicy(ctx, caller, Must(policy.Stored([]byte(source), nil))(f.t), mayRemove, false)
 	})
 	return err
 }

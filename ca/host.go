@@ -108,21 +108,28 @@ func (c *CA) addHostAuthority(ctx context.Context, caller *Caller, d *Destinatio
 }
 
 // hostTrust returns what a client checks the destination's servers against: PEM
-// roots, or lines for known_hosts. It is empty until a guard has asked for a
-// host certificate.
+// roots, or lines for known_hosts. Once a guard has asked for a host certificate
+// that is the authority for hosts, and until then what the policy says, if anything.
 func (v *view) hostTrust(d *Destination) string {
 	a := v.hosts(d.Name)
-	if a == nil {
-		return ""
-	}
-	if a.Kind != SSH {
+	if d.Kind != SSH {
+		if a == nil {
+			return d.ServerCA
+		}
 		return a.trustFile()
 	}
+	marker, keys := "", d.HostKeys
+	if a != nil {
+		marker, keys = "@cert-authority ", nil
+		for _, r := range a.trusted {
+			keys = append(keys, r.text)
+		}
+	}
 	var b strings.Builder
-	for _, r := range a.trusted {
+	for _, key := range keys {
 		// OpenSSH takes a name with no port for an authority on any port.
 		for _, host := range d.Hosts {
-			b.WriteString("@cert-authority " + knownHost(host, d.Port) + " " + r.text)
+			b.WriteString(marker + knownHost(host, d.Port) + " " + key)
 		}
 	}
 	return b.String()

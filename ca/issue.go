@@ -33,8 +33,8 @@ type Credential struct {
 	ShortenedBy string // what cut the lifetime, if anything did
 	Rationed    bool   // see [Grant.Rationed]
 	Generation  int    // of the root that it leads to
-	// HostTrust is what to check the destination's servers against, once a guard
-	// has had them certified: PEM roots, or lines for known_hosts.
+	// HostTrust is what to check the destination's servers against, if anything
+	// is known: PEM roots, or lines for known_hosts.
 	HostTrust string
 
 	login string

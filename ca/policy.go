@@ -28,7 +28,8 @@ const (
 // does not grant is refused, so the zero Policy refuses everything. It must not
 // change once it is in use.
 type Policy struct {
-	Source         []byte // the file that it was read from, which is what is stored
+	Source         []byte            // the file that it was read from, which is what is stored
+	Files          map[string]string // those that Source names, which are stored with it
 	Destinations   map[string]*Destination
 	Agents         Set
 	PlatformAgents map[string]string // a platform's id for an agent → its name here
@@ -66,6 +67,10 @@ type Destination struct {
 	Direct   bool // the root signs X.509 leaves itself
 	// RotateEvery, unless zero, is the age at which the CA replaces its roots.
 	RotateEvery time.Duration
+
+	// Until a guard has its servers certified, clients check them against these.
+	ServerCA string   // PEM
+	HostKeys []string // lines as in a .pub file
 
 	// For JWT alone.
 	Audience  string

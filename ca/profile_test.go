@@ -134,8 +134,8 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	for _, login := range []string{"", "deploy,root", "*", "a b", "a\nb"} {
-		lax := Must(ca.Open(t.Context(), ca.Config{Store: f.store, Keys: f.keys, Address: "127.0.0.1:1", ParsePolicy: func(source []byte) (*ca.Policy, error) {
-			p, err := policy.Stored(source)
+		lax := Must(ca.Open(t.Context(), ca.Config{Store: f.store, Keys: f.keys, Address: "127.0.0.1:1", ParsePolicy: func(source []byte, _ map[string]string) (*ca.Policy, error) {
+			p, err := policy.Stored(source, nil)
 			p.Grants[1].Login = ca.Template{login}
 			return p, err
 		}}))(t)

@@ -125,6 +125,9 @@ func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *Rec
 // whatever is lifted later.
 func (t *tx) revokeCertificates(target Target) ([]Reach, error) {
 	t.head.Standing++
+	if target.By == BySession {
+		t.sessionsCut = append(t.sessionsCut, target.Name)
+	}
 	// Certificates earlier in this commit must be in the ledger to be found.
 	if err := t.flush(); err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ func (f *fixture) lift(by ca.Scope, name string) error {
 }
 
 func (f *fixture) revoked(destination string) string {
-	return strings.Join(slices.Sorted(slices.Values(Must(f.store.Revoked(f.t.Context(), destination))(f.t))), " ")
+	return strings.Join(slices.Sorted(slices.Values(Must(f.store.Revoked(f.t.Context(), ca.Target{By: ca.ByDestination, Name: destination}))(f.t))), " ")
 }
 
 func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {

@@ -106,6 +106,7 @@ func render(grants, denials []plainRule) []byte {
 		return list
 	}
 	x509 := object{"kind": "x509"}
+	//nolint:errchkjson // It holds only text and numbers.
 	text, _ := json.Marshal(object{"destinations": object{"x": x509, "y": x509, "z": x509}, "agents": object{"a": nil, "b": nil}, "grants": list("g", grants), "denials": list("d", denials)})
 	return text
 }
@@ -155,7 +156,7 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 		var grants []plainRule
 		denials, requests := rapid.SliceOfN(denial, 0, 2).Draw(t, "denials"), rapid.SliceOfN(request, 100, 100).Draw(t, "requests")
 		for _, g := range rapid.SliceOfN(grant, 3, 8).Draw(t, "grants") {
-			_, err := policy.Stored(render(append(grants, g), nil))
+			_, err := policy.Stored(render(append(grants, g), nil), nil)
 			if err == nil {
 				grants = append(grants, g)
 				continue
@@ -166,7 +167,7 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 				Equal(t, "a grant that was called unreachable is reached", matched == len(grants), false)
 			}
 		}
-		p, stricter := Must(policy.Stored(render(grants, denials)))(t), Must(policy.Stored(render(grants, append(denials, denial.Draw(t, "added")))))(t)
+		p, stricter := Must(policy.Stored(render(grants, denials), nil))(t), Must(policy.Stored(render(grants, append(denials, denial.Draw(t, "added"))), nil))(t)
 		for _, q := range requests {
 			matched, granted, tripped := reference(grants, denials, q)
 			got, then := ask(t, p, q), ask(t, stricter, q)
@@ -194,9 +195,9 @@ func TestGrantsThatBetweenThemTakeEveryRequestLeaveNoneForALaterOne(t *testing.T
 	for _, g := range []*plainRule{&day, &night, &evening} {
 		g.Zone = "UTC"
 	}
-	_, err := policy.Stored(render([]plainRule{day, night, evening}, nil))
+	_, err := policy.Stored(render([]plainRule{day, night, evening}, nil), nil)
 	Fails(t, err, "g2 can never be reached", "g0 or g1")
-	Must(policy.Stored(render([]plainRule{day, evening, night, always}, nil)))(t)
+	Must(policy.Stored(render([]plainRule{day, evening, night, always}, nil), nil))(t)
 }
 
 func TestACredentialEndsWithItsWindow(t *testing.T) {

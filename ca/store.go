@@ -18,9 +18,9 @@ type Store interface {
 	Sessions(ctx context.Context, f SessionFilter) ([]*Session, error)
 	// Certificate returns the record of a certificate's making, or nil.
 	Certificate(ctx context.Context, serial string) (*Record, error)
-	// Revoked returns the serials that a destination must refuse.
-	Revoked(ctx context.Context, destination string) ([]string, error)
-	// Revision returns the seq of the newest revocation among those.
+	// Revoked returns the serials of a destination, or of a session, that must be refused.
+	Revoked(ctx context.Context, of Target) ([]string, error)
+	// Revision returns the seq of the newest revocation among a destination's.
 	Revision(ctx context.Context, destination string) (int64, error)
 	// Tree reads the hashes of the ledger's Merkle tree, which pruning leaves.
 	Tree(ctx context.Context) tlog.HashReader
@@ -41,7 +41,7 @@ type Store interface {
 // exist comes back as nil, with no error.
 type Reader interface {
 	Head(ctx context.Context) (Head, error)
-	PolicySource(ctx context.Context, version int) ([]byte, error)
+	PolicySource(ctx context.Context, version int) (source []byte, files map[string]string, err error)
 	// Authorities returns all that were not removed.
 	Authorities(ctx context.Context) ([]*Authority, error)
 	Authority(ctx context.Context, id string) (*Authority, error)
@@ -65,7 +65,7 @@ type Reader interface {
 // A Tx is one commit in the making. It sees its own writes.
 type Tx interface {
 	Reader
-	PutPolicy(ctx context.Context, version int, source []byte) error
+	PutPolicy(ctx context.Context, version int, source []byte, files map[string]string) error
 	PutAuthority(ctx context.Context, a *Authority) error
 	// Cover raises a generation's LastExpiry to until, which PutAuthority leaves alone.
 	Cover(ctx context.Context, authority string, generation int, until time.Time) error

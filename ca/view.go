@@ -58,11 +58,11 @@ func (c *CA) load(ctx context.Context, from Reader, old *view, versions Versions
 		}
 	}
 	if v.Policy != old.Policy {
-		source, err := from.PolicySource(ctx, v.Policy)
+		source, files, err := from.PolicySource(ctx, v.Policy)
 		if err != nil {
 			return nil, err
 		}
-		if v.policy, err = c.parsePolicy(source); err != nil {
+		if v.policy, err = c.parsePolicy(source, files); err != nil {
 			return nil, AsError(fmt.Errorf("stored policy %d does not load: %v", v.Policy, err)) //nolint:errorlint // Its text is not for callers.
 		}
 	}

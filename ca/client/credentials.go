@@ -15,10 +15,14 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/renew"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-const awaitEvery = 500 * time.Millisecond
+const (
+	awaitEvery   = 500 * time.Millisecond
+	fetchTimeout = 10 * time.Second
+)
 
 // An Option changes what is asked for.
 type Option func(*pb.IssueRequest)
@@ -76,34 +80,30 @@ func (c *Client) Issue(ctx context.Context, destination string, key crypto.Publi
 	return c.API.Issue(ctx, req)
 }
 
-func termOf(reply *pb.IssueResponse) term {
-	return term{reply.GetExpiresAt().AsTime().Sub(reply.GetIssuedAt().AsTime()), reply.GetRationed()}
-}
-
 // TLSConfig returns a configuration that presents a certificate for an x509
 // destination, with a new key each time. It checks servers against the system's
 // roots unless you set RootCAs. Keep it for as long as you use the destination:
 // each one fetches for itself.
 func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
-	r := &renewing[tls.Certificate]{life: c.life, fetch: func(ctx context.Context) (*tls.Certificate, term, error) {
+	r := &renew.Keeper[tls.Certificate]{Life: c.life, Fetch: func(ctx context.Context) (*tls.Certificate, renew.Term, error) {
 		key, err := pemkey.Generate(ca.P256)
 		if err != nil {
-			return nil, term{}, err
+			return nil, renew.Term{}, err
 		}
 		reply, err := c.Issue(ctx, destination, key.Public(), options...)
 		if err != nil {
-			return nil, term{}, err
+			return nil, renew.Term{}, err
 		}
 		chain := reply.GetX509().GetChain()
 		if len(chain) == 0 {
-			return nil, term{}, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner or TokenSource for it")
+			return nil, renew.Term{}, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner or TokenSource for it")
 		}
 		leaf, err := x509.ParseCertificate(chain[0])
-		return &tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}, termOf(reply), err
+		return &tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}, renew.TermOf(reply), err
 	}}
 	return &tls.Config{
 		MinVersion:           tls.VersionTLS12,
-		GetClientCertificate: func(info *tls.CertificateRequestInfo) (*tls.Certificate, error) { return r.get(contextOf(info)) },
+		GetClientCertificate: func(info *tls.CertificateRequestInfo) (*tls.Certificate, error) { return r.Get(contextOf(info)) },
 	}
 }
 
@@ -119,12 +119,12 @@ func contextOf(info *tls.CertificateRequestInfo) context.Context {
 // It gives the same one many times: where a verifier takes each only once, use
 // [Client.Issue].
 func (c *Client) TokenSource(destination string, options ...Option) func(context.Context) (string, error) {
-	r := &renewing[string]{life: c.life, fetch: func(ctx context.Context) (*string, term, error) {
+	r := &renew.Keeper[string]{Life: c.life, Fetch: func(ctx context.Context) (*string, renew.Term, error) {
 		reply, err := c.Issue(ctx, destination, nil, options...)
-		return new(reply.GetJwt()), termOf(reply), err
+		return new(reply.GetJwt()), renew.TermOf(reply), err
 	}}
 	return func(ctx context.Context) (string, error) {
-		token, err := r.get(ctx)
+		token, err := r.Get(ctx)
 		if err != nil {
 			return "", err
 		}
@@ -136,7 +136,7 @@ func (c *Client) TokenSource(destination string, options ...Option) func(context
 type SSHSigner struct {
 	// key stays the same, so a renewal between PublicKey and Sign does no harm.
 	key  ssh.Signer
-	cert *renewing[ssh.Certificate]
+	cert *renew.Keeper[ssh.Certificate]
 }
 
 // SSHSigner returns a signer for an ssh destination. Keep it for as long as you
@@ -150,16 +150,16 @@ func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, e
 	if err != nil {
 		return nil, err
 	}
-	return &SSHSigner{signer, &renewing[ssh.Certificate]{life: c.life, fetch: func(ctx context.Context) (*ssh.Certificate, term, error) {
+	return &SSHSigner{signer, &renew.Keeper[ssh.Certificate]{Life: c.life, Fetch: func(ctx context.Context) (*ssh.Certificate, renew.Term, error) {
 		reply, err := c.Issue(ctx, destination, key.Public(), options...)
 		if err != nil {
-			return nil, term{}, err
+			return nil, renew.Term{}, err
 		}
 		if reply.GetSsh() == nil {
-			return nil, term{}, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig or TokenSource for it")
+			return nil, renew.Term{}, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig or TokenSource for it")
 		}
 		cert, err := SSHCertificate(reply)
-		return cert, termOf(reply), err
+		return cert, renew.TermOf(reply), err
 	}}}, nil
 }
 
@@ -180,7 +180,7 @@ func SSHCertificate(reply *pb.IssueResponse) (*ssh.Certificate, error) {
 // which has no way to tell you that the CA refused.
 func (s *SSHSigner) Auth() ssh.AuthMethod {
 	return ssh.PublicKeysCallback(func() ([]ssh.Signer, error) {
-		_, err := s.cert.get(context.Background())
+		_, err := s.cert.Get(context.Background())
 		return []ssh.Signer{s}, err
 	})
 }
@@ -188,7 +188,7 @@ func (s *SSHSigner) Auth() ssh.AuthMethod {
 // PublicKey returns a current certificate or, if the CA gives none, the bare
 // key, which no server knows.
 func (s *SSHSigner) PublicKey() ssh.PublicKey {
-	if cert, err := s.cert.get(context.Background()); err == nil {
+	if cert, err := s.cert.Get(context.Background()); err == nil {
 		return cert
 	}
 	return s.key.PublicKey()
@@ -196,7 +196,7 @@ func (s *SSHSigner) PublicKey() ssh.PublicKey {
 
 // Sign implements [ssh.Signer].
 func (s *SSHSigner) Sign(rand io.Reader, data []byte) (*ssh.Signature, error) {
-	if _, err := s.cert.get(context.Background()); err != nil {
+	if _, err := s.cert.Get(context.Background()); err != nil {
 		return nil, err
 	}
 	return s.key.Sign(rand, data)

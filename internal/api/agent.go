@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -52,12 +54,31 @@ func (s *service) enroll(ctx context.Context, proof ca.Proof, req *pb.EnrollRequ
 }
 
 func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRequest) (*pb.ListDestinationsResponse, error) {
-	caller, reply := callerOf(ctx), &pb.ListDestinationsResponse{}
-	for _, a := range s.ca.Destinations(caller) {
+	caller := callerOf(ctx)
+	return &pb.ListDestinationsResponse{Destinations: accesses(caller, s.ca.Destinations(caller))}, nil
+}
+
+func (s *service) WatchSession(_ *pb.WatchSessionRequest, stream grpc.ServerStreamingServer[pb.WatchSessionResponse]) error {
+	caller := callerOf(stream.Context())
+	var sent *pb.Standing
+	return s.ca.Watch(stream.Context(), caller, func(now *ca.Standing) error {
+		reply := &pb.WatchSessionResponse{}
+		if now != nil {
+			standing := &pb.Standing{Session: session(now.Session, caller.Now()), Destinations: accesses(caller, now.Destinations), Revoked: now.Revoked}
+			if !proto.Equal(standing, sent) {
+				reply.Standing, sent = standing, standing
+			}
+		}
+		return stream.Send(reply)
+	})
+}
+
+func accesses(caller *ca.Caller, list []ca.Access) (converted []*pb.Access) {
+	for _, a := range list {
 		g := a.Grant
 		access := &pb.Access{
 			Destination: destination(a.Destination), Ttl: durationpb.New(g.TTL), Login: cmp.Or(g.Login.String(), caller.Name), HostTrust: a.HostTrust,
-			When: g.When.String(), WhyRequired: g.WhyRequired, Confirm: g.Confirm != nil, Quota: count(g.Quota),
+			When: g.When.String(), WhyRequired: g.WhyRequired, Confirm: g.Confirm != nil, Quota: count(g.Quota), OldestGeneration: count(a.OldestRoot),
 		}
 		if a.Destination.Kind == ca.SSH {
 			access.Command = g.Command.String()
@@ -67,9 +88,9 @@ func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRe
 				access.Params = append(access.Params, &pb.Parameter{Name: p.Name, Type: string(p.Type), Pinned: p.Pin, Hint: p.Hint})
 			}
 		}
-		reply.Destinations = append(reply.Destinations, access)
+		converted = append(converted, access)
 	}
-	return reply, nil
+	return converted
 }
 
 func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueResponse, error) {
@@ -80,7 +101,10 @@ func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueRes
 	if err != nil {
 		return nil, err
 	}
-	reply := &pb.IssueResponse{Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy, HostTrust: cred.HostTrust, Rationed: cred.Rationed}
+	reply := &pb.IssueResponse{
+		Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy,
+		HostTrust: cred.HostTrust, Rationed: cred.Rationed, Generation: count(cred.Generation),
+	}
 	switch cred.Kind {
 	case ca.X509:
 		reply.Credential = &pb.IssueResponse_X509{X509: &pb.X509Credential{Chain: cred.Chain}}

@@ -28,6 +28,7 @@ var roles = map[string][]ca.Role{
 	pb.MayflyService_VerifyWebhook_FullMethodName:    {ca.RoleOperator, ca.RoleControlPlane},
 	pb.MayflyService_ListDestinations_FullMethodName: {ca.RoleAgent},
 	pb.MayflyService_Issue_FullMethodName:            {ca.RoleAgent},
+	pb.MayflyService_WatchSession_FullMethodName:     {ca.RoleAgent},
 	pb.MayflyService_GetTrust_FullMethodName:         {ca.RoleOperator},
 	pb.MayflyService_ApplyPolicy_FullMethodName:      {ca.RoleOperator},
 	pb.MayflyService_ListRecords_FullMethodName:      {ca.RoleOperator},

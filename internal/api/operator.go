@@ -77,7 +77,9 @@ func (s *service) GetTrust(ctx context.Context, req *pb.GetTrustRequest) (*pb.Ge
 }
 
 func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {
-	p, err := policy.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), s.Policy)
+	opts := s.Policy
+	opts.ReadFile = policy.Sent(req.GetFiles())
+	p, err := policy.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), opts)
 	if err != nil {
 		return nil, err
 	}

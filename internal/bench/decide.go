@@ -49,7 +49,7 @@ func decider(t TB, names int, terms string) func() float64 {
 		}
 		sessions, asked = append(sessions, &ca.Session{Agent: fmt.Sprint("a", i), Anchors: map[string]string{"customer": "acme", "cap": "5000"}}), append(asked, fmt.Sprint("d", i))
 	}
-	p := Must(policy.Stored(fmt.Appendf(nil, "destinations:\n  db: {kind: x509}\n%sagents:\n%sgrants:\n%sdenials: [{name: d, after: db}]", &destinations, &agents, &grants)))(t)
+	p := Must(policy.Stored(fmt.Appendf(nil, "destinations:\n  db: {kind: x509}\n%sagents:\n%sgrants:\n%sdenials: [{name: d, after: db}]", &destinations, &agents, &grants), nil))(t)
 	s := &ca.Scenario{Question: ca.Question{At: time.Date(2027, 1, 29, 12, 0, 0, 0, time.UTC), From: netip.MustParseAddr("10.1.2.3"), Why: "an invoice"}}
 	if terms == celTerms {
 		s.Params = map[string]string{"order": "A-1", "amount": "1200"}

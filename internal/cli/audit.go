@@ -68,7 +68,7 @@ func (a *app) auditListCommand() *cobra.Command {
 func (a *app) follow(ctx context.Context, c *client.Client, req *pb.ListRecordsRequest, limit int) error {
 	ctx, stop := untilSignal(ctx)
 	defer stop()
-	req.PageSize = int32(min(max(limit, 0), pageSize))
+	req.PageSize = int32(min(max(limit, 0), pageSize)) //nolint:gosec // It is bounded here.
 	if limit == 0 {
 		req.PageSize = pageSize
 	}

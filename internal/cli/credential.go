@@ -61,7 +61,7 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 		result.Token, result.Certificate = result.Certificate, ""
 	}
 	if trust := reply.GetHostTrust(); trust != "" {
-		name := map[ca.Kind]string{ca.X509: "server-ca.pem", ca.SSH: "known_hosts"}[result.Kind]
+		name := map[ca.Kind]string{ca.X509: "server-ca.pem", ca.SSH: "known_hosts", ca.JWT: "token-server-ca.pem"}[result.Kind]
 		files, result.HostTrust = append(files, atomicfile.File{Name: name, Data: []byte(trust), Perm: 0o644}), filepath.Join(dir, name)
 	}
 	movedAside, err := atomicfile.WriteSet(dir, string(result.Kind), files...)

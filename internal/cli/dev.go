@@ -199,7 +199,7 @@ func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config
 	if err != nil {
 		return nil, err
 	}
-	reply, err := applyPolicy(ctx, c, file, p.Source, func([]*pb.PolicyChange, []string) error { return nil })
+	reply, err := applyPolicy(ctx, c, file, p, func([]*pb.PolicyChange, []string) error { return nil })
 	if err == nil && reply.GetVersion() > 1 && len(reply.GetChanges()) > 0 {
 		a.notef("%s", strings.TrimSpace(appliedText(reply)))
 	}

@@ -32,6 +32,7 @@ func checkPolicy(file string, opts policy.Options) (*ca.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	opts.ReadFile = policy.Beside(file)
 	return policy.Parse(file, source, opts)
 }
 
@@ -98,18 +99,18 @@ new destination. If anything is wrong, the old policy stays.
 Removing a destination drops its roots for good, so apply asks first.`,
 		Args: arguments,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) error {
-			source, err := textfile.ReadFile(args[0], yamlfile.MaxSize)
+			p, err := checkPolicy(args[0], policy.Options{})
 			if err != nil {
 				return err
 			}
 			if dryRun {
-				reply, err := sendPolicy(ctx, c, &pb.ApplyPolicyRequest{FileName: args[0], Source: source, DryRun: true})
+				reply, err := sendPolicy(ctx, c, &pb.ApplyPolicyRequest{FileName: args[0], Source: p.Source, Files: p.Files, DryRun: true})
 				if err != nil {
 					return err
 				}
 				return a.result(reply, changesText(reply.GetChanges())+"Nothing was applied.\n")
 			}
-			reply, err := applyPolicy(ctx, c, args[0], source, func(changes []*pb.PolicyChange, removed []string) error {
+			reply, err := applyPolicy(ctx, c, args[0], p, func(changes []*pb.PolicyChange, removed []string) error {
 				if yes {
 					return nil
 				}
@@ -126,15 +127,15 @@ Removing a destination drops its roots for good, so apply asks first.`,
 	return cmd
 }
 
-// applyPolicy applies source. If that removes destinations, confirm must agree
+// applyPolicy applies p. If that removes destinations, confirm must agree
 // first, and only those that it was shown can go.
-func applyPolicy(ctx context.Context, c *client.Client, file string, source []byte, confirm func(changes []*pb.PolicyChange, removed []string) error) (*pb.ApplyPolicyResponse, error) {
-	req := &pb.ApplyPolicyRequest{FileName: file, Source: source}
+func applyPolicy(ctx context.Context, c *client.Client, file string, p *ca.Policy, confirm func(changes []*pb.PolicyChange, removed []string) error) (*pb.ApplyPolicyResponse, error) {
+	req := &pb.ApplyPolicyRequest{FileName: file, Source: p.Source, Files: p.Files}
 	reply, err := sendPolicy(ctx, c, req)
 	if ca.ReasonOf(err) != ca.RemovalUnconfirmed {
 		return reply, err
 	}
-	preview, err := sendPolicy(ctx, c, &pb.ApplyPolicyRequest{FileName: file, Source: source, DryRun: true})
+	preview, err := sendPolicy(ctx, c, &pb.ApplyPolicyRequest{FileName: file, Source: p.Source, Files: p.Files, DryRun: true})
 	if err != nil {
 		return nil, err
 	}

@@ -110,6 +110,8 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 		}
 		_, err := Must(pb.NewMayflyServiceClient(conn).Follow(t.Context(), &pb.FollowRequest{}))(t).Recv()
 		Equal(t, name+" may follow", err == nil, name == "guard")
+		_, err = Must(pb.NewMayflyServiceClient(conn).WatchSession(t.Context(), &pb.WatchSessionRequest{}))(t).Recv()
+		Equal(t, name+" may watch", err == nil, name == "agent")
 		_, err = Must(pb.NewMayflyServiceClient(conn).ExportLedger(t.Context(), &pb.ExportLedgerRequest{}))(t).Recv()
 		Equal(t, name+" may export", err == nil, name == "operator")
 		if err := conn.Invoke(t.Context(), "mayfly.v1.MayflyService/ListRecords", &emptypb.Empty{}, &emptypb.Empty{}); err == nil && name != "operator" {

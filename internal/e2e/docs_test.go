@@ -52,6 +52,7 @@ func TestTheDocsFilesLoad(t *testing.T) {
 	whole := withKey(blocks(t, top+"/docs/operating.md", "yaml")[0])
 	Must(config.Parse("operating.md", []byte(whole)))(t)
 	whole = regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/vault.md", "yaml")[0])
+	files := map[string]string{"billing-ca.pem": Read(t, NewServerCert(t, Dir(t)).CertFile)}
 	issuers := blocks(t, top+"/docs/oidc.md", "yaml")[0]
 	for _, page := range pages(t) {
 		for _, source := range blocks(t, page, "yaml") {
@@ -59,12 +60,12 @@ func TestTheDocsFilesLoad(t *testing.T) {
 			switch key, _, _ := strings.Cut(source, ":"); key {
 			case "trust_domain":
 			case "cases":
-				Must(policy.RunCases(Must(policy.Stored([]byte(withKey(blocks(t, page, "yaml")[0]))))(t), page, []byte(source)))(t)
+				Must(policy.RunCases(Must(policy.Stored([]byte(withKey(blocks(t, page, "yaml")[0])), files))(t), page, []byte(source)))(t)
 			case "keys", "environments", "issuers", "operators", "announce":
 				rest := regexp.MustCompile(`(?m)^`+key+`:\n( .*\n)*`).ReplaceAllString(whole+issuers, "")
 				Must(config.Parse(page, []byte(rest+withKey(source))))(t)
 			default:
-				Must(policy.Stored([]byte(withKey(source))))(t)
+				Must(policy.Stored([]byte(withKey(source)), files))(t)
 			}
 		}
 	}

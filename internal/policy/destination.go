@@ -9,8 +9,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 )
 
-func destination(name, v yamlfile.Value) *ca.Destination {
-	f := v.Fields("kind!", "hosts", "port", "protocol", "direct", "rotate_every", "audience", "jwks_cache", "fetched")
+func (l *loader) destination(name, v yamlfile.Value) *ca.Destination {
+	f := v.Fields("kind!", "hosts", "port", "protocol", "direct", "rotate_every", "audience", "jwks_cache", "fetched", "server_ca", "host_keys")
 	d := &ca.Destination{
 		Name:        name.Name("a destination"),
 		Kind:        ca.Kind(f["kind"].OneOf("kind", string(ca.X509), string(ca.SSH), string(ca.JWT))),
@@ -22,7 +22,7 @@ func destination(name, v yamlfile.Value) *ca.Destination {
 	for _, h := range f["hosts"].List() {
 		d.Hosts = append(d.Hosts, host(h))
 	}
-	for kind, keys := range map[ca.Kind][]string{ca.X509: {"protocol", "direct"}, ca.JWT: {"audience", "jwks_cache", "fetched"}} {
+	for kind, keys := range map[ca.Kind][]string{ca.X509: {"protocol", "direct"}, ca.SSH: {"host_keys"}, ca.JWT: {"audience", "jwks_cache", "fetched"}} {
 		for _, key := range keys {
 			if d.Kind != kind && d.Kind != "" {
 				f[key].Errorf("%s is for destinations of kind %s; remove it", key, kind)
@@ -30,7 +30,12 @@ func destination(name, v yamlfile.Value) *ca.Destination {
 		}
 	}
 	if d.Kind != ca.SSH {
-		d.Protocol = cmp.Or(d.Protocol, "http")
+		d.Protocol, d.ServerCA = cmp.Or(d.Protocol, "http"), l.serverCA(f["server_ca"])
+	} else {
+		f["server_ca"].Errorf("server_ca is for servers that speak TLS; list host_keys instead")
+		if d.HostKeys = hostKeys(f["host_keys"]); len(d.Hosts) == 0 {
+			f["host_keys"].Errorf("host_keys needs hosts, to say whose they are; add them")
+		}
 	}
 	if d.Kind == ca.JWT {
 		d.Audience, d.Fetched = f["audience"].String(), f["fetched"].Bool()

@@ -83,7 +83,11 @@ func outlines(p *ca.Policy) map[string]outline {
 			}
 		} else {
 			for name, entry := range v.Entries() {
-				add(name.String(), entry.Flatten())
+				fields := entry.Flatten()
+				if file, ok := p.Files[fields["server_ca"]]; ok {
+					fields["server_ca"] += fmt.Sprintf(" (%.15s)", ca.Fingerprint([]byte(file)))
+				}
+				add(name.String(), fields)
 			}
 		}
 		all[key.String()] = o

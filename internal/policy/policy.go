@@ -18,6 +18,8 @@ import (
 type Options struct {
 	// These are those of mayfly.yaml. Where one is nil, any name passes.
 	Environments, Issuers ca.Set
+	// ReadFile returns a file that the policy names.
+	ReadFile func(name string) ([]byte, error)
 }
 
 type loader struct {
@@ -43,7 +45,9 @@ func Parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 }
 
 // Stored reads a policy that was checked when it was applied.
-func Stored(source []byte) (*ca.Policy, error) { return Parse("policy", source, Options{}) }
+func Stored(source []byte, files map[string]string) (*ca.Policy, error) {
+	return Parse("policy", source, Options{ReadFile: Sent(files)})
+}
 
 func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	file, top, err := yamlfile.Parse(name, source)
@@ -51,12 +55,12 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 		return nil, err
 	}
 	l := loader{Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, approvers: ca.Set{}, Policy: &ca.Policy{
-		Source: source, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, PlatformAgents: map[string]string{}, Limits: map[string]ca.Limits{},
+		Source: source, Files: map[string]string{}, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, PlatformAgents: map[string]string{}, Limits: map[string]ca.Limits{},
 	}}
 	l.zones, l.windows, l.networks = map[string]*time.Location{}, map[string]*ca.Window{}, map[string][]netip.Prefix{}
 	f := top.Fields("destinations", "agents", "control_planes", "approvers", "grants", "denials")
 	for name, v := range f["destinations"].Entries() {
-		d := destination(name, v)
+		d := l.destination(name, v)
 		l.Destinations[d.Name] = d
 	}
 	for name, v := range f["agents"].Entries() {

@@ -36,7 +36,7 @@ denials:
 )
 
 func parse(source string) (*ca.Policy, error) {
-	return policy.Parse("p.yaml", []byte(source), policy.Options{Environments: ca.Set{"prod": true}})
+	return policy.Parse("p.yaml", []byte(source), policy.Options{Environments: ca.Set{"prod": true}, ReadFile: policy.Sent(nil)})
 }
 
 func edit(t *testing.T, old, replacement string) string {

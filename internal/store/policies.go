@@ -1,13 +1,23 @@
 package store
 
-import "context"
+import (
+	"context"
+	"encoding/json"
+)
 
-func (q queries) PolicySource(ctx context.Context, version int) (source []byte, err error) {
-	err = q.one(ctx, "SELECT source FROM policies WHERE version = ?", []any{version}, &source)
-	return source, err
+func (q queries) PolicySource(ctx context.Context, version int) (source []byte, files map[string]string, err error) {
+	encoded := "null"
+	if err := q.one(ctx, "SELECT source, files FROM policies WHERE version = ?", []any{version}, &source, &encoded); err != nil {
+		return nil, nil, err
+	}
+	err = json.Unmarshal([]byte(encoded), &files)
+	return source, files, err
 }
 
-func (t *tx) PutPolicy(ctx context.Context, version int, source []byte) error {
-	_, err := t.exec(ctx, "INSERT INTO policies (version, source) VALUES (?, ?)", version, source)
+func (t *tx) PutPolicy(ctx context.Context, version int, source []byte, files map[string]string) error {
+	encoded, err := json.Marshal(files)
+	if err == nil {
+		_, err = t.exec(ctx, "INSERT INTO policies (version, source, files) VALUES (?, ?, ?)", version, source, string(encoded))
+	}
 	return err
 }

@@ -37,14 +37,14 @@ func (t *tx) RevokeCertificates(ctx context.Context, target ca.Target, seq int64
 	if err != nil {
 		return nil, err
 	}
-	const insert = "INSERT INTO revoked (serial, destination, seq, expires_at, keep_until) "
+	const insert = "INSERT INTO revoked (serial, destination, session, seq, expires_at, keep_until) "
 	column := scopeColumns[target.By]
-	if _, err := t.exec(ctx, insert+"SELECT serial, destination, ?, expires_at, expires_at + ? FROM ledger WHERE "+column+
+	if _, err := t.exec(ctx, insert+"SELECT serial, destination, session, ?, expires_at, expires_at + ? FROM ledger WHERE "+column+
 		" = ? AND seq >= ? AND expires_at > ? AND mention = 0 AND +session IS NOT NULL ON CONFLICT (serial) DO UPDATE SET seq = excluded.seq",
 		seq, skew.Microseconds(), target.Name, oldest, micros(now)); err != nil {
 		return nil, err
 	}
-	if _, err := t.exec(ctx, insert+"SELECT DISTINCT serial, destination, ?, 0, keep_until + ? FROM commands WHERE "+column+
+	if _, err := t.exec(ctx, insert+"SELECT DISTINCT serial, destination, session, ?, 0, keep_until + ? FROM commands WHERE "+column+
 		" = ? ON CONFLICT (serial) DO UPDATE SET seq = excluded.seq, keep_until = excluded.keep_until",
 		seq, skew.Microseconds(), target.Name); err != nil {
 		return nil, err
@@ -65,8 +65,8 @@ func (t *tx) IsRevoked(ctx context.Context, serial string) (revoked bool, err er
 }
 
 // Revoked implements [ca.Store].
-func (s *Store) Revoked(ctx context.Context, destination string) (serials []string, err error) {
-	err = s.each(ctx, "SELECT serial FROM revoked WHERE destination = ?", []any{destination}, func(rows *sql.Rows) error {
+func (s *Store) Revoked(ctx context.Context, of ca.Target) (serials []string, err error) {
+	err = s.each(ctx, "SELECT serial FROM revoked WHERE "+scopeColumns[of.By]+" = ? ORDER BY serial", []any{of.Name}, func(rows *sql.Rows) error {
 		serials = append(serials, "")
 		return rows.Scan(&serials[len(serials)-1])
 	})

@@ -44,20 +44,20 @@ func TestTheDatabaseIsPrivateAndDurable(t *testing.T) {
 func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
 	s, ctx := open(t, filepath.Join(t.TempDir(), "db")), t.Context()
 	err := s.Update(ctx, func(tx ca.Tx) error {
-		Check(t, tx.PutPolicy(ctx, 1, []byte("x")))
+		Check(t, tx.PutPolicy(ctx, 1, []byte("x"), nil))
 		_ = tx.Append(ctx, []ca.Record{{Seq: 1, Outcome: ca.Issued, Serial: "7"}, {Seq: 2, Outcome: ca.Issued, Serial: "7"}}, ca.Head{Seq: 2})
-		_ = tx.PutPolicy(ctx, 2, []byte("y"))
+		_ = tx.PutPolicy(ctx, 2, []byte("y"), nil)
 		return nil
 	})
 	if err == nil {
 		t.Fatal("a serial was stored twice")
 	}
-	source, err := s.PolicySource(ctx, 1)
+	source, _, err := s.PolicySource(ctx, 1)
 	records, _ := s.Records(ctx, ca.RecordFilter{Limit: 10})
 	if source != nil || records != nil || err != nil {
 		t.Fatalf("part of the commit stayed: %q, %v, %v", source, records, err)
 	}
-	Check(t, s.Update(ctx, func(tx ca.Tx) error { return tx.PutPolicy(ctx, 1, []byte("x")) }))
+	Check(t, s.Update(ctx, func(tx ca.Tx) error { return tx.PutPolicy(ctx, 1, []byte("x"), nil) }))
 }
 
 func TestMigrations(t *testing.T) {

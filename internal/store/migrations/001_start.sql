@@ -55,7 +55,8 @@ CREATE TABLE seal (
 
 CREATE TABLE policies (
     version BIGINT PRIMARY KEY,
-    source  BLOB NOT NULL
+    source  BLOB NOT NULL,
+    files   TEXT NOT NULL -- JSON: the certificates that the source names
 );
 
 CREATE TABLE authorities (
@@ -187,10 +188,12 @@ CREATE TABLE blocks (
 CREATE TABLE revoked (
     serial      TEXT PRIMARY KEY,
     destination TEXT NOT NULL,
+    session     TEXT NOT NULL,
     seq         BIGINT NOT NULL,
     expires_at  BIGINT NOT NULL,
     keep_until  BIGINT NOT NULL
 );
+CREATE INDEX revoked_session ON revoked (session);
 CREATE INDEX revoked_destination ON revoked (destination, seq);
 CREATE INDEX revoked_seq ON revoked (seq);
 CREATE INDEX revoked_keep_until ON revoked (keep_until);

@@ -1192,9 +1192,11 @@ type Access struct {
 	// How many credentials the grant gives a session, or 0 for no limit.
 	Quota int32 `protobuf:"varint,9,opt,name=quota,proto3" json:"quota,omitempty"`
 	// What to check the destination's servers against; see IssueResponse.
-	HostTrust     string `protobuf:"bytes,10,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HostTrust string `protobuf:"bytes,10,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
+	// The generation of its oldest trusted root. A credential of an earlier one is of no use.
+	OldestGeneration int32 `protobuf:"varint,11,opt,name=oldest_generation,json=oldestGeneration,proto3" json:"oldest_generation,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Access) Reset() {
@@ -1295,6 +1297,13 @@ func (x *Access) GetHostTrust() string {
 		return x.HostTrust
 	}
 	return ""
+}
+
+func (x *Access) GetOldestGeneration() int32 {
+	if x != nil {
+		return x.OldestGeneration
+	}
+	return 0
 }
 
 // Parameter is a value that the agent proposes.
@@ -1610,11 +1619,14 @@ type IssueResponse struct {
 	// What made the lifetime shorter than was asked for: "grant", "session",
 	// "time window", "approval" or "issuer". Empty if nothing did.
 	ShortenedBy string `protobuf:"bytes,6,opt,name=shortened_by,json=shortenedBy,proto3" json:"shortened_by,omitempty"`
-	// What to check the destination's servers against, once a guard has had them
-	// certified: PEM roots for x509, lines of known_hosts for ssh.
+	// What to check the destination's servers against: PEM roots, or for ssh
+	// lines of known_hosts. It is the root for hosts once a guard has had them
+	// certified, and until then the policy's server_ca or host_keys, if any.
 	HostTrust string `protobuf:"bytes,7,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
 	// Whether it spent a quota or an approval, so that the next should not be fetched ahead of need.
-	Rationed      bool `protobuf:"varint,9,opt,name=rationed,proto3" json:"rationed,omitempty"`
+	Rationed bool `protobuf:"varint,9,opt,name=rationed,proto3" json:"rationed,omitempty"`
+	// The generation of the root that it leads to.
+	Generation    int32 `protobuf:"varint,10,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1725,6 +1737,13 @@ func (x *IssueResponse) GetRationed() bool {
 	return false
 }
 
+func (x *IssueResponse) GetGeneration() int32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 type isIssueResponse_Credential interface {
 	isIssueResponse_Credential()
 }
@@ -1750,6 +1769,153 @@ func (*IssueResponse_Ssh) isIssueResponse_Credential() {}
 
 func (*IssueResponse_Jwt) isIssueResponse_Credential() {}
 
+// WatchSessionRequest has no fields.
+type WatchSessionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchSessionRequest) Reset() {
+	*x = WatchSessionRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchSessionRequest) ProtoMessage() {}
+
+func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
+func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
+}
+
+// WatchSessionResponse comes at once, at each change, and at least every 5 seconds.
+type WatchSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The whole standing. Unset if the last one still holds.
+	Standing      *Standing `protobuf:"bytes,1,opt,name=standing,proto3" json:"standing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchSessionResponse) Reset() {
+	*x = WatchSessionResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchSessionResponse) ProtoMessage() {}
+
+func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
+func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *WatchSessionResponse) GetStanding() *Standing {
+	if x != nil {
+		return x.Standing
+	}
+	return nil
+}
+
+// Standing is what a session may do.
+type Standing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// As in ListDestinationsResponse.
+	Destinations []*Access `protobuf:"bytes,2,rep,name=destinations,proto3" json:"destinations,omitempty"`
+	// The serials of its credentials that were revoked.
+	Revoked       []string `protobuf:"bytes,3,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Standing) Reset() {
+	*x = Standing{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Standing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Standing) ProtoMessage() {}
+
+func (x *Standing) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
+func (*Standing) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Standing) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *Standing) GetDestinations() []*Access {
+	if x != nil {
+		return x.Destinations
+	}
+	return nil
+}
+
+func (x *Standing) GetRevoked() []string {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
+}
+
 // X509Credential is a TLS certificate.
 type X509Credential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1762,7 +1928,7 @@ type X509Credential struct {
 
 func (x *X509Credential) Reset() {
 	*x = X509Credential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +1940,7 @@ func (x *X509Credential) String() string {
 func (*X509Credential) ProtoMessage() {}
 
 func (x *X509Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +1953,7 @@ func (x *X509Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use X509Credential.ProtoReflect.Descriptor instead.
 func (*X509Credential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *X509Credential) GetChain() [][]byte {
@@ -1808,7 +1974,7 @@ type SSHCredential struct {
 
 func (x *SSHCredential) Reset() {
 	*x = SSHCredential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +1986,7 @@ func (x *SSHCredential) String() string {
 func (*SSHCredential) ProtoMessage() {}
 
 func (x *SSHCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +1999,7 @@ func (x *SSHCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SSHCredential.ProtoReflect.Descriptor instead.
 func (*SSHCredential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SSHCredential) GetCertificate() []byte {
@@ -1854,7 +2020,7 @@ type GetTrustRequest struct {
 
 func (x *GetTrustRequest) Reset() {
 	*x = GetTrustRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2032,7 @@ func (x *GetTrustRequest) String() string {
 func (*GetTrustRequest) ProtoMessage() {}
 
 func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2045,7 @@ func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustRequest.ProtoReflect.Descriptor instead.
 func (*GetTrustRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetTrustRequest) GetDestination() string {
@@ -1910,7 +2076,7 @@ type GetTrustResponse struct {
 
 func (x *GetTrustResponse) Reset() {
 	*x = GetTrustResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1922,7 +2088,7 @@ func (x *GetTrustResponse) String() string {
 func (*GetTrustResponse) ProtoMessage() {}
 
 func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1935,7 +2101,7 @@ func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustResponse.ProtoReflect.Descriptor instead.
 func (*GetTrustResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetTrustResponse) GetDestination() *Destination {
@@ -1996,7 +2162,7 @@ type VerifyWebhookRequest struct {
 
 func (x *VerifyWebhookRequest) Reset() {
 	*x = VerifyWebhookRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2174,7 @@ func (x *VerifyWebhookRequest) String() string {
 func (*VerifyWebhookRequest) ProtoMessage() {}
 
 func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2187,7 @@ func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookRequest.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *VerifyWebhookRequest) GetEnvironment() string {
@@ -2087,7 +2253,7 @@ type VerifyWebhookResponse struct {
 
 func (x *VerifyWebhookResponse) Reset() {
 	*x = VerifyWebhookResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2099,7 +2265,7 @@ func (x *VerifyWebhookResponse) String() string {
 func (*VerifyWebhookResponse) ProtoMessage() {}
 
 func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2112,7 +2278,7 @@ func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookResponse.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *VerifyWebhookResponse) GetId() string {
@@ -2169,13 +2335,15 @@ type ApplyPolicyRequest struct {
 	// The destinations that may be removed. Removing one drops its roots for
 	// good, so a policy that removes any other is refused.
 	RemoveDestinations []string `protobuf:"bytes,4,rep,name=remove_destinations,json=removeDestinations,proto3" json:"remove_destinations,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The content of each file that the policy names under server_ca, by that name.
+	Files         map[string]string `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2355,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2368,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ApplyPolicyRequest) GetSource() []byte {
@@ -2231,6 +2399,13 @@ func (x *ApplyPolicyRequest) GetRemoveDestinations() []string {
 	return nil
 }
 
+func (x *ApplyPolicyRequest) GetFiles() map[string]string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
 // ApplyPolicyResponse says what changed.
 type ApplyPolicyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2244,7 +2419,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +2431,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +2444,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() int32 {
@@ -2303,7 +2478,7 @@ type PolicyChange struct {
 
 func (x *PolicyChange) Reset() {
 	*x = PolicyChange{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2490,7 @@ func (x *PolicyChange) String() string {
 func (*PolicyChange) ProtoMessage() {}
 
 func (x *PolicyChange) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2503,7 @@ func (x *PolicyChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyChange.ProtoReflect.Descriptor instead.
 func (*PolicyChange) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *PolicyChange) GetAction() string {
@@ -2389,7 +2564,7 @@ type ListRecordsRequest struct {
 
 func (x *ListRecordsRequest) Reset() {
 	*x = ListRecordsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2401,7 +2576,7 @@ func (x *ListRecordsRequest) String() string {
 func (*ListRecordsRequest) ProtoMessage() {}
 
 func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2414,7 +2589,7 @@ func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListRecordsRequest) GetAgent() string {
@@ -2502,7 +2677,7 @@ type ListRecordsResponse struct {
 
 func (x *ListRecordsResponse) Reset() {
 	*x = ListRecordsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +2689,7 @@ func (x *ListRecordsResponse) String() string {
 func (*ListRecordsResponse) ProtoMessage() {}
 
 func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +2702,7 @@ func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListRecordsResponse) GetRecords() []*Record {
@@ -2598,7 +2773,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2610,7 +2785,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2623,7 +2798,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Record) GetSeq() int64 {
@@ -2768,7 +2943,7 @@ type GetCheckpointRequest struct {
 
 func (x *GetCheckpointRequest) Reset() {
 	*x = GetCheckpointRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2780,7 +2955,7 @@ func (x *GetCheckpointRequest) String() string {
 func (*GetCheckpointRequest) ProtoMessage() {}
 
 func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2793,7 +2968,7 @@ func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
 }
 
 // GetCheckpointResponse is worth keeping where the CA cannot reach it.
@@ -2811,7 +2986,7 @@ type GetCheckpointResponse struct {
 
 func (x *GetCheckpointResponse) Reset() {
 	*x = GetCheckpointResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2823,7 +2998,7 @@ func (x *GetCheckpointResponse) String() string {
 func (*GetCheckpointResponse) ProtoMessage() {}
 
 func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2836,7 +3011,7 @@ func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetCheckpointResponse) GetCheckpoint() string {
@@ -2874,7 +3049,7 @@ type ExportLedgerRequest struct {
 
 func (x *ExportLedgerRequest) Reset() {
 	*x = ExportLedgerRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2886,7 +3061,7 @@ func (x *ExportLedgerRequest) String() string {
 func (*ExportLedgerRequest) ProtoMessage() {}
 
 func (x *ExportLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2899,7 +3074,7 @@ func (x *ExportLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportLedgerRequest.ProtoReflect.Descriptor instead.
 func (*ExportLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExportLedgerRequest) GetAfter() int64 {
@@ -2927,7 +3102,7 @@ type ExportLedgerResponse struct {
 
 func (x *ExportLedgerResponse) Reset() {
 	*x = ExportLedgerResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2939,7 +3114,7 @@ func (x *ExportLedgerResponse) String() string {
 func (*ExportLedgerResponse) ProtoMessage() {}
 
 func (x *ExportLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2952,7 +3127,7 @@ func (x *ExportLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportLedgerResponse.ProtoReflect.Descriptor instead.
 func (*ExportLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExportLedgerResponse) GetData() []byte {
@@ -2977,7 +3152,7 @@ type PruneLedgerRequest struct {
 
 func (x *PruneLedgerRequest) Reset() {
 	*x = PruneLedgerRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2989,7 +3164,7 @@ func (x *PruneLedgerRequest) String() string {
 func (*PruneLedgerRequest) ProtoMessage() {}
 
 func (x *PruneLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3002,7 +3177,7 @@ func (x *PruneLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneLedgerRequest.ProtoReflect.Descriptor instead.
 func (*PruneLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *PruneLedgerRequest) GetAfter() int64 {
@@ -3037,7 +3212,7 @@ type PruneLedgerResponse struct {
 
 func (x *PruneLedgerResponse) Reset() {
 	*x = PruneLedgerResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3049,7 +3224,7 @@ func (x *PruneLedgerResponse) String() string {
 func (*PruneLedgerResponse) ProtoMessage() {}
 
 func (x *PruneLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3062,7 +3237,7 @@ func (x *PruneLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneLedgerResponse.ProtoReflect.Descriptor instead.
 func (*PruneLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PruneLedgerResponse) GetPruned() int64 {
@@ -3087,7 +3262,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3099,7 +3274,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3112,7 +3287,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Value) GetName() string {
@@ -3165,7 +3340,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3177,7 +3352,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3190,7 +3365,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExplainRequest) GetAgent() string {
@@ -3300,7 +3475,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3312,7 +3487,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3325,7 +3500,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExplainResponse) GetVerdict() string {
@@ -3469,7 +3644,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3481,7 +3656,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3494,7 +3669,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Approval) GetId() string {
@@ -3635,7 +3810,7 @@ type Use struct {
 
 func (x *Use) Reset() {
 	*x = Use{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3647,7 +3822,7 @@ func (x *Use) String() string {
 func (*Use) ProtoMessage() {}
 
 func (x *Use) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3660,7 +3835,7 @@ func (x *Use) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Use.ProtoReflect.Descriptor instead.
 func (*Use) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Use) GetDestination() string {
@@ -3715,7 +3890,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3727,7 +3902,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3740,7 +3915,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListApprovalsRequest) GetAll() bool {
@@ -3784,7 +3959,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3796,7 +3971,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3809,7 +3984,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -3840,7 +4015,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3852,7 +4027,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3865,7 +4040,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ApproveRequest) GetId() string {
@@ -3893,7 +4068,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3905,7 +4080,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3918,7 +4093,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ApproveResponse) GetApproval() *Approval {
@@ -3939,7 +4114,7 @@ type DenyRequest struct {
 
 func (x *DenyRequest) Reset() {
 	*x = DenyRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3951,7 +4126,7 @@ func (x *DenyRequest) String() string {
 func (*DenyRequest) ProtoMessage() {}
 
 func (x *DenyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3964,7 +4139,7 @@ func (x *DenyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenyRequest.ProtoReflect.Descriptor instead.
 func (*DenyRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *DenyRequest) GetId() string {
@@ -3985,7 +4160,7 @@ type DenyResponse struct {
 
 func (x *DenyResponse) Reset() {
 	*x = DenyResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3997,7 +4172,7 @@ func (x *DenyResponse) String() string {
 func (*DenyResponse) ProtoMessage() {}
 
 func (x *DenyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4010,7 +4185,7 @@ func (x *DenyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenyResponse.ProtoReflect.Descriptor instead.
 func (*DenyResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *DenyResponse) GetApproval() *Approval {
@@ -4043,7 +4218,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4055,7 +4230,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4068,7 +4243,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Authority) GetPurpose() string {
@@ -4137,7 +4312,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4149,7 +4324,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4162,7 +4337,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Generation) GetNumber() int32 {
@@ -4210,7 +4385,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4222,7 +4397,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4235,7 +4410,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Wait) GetWhy() string {
@@ -4282,7 +4457,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4294,7 +4469,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4307,7 +4482,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RotateRequest) GetPurpose() string {
@@ -4342,7 +4517,7 @@ type RotateResponse struct {
 
 func (x *RotateResponse) Reset() {
 	*x = RotateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4354,7 +4529,7 @@ func (x *RotateResponse) String() string {
 func (*RotateResponse) ProtoMessage() {}
 
 func (x *RotateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4367,7 +4542,7 @@ func (x *RotateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateResponse.ProtoReflect.Descriptor instead.
 func (*RotateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *RotateResponse) GetAuthority() *Authority {
@@ -4388,7 +4563,7 @@ type ListAuthoritiesRequest struct {
 
 func (x *ListAuthoritiesRequest) Reset() {
 	*x = ListAuthoritiesRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4400,7 +4575,7 @@ func (x *ListAuthoritiesRequest) String() string {
 func (*ListAuthoritiesRequest) ProtoMessage() {}
 
 func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4413,7 +4588,7 @@ func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesRequest.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListAuthoritiesRequest) GetDestination() string {
@@ -4434,7 +4609,7 @@ type ListAuthoritiesResponse struct {
 
 func (x *ListAuthoritiesResponse) Reset() {
 	*x = ListAuthoritiesResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4446,7 +4621,7 @@ func (x *ListAuthoritiesResponse) String() string {
 func (*ListAuthoritiesResponse) ProtoMessage() {}
 
 func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4459,7 +4634,7 @@ func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesResponse.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListAuthoritiesResponse) GetAuthorities() []*Authority {
@@ -4490,7 +4665,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4502,7 +4677,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4515,7 +4690,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *RevokeRequest) GetTarget() isRevokeRequest_Target {
@@ -4611,7 +4786,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4623,7 +4798,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4636,7 +4811,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *RevokeResponse) GetDestinations() []*Reach {
@@ -4667,7 +4842,7 @@ type Reach struct {
 
 func (x *Reach) Reset() {
 	*x = Reach{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4679,7 +4854,7 @@ func (x *Reach) String() string {
 func (*Reach) ProtoMessage() {}
 
 func (x *Reach) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4692,7 +4867,7 @@ func (x *Reach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reach.ProtoReflect.Descriptor instead.
 func (*Reach) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Reach) GetDestination() string {
@@ -4758,7 +4933,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4770,7 +4945,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4783,7 +4958,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Guard) GetName() string {
@@ -4849,7 +5024,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4861,7 +5036,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4874,7 +5049,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *Report) GetRoots() []int32 {
@@ -4932,7 +5107,7 @@ type AddGuardRequest struct {
 
 func (x *AddGuardRequest) Reset() {
 	*x = AddGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4944,7 +5119,7 @@ func (x *AddGuardRequest) String() string {
 func (*AddGuardRequest) ProtoMessage() {}
 
 func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4957,7 +5132,7 @@ func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardRequest.ProtoReflect.Descriptor instead.
 func (*AddGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{61}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *AddGuardRequest) GetDestination() string {
@@ -4989,7 +5164,7 @@ type AddGuardResponse struct {
 
 func (x *AddGuardResponse) Reset() {
 	*x = AddGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5001,7 +5176,7 @@ func (x *AddGuardResponse) String() string {
 func (*AddGuardResponse) ProtoMessage() {}
 
 func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5014,7 +5189,7 @@ func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardResponse.ProtoReflect.Descriptor instead.
 func (*AddGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{62}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *AddGuardResponse) GetGuard() *Guard {
@@ -5049,7 +5224,7 @@ type ListGuardsRequest struct {
 
 func (x *ListGuardsRequest) Reset() {
 	*x = ListGuardsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5061,7 +5236,7 @@ func (x *ListGuardsRequest) String() string {
 func (*ListGuardsRequest) ProtoMessage() {}
 
 func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5074,7 +5249,7 @@ func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsRequest.ProtoReflect.Descriptor instead.
 func (*ListGuardsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{63}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListGuardsRequest) GetDestination() string {
@@ -5095,7 +5270,7 @@ type ListGuardsResponse struct {
 
 func (x *ListGuardsResponse) Reset() {
 	*x = ListGuardsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5107,7 +5282,7 @@ func (x *ListGuardsResponse) String() string {
 func (*ListGuardsResponse) ProtoMessage() {}
 
 func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5120,7 +5295,7 @@ func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsResponse.ProtoReflect.Descriptor instead.
 func (*ListGuardsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{64}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListGuardsResponse) GetGuards() []*Guard {
@@ -5143,7 +5318,7 @@ type RemoveGuardRequest struct {
 
 func (x *RemoveGuardRequest) Reset() {
 	*x = RemoveGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5155,7 +5330,7 @@ func (x *RemoveGuardRequest) String() string {
 func (*RemoveGuardRequest) ProtoMessage() {}
 
 func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5168,7 +5343,7 @@ func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardRequest.ProtoReflect.Descriptor instead.
 func (*RemoveGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{65}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RemoveGuardRequest) GetDestination() string {
@@ -5194,7 +5369,7 @@ type RemoveGuardResponse struct {
 
 func (x *RemoveGuardResponse) Reset() {
 	*x = RemoveGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5206,7 +5381,7 @@ func (x *RemoveGuardResponse) String() string {
 func (*RemoveGuardResponse) ProtoMessage() {}
 
 func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5219,7 +5394,7 @@ func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardResponse.ProtoReflect.Descriptor instead.
 func (*RemoveGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{66}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{69}
 }
 
 // FollowRequest has no fields.
@@ -5231,7 +5406,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5243,7 +5418,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5256,7 +5431,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{67}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{70}
 }
 
 // FollowResponse comes at once, at each change, and at least every second.
@@ -5270,7 +5445,7 @@ type FollowResponse struct {
 
 func (x *FollowResponse) Reset() {
 	*x = FollowResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5282,7 +5457,7 @@ func (x *FollowResponse) String() string {
 func (*FollowResponse) ProtoMessage() {}
 
 func (x *FollowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5295,7 +5470,7 @@ func (x *FollowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
 func (*FollowResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{68}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *FollowResponse) GetFeed() *Feed {
@@ -5326,7 +5501,7 @@ type Feed struct {
 
 func (x *Feed) Reset() {
 	*x = Feed{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5338,7 +5513,7 @@ func (x *Feed) String() string {
 func (*Feed) ProtoMessage() {}
 
 func (x *Feed) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5351,7 +5526,7 @@ func (x *Feed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Feed.ProtoReflect.Descriptor instead.
 func (*Feed) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{69}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *Feed) GetDestination() *Destination {
@@ -5409,7 +5584,7 @@ type Root struct {
 
 func (x *Root) Reset() {
 	*x = Root{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5421,7 +5596,7 @@ func (x *Root) String() string {
 func (*Root) ProtoMessage() {}
 
 func (x *Root) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5434,7 +5609,7 @@ func (x *Root) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Root.ProtoReflect.Descriptor instead.
 func (*Root) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{70}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *Root) GetGeneration() int32 {
@@ -5462,7 +5637,7 @@ type AcknowledgeRequest struct {
 
 func (x *AcknowledgeRequest) Reset() {
 	*x = AcknowledgeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5474,7 +5649,7 @@ func (x *AcknowledgeRequest) String() string {
 func (*AcknowledgeRequest) ProtoMessage() {}
 
 func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5487,7 +5662,7 @@ func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{71}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *AcknowledgeRequest) GetReport() *Report {
@@ -5506,7 +5681,7 @@ type AcknowledgeResponse struct {
 
 func (x *AcknowledgeResponse) Reset() {
 	*x = AcknowledgeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5518,7 +5693,7 @@ func (x *AcknowledgeResponse) String() string {
 func (*AcknowledgeResponse) ProtoMessage() {}
 
 func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5531,7 +5706,7 @@ func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{72}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{75}
 }
 
 // IssueHostCertificateRequest brings a server's key. The names are the guard's.
@@ -5545,7 +5720,7 @@ type IssueHostCertificateRequest struct {
 
 func (x *IssueHostCertificateRequest) Reset() {
 	*x = IssueHostCertificateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5557,7 +5732,7 @@ func (x *IssueHostCertificateRequest) String() string {
 func (*IssueHostCertificateRequest) ProtoMessage() {}
 
 func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5570,7 +5745,7 @@ func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateRequest.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{73}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *IssueHostCertificateRequest) GetPublicKey() []byte {
@@ -5595,7 +5770,7 @@ type IssueHostCertificateResponse struct {
 
 func (x *IssueHostCertificateResponse) Reset() {
 	*x = IssueHostCertificateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5607,7 +5782,7 @@ func (x *IssueHostCertificateResponse) String() string {
 func (*IssueHostCertificateResponse) ProtoMessage() {}
 
 func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5620,7 +5795,7 @@ func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateResponse.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{74}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *IssueHostCertificateResponse) GetCertificate() []byte {
@@ -5659,7 +5834,7 @@ type StartCommandRequest struct {
 
 func (x *StartCommandRequest) Reset() {
 	*x = StartCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5671,7 +5846,7 @@ func (x *StartCommandRequest) String() string {
 func (*StartCommandRequest) ProtoMessage() {}
 
 func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5684,7 +5859,7 @@ func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandRequest.ProtoReflect.Descriptor instead.
 func (*StartCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{75}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *StartCommandRequest) GetSerial() uint64 {
@@ -5721,7 +5896,7 @@ type StartCommandResponse struct {
 
 func (x *StartCommandResponse) Reset() {
 	*x = StartCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5733,7 +5908,7 @@ func (x *StartCommandResponse) String() string {
 func (*StartCommandResponse) ProtoMessage() {}
 
 func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5746,7 +5921,7 @@ func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandResponse.ProtoReflect.Descriptor instead.
 func (*StartCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{76}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *StartCommandResponse) GetId() int64 {
@@ -5776,7 +5951,7 @@ type EndCommandRequest struct {
 
 func (x *EndCommandRequest) Reset() {
 	*x = EndCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5788,7 +5963,7 @@ func (x *EndCommandRequest) String() string {
 func (*EndCommandRequest) ProtoMessage() {}
 
 func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5801,7 +5976,7 @@ func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandRequest.ProtoReflect.Descriptor instead.
 func (*EndCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *EndCommandRequest) GetId() int64 {
@@ -5827,7 +6002,7 @@ type EndCommandResponse struct {
 
 func (x *EndCommandResponse) Reset() {
 	*x = EndCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5839,7 +6014,7 @@ func (x *EndCommandResponse) String() string {
 func (*EndCommandResponse) ProtoMessage() {}
 
 func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5852,7 +6027,7 @@ func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandResponse.ProtoReflect.Descriptor instead.
 func (*EndCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{81}
 }
 
 var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
@@ -5956,7 +6131,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x04port\x18\x04 \x01(\x05R\x04port\x12\x1a\n" +
 	"\bprotocol\x18\x05 \x01(\tR\bprotocol\x12\x16\n" +
 	"\x06direct\x18\x06 \x01(\bR\x06direct\x12\x1a\n" +
-	"\baudience\x18\a \x01(\tR\baudience\"\xd3\x02\n" +
+	"\baudience\x18\a \x01(\tR\baudience\"\x80\x03\n" +
 	"\x06Access\x128\n" +
 	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x14\n" +
@@ -5969,7 +6144,8 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x05quota\x18\t \x01(\x05R\x05quota\x12\x1d\n" +
 	"\n" +
 	"host_trust\x18\n" +
-	" \x01(\tR\thostTrust\"_\n" +
+	" \x01(\tR\thostTrust\x12+\n" +
+	"\x11oldest_generation\x18\v \x01(\x05R\x10oldestGeneration\"_\n" +
 	"\tParameter\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x16\n" +
@@ -5990,7 +6166,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x05\n" +
-	"\x03key\"\xfa\x02\n" +
+	"\x03key\"\x9a\x03\n" +
 	"\rIssueResponse\x12/\n" +
 	"\x04x509\x18\x01 \x01(\v2\x19.mayfly.v1.X509CredentialH\x00R\x04x509\x12,\n" +
 	"\x03ssh\x18\x02 \x01(\v2\x18.mayfly.v1.SSHCredentialH\x00R\x03ssh\x12\x12\n" +
@@ -6002,9 +6178,20 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\fshortened_by\x18\x06 \x01(\tR\vshortenedBy\x12\x1d\n" +
 	"\n" +
 	"host_trust\x18\a \x01(\tR\thostTrust\x12\x1a\n" +
-	"\brationed\x18\t \x01(\bR\brationedB\f\n" +
+	"\brationed\x18\t \x01(\bR\brationed\x12\x1e\n" +
 	"\n" +
-	"credential\"&\n" +
+	"generation\x18\n" +
+	" \x01(\x05R\n" +
+	"generationB\f\n" +
+	"\n" +
+	"credential\"\x15\n" +
+	"\x13WatchSessionRequest\"G\n" +
+	"\x14WatchSessionResponse\x12/\n" +
+	"\bstanding\x18\x01 \x01(\v2\x13.mayfly.v1.StandingR\bstanding\"\x89\x01\n" +
+	"\bStanding\x12,\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\x125\n" +
+	"\fdestinations\x18\x02 \x03(\v2\x11.mayfly.v1.AccessR\fdestinations\x12\x18\n" +
+	"\arevoked\x18\x03 \x03(\tR\arevoked\"&\n" +
 	"\x0eX509Credential\x12\x14\n" +
 	"\x05chain\x18\x01 \x03(\fR\x05chain\"1\n" +
 	"\rSSHCredential\x12 \n" +
@@ -6032,12 +6219,17 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"event_type\x18\x04 \x01(\tR\teventType\x12\x18\n" +
 	"\asubject\x18\x05 \x01(\tR\asubject\x12#\n" +
-	"\rended_session\x18\x06 \x01(\tR\fendedSession\"\x93\x01\n" +
+	"\rended_session\x18\x06 \x01(\tR\fendedSession\"\x8d\x02\n" +
 	"\x12ApplyPolicyRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\fR\x06source\x12\x1b\n" +
 	"\tfile_name\x18\x02 \x01(\tR\bfileName\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12/\n" +
-	"\x13remove_destinations\x18\x04 \x03(\tR\x12removeDestinations\"b\n" +
+	"\x13remove_destinations\x18\x04 \x03(\tR\x12removeDestinations\x12>\n" +
+	"\x05files\x18\x05 \x03(\v2(.mayfly.v1.ApplyPolicyRequest.FilesEntryR\x05files\x1a8\n" +
+	"\n" +
+	"FilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +
 	"\x13ApplyPolicyResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x05R\aversion\x121\n" +
 	"\achanges\x18\x02 \x03(\v2\x17.mayfly.v1.PolicyChangeR\achanges\"l\n" +
@@ -6314,7 +6506,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x11EndCommandRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
 	"\x03cut\x18\x02 \x01(\tR\x03cut\"\x14\n" +
-	"\x12EndCommandResponse2\xa1\x11\n" +
+	"\x12EndCommandResponse2\xf4\x11\n" +
 	"\rMayflyService\x12F\n" +
 	"\tGetStatus\x12\x1b.mayfly.v1.GetStatusRequest\x1a\x1c.mayfly.v1.GetStatusResponse\x12O\n" +
 	"\fStartSession\x12\x1e.mayfly.v1.StartSessionRequest\x1a\x1f.mayfly.v1.StartSessionResponse\x12O\n" +
@@ -6323,7 +6515,8 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"EndSession\x12\x1c.mayfly.v1.EndSessionRequest\x1a\x1d.mayfly.v1.EndSessionResponse\x12=\n" +
 	"\x06Enroll\x12\x18.mayfly.v1.EnrollRequest\x1a\x19.mayfly.v1.EnrollResponse\x12[\n" +
 	"\x10ListDestinations\x12\".mayfly.v1.ListDestinationsRequest\x1a#.mayfly.v1.ListDestinationsResponse\x12:\n" +
-	"\x05Issue\x12\x17.mayfly.v1.IssueRequest\x1a\x18.mayfly.v1.IssueResponse\x12C\n" +
+	"\x05Issue\x12\x17.mayfly.v1.IssueRequest\x1a\x18.mayfly.v1.IssueResponse\x12Q\n" +
+	"\fWatchSession\x12\x1e.mayfly.v1.WatchSessionRequest\x1a\x1f.mayfly.v1.WatchSessionResponse0\x01\x12C\n" +
 	"\bGetTrust\x12\x1a.mayfly.v1.GetTrustRequest\x1a\x1b.mayfly.v1.GetTrustResponse\x12R\n" +
 	"\rVerifyWebhook\x12\x1f.mayfly.v1.VerifyWebhookRequest\x1a .mayfly.v1.VerifyWebhookResponse\x12L\n" +
 	"\vApplyPolicy\x12\x1d.mayfly.v1.ApplyPolicyRequest\x1a\x1e.mayfly.v1.ApplyPolicyResponse\x12@\n" +
@@ -6361,7 +6554,7 @@ func file_mayfly_v1_mayfly_proto_rawDescGZIP() []byte {
 	return file_mayfly_v1_mayfly_proto_rawDescData
 }
 
-var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 87)
+var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 91)
 var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),             // 0: mayfly.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),            // 1: mayfly.v1.GetStatusResponse
@@ -6383,220 +6576,230 @@ var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*ListDestinationsResponse)(nil),     // 17: mayfly.v1.ListDestinationsResponse
 	(*IssueRequest)(nil),                 // 18: mayfly.v1.IssueRequest
 	(*IssueResponse)(nil),                // 19: mayfly.v1.IssueResponse
-	(*X509Credential)(nil),               // 20: mayfly.v1.X509Credential
-	(*SSHCredential)(nil),                // 21: mayfly.v1.SSHCredential
-	(*GetTrustRequest)(nil),              // 22: mayfly.v1.GetTrustRequest
-	(*GetTrustResponse)(nil),             // 23: mayfly.v1.GetTrustResponse
-	(*VerifyWebhookRequest)(nil),         // 24: mayfly.v1.VerifyWebhookRequest
-	(*VerifyWebhookResponse)(nil),        // 25: mayfly.v1.VerifyWebhookResponse
-	(*ApplyPolicyRequest)(nil),           // 26: mayfly.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),          // 27: mayfly.v1.ApplyPolicyResponse
-	(*PolicyChange)(nil),                 // 28: mayfly.v1.PolicyChange
-	(*ListRecordsRequest)(nil),           // 29: mayfly.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),          // 30: mayfly.v1.ListRecordsResponse
-	(*Record)(nil),                       // 31: mayfly.v1.Record
-	(*GetCheckpointRequest)(nil),         // 32: mayfly.v1.GetCheckpointRequest
-	(*GetCheckpointResponse)(nil),        // 33: mayfly.v1.GetCheckpointResponse
-	(*ExportLedgerRequest)(nil),          // 34: mayfly.v1.ExportLedgerRequest
-	(*ExportLedgerResponse)(nil),         // 35: mayfly.v1.ExportLedgerResponse
-	(*PruneLedgerRequest)(nil),           // 36: mayfly.v1.PruneLedgerRequest
-	(*PruneLedgerResponse)(nil),          // 37: mayfly.v1.PruneLedgerResponse
-	(*Value)(nil),                        // 38: mayfly.v1.Value
-	(*ExplainRequest)(nil),               // 39: mayfly.v1.ExplainRequest
-	(*ExplainResponse)(nil),              // 40: mayfly.v1.ExplainResponse
-	(*Approval)(nil),                     // 41: mayfly.v1.Approval
-	(*Use)(nil),                          // 42: mayfly.v1.Use
-	(*ListApprovalsRequest)(nil),         // 43: mayfly.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),        // 44: mayfly.v1.ListApprovalsResponse
-	(*ApproveRequest)(nil),               // 45: mayfly.v1.ApproveRequest
-	(*ApproveResponse)(nil),              // 46: mayfly.v1.ApproveResponse
-	(*DenyRequest)(nil),                  // 47: mayfly.v1.DenyRequest
-	(*DenyResponse)(nil),                 // 48: mayfly.v1.DenyResponse
-	(*Authority)(nil),                    // 49: mayfly.v1.Authority
-	(*Generation)(nil),                   // 50: mayfly.v1.Generation
-	(*Wait)(nil),                         // 51: mayfly.v1.Wait
-	(*RotateRequest)(nil),                // 52: mayfly.v1.RotateRequest
-	(*RotateResponse)(nil),               // 53: mayfly.v1.RotateResponse
-	(*ListAuthoritiesRequest)(nil),       // 54: mayfly.v1.ListAuthoritiesRequest
-	(*ListAuthoritiesResponse)(nil),      // 55: mayfly.v1.ListAuthoritiesResponse
-	(*RevokeRequest)(nil),                // 56: mayfly.v1.RevokeRequest
-	(*RevokeResponse)(nil),               // 57: mayfly.v1.RevokeResponse
-	(*Reach)(nil),                        // 58: mayfly.v1.Reach
-	(*Guard)(nil),                        // 59: mayfly.v1.Guard
-	(*Report)(nil),                       // 60: mayfly.v1.Report
-	(*AddGuardRequest)(nil),              // 61: mayfly.v1.AddGuardRequest
-	(*AddGuardResponse)(nil),             // 62: mayfly.v1.AddGuardResponse
-	(*ListGuardsRequest)(nil),            // 63: mayfly.v1.ListGuardsRequest
-	(*ListGuardsResponse)(nil),           // 64: mayfly.v1.ListGuardsResponse
-	(*RemoveGuardRequest)(nil),           // 65: mayfly.v1.RemoveGuardRequest
-	(*RemoveGuardResponse)(nil),          // 66: mayfly.v1.RemoveGuardResponse
-	(*FollowRequest)(nil),                // 67: mayfly.v1.FollowRequest
-	(*FollowResponse)(nil),               // 68: mayfly.v1.FollowResponse
-	(*Feed)(nil),                         // 69: mayfly.v1.Feed
-	(*Root)(nil),                         // 70: mayfly.v1.Root
-	(*AcknowledgeRequest)(nil),           // 71: mayfly.v1.AcknowledgeRequest
-	(*AcknowledgeResponse)(nil),          // 72: mayfly.v1.AcknowledgeResponse
-	(*IssueHostCertificateRequest)(nil),  // 73: mayfly.v1.IssueHostCertificateRequest
-	(*IssueHostCertificateResponse)(nil), // 74: mayfly.v1.IssueHostCertificateResponse
-	(*StartCommandRequest)(nil),          // 75: mayfly.v1.StartCommandRequest
-	(*StartCommandResponse)(nil),         // 76: mayfly.v1.StartCommandResponse
-	(*EndCommandRequest)(nil),            // 77: mayfly.v1.EndCommandRequest
-	(*EndCommandResponse)(nil),           // 78: mayfly.v1.EndCommandResponse
-	nil,                                  // 79: mayfly.v1.GetStatusResponse.FailedCallsEntry
-	nil,                                  // 80: mayfly.v1.Session.AnchorsEntry
-	nil,                                  // 81: mayfly.v1.StartSessionRequest.AnchorsEntry
-	nil,                                  // 82: mayfly.v1.IssueRequest.ParamsEntry
-	nil,                                  // 83: mayfly.v1.Record.DetailsEntry
-	nil,                                  // 84: mayfly.v1.ExplainRequest.AnchorsEntry
-	nil,                                  // 85: mayfly.v1.ExplainRequest.ParamsEntry
-	nil,                                  // 86: mayfly.v1.ExplainResponse.EvidenceEntry
-	(*timestamppb.Timestamp)(nil),        // 87: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),          // 88: google.protobuf.Duration
+	(*WatchSessionRequest)(nil),          // 20: mayfly.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),         // 21: mayfly.v1.WatchSessionResponse
+	(*Standing)(nil),                     // 22: mayfly.v1.Standing
+	(*X509Credential)(nil),               // 23: mayfly.v1.X509Credential
+	(*SSHCredential)(nil),                // 24: mayfly.v1.SSHCredential
+	(*GetTrustRequest)(nil),              // 25: mayfly.v1.GetTrustRequest
+	(*GetTrustResponse)(nil),             // 26: mayfly.v1.GetTrustResponse
+	(*VerifyWebhookRequest)(nil),         // 27: mayfly.v1.VerifyWebhookRequest
+	(*VerifyWebhookResponse)(nil),        // 28: mayfly.v1.VerifyWebhookResponse
+	(*ApplyPolicyRequest)(nil),           // 29: mayfly.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),          // 30: mayfly.v1.ApplyPolicyResponse
+	(*PolicyChange)(nil),                 // 31: mayfly.v1.PolicyChange
+	(*ListRecordsRequest)(nil),           // 32: mayfly.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),          // 33: mayfly.v1.ListRecordsResponse
+	(*Record)(nil),                       // 34: mayfly.v1.Record
+	(*GetCheckpointRequest)(nil),         // 35: mayfly.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),        // 36: mayfly.v1.GetCheckpointResponse
+	(*ExportLedgerRequest)(nil),          // 37: mayfly.v1.ExportLedgerRequest
+	(*ExportLedgerResponse)(nil),         // 38: mayfly.v1.ExportLedgerResponse
+	(*PruneLedgerRequest)(nil),           // 39: mayfly.v1.PruneLedgerRequest
+	(*PruneLedgerResponse)(nil),          // 40: mayfly.v1.PruneLedgerResponse
+	(*Value)(nil),                        // 41: mayfly.v1.Value
+	(*ExplainRequest)(nil),               // 42: mayfly.v1.ExplainRequest
+	(*ExplainResponse)(nil),              // 43: mayfly.v1.ExplainResponse
+	(*Approval)(nil),                     // 44: mayfly.v1.Approval
+	(*Use)(nil),                          // 45: mayfly.v1.Use
+	(*ListApprovalsRequest)(nil),         // 46: mayfly.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),        // 47: mayfly.v1.ListApprovalsResponse
+	(*ApproveRequest)(nil),               // 48: mayfly.v1.ApproveRequest
+	(*ApproveResponse)(nil),              // 49: mayfly.v1.ApproveResponse
+	(*DenyRequest)(nil),                  // 50: mayfly.v1.DenyRequest
+	(*DenyResponse)(nil),                 // 51: mayfly.v1.DenyResponse
+	(*Authority)(nil),                    // 52: mayfly.v1.Authority
+	(*Generation)(nil),                   // 53: mayfly.v1.Generation
+	(*Wait)(nil),                         // 54: mayfly.v1.Wait
+	(*RotateRequest)(nil),                // 55: mayfly.v1.RotateRequest
+	(*RotateResponse)(nil),               // 56: mayfly.v1.RotateResponse
+	(*ListAuthoritiesRequest)(nil),       // 57: mayfly.v1.ListAuthoritiesRequest
+	(*ListAuthoritiesResponse)(nil),      // 58: mayfly.v1.ListAuthoritiesResponse
+	(*RevokeRequest)(nil),                // 59: mayfly.v1.RevokeRequest
+	(*RevokeResponse)(nil),               // 60: mayfly.v1.RevokeResponse
+	(*Reach)(nil),                        // 61: mayfly.v1.Reach
+	(*Guard)(nil),                        // 62: mayfly.v1.Guard
+	(*Report)(nil),                       // 63: mayfly.v1.Report
+	(*AddGuardRequest)(nil),              // 64: mayfly.v1.AddGuardRequest
+	(*AddGuardResponse)(nil),             // 65: mayfly.v1.AddGuardResponse
+	(*ListGuardsRequest)(nil),            // 66: mayfly.v1.ListGuardsRequest
+	(*ListGuardsResponse)(nil),           // 67: mayfly.v1.ListGuardsResponse
+	(*RemoveGuardRequest)(nil),           // 68: mayfly.v1.RemoveGuardRequest
+	(*RemoveGuardResponse)(nil),          // 69: mayfly.v1.RemoveGuardResponse
+	(*FollowRequest)(nil),                // 70: mayfly.v1.FollowRequest
+	(*FollowResponse)(nil),               // 71: mayfly.v1.FollowResponse
+	(*Feed)(nil),                         // 72: mayfly.v1.Feed
+	(*Root)(nil),                         // 73: mayfly.v1.Root
+	(*AcknowledgeRequest)(nil),           // 74: mayfly.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),          // 75: mayfly.v1.AcknowledgeResponse
+	(*IssueHostCertificateRequest)(nil),  // 76: mayfly.v1.IssueHostCertificateRequest
+	(*IssueHostCertificateResponse)(nil), // 77: mayfly.v1.IssueHostCertificateResponse
+	(*StartCommandRequest)(nil),          // 78: mayfly.v1.StartCommandRequest
+	(*StartCommandResponse)(nil),         // 79: mayfly.v1.StartCommandResponse
+	(*EndCommandRequest)(nil),            // 80: mayfly.v1.EndCommandRequest
+	(*EndCommandResponse)(nil),           // 81: mayfly.v1.EndCommandResponse
+	nil,                                  // 82: mayfly.v1.GetStatusResponse.FailedCallsEntry
+	nil,                                  // 83: mayfly.v1.Session.AnchorsEntry
+	nil,                                  // 84: mayfly.v1.StartSessionRequest.AnchorsEntry
+	nil,                                  // 85: mayfly.v1.IssueRequest.ParamsEntry
+	nil,                                  // 86: mayfly.v1.ApplyPolicyRequest.FilesEntry
+	nil,                                  // 87: mayfly.v1.Record.DetailsEntry
+	nil,                                  // 88: mayfly.v1.ExplainRequest.AnchorsEntry
+	nil,                                  // 89: mayfly.v1.ExplainRequest.ParamsEntry
+	nil,                                  // 90: mayfly.v1.ExplainResponse.EvidenceEntry
+	(*timestamppb.Timestamp)(nil),        // 91: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),          // 92: google.protobuf.Duration
 }
 var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
 	4,   // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
 	3,   // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
-	79,  // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
-	49,  // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
-	59,  // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
+	82,  // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
+	52,  // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
+	62,  // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
 	2,   // 5: mayfly.v1.GetStatusResponse.secrets:type_name -> mayfly.v1.SecretStatus
-	87,  // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
-	87,  // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
-	87,  // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
-	80,  // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
-	87,  // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
-	87,  // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	87,  // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
-	81,  // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
-	88,  // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
+	91,  // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
+	91,  // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
+	91,  // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
+	83,  // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
+	91,  // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
+	91,  // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
+	91,  // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
+	84,  // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
+	92,  // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
 	4,   // 15: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
-	87,  // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	91,  // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
 	4,   // 17: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
 	4,   // 18: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
 	4,   // 19: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
-	59,  // 20: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
+	62,  // 20: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
 	13,  // 21: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
-	88,  // 22: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
+	92,  // 22: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
 	15,  // 23: mayfly.v1.Access.params:type_name -> mayfly.v1.Parameter
 	14,  // 24: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
-	88,  // 25: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
-	82,  // 26: mayfly.v1.IssueRequest.params:type_name -> mayfly.v1.IssueRequest.ParamsEntry
-	20,  // 27: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
-	21,  // 28: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
-	87,  // 29: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
-	87,  // 30: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
-	13,  // 31: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
-	28,  // 32: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
-	87,  // 33: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	87,  // 34: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	31,  // 35: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
-	87,  // 36: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
-	87,  // 37: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	83,  // 38: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
-	87,  // 39: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
-	84,  // 40: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
-	85,  // 41: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
-	87,  // 42: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
-	3,   // 43: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
-	86,  // 44: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
-	38,  // 45: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
-	88,  // 46: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
-	38,  // 47: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
-	87,  // 48: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
-	87,  // 49: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	4,   // 50: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
-	42,  // 51: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
-	31,  // 52: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
-	87,  // 53: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
-	87,  // 54: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
-	41,  // 55: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
-	88,  // 56: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
-	41,  // 57: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
-	41,  // 58: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
-	50,  // 59: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
-	51,  // 60: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
-	87,  // 61: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
-	87,  // 62: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
-	87,  // 63: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
-	49,  // 64: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
-	49,  // 65: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
-	58,  // 66: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
-	87,  // 67: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
-	87,  // 68: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
-	60,  // 69: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
-	87,  // 70: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
-	59,  // 71: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
-	87,  // 72: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	59,  // 73: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
-	69,  // 74: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
-	13,  // 75: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
-	70,  // 76: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
-	60,  // 77: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
-	87,  // 78: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	87,  // 79: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
-	0,   // 80: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	5,   // 81: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	7,   // 82: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	9,   // 83: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	11,  // 84: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	16,  // 85: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	18,  // 86: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	22,  // 87: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	24,  // 88: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	26,  // 89: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	39,  // 90: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
-	43,  // 91: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
-	45,  // 92: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
-	47,  // 93: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
-	29,  // 94: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	32,  // 95: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
-	34,  // 96: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
-	36,  // 97: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
-	52,  // 98: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
-	54,  // 99: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
-	56,  // 100: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
-	61,  // 101: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
-	63,  // 102: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
-	65,  // 103: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
-	67,  // 104: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
-	71,  // 105: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
-	73,  // 106: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
-	75,  // 107: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
-	77,  // 108: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
-	1,   // 109: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	6,   // 110: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	8,   // 111: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	10,  // 112: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	12,  // 113: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	17,  // 114: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	19,  // 115: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	23,  // 116: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	25,  // 117: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	27,  // 118: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	40,  // 119: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
-	44,  // 120: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
-	46,  // 121: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
-	48,  // 122: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
-	30,  // 123: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	33,  // 124: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
-	35,  // 125: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
-	37,  // 126: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
-	53,  // 127: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
-	55,  // 128: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
-	57,  // 129: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
-	62,  // 130: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
-	64,  // 131: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
-	66,  // 132: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
-	68,  // 133: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
-	72,  // 134: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
-	74,  // 135: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
-	76,  // 136: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
-	78,  // 137: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
-	109, // [109:138] is the sub-list for method output_type
-	80,  // [80:109] is the sub-list for method input_type
-	80,  // [80:80] is the sub-list for extension type_name
-	80,  // [80:80] is the sub-list for extension extendee
-	0,   // [0:80] is the sub-list for field type_name
+	92,  // 25: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
+	85,  // 26: mayfly.v1.IssueRequest.params:type_name -> mayfly.v1.IssueRequest.ParamsEntry
+	23,  // 27: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
+	24,  // 28: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
+	91,  // 29: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
+	91,  // 30: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
+	22,  // 31: mayfly.v1.WatchSessionResponse.standing:type_name -> mayfly.v1.Standing
+	4,   // 32: mayfly.v1.Standing.session:type_name -> mayfly.v1.Session
+	14,  // 33: mayfly.v1.Standing.destinations:type_name -> mayfly.v1.Access
+	13,  // 34: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
+	86,  // 35: mayfly.v1.ApplyPolicyRequest.files:type_name -> mayfly.v1.ApplyPolicyRequest.FilesEntry
+	31,  // 36: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
+	91,  // 37: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	91,  // 38: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	34,  // 39: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
+	91,  // 40: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
+	91,  // 41: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	87,  // 42: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
+	91,  // 43: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
+	88,  // 44: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
+	89,  // 45: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
+	91,  // 46: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
+	3,   // 47: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
+	90,  // 48: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
+	41,  // 49: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
+	92,  // 50: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
+	41,  // 51: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
+	91,  // 52: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
+	91,  // 53: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	4,   // 54: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
+	45,  // 55: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
+	34,  // 56: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
+	91,  // 57: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
+	91,  // 58: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
+	44,  // 59: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
+	92,  // 60: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
+	44,  // 61: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
+	44,  // 62: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
+	53,  // 63: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
+	54,  // 64: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
+	91,  // 65: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
+	91,  // 66: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
+	91,  // 67: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
+	52,  // 68: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
+	52,  // 69: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
+	61,  // 70: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
+	91,  // 71: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
+	91,  // 72: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
+	63,  // 73: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
+	91,  // 74: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
+	62,  // 75: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
+	91,  // 76: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	62,  // 77: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
+	72,  // 78: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
+	13,  // 79: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
+	73,  // 80: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
+	63,  // 81: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	91,  // 82: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	91,  // 83: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,   // 84: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	5,   // 85: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	7,   // 86: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	9,   // 87: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	11,  // 88: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	16,  // 89: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	18,  // 90: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	20,  // 91: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
+	25,  // 92: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	27,  // 93: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	29,  // 94: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	42,  // 95: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
+	46,  // 96: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
+	48,  // 97: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
+	50,  // 98: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
+	32,  // 99: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	35,  // 100: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
+	37,  // 101: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
+	39,  // 102: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
+	55,  // 103: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	57,  // 104: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	59,  // 105: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	64,  // 106: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	66,  // 107: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	68,  // 108: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	70,  // 109: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	74,  // 110: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	76,  // 111: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	78,  // 112: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	80,  // 113: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,   // 114: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	6,   // 115: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	8,   // 116: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	10,  // 117: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	12,  // 118: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	17,  // 119: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	19,  // 120: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	21,  // 121: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
+	26,  // 122: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	28,  // 123: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	30,  // 124: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	43,  // 125: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
+	47,  // 126: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
+	49,  // 127: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
+	51,  // 128: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
+	33,  // 129: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	36,  // 130: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
+	38,  // 131: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
+	40,  // 132: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
+	56,  // 133: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	58,  // 134: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	60,  // 135: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	65,  // 136: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	67,  // 137: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	69,  // 138: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	71,  // 139: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	75,  // 140: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	77,  // 141: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	79,  // 142: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	81,  // 143: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	114, // [114:144] is the sub-list for method output_type
+	84,  // [84:114] is the sub-list for method input_type
+	84,  // [84:84] is the sub-list for extension type_name
+	84,  // [84:84] is the sub-list for extension extendee
+	0,   // [0:84] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }
@@ -6617,7 +6820,7 @@ func file_mayfly_v1_mayfly_proto_init() {
 		(*IssueResponse_Ssh)(nil),
 		(*IssueResponse_Jwt)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[56].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[59].OneofWrappers = []any{
 		(*RevokeRequest_Agent)(nil),
 		(*RevokeRequest_Session)(nil),
 		(*RevokeRequest_Serial)(nil),
@@ -6629,7 +6832,7 @@ func file_mayfly_v1_mayfly_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mayfly_v1_mayfly_proto_rawDesc), len(file_mayfly_v1_mayfly_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   87,
+			NumMessages:   91,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

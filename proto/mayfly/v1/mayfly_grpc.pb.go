@@ -26,6 +26,7 @@ const (
 	MayflyService_Enroll_FullMethodName               = "/mayfly.v1.MayflyService/Enroll"
 	MayflyService_ListDestinations_FullMethodName     = "/mayfly.v1.MayflyService/ListDestinations"
 	MayflyService_Issue_FullMethodName                = "/mayfly.v1.MayflyService/Issue"
+	MayflyService_WatchSession_FullMethodName         = "/mayfly.v1.MayflyService/WatchSession"
 	MayflyService_GetTrust_FullMethodName             = "/mayfly.v1.MayflyService/GetTrust"
 	MayflyService_VerifyWebhook_FullMethodName        = "/mayfly.v1.MayflyService/VerifyWebhook"
 	MayflyService_ApplyPolicy_FullMethodName          = "/mayfly.v1.MayflyService/ApplyPolicy"
@@ -87,6 +88,9 @@ type MayflyServiceClient interface {
 	ListDestinations(ctx context.Context, in *ListDestinationsRequest, opts ...grpc.CallOption) (*ListDestinationsResponse, error)
 	// Issue mints a certificate or a JWT for one destination. Agent sessions.
 	Issue(ctx context.Context, in *IssueRequest, opts ...grpc.CallOption) (*IssueResponse, error)
+	// WatchSession streams what the caller may ask for and what was revoked, and
+	// fails as soon as the session is over. Agent sessions.
+	WatchSession(ctx context.Context, in *WatchSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSessionResponse], error)
 	// GetTrust returns the roots that a destination's server must trust.
 	// Operators.
 	GetTrust(ctx context.Context, in *GetTrustRequest, opts ...grpc.CallOption) (*GetTrustResponse, error)
@@ -218,6 +222,25 @@ func (c *mayflyServiceClient) Issue(ctx context.Context, in *IssueRequest, opts 
 	return out, nil
 }
 
+func (c *mayflyServiceClient) WatchSession(ctx context.Context, in *WatchSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSessionResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[0], MayflyService_WatchSession_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchSessionRequest, WatchSessionResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MayflyService_WatchSessionClient = grpc.ServerStreamingClient[WatchSessionResponse]
+
 func (c *mayflyServiceClient) GetTrust(ctx context.Context, in *GetTrustRequest, opts ...grpc.CallOption) (*GetTrustResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetTrustResponse)
@@ -310,7 +333,7 @@ func (c *mayflyServiceClient) GetCheckpoint(ctx context.Context, in *GetCheckpoi
 
 func (c *mayflyServiceClient) ExportLedger(ctx context.Context, in *ExportLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportLedgerResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[0], MayflyService_ExportLedger_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[1], MayflyService_ExportLedger_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -399,7 +422,7 @@ func (c *mayflyServiceClient) RemoveGuard(ctx context.Context, in *RemoveGuardRe
 
 func (c *mayflyServiceClient) Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[1], MayflyService_Follow_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &MayflyService_ServiceDesc.Streams[2], MayflyService_Follow_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -493,6 +516,9 @@ type MayflyServiceServer interface {
 	ListDestinations(context.Context, *ListDestinationsRequest) (*ListDestinationsResponse, error)
 	// Issue mints a certificate or a JWT for one destination. Agent sessions.
 	Issue(context.Context, *IssueRequest) (*IssueResponse, error)
+	// WatchSession streams what the caller may ask for and what was revoked, and
+	// fails as soon as the session is over. Agent sessions.
+	WatchSession(*WatchSessionRequest, grpc.ServerStreamingServer[WatchSessionResponse]) error
 	// GetTrust returns the roots that a destination's server must trust.
 	// Operators.
 	GetTrust(context.Context, *GetTrustRequest) (*GetTrustResponse, error)
@@ -574,6 +600,9 @@ func (UnimplementedMayflyServiceServer) ListDestinations(context.Context, *ListD
 }
 func (UnimplementedMayflyServiceServer) Issue(context.Context, *IssueRequest) (*IssueResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Issue not implemented")
+}
+func (UnimplementedMayflyServiceServer) WatchSession(*WatchSessionRequest, grpc.ServerStreamingServer[WatchSessionResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchSession not implemented")
 }
 func (UnimplementedMayflyServiceServer) GetTrust(context.Context, *GetTrustRequest) (*GetTrustResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetTrust not implemented")
@@ -787,6 +816,17 @@ func _MayflyService_Issue_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _MayflyService_WatchSession_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchSessionRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MayflyServiceServer).WatchSession(m, &grpc.GenericServerStream[WatchSessionRequest, WatchSessionResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MayflyService_WatchSessionServer = grpc.ServerStreamingServer[WatchSessionResponse]
 
 func _MayflyService_GetTrust_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetTrustRequest)
@@ -1287,6 +1327,11 @@ var MayflyService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WatchSession",
+			Handler:       _MayflyService_WatchSession_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "ExportLedger",
 			Handler:       _MayflyService_ExportLedger_Handler,

@@ -1,4 +1,4 @@
-package client
+package renew
 
 import (
 	"context"
@@ -13,7 +13,7 @@ import (
 
 // A source hands out credentials that are their own time of expiry.
 type source struct {
-	*renewing[time.Time]
+	*Keeper[time.Time]
 
 	rationed bool
 	fetches  atomic.Int64
@@ -23,12 +23,12 @@ type source struct {
 func newSource(t *testing.T, lifetime time.Duration) *source {
 	t.Helper()
 	s := &source{}
-	s.renewing = &renewing[time.Time]{life: t.Context(), fetch: func(context.Context) (*time.Time, term, error) {
+	s.Keeper = &Keeper[time.Time]{Life: t.Context(), Fetch: func(context.Context) (*time.Time, Term, error) {
 		s.fetches.Add(1)
 		if err := s.failure.Load(); err != nil {
-			return nil, term{}, err
+			return nil, Term{}, err
 		}
-		return new(time.Now().Add(lifetime)), term{lifetime, s.rationed}, nil
+		return new(time.Now().Add(lifetime)), Term{lifetime, s.rationed}, nil
 	}}
 	return s
 }
@@ -38,7 +38,7 @@ func (s *source) use(t *testing.T, period time.Duration) (err error) {
 	t.Helper()
 	for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
 		var expiry *time.Time
-		if expiry, err = s.get(t.Context()); err == nil && !expiry.After(time.Now()) {
+		if expiry, err = s.Get(t.Context()); err == nil && !expiry.After(time.Now()) {
 			t.Fatal("got an expired credential")
 		}
 	}
@@ -79,7 +79,7 @@ func TestRenewalsSpreadOut(t *testing.T) {
 		seconds := map[int64]bool{}
 		for range 50 {
 			s := newSource(t, 5*time.Minute)
-			if _, err := s.get(t.Context()); err != nil {
+			if _, err := s.Get(t.Context()); err != nil {
 				t.Fatal(err)
 			}
 			seconds[s.next.Unix()] = true
@@ -96,7 +96,7 @@ func TestConcurrentUsesShareAFetch(t *testing.T) {
 		var wg sync.WaitGroup
 		for range 50 {
 			wg.Go(func() {
-				if _, err := s.get(t.Context()); err != nil {
+				if _, err := s.Get(t.Context()); err != nil {
 					t.Error(err)
 				}
 			})
@@ -147,6 +147,17 @@ func TestARationedCredentialIsFetchedOnlyWhenNeeded(t *testing.T) {
 		time.Sleep(time.Hour)
 		s.wantFetches(t, 1, 1)
 		if err := s.use(t, time.Second); err != nil {
+			t.Fatal(err)
+		}
+		s.wantFetches(t, 1, 1)
+	})
+}
+
+func TestAGrantThatBecomesRationedIsNotRenewedEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSource(t, time.Minute)
+		s.Rationed = func() bool { return true }
+		if err := s.use(t, 59*time.Second); err != nil {
 			t.Fatal(err)
 		}
 		s.wantFetches(t, 1, 1)

@@ -1,0 +1,84 @@
+package ca
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// WatchBeat is the longest that a session's watch stays quiet.
+const WatchBeat = 5 * time.Second
+
+// A Standing is all that a broker must know of its session.
+type Standing struct {
+	Session      *Session
+	Destinations []Access
+	Revoked      []string // serials
+}
+
+// Watch sends an agent its standing: at once, whenever that may have changed,
+// and as nil at each beat in between. It returns when the session is over, when
+// the CA can no longer tell what is current, or when the CA stops.
+func (c *CA) Watch(ctx context.Context, caller *Caller, send func(*Standing) error) error {
+	s, proof := caller.Session, Proof{Key: caller.Key, From: caller.from}
+	defer c.watches.wake(s.ID) // Which also forgets it.
+	for sent := (time.Time{}); ; {
+		woken := c.watches.next(s.ID) // Before looking, so that no change falls in between.
+		caller, err := c.authenticate(ctx, proof)
+		if err != nil {
+			return err
+		}
+		var standing *Standing
+		// Time windows open on the minute, and may bring another grant.
+		if minute := caller.now.Truncate(time.Minute); !minute.Equal(sent) {
+			standing, sent = &Standing{Session: caller.Session, Destinations: c.Destinations(caller)}, minute
+			if standing.Revoked, err = c.store.Revoked(ctx, Target{BySession, s.ID}); err != nil {
+				return storeError(err)
+			}
+		}
+		if err := send(standing); err != nil {
+			return err
+		}
+		select {
+		case <-woken:
+			sent = time.Time{}
+		case <-time.After(min(WatchBeat, s.ExpiresAt.Sub(caller.now))):
+		case <-c.stopped:
+			return errStopping()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// watches holds a channel for each session that is watched. Sessions end all
+// the time, so the end of one must not have all the others look again.
+type watches struct{ bySession sync.Map }
+
+func (w *watches) next(session string) <-chan struct{} {
+	woken, _ := w.bySession.LoadOrStore(session, make(chan struct{}))
+	return woken.(chan struct{}) //nolint:forcetypeassert // Nothing else is stored there.
+}
+
+func (w *watches) wake(session any) {
+	if woken, ok := w.bySession.LoadAndDelete(session); ok {
+		close(woken.(chan struct{})) //nolint:forcetypeassert // Likewise.
+	}
+}
+
+func (w *watches) wakeAll() {
+	for session := range w.bySession.Range {
+		w.wake(session)
+	}
+}
+
+// wakeFor wakes the sessions that were cut or, unless they explain the whole change, all.
+func (w *watches) wakeFor(old *Versions, now Versions, cut []string) {
+	for _, session := range cut {
+		w.wake(session)
+		now.Standing--
+	}
+	if old == nil || *old != now {
+		w.wakeAll()
+	}
+}
