@@ -3,6 +3,7 @@ package ca
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -16,6 +17,8 @@ const (
 	Approved ApprovalState = "approved"
 	Denied   ApprovalState = "denied"
 	Spent    ApprovalState = "spent"
+	// Void is never stored. It is how one is listed whose grant has changed.
+	Void ApprovalState = "void"
 )
 
 // An Approval is a request that the policy allows if a person agrees.
@@ -54,12 +57,20 @@ type ApprovalFilter struct {
 // errUnasked is a decision that waits for an approval which nobody was asked for yet.
 var errUnasked = Errorf(ApprovalPending, "the request needs approval")
 
-func (r *ruling) terms() string {
-	g, values := r.grant, []string{}
-	for _, v := range r.values {
-		values = append(values, v.Name, v.Text)
+func (g *Grant) terms(destination string, values Values) string {
+	login, command, _ := g.fill(values)
+	var pairs []string
+	for _, p := range g.Params {
+		pairs = append(pairs, p.Name, values.Get(p.Name).Text)
 	}
-	return Fingerprint(fmt.Appendf(nil, "%q", [][]string{{r.Destination, g.Name, g.TTL.String(), r.login, r.command}, g.Extensions, g.SourceAddress, g.Confirm.Sorted(), values}))
+	return Fingerprint(fmt.Appendf(nil, "%q", [][]string{{destination, g.Name, g.TTL.String(), login, command}, g.Extensions, g.SourceAddress, g.Confirm.Sorted(), pairs}))
+}
+
+func (r *ruling) terms() string { return r.grant.terms(r.Destination, r.values) }
+
+// void reports whether the grant has changed so that no request can match a any more.
+func (a *Approval) void(p *Policy) bool {
+	return !slices.ContainsFunc(p.rulesFor(a.Agent, a.Destination).grants, func(g *Grant) bool { return g.Name == a.Rule && g.terms(a.Destination, a.Values) == a.Terms })
 }
 
 // findApproval returns the one that lets the proposal through.
@@ -72,7 +83,7 @@ func (pr *proposal) findApproval(ctx context.Context, store Reader) (*Approval, 
 	terms, pending := pr.terms(), 0
 	for _, a := range live {
 		switch {
-		case a.Terms != terms && a.State == Pending:
+		case a.Terms != terms && a.State == Pending && !a.void(pr.policy):
 			pending++
 		case a.Terms != terms:
 		case a.State == Approved:

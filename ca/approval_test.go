@@ -154,3 +154,32 @@ func TestOnlyAGrantsApproverDecidesAndNotForTheirOwnSession(t *testing.T) {
 	Check(t, f.decide(person("corp", "u2"), id, true, 0))
 	Check(t, f.pay(1))
 }
+
+func TestARequestWhoseGrantHasChangedIsVoid(t *testing.T) {
+	f := newApproving(t)
+	var id string
+	for n := range ca.DefaultLimits.MaxPending {
+		id = f.pending(n)
+	}
+	Check(t, f.apply(strings.Replace(f.policy, "login: a", "login: a, ttl: 1h", 1)))
+	FailsWith(t, f.approve(id, 0), ca.ApprovalExpired, "void")
+	Check(t, f.approve(f.pending(0), 0))
+}
+
+func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
+	f := newApproving(t)
+	_, err := f.issue(f.bot, ca.Request{Destination: "pay", Params: params{"n": "50,000"}})
+	FailsWith(t, err, ca.ParamRefused)
+	for i := range 20 {
+		_, err = f.issue(f.bot, ca.Request{Destination: fmt.Sprint("trustme-", i)})
+		FailsWith(t, err, ca.NotGranted)
+		_, err = f.issue(f.bot, ca.Request{Destination: "pay", Params: params{fmt.Sprint("trustme_", i): "1"}})
+		FailsWith(t, err, ca.ParamRefused)
+	}
+	f.pending(1)
+	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *ca.Caller) ([]ca.Case, error) {
+		return f.Approvals(ctx, caller, ca.ApprovalFilter{Limit: 1})
+	}))(t)[0]
+	Equal(t, "refusals, their sorts, and the first", fmt.Sprint(shown.Refused, len(shown.Refusals), " ", shown.Refusals[0].Details["value.masked"]), "41 3 5*****")
+	Equal(t, "the agent's text is shown", strings.Contains(fmt.Sprint(shown.Refusals), "trustme"), false)
+}

@@ -7,8 +7,11 @@ import (
 	"time"
 )
 
-// recentRefusals is how many of a session's an approver is shown.
-const recentRefusals = 5
+const (
+	// An approver is told of so many of a session's latest refusals, and shown so many sorts.
+	countedRefusals = 1000
+	shownRefusals   = 10
+)
 
 // A Case is an approval with what its session has done so far.
 type Case struct {
@@ -16,7 +19,8 @@ type Case struct {
 
 	Run      *Session
 	Trail    []Use
-	Refusals []Record // the latest, newest first
+	Refused  int      // how often it was, up to 1,000
+	Refusals []Record // the latest of each sort
 }
 
 // Approvals lists those that match and that the caller may decide, newest first.
@@ -30,7 +34,7 @@ func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (c
 		return nil, storeError(err)
 	}
 	for _, a := range list {
-		one, err := c.caseOf(ctx, a)
+		one, err := c.caseOf(ctx, caller.view.policy, a)
 		if err != nil {
 			return nil, storeError(err)
 		}
@@ -39,8 +43,10 @@ func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (c
 	return cases, nil
 }
 
-func (c *CA) caseOf(ctx context.Context, a *Approval) (one Case, err error) {
-	one.Approval = a
+func (c *CA) caseOf(ctx context.Context, p *Policy, a *Approval) (one Case, err error) {
+	if one.Approval = a; a.void(p) {
+		a.State = Void
+	}
 	if one.Run, err = c.store.Session(ctx, a.Session); err != nil {
 		return one, err
 	}
@@ -49,8 +55,30 @@ func (c *CA) caseOf(ctx context.Context, a *Approval) (one Case, err error) {
 		return one, err
 	}
 	one.Trail = trail.Uses
-	one.Refusals, err = c.store.Records(ctx, RecordFilter{Session: a.Session, Outcome: Refused, Limit: recentRefusals})
+	refusals, err := c.store.Records(ctx, RecordFilter{Session: a.Session, Outcome: Refused, Limit: countedRefusals})
+	one.Refused, one.Refusals = len(refusals), sorts(p, refusals)
 	return one, err
+}
+
+// sorts keeps the latest refusal of each sort, those of a parameter first, so that
+// an agent cannot bury one under others. A destination that it made up is its own text, and is left out.
+func sorts(p *Policy, refusals []Record) []Record {
+	var ofParams, others []Record
+	seen := map[[4]string]bool{}
+	for _, r := range refusals {
+		if p.Destinations[r.Destination] == nil {
+			r.Destination = ""
+		}
+		switch sort := [4]string{r.Destination, string(r.Reason), r.Details["field"], r.Details["check"]}; {
+		case seen[sort]:
+		case r.Details["field"] != "":
+			seen[sort], ofParams = true, append(ofParams, r)
+		default:
+			seen[sort], others = true, append(others, r)
+		}
+	}
+	all := slices.Concat(ofParams, others)
+	return all[:min(len(all), shownRefusals)]
 }
 
 // Decide approves a request, for one credential or for a period, or denies it.
@@ -102,6 +130,8 @@ func (a *Approval) decidable(caller *Caller, s *Session, to ApprovalState, now t
 		return Errorf(BadStep, "request %s is already %s, on the word of %s", a.ID, a.State, a.DecidedBy).WithHint("`mayfly approvals --all` shows what stands")
 	case !now.Before(a.ExpiresAt):
 		return Errorf(ApprovalExpired, "request %s expired at %s", a.ID, a.ExpiresAt.Format(time.RFC3339)).WithHint("the agent must ask again")
+	case to == Approved && a.void(caller.view.policy):
+		return Errorf(ApprovalExpired, "request %s is void, since its grant has changed", a.ID).WithHint("the agent must ask again")
 	default:
 		return nil
 	}

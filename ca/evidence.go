@@ -58,6 +58,7 @@ func (c *CA) noteObjection(r *Record, o *objection) {
 		r.Rule = o.rule.Name
 	}
 	r.note("check", o.check, "field", o.field)
+	c.noteEvidence(r, "field.", o.stray)
 	c.noteEvidence(r, "value.", o.value)
 }
 

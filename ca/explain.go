@@ -36,8 +36,8 @@ type Explanation struct {
 	Rule    string // that decided; "" if none is about the request
 	Line    int
 	Skipped []*Grant // earlier ones, which are for another time or place
-	// TimeMatters means that a grant which was looked at has a time window.
-	TimeMatters bool
+	// These mean that a grant which was looked at has a time window, or networks.
+	TimeMatters, PlaceMatters bool
 
 	// For a refusal.
 	Told     *Error
@@ -52,6 +52,7 @@ type Explanation struct {
 	Approvers      []string
 	TTL            time.Duration
 
+	ruling    *ruling
 	objection *objection
 }
 
@@ -65,8 +66,10 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, e := p.consider(&s.Question), &Explanation{}
+	r := p.consider(&s.Question)
+	e := &Explanation{ruling: r}
 	for _, g := range r.grants {
+		e.PlaceMatters = e.PlaceMatters || r.visible() && g.Where != nil
 		if e.TimeMatters = e.TimeMatters || r.visible() && g.When != nil; g == r.grant || !r.visible() {
 			break
 		}
@@ -138,10 +141,12 @@ func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session s
 	if stopped != nil {
 		return &Explanation{Verdict: Declined, Told: AsError(stopped)}, nil
 	}
-	if e.objection != nil {
-		var r Record
+	var r Record
+	if c.noteOverwritten(&r, e.ruling); e.objection != nil {
 		c.noteObjection(&r, e.objection)
-		e.Evidence = r.Details
+	}
+	if e.Evidence = r.Details; session != "" && e.Verdict != Declined {
+		e.TTL = min(e.TTL, s.Session.ExpiresAt.Sub(s.At).Truncate(time.Second))
 	}
 	return e, nil
 }

@@ -61,6 +61,9 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	record := c.recordOf(pr)
 	if p.noteAllowed(&record); p.approval != nil {
 		record.note("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
+		if p.Why != p.approval.Why {
+			record.note("approved_why", p.approval.Why)
+		}
 	}
 	return c.release(ctx, caller, p.root, p.key, cred, record, func(t *tx) error { return c.spend(t, pr, p, cred) })
 }

@@ -158,10 +158,7 @@ func (g *Grant) checkNames(proposed map[string]string) *objection {
 		}
 	}
 	name := slices.Min(slices.Collect(maps.Keys(unknown)))
-	o := &objection{check: "unknown", value: proposed[name], told: Errorf(ParamRefused, "there is no parameter %.63q here", name).WithHint("give none")}
-	if ValidParamName(name) {
-		o.field = name
-	}
+	o := &objection{check: "unknown", stray: name, value: proposed[name], told: Errorf(ParamRefused, "there is no parameter %.63q here", name).WithHint("give none")}
 	if len(names) > 0 {
 		o.told.Hint = "give these and no others: " + strings.Join(names, ", ")
 	}
@@ -213,10 +210,9 @@ func (g *Grant) fill(values Values) (login, command string, _ *objection) {
 		return p.object(check, values.Get(name).Text, "cannot be part of a "+check, remedy)
 	}
 	login = g.Login.fill(func(name string) string { return values.Get(name).Text })
-	for _, name := range g.Login.Params() {
-		if !ValidLogin(login) {
-			return "", "", unfit(name, "login", "a login is up to 63 letters, digits, _ . @ and -, and does not start with -")
-		}
+	if names := g.Login.Params(); len(names) > 0 && !ValidLogin(login) {
+		culprit := names[max(0, slices.IndexFunc(names, func(name string) bool { return !ValidLogin(values.Get(name).Text) }))]
+		return "", "", unfit(culprit, "login", "a login is up to 63 letters, digits, _ . @ and -, and does not start with -")
 	}
 	for _, name := range g.Command.Params() {
 		if strings.HasPrefix(values.Get(name).Text, "-") {

@@ -20,7 +20,7 @@ func withParams(grant string) string {
 
 func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
 	f := newFixture(t, withParams(`
-    params: {a: {}, b: {}, user: {assert: "value != 'root'"}}
+    params: {a: {assert: "true"}, b: {assert: "true"}, user: {assert: "value != 'root'"}}
     how: {login: "{{user}}", command: "printf %s: {{a}} --b={{ b }}"}`))
 	bot := f.agent("bot", 0)
 	ask := func(a, b, user string) (*ca.Credential, error) {

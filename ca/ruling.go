@@ -27,6 +27,7 @@ type objection struct {
 	line         int    // if it is not the rule's first
 	check        string // the part of the rule that refused
 	field, value string // the parameter, and what was proposed for it
+	stray        string // in place of field, a name that the agent made up
 	detail       string // for an operator who asks
 	tripwire     bool
 }
@@ -137,8 +138,12 @@ func (r *ruling) ungranted() *objection {
 			return r.outsideWindow(g)
 		}
 	}
-	return &objection{rule: &r.grants[0].Rule, check: "where", told: Errorf(NotGranted, "%s has no grant for %s from this address", r.Session.Agent, r.Destination).
+	o := &objection{rule: &r.grants[0].Rule, check: "where", told: Errorf(NotGranted, "%s has no grant for %s from this address", r.Session.Agent, r.Destination).
 		WithHint("ask from the network that the agent is meant to run in")}
+	if !r.From.IsValid() {
+		o.detail = "no address was given"
+	}
+	return o
 }
 
 func (r *ruling) outsideWindow(g *Grant) *objection {

@@ -95,6 +95,8 @@ func render(grants, denials []plainRule) []byte {
 			for key, names := range map[string]string{"who": r.Who, "what": r.What, "after": r.After, "requires": r.Requires} {
 				set(key, names != "", strings.Split(names, ""))
 			}
+			// The agent c, which asks nothing, can meet every requirement, so none is a load error.
+			set("who", r.Requires != "", strings.Split(r.Who+"c", ""))
 			set("when", r.From != r.To, object{"days": time.Weekday(r.Day).String(), "hours": fmt.Sprintf("%d:00-%d:00", r.From, r.To), "zone": r.Zone})
 			set("where", r.Where != "", r.Where)
 			set("why", r.Why, "required")
@@ -106,8 +108,9 @@ func render(grants, denials []plainRule) []byte {
 		return list
 	}
 	x509 := object{"kind": "x509"}
+	all := append([]object{{"name": "all", "who": "c", "what": []string{"x", "y", "z"}}}, list("g", grants)...)
 	//nolint:errchkjson // It holds only text and numbers.
-	text, _ := json.Marshal(object{"destinations": object{"x": x509, "y": x509, "z": x509}, "agents": object{"a": nil, "b": nil}, "grants": list("g", grants), "denials": list("d", denials)})
+	text, _ := json.Marshal(object{"destinations": object{"x": x509, "y": x509, "z": x509}, "agents": object{"a": nil, "b": nil, "c": nil}, "grants": all, "denials": list("d", denials)})
 	return text
 }
 

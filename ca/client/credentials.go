@@ -56,6 +56,7 @@ func (c *Client) Await(ctx context.Context, approval, destination string, key cr
 		cancel()
 		switch ca.ReasonOf(err) {
 		case ca.ApprovalPending:
+			wait = min(wait+wait/4, 4*awaitEvery) // Each look counts towards the session's rate.
 		case ca.RateLimited, ca.Unreachable, ca.StoreUnavailable, ca.KeysUnavailable:
 			wait = min(2*wait, 10*awaitEvery)
 		default:

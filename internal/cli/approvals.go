@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -74,9 +75,12 @@ func approvalText(r *pb.Approval) string {
 	if len(r.GetTrail()) == 0 {
 		rows = append(rows, []string{"trail", "nothing was issued yet"})
 	}
+	if r.GetRefused() > 0 {
+		rows = append(rows, []string{"refused", fmt.Sprintf("at least %d time(s); the latest of each sort:", r.GetRefused())})
+	}
 	for _, refusal := range r.GetRefusals() {
 		d := refusal.GetDetails()
-		rows = append(rows, []string{"refused", fmt.Sprintf("%s at %s: %s %s", refusal.GetDestination(), when(refusal.GetTime()), refusal.GetReason(), pairs(map[string]string{"field": d["field"], "value": d["value.masked"]}))})
+		rows = append(rows, []string{"refused", fmt.Sprintf("%s at %s: %s %s", cmp.Or(refusal.GetDestination(), "(no such destination)"), when(refusal.GetTime()), refusal.GetReason(), pairs(map[string]string{"field": d["field"], "value": d["value.masked"]}))})
 	}
 	// Last and quoted, so that it cannot pass for any of the above.
 	if r.GetUnverifiedReason() != "" {

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -68,9 +70,9 @@ func (a *app) auditListCommand() *cobra.Command {
 func (a *app) follow(ctx context.Context, c *client.Client, req *pb.ListRecordsRequest, limit int) error {
 	ctx, stop := untilSignal(ctx)
 	defer stop()
-	req.PageSize = int32(min(max(limit, 0), pageSize)) //nolint:gosec // It is bounded here.
-	if limit == 0 {
-		req.PageSize = pageSize
+	oldest, err := startOfBacklog(ctx, c, req, limit)
+	if err != nil {
+		return err
 	}
 	for rows, away := [][]string{recordHeader}, false; ctx.Err() == nil; {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
@@ -78,24 +80,42 @@ func (a *app) follow(ctx context.Context, c *client.Client, req *pb.ListRecordsR
 		cancel()
 		switch reason := ca.ReasonOf(err); {
 		case err == nil:
-		case req.GetAfter() == 0 || reason != ca.Unreachable && reason != ca.StoreUnavailable:
+		case reason != ca.Unreachable && reason != ca.StoreUnavailable:
 			return err
 		case !away && ctx.Err() == nil:
 			a.notef("%v. Trying again.", err)
 		}
 		away = err != nil
 		records := reply.GetRecords()
-		if req.GetAfter() == 0 {
-			slices.Reverse(records)
-		}
-		if err := a.printRecords(rows, records); err != nil {
+		if err := a.printRecords(rows, slices.Concat(oldest, records)); err != nil {
 			return err
 		}
-		if rows, req.After, req.PageSize = nil, max(req.GetAfter(), reply.GetLastSeq()), pageSize; len(records) < pageSize {
+		if rows, oldest, req.After = nil, nil, max(req.GetAfter(), reply.GetLastSeq()); len(records) < pageSize {
 			time.Sleep(pollEvery)
 		}
 	}
 	return nil
+}
+
+// startOfBacklog pages back to the oldest of the last limit records, if there is one, and has req go on after it.
+func startOfBacklog(ctx context.Context, c *client.Client, req *pb.ListRecordsRequest, limit int) (oldest []*pb.Record, _ error) {
+	for left := cmp.Or(max(limit, 0), math.MaxInt); ; {
+		req.PageSize = int32(min(left, pageSize)) //nolint:gosec // It is at most a page.
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		reply, err := c.API.ListRecords(call, req)
+		if cancel(); err != nil {
+			return nil, err
+		}
+		if records := reply.GetRecords(); len(records) > 0 {
+			oldest, left = records[len(records)-1:], left-len(records)
+		}
+		if req.PageToken = reply.GetNextPageToken(); left == 0 || req.GetPageToken() == "" {
+			if req.After, req.PageToken, req.PageSize = reply.GetLastSeq(), "", pageSize; oldest != nil {
+				req.After = oldest[0].GetSeq()
+			}
+			return oldest, nil
+		}
+	}
 }
 
 func (a *app) printRecords(rows [][]string, records []*pb.Record) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
+	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
@@ -60,19 +62,15 @@ that was changed is written all the same, as far as it goes, and export exits 1.
 			if _, err := os.Lstat(out); err == nil {
 				return fmt.Errorf("%s exists already; name another file", out)
 			}
-			var fault *ledger.Fault
+			var damage error
 			err = atomicfile.CreateFrom(out, 0o600, func(w io.Writer) (err error) {
-				err = readLive(ctx, c, &req, v, w)
-				if errors.As(err, &fault) {
-					return nil // It is evidence.
+				if err = readLive(ctx, c, &req, v, w); ca.ReasonOf(err) == ca.LedgerBroken {
+					damage, err = err, nil // The file is evidence.
 				}
 				return err
 			})
-			switch {
-			case err != nil:
+			if err := cmp.Or(err, damage); err != nil {
 				return err
-			case fault != nil:
-				return broken(out, fault)
 			}
 			return a.result(report(v), "Exported "+covered(v)+".\n")
 		}),

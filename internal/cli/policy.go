@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,15 +76,24 @@ func (a *app) policyCheckCommand() *cobra.Command {
 	return cmd
 }
 
-func runCases(p *ca.Policy, policyFile, given string) (int, error) {
-	file := cmp.Or(given, policy.CasesFile(policyFile))
-	source, err := textfile.ReadFile(file, yamlfile.MaxSize)
-	if given == "" && errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
+func runCases(p *ca.Policy, policyFile, given string) (total int, _ error) {
+	files := policy.CasesFiles(policyFile)
+	if given != "" {
+		files = []string{given}
 	}
-	return policy.RunCases(p, file, source)
+	for _, file := range files {
+		source, err := textfile.ReadFile(file, yamlfile.MaxSize)
+		if given == "" && errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return 0, err
+		}
+		cases, err := policy.RunCases(p, file, source)
+		if total += cases; err != nil {
+			return 0, err
+		}
+	}
+	return total, nil
 }
 
 func (a *app) policyApplyCommand() *cobra.Command {

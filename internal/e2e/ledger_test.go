@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/mayfly-ca/mayfly/ca"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -45,8 +46,14 @@ func TestAChangeToTheLiveLedgerIsFoundAndNamed(t *testing.T) {
 				Check(t, issue(t, c, "api"))
 			}
 			d.run(t, "audit", "verify").exits(t, 0, "Verified the records 1 to")
+			good, evidence := Write(t, Dir(t), "good", d.run(t, "audit", "export").ok(t)), filepath.Join(Dir(t), "evidence")
 			Must(d.database(t).ExecContext(t.Context(), change))(t)
 			d.run(t, "audit", "verify").exits(t, 1, "LEDGER_BROKEN", want)
+			d.run(t, "audit", "prune", good).exits(t, 1, "LEDGER_BROKEN", want, "--force")
+			if strings.HasPrefix(want, "record 12") {
+				d.run(t, "audit", "export", "--out", evidence).exits(t, 1, want)
+				Contains(t, Read(t, evidence), `"seq":11,`)
+			}
 		})
 	}
 }
@@ -93,7 +100,8 @@ func TestPruningRemovesOnlyWhatWasExportedAndProofsStillHold(t *testing.T) {
 	d.run(t, "audit", "prune", second).exits(t, 1, "lacks the records from 1")
 	d.run(t, "audit", "prune", Write(t, dir, "cut", Read(t, first)[:len(Read(t, first))/2])).exits(t, 1, "LEDGER_BROKEN")
 	foreign := initFiles(t).serve(t).run(t, "audit", "export").ok(t)
-	d.pipe(t, foreign, "audit", "prune", "-").exits(t, 1, "not of this CA's ledger")
+	d.run(t, "audit", "prune", Write(t, dir, "foreign", foreign)).exits(t, 1, "not of this CA's ledger")
+	d.pipe(t, Read(t, first), "audit", "prune", "-").exits(t, 2, "must be a file")
 	d.run(t, "audit", "prune", first, "--before", "1h").exits(t, 0, "from 1 on")
 	Equal(t, "records", len(d.records(t)), exported+1)
 
@@ -126,4 +134,20 @@ func TestFollowingMissesNothingThroughARestart(t *testing.T) {
 	bot.issue(t, "host")
 	awaitOutput(t, follower, `"destination":"host"`)
 	Equal(t, "records", strings.Count(follower.Output(), `"seq"`), 3)
+}
+
+func TestFollowingStartsWithABacklogOfAnyLength(t *testing.T) {
+	t.Parallel()
+	d := initFiles(t).serve(t).apply(t, simplePolicy(t))
+	bot, _ := d.agent(t, "bot")
+	c := bot.client(t)
+	for range 1100 {
+		FailsWith(t, issue(t, c, "secret-db"), ca.NotGranted)
+	}
+	bot.issue(t, "edge")
+	for limit, want := range map[string]int{"0": len(d.records(t)), "1050": 1050, "1": 1} {
+		follower := Start(t, Command("mayfly", "--home", string(d.home), "audit", "list", "--follow", "--limit", limit, "--json"))
+		awaitOutput(t, follower, `"outcome":"issued"`)
+		Equal(t, "records", strings.Count(follower.Output(), `"seq"`), want)
+	}
 }

@@ -41,6 +41,9 @@ type line struct {
 	Checkpoint string          `json:"checkpoint,omitempty"`
 }
 
+// recordLine stands in for an encoder, which might spell the record otherwise than it was hashed.
+const recordLine = `{"hash":"%s","record":%s}`
+
 func (k *Key) manifestOrigin(after int64) string {
 	return fmt.Sprintf("%s/export/after/%d", k.verifier.Name(), after)
 }
@@ -82,8 +85,7 @@ func (w *Writer) Write(entries []Entry, checkpoints []Signed) (err error) {
 			err, checkpoints = json.NewEncoder(w.Writer).Encode(line{Checkpoint: checkpoints[0].Note}), checkpoints[1:]
 			continue
 		}
-		// Not through an encoder, which might spell the record otherwise than it was hashed.
-		_, err = fmt.Fprintf(w.Writer, "{\"hash\":\"%s\",\"record\":%s}\n", entries[0].Hash, entries[0].Record)
+		_, err = fmt.Fprintf(w.Writer, recordLine+"\n", entries[0].Hash, entries[0].Record)
 		entries = entries[1:]
 	}
 	return err

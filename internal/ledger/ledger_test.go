@@ -80,6 +80,7 @@ func TestAnyChangeToAnExportIsFoundAtItsPlace(t *testing.T) {
 		for want, changed := range map[string]string{
 			"was changed":             before + strings.Replace(lines[i], "bot", "bob", 1) + rest,
 			"was changed ":            before + strings.Replace(lines[i], `"record":`, `"record":{},"record":`, 1) + rest,
+			" was changed":            before + strings.Replace(lines[i], `"record":`, `"Record":`, 1) + rest,
 			"is missing or was moved": before + rest,
 			"is missing or":           before + lines[i+1] + lines[i] + strings.Join(lines[i+2:], ""),
 			"is missing: the rest":    before,
@@ -105,6 +106,8 @@ func TestNeitherEndOfAnExportCanBeCutOff(t *testing.T) {
 	Fails(t, verify("", lateRecords), "line 1: this is not the first line")
 	Fails(t, verify("", whole[:strings.LastIndex(whole, `{"checkpoint"`)]), "the last checkpoint was cut off")
 	Fails(t, verify("", whole+lateRecords), "this was added")
+	Fails(t, verify("", strings.Replace(whole, `"key"`, `"record":{"seq":99},"key"`, 1)), "line 1: the first line was changed")
+	Fails(t, verify("", strings.Replace(whole, `{"checkpoint"`, `{"note":"x","checkpoint"`, 1)), "the checkpoint after record 10 was changed")
 	Fails(t, verify("", ""), "nothing here")
 }
 

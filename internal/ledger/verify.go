@@ -124,6 +124,8 @@ func (p *pass) begin(text []byte) (_ bool, err error) {
 		return false, errors.New("this is not the first line of an export; give a whole file that `mayfly audit export` wrote")
 	} else if h.Version > Version {
 		return false, fmt.Errorf("a later Mayfly wrote this (format %d); verify it with that release", h.Version)
+	} else if !asWritten(text, h) {
+		return false, errors.New("the first line was changed")
 	}
 	key, err := ParseKey(h.Key)
 	if err != nil {
@@ -158,6 +160,13 @@ func (p *pass) begin(text []byte) (_ bool, err error) {
 	return false, p.compare()
 }
 
+// asWritten reports whether text is the one spelling of v. Go's JSON ignores case
+// and unknown keys, so any other could say something else to another reader.
+func asWritten(text []byte, v any) bool {
+	written, err := json.Marshal(v)
+	return err == nil && bytes.Equal(bytes.TrimSpace(text), written)
+}
+
 // next takes a line, and reports whether it is the one that closes the export.
 func (p *pass) next(text []byte) (bool, error) {
 	var l line
@@ -165,12 +174,13 @@ func (p *pass) next(text []byte) (bool, error) {
 	switch err := json.Unmarshal(text, &l); {
 	case err != nil || (l.Record == nil) == (l.Checkpoint == ""):
 		return false, fmt.Errorf("record %d should be here, and this is neither a record nor a checkpoint", seq)
+	case l.Checkpoint != "" && !asWritten(text, line{Checkpoint: l.Checkpoint}):
+		return false, fmt.Errorf("the checkpoint after record %d was changed", p.tree.Size)
 	case l.Checkpoint != "":
 		return p.checkpoint(l.Checkpoint)
 	case seq > p.end.Size:
 		return false, fmt.Errorf("the export was signed up to record %d, and this was added", p.end.Size)
-	// By its length, the line has no second record for another reader of JSON to prefer.
-	case len(bytes.TrimSpace(text)) != len(`{"hash":"","record":}`)+len(l.Hash.String())+len(l.Record), tlog.RecordHash(l.Record) != l.Hash:
+	case !bytes.Equal(bytes.TrimSpace(text), fmt.Appendf(nil, recordLine, l.Hash, l.Record)), tlog.RecordHash(l.Record) != l.Hash:
 		return false, fmt.Errorf("record %d was changed", seq)
 	case !bytes.HasPrefix(l.Record, fmt.Appendf(nil, `{"seq":%d,`, seq)):
 		return false, fmt.Errorf("record %d is missing or was moved: another is in its place", seq)

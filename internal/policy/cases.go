@@ -12,10 +12,10 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 )
 
-// CasesFile returns where the example cases of a policy are kept: policy.test.yaml for policy.yaml.
-func CasesFile(policyFile string) string {
-	ext := filepath.Ext(policyFile)
-	return strings.TrimSuffix(policyFile, ext) + ".test" + ext
+// CasesFiles returns where the example cases of a policy may be kept: policy.test.yaml or .yml for policy.yaml.
+func CasesFiles(policyFile string) []string {
+	stem := strings.TrimSuffix(policyFile, filepath.Ext(policyFile))
+	return []string{stem + ".test.yaml", stem + ".test.yml"}
 }
 
 // RunCases asks p about each case of a file, and returns how many there are. Its
@@ -82,6 +82,10 @@ func runCase(p *ca.Policy, v yamlfile.Value, f yamlfile.Fields, s *ca.Scenario) 
 	}
 	if e.TimeMatters && !f["at"].Present() {
 		v.Errorf("the answer depends on the time; give this case one, as in at: 2027-01-31T09:00:00Z")
+		return
+	}
+	if e.PlaceMatters && !f["from"].Present() {
+		v.Errorf("the answer depends on the address; give this case one, as in from: 10.1.2.3")
 		return
 	}
 	want := map[string]string{"expect": f["expect"].OneOf("answer", string(ca.Granted), string(ca.Confirmed), string(ca.Declined))}

@@ -1,11 +1,14 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
 	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/ext"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -20,6 +23,8 @@ const (
 )
 
 var celTypes = map[ca.ParamType]*cel.Type{ca.String: cel.StringType, ca.Int: cel.IntType, ca.Double: cel.DoubleType, ca.Bool: cel.BoolType}
+
+var textOrder = []string{overloads.LessString, overloads.LessEqualsString, overloads.GreaterString, overloads.GreaterEqualsString}
 
 var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(
@@ -81,6 +86,12 @@ func compile(env *cel.Env, source string) (c compiled) {
 		first := issues.Errors()[0]
 		return compiled{err: fmt.Errorf("this is not valid CEL, at character %d: %.200s; it can read value (in assert), params.NAME, destination, session.id, session.agent and session.anchors.NAME, "+
 			"which is text until int() or double() converts it", first.Location.Column()+1, strings.ReplaceAll(strings.TrimSuffix(first.Message, " (in container '')"), "\n", " "))}
+	}
+	// As text, "49999999" is less than "5000".
+	for _, reference := range ast.NativeRep().ReferenceMap() {
+		if slices.ContainsFunc(reference.OverloadIDs, func(id string) bool { return slices.Contains(textOrder, id) }) {
+			return compiled{err: errors.New("this compares text by the alphabet, in which 90 is more than 500; give the parameter type: int, and convert the other side with int(), double() or timestamp()")}
+		}
 	}
 	for name, t := range celTypes {
 		if ast.OutputType().IsExactType(t) {

@@ -107,6 +107,12 @@ func command(v yamlfile.Value, params []*ca.Param) ca.Template {
 		v.Errorf("a command with parameters is a fixed program and plain words, with no quotes or other symbols of the shell, since Mayfly quotes each value; put the rest in a script on the host")
 	case inOption.MatchString(marked):
 		v.Errorf("a value could spell an option here; put a space or = before it")
+	default:
+		for _, p := range params {
+			if p.Type == ca.String && p.Bind == nil && p.Assert == nil && slices.Contains(t.Params(), p.Name) {
+				v.Errorf("the agent could hand the program any text through %s; give that parameter bind or assert", p.Name)
+			}
+		}
 	}
 	return t
 }

@@ -89,6 +89,9 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 				g.Name, strings.Join(earlier[:min(len(earlier), 5)], " or "))
 		}
 	}
+	for _, i := range neverOpened(l.Grants) {
+		grants[i].Errorf("grant %s can never be reached, since its agents cannot first get all that it requires; grant them that, or break the circle", l.Grants[i].Name)
+	}
 	return l.Policy, file.Err()
 }
 

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	key  = "mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ"
-	good = `destinations:
+	key     = "mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ"
+	hostKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOEJvO+8fgsUnAeR/0xdDUcQFbnwB84kUPSxQUocI308"
+	good    = `destinations:
   billing-api: {kind: x509, hosts: [billing.internal], port: 443}
   build-host: {kind: ssh}
 agents:
@@ -136,6 +137,14 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"deploy}", "a, command: '{{x}} now'}\n    params: {x: {}}", "a fixed program"},
 		{"deploy}", "a, command: 'A=1 {{x}}'}\n    params: {x: {}}", "a fixed program"},
 		{"deploy}", "a, command: 'run -v{{x}}'}\n    params: {x: {}}", "could spell an option"},
+		{"deploy}", "a, command: 'sh -c {{x}}'}\n    params: {x: {}}", "any text through x"},
+		{"how: {ttl: 2m}", "params: {n: {assert: 'value <= session.anchors.cap'}}", "compares text by the alphabet"},
+		{"port: 443", "server_ca: ca.pem", `cannot read server_ca "ca.pem"`},
+		{"port: 443", "host_keys: [x]", "for destinations of kind ssh"},
+		{"{kind: ssh}", "{kind: ssh, server_ca: ca.pem}", "list host_keys instead"},
+		{"{kind: ssh}", "{kind: ssh, hosts: a, host_keys: [SHA256:abc]}", "not one plain host key"},
+		{"{kind: ssh}", "{kind: ssh, host_keys: ['" + hostKey + "']}", "needs hosts"},
+		{"{kind: ssh}", "{kind: ssh, hosts: a, host_keys: ['@revoked " + hostKey + "']}", "not one plain host key"},
 		{"denials:", "---\ndenials:", "a second YAML document"},
 		{"  build-host:", "\tbuild-host:", "p.yaml:3: not valid YAML: this line has a tab"},
 		{"grants:", "grants: a: b", "p.yaml:8: not valid YAML"},
@@ -238,4 +247,24 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestRequirementsInACircleAreALoadError(t *testing.T) {
+	chained := edit(t, "how: {ttl: 2m}", "requires: [build-host]")
+	Must(parse(chained))(t)
+	_, err := parse(strings.Replace(chained, "how: {login", "requires: [billing-api]\n    how: {login", 1))
+	Fails(t, err, "grant invoices can never be reached", "grant builds can never be reached")
+}
+
+func TestOnlyTheCertificatesOfAServerCAAreKept(t *testing.T) {
+	server, source := NewServerCert(t, Dir(t)), []byte(edit(t, "port: 443", "server_ca: ca.pem"))
+	cert := Read(t, server.CertFile)
+	p := Must(policy.Stored(source, map[string]string{"ca.pem": "\ufeff" + strings.ReplaceAll(Read(t, server.KeyFile)+cert, "\n", "\r\n")}))(t)
+	Equal(t, "what agents get, and what is stored", [2]string{p.Destinations["billing-api"].ServerCA, p.Files["ca.pem"]}, [2]string{cert, cert})
+	for _, damaged := range []string{"", Read(t, server.KeyFile), cert + cert[:200], strings.Replace(cert, "MI", "XX", 1)} {
+		_, err := policy.Stored(source, map[string]string{"ca.pem": damaged})
+		Fails(t, err, "no PEM certificate, or a damaged one")
+	}
+	next := Must(policy.Stored(source, map[string]string{"ca.pem": Read(t, NewServerCert(t, Dir(t)).CertFile)}))(t)
+	Contains(t, fmt.Sprint(policy.Diff(p, next)), "change destination billing-api server_ca: ca.pem (sha256:")
 }

@@ -3606,7 +3606,7 @@ type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A random id.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// "pending", "approved" or "denied".
+	// "pending", "approved", "denied" or "spent"; in a list also "void", once its grant has changed.
 	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// The agent that asks.
 	Agent string `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
@@ -3636,8 +3636,10 @@ type Approval struct {
 	Session *Session `protobuf:"bytes,15,opt,name=session,proto3" json:"session,omitempty"`
 	// What the session has been issued, oldest first. Only in a list.
 	Trail []*Use `protobuf:"bytes,16,rep,name=trail,proto3" json:"trail,omitempty"`
-	// The session's last five refusals, newest first. Only in a list.
-	Refusals      []*Record `protobuf:"bytes,17,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// The session's latest refusal of each sort, up to 10, those of a parameter first. Only in a list.
+	Refusals []*Record `protobuf:"bytes,17,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// How often the session was refused, counted up to 1,000. Only in a list.
+	Refused       int32 `protobuf:"varint,18,opt,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3789,6 +3791,13 @@ func (x *Approval) GetRefusals() []*Record {
 		return x.Refusals
 	}
 	return nil
+}
+
+func (x *Approval) GetRefused() int32 {
+	if x != nil {
+		return x.Refused
+	}
+	return 0
 }
 
 // Use sums up a session's credentials for one destination, by one grant.
@@ -6343,7 +6352,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\tapprovers\x18\x0e \x03(\tR\tapprovers\x1a;\n" +
 	"\rEvidenceEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x04\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -6364,7 +6373,8 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x06period\x18\x0e \x01(\bR\x06period\x12,\n" +
 	"\asession\x18\x0f \x01(\v2\x12.mayfly.v1.SessionR\asession\x12$\n" +
 	"\x05trail\x18\x10 \x03(\v2\x0e.mayfly.v1.UseR\x05trail\x12-\n" +
-	"\brefusals\x18\x11 \x03(\v2\x11.mayfly.v1.RecordR\brefusals\"\xd0\x01\n" +
+	"\brefusals\x18\x11 \x03(\v2\x11.mayfly.v1.RecordR\brefusals\x12\x18\n" +
+	"\arefused\x18\x12 \x01(\x05R\arefused\"\xd0\x01\n" +
 	"\x03Use\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x12\n" +
 	"\x04rule\x18\x02 \x01(\tR\x04rule\x12\x14\n" +
