@@ -101,8 +101,10 @@ func cpuTime(t TB, processes []*Process) (sum time.Duration) {
 	return sum
 }
 
-func memory(t TB, p *Process) float64 {
-	_, rest, _ := strings.Cut(Read(t, "/proc", p.PID(), "status"), "VmRSS:")
+func memory(t TB, p *Process) float64 { return statusMiB(t, p, "VmRSS:") }
+
+func statusMiB(t TB, p *Process, field string) float64 {
+	_, rest, _ := strings.Cut(Read(t, "/proc", p.PID(), "status"), field)
 	return Must(strconv.ParseFloat(strings.Fields(rest)[0], 64))(t) / 1024
 }
 

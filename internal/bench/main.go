@@ -48,7 +48,7 @@ func main() {
 		for _, part := range []struct {
 			name string
 			run  func(TB)
-		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}} {
+		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}, {"broker", brokering}} {
 			if status == 0 && chosen.MatchString(part.name) {
 				part.run(t)
 			}

@@ -30,18 +30,18 @@ With --address and --pin, the token is a workload's OIDC token.`,
 		Args:    arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			token, err := a.readToken()
+			if err == nil {
+				err = server.suits(token)
+			}
 			if err != nil {
 				return err
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), callTimeout)
 			defer cancel()
 			var reply *pb.EnrollResponse
-			switch {
-			case server.address != "":
+			if server.address != "" {
 				reply, err = client.Workload{Address: server.address, Pins: server.pins, Token: token}.EnrollHome(ctx, a.home)
-			case strings.HasPrefix(strings.TrimSpace(token), "eyJ"):
-				err = usagef("this is an OIDC token, which does not say where the CA is; add --address and --pin")
-			default:
+			} else {
 				reply, err = client.EnrollHome(ctx, a.home, token)
 			}
 			if err != nil {
@@ -57,6 +57,13 @@ With --address and --pin, the token is a workload's OIDC token.`,
 	server.add(cmd)
 	cmd.MarkFlagsRequiredTogether("address", "pin")
 	return cmd
+}
+
+func (s *serverFlags) suits(token string) error {
+	if s.address == "" && strings.HasPrefix(strings.TrimSpace(token), "eyJ") {
+		return usagef("this is an OIDC token, which does not say where the CA is; add --address and --pin")
+	}
+	return nil
 }
 
 func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) }

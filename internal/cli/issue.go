@@ -25,7 +25,7 @@ type issuing struct {
 	out, csrFile, keyFile, why string
 	params                     []string
 	ttl                        durationFlag
-	wait                       bool
+	wait, watch                bool
 }
 
 func (a *app) issueCommand() *cobra.Command {
@@ -35,8 +35,8 @@ func (a *app) issueCommand() *cobra.Command {
 		Short: "Get a certificate or a JWT for one destination",
 		Long: `Issue makes a new key and writes it with its certificate: key.pem and cert.pem
 (the leaf, then its issuer) for x509, id and id-cert.pub for ssh. The two change
-together, and a failed run changes neither. Where guards have had the servers
-certified, it also writes server-ca.pem or known_hosts, to check them against.
+together, and a failed run changes neither. Where the CA knows how to check the
+servers, it also writes server-ca.pem or known_hosts.
 
 With --csr or --public-key it writes only the certificate. Nothing of a CSR but
 its key is used.
@@ -53,6 +53,9 @@ the same command gets the credential.`,
 			if info, err := os.Stat(i.out); err == nil && !info.IsDir() {
 				return usagef("--out must be a folder, which is made if need be")
 			}
+			if i.watch {
+				return i.keepFresh(ctx, c, args[0])
+			}
 			_, err := i.once(ctx, c, args[0])
 			return err
 		}),
@@ -66,6 +69,7 @@ the same command gets the credential.`,
 	f.StringVar(&i.csrFile, "csr", "", "certify the key of the CSR in `FILE` (PEM or DER)")
 	f.StringVar(&i.keyFile, "public-key", "", "certify the public key in `FILE` (PEM, DER or OpenSSH)")
 	cmd.MarkFlagsMutuallyExclusive("csr", "public-key")
+	f.BoolVar(&i.watch, "watch", false, "stay, and replace the files before each expires")
 	required(cmd, "out")
 	_ = cmd.MarkFlagDirname("out")
 	return cmd

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"bufio"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mayfly-ca/mayfly/ca/client"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+const (
+	brokerPolicy = `
+destinations:
+  api: {kind: x509, hosts: [127.0.0.1], port: %d, server_ca: %s}
+  crm: {kind: jwt, hosts: [127.0.0.1], port: %d, server_ca: %s, audience: a}
+  big: {kind: x509, hosts: [127.0.0.1], port: %d, server_ca: %s}
+  db: {kind: x509, hosts: [127.0.0.1], protocol: postgres}
+  host: {kind: ssh, hosts: [127.0.0.1]}
+agents: {bot: {}}
+grants: [{name: all, who: bot, what: [api, crm, big, db, host], how: {login: bot, ttl: 1h}}]
+`
+	// nginxProxy is nginx at its best: it pools, logs nothing, and has a worker for each core.
+	nginxProxy = `daemon off; worker_processes auto; pid nginx.pid; events {}
+http {
+  access_log off; keepalive_requests 1000000; client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+  upstream api { server %s; keepalive 256; keepalive_requests 1000000; }
+  server {
+    listen %s;
+    location / {
+      proxy_pass https://api; proxy_http_version 1.1; proxy_set_header Connection "";
+      proxy_ssl_certificate cert.pem; proxy_ssl_certificate_key key.pem;
+      proxy_ssl_verify on; proxy_ssl_trusted_certificate server-ca.pem; proxy_ssl_name localhost;
+    }
+  }
+}`
+	gibibyte = 1 << 30
+)
+
+// brokering sets the broker beside nginx as the same mTLS proxy, before the same server.
+func brokering(t TB) {
+	d, dir := deploy(t, false, "destinations: {api: {kind: x509}}"), Dir(t)
+	const answer = "keepalive_requests 1000000; default_type text/plain; return 200 ok;"
+	api, crm := StartNginx(t, "", "ssl_verify_client on; ssl_client_certificate "+Write(t, dir, "roots.pem", d.trust(t, "api"))+";"+answer), StartNginx(t, "", answer)
+	big, bigCert := startBigServer(t)
+	mayfly := func(args ...string) { Must(Run(Command("mayfly", args...)))(t) }
+	mayfly("policy", "apply", "--home", d.home, Write(t, dir, "policy.yaml", fmt.Sprintf(brokerPolicy, portOf(t, api.Address), api.CertFile, portOf(t, crm.Address), crm.CertFile, portOf(t, big), bigCert)))
+
+	home := filepath.Join(dir, "agent")
+	Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
+	mayfly("issue", "api", "--home", home, "--out", dir)
+	peer, _ := Address(t)
+	Start(t, Command(Program(t, "nginx"), "-e", "stderr", "-p", dir, "-c", Write(t, dir, "nginx.conf", fmt.Sprintf(nginxProxy, api.Address, peer)))).AwaitListener(t, peer)
+	proxy, _ := Address(t)
+	broker := Start(t, Command("mayfly", "broker", "--home", home, "--listen", proxy))
+	broker.AwaitListener(t, proxy)
+	time.Sleep(2 * time.Second)
+	idle := memory(t, broker)
+
+	direct := &tls.Dialer{Config: &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: api.Roots, Certificates: []tls.Certificate{Must(tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem"))(t)}}}
+	plain := func(address string) func() (net.Conn, error) {
+		return func() (net.Conn, error) { return new(net.Dialer).DialContext(t.Context(), "tcp", address) }
+	}
+	ways := []way{
+		{"No proxy", "api", func() (net.Conn, error) { return direct.DialContext(t.Context(), "tcp", api.Address) }},
+		{"nginx", "api", plain(peer)},
+		{"The broker", "api", plain(proxy)},
+		{"The broker, with a JWT", "crm", plain(proxy)},
+	}
+	alone, together := map[string][]result{}, map[string][]result{}
+	for range *rounds {
+		for _, w := range ways {
+			alone[w.name], together[w.name] = append(alone[w.name], w.load(t, 1)), append(together[w.name], w.load(t, *callers))
+		}
+	}
+	fmt.Println("\n| Through | One caller: p50 ms | Added | Many callers: per second | p99 ms | Rate to nginx's |\n|---|--:|--:|--:|--:|--:|")
+	for _, w := range ways {
+		one, many := medians(alone[w.name]), medians(together[w.name])
+		fmt.Printf("| %s | %.3f | %.3f | %.0f | %.1f | %.2fx |\n", w.name, one.p50, one.p50-medians(alone["No proxy"]).p50, many.rate, many.p99, many.rate/medians(together["nginx"]).rate)
+	}
+
+	fmt.Printf("\n| The broker | Takes | Its MiB |\n|---|--:|--:|\n| Idle | | %.0f |\n| After that load | | %.0f |\n", idle, memory(t, broker))
+	for _, size := range []int64{gibibyte / 10, gibibyte} {
+		took, peak := passBody(t, home, size)
+		fmt.Printf("| %d MiB up, then down | %.1f s | %.0f at its peak |\n", size>>20, took.Seconds(), peak)
+	}
+	var runs []time.Duration
+	for range 50 {
+		cmd := Command("mayfly", "run", "--", "true")
+		cmd.Env = append(os.Environ(), "MAYFLY_TOKEN="+d.token(t))
+		began := time.Now()
+		Must(Run(cmd))(t)
+		runs = append(runs, time.Since(began))
+	}
+	p50, _ := percentiles(runs)
+	fmt.Printf("| `run -- true`, enrolling | %.0f ms | |\n", p50)
+}
+
+func portOf(t TB, address string) int {
+	_, port, _ := net.SplitHostPort(address)
+	return Must(strconv.Atoi(port))(t)
+}
+
+// A way is one by which requests reach the server.
+type way struct {
+	name, host string
+	dial       func() (net.Conn, error)
+}
+
+// load runs a closed loop on each of so many connections. It uses no HTTP client,
+// whose cost on the same cores would make all proxies look alike.
+func (w way) load(t TB, connections int) result {
+	request, took := []byte("GET http://"+w.host+"/ HTTP/1.1\r\nHost: "+w.host+"\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n"), make([][]time.Duration, connections)
+	var g errgroup.Group
+	start := time.Now().Add(*period / 10) // What comes before warms up.
+	for i := range took {
+		g.Go(func() error {
+			conn, err := w.dial()
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			for replies, sent := bufio.NewReader(conn), time.Now(); sent.Sub(start) < *period; sent = time.Now() {
+				if _, err := conn.Write(request); err != nil {
+					return err
+				}
+				if err := readOK(replies); err != nil {
+					return err
+				}
+				if sent.After(start) {
+					took[i] = append(took[i], time.Since(sent))
+				}
+			}
+			return nil
+		})
+	}
+	Check(t, g.Wait())
+	all := slices.Concat(took...)
+	p50, p99 := percentiles(all)
+	return result{rate: float64(len(all)) / period.Seconds(), p50: p50, p99: p99}
+}
+
+func readOK(r *bufio.Reader) error {
+	line, err := r.ReadSlice('\n')
+	if string(line) != "HTTP/1.1 200 OK\r\n" {
+		return fmt.Errorf("the reply starts %q: %w", line, err)
+	}
+	for err == nil && len(line) > 2 {
+		line, err = r.ReadSlice('\n')
+	}
+	if body, _ := r.Peek(2); string(body) != "ok" {
+		return fmt.Errorf("the body is %q: %w", body, err)
+	}
+	_, err = r.Discard(2)
+	return err
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+// startBigServer answers with as many bytes as it was sent.
+func startBigServer(t TB) (address, certFile string) {
+	cert, s := NewServerCert(t, Dir(t)), httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		n, _ := io.Copy(io.Discard, r.Body)
+		_, _ = io.CopyN(w, zeros{}, n)
+	}))
+	s.TLS = &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert.Pair}, ClientAuth: tls.RequireAnyClientCert}
+	s.StartTLS()
+	t.Cleanup(s.Close)
+	return s.Listener.Addr().String(), cert.CertFile
+}
+
+// passBody uses a new broker, so that its peak is the body's doing.
+func passBody(t TB, home string, size int64) (took time.Duration, peak float64) {
+	proxy, _ := Address(t)
+	broker := Start(t, Command("mayfly", "broker", "--home", home, "--listen", proxy))
+	broker.AwaitListener(t, proxy)
+	req, began := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+proxy, io.LimitReader(zeros{}, size)))(t), time.Now()
+	req.Host = "big"
+	resp, err := new(http.Transport).RoundTrip(req)
+	Check(t, err)
+	defer resp.Body.Close()
+	Equal(t, "bytes that came back", Must(io.Copy(io.Discard, resp.Body))(t), size)
+	return time.Since(began), statusMiB(t, broker, "VmHWM:")
+}

@@ -1,0 +1,173 @@
+package broker
+
+import (
+	"context"
+	"crypto"
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/renew"
+)
+
+const (
+	// maxKeepers bounds the credentials that are held at once: one for each destination and set of parameters.
+	maxKeepers = 4096
+	// A keeper stays this long after it was last looked up, so that none is forgotten on its way to fetch.
+	keepIdle = 10 * time.Second
+)
+
+// Terms are what an agent proposes when it uses a destination.
+type Terms struct {
+	Why    string
+	Params map[string]string
+}
+
+// A credential never leaves the process, but for what its protocol shows a server that was verified.
+type credential struct {
+	serial, login string
+	generation    int32
+	expires       time.Time
+
+	token string           // for jwt
+	tls   *tls.Certificate // for x509
+	// pool is its own, so that no request rides a connection that an older certificate opened.
+	pool   *http.Transport
+	signer ssh.Signer // for ssh; its public key is the certificate
+}
+
+// A request is what a credential is reused for. The reason is no part of it:
+// a model words that anew each time, and each would spend a quota.
+type request struct{ destination, params string }
+
+type keeper struct {
+	renew.Keeper[credential]
+
+	why     atomic.Pointer[string] // the latest that was given
+	touched time.Time              // under Broker.mu
+}
+
+// credential returns a valid one, and asks the CA if there is none.
+func (b *Broker) credential(ctx context.Context, r *route, terms Terms) (*credential, error) {
+	req := request{destination: r.name}
+	if len(terms.Params) > 0 {
+		req.params = fmt.Sprintf("%q", terms.Params) // In the order of their names.
+	}
+	k, err := b.keeper(req, terms)
+	if err != nil {
+		return nil, err
+	}
+	cred, err := k.Get(ctx)
+	if err == nil && (b.standing.Load().revoked[cred.serial] || cred.generation < r.GetOldestGeneration()) {
+		k.Drop(cred)
+		cred, err = k.Get(ctx)
+	}
+	// The keeper would repeat the answer for a moment, though the agent may already have put things right.
+	if reason := ca.ReasonOf(err); err != nil && (reason.Refusal() && reason != ca.RateLimited || reason == ca.ApprovalPending || reason == ca.BadRequest) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.keepers[req] == k && k.Empty() {
+			delete(b.keepers, req)
+		}
+	}
+	return cred, err
+}
+
+func (b *Broker) keeper(req request, terms Terms) (*keeper, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	k := b.keepers[req]
+	if k == nil {
+		if len(b.keepers) >= maxKeepers {
+			return nil, ca.Errorf(ca.RateLimited, "the broker holds %d credentials, which is its limit", maxKeepers).WithHint("use the same parameters again, or wait for some to expire")
+		}
+		k = &keeper{}
+		k.Life = b.life
+		k.Fetch = func(ctx context.Context) (*credential, renew.Term, error) {
+			return b.fetch(ctx, req.destination, Terms{*k.why.Load(), terms.Params})
+		}
+		k.Rationed = func() bool {
+			r := b.standing.Load().byName[req.destination]
+			return r == nil || r.GetConfirm() || r.GetQuota() > 0
+		}
+		b.keepers[req] = k
+	}
+	// A renewal goes by the latest reason. A credential after a pause needs its own.
+	if k.touched = time.Now(); terms.Why != "" || k.Empty() {
+		k.why.Store(&terms.Why)
+	}
+	return k, nil
+}
+
+func (b *Broker) fetch(ctx context.Context, destination string, terms Terms) (_ *credential, term renew.Term, err error) {
+	r, err := b.route(ctx, destination)
+	if err != nil {
+		return nil, term, err
+	}
+	var (
+		key    crypto.Signer
+		public crypto.PublicKey
+	)
+	if r.kind != ca.JWT {
+		if key, err = pemkey.Generate(ca.P256); err != nil {
+			return nil, term, err
+		}
+		public = key.Public()
+	}
+	reply, err := b.ca.Issue(ctx, r.name, public, client.WithWhy(terms.Why), client.WithParams(terms.Params))
+	if err != nil {
+		return nil, term, err
+	}
+	term = renew.TermOf(reply)
+	cred := &credential{serial: reply.GetSerial(), generation: reply.GetGeneration(), expires: renew.Now().Add(term.Lifetime), token: reply.GetJwt()}
+	switch {
+	case reply.GetX509() != nil:
+		cred.tls = &tls.Certificate{Certificate: reply.GetX509().GetChain(), PrivateKey: key}
+		cred.pool = newPool(func() *route { return b.standing.Load().byName[destination] }, cred.tls)
+	case reply.GetSsh() != nil:
+		cert, err := client.SSHCertificate(reply)
+		if err == nil {
+			cred.signer, err = ssh.NewSignerFromSigner(key)
+		}
+		if err == nil {
+			cred.signer, err = ssh.NewCertSigner(cert, cred.signer)
+		}
+		if err != nil {
+			return nil, term, err
+		}
+		cred.login = strings.Join(cert.ValidPrincipals, ",")
+	}
+	b.log.InfoContext(ctx, "got a credential", "destination", r.name, "serial", cred.serial, "expires", reply.GetExpiresAt().AsTime())
+	return cred, term, nil
+}
+
+// prepare gets a credential, and keeps its terms for the logins and tunnels that follow.
+func (b *Broker) prepare(ctx context.Context, r *route, terms Terms) (*credential, error) {
+	cred, err := b.credential(ctx, r, terms)
+	if err == nil || ca.ReasonOf(err) == ca.ApprovalPending {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.prepared[r.name] = terms
+	}
+	return cred, err
+}
+
+// preparedCredential is credential for a tool that can give no terms.
+func (b *Broker) preparedCredential(ctx context.Context, r *route) (*credential, error) {
+	b.mu.Lock()
+	terms := b.prepared[r.name]
+	b.mu.Unlock()
+	cred, err := b.credential(ctx, r, terms)
+	if reason := ca.ReasonOf(err); reason == ca.WhyRequired || reason == ca.ParamRefused {
+		return nil, ca.Errorf(reason, "%s", ca.AsError(err).Message).WithHint("first POST http://%s/ask/%s with the headers %s and %s", OwnHost, r.name, whyHeader, paramsHeader)
+	}
+	return cred, err
+}

@@ -1,0 +1,69 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// WithSSH logs in to a destination's host, or for "" its first, and calls f.
+// The connection is closed when f returns, when ctx ends, or when the session may not go on.
+func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Terms, f func(*ssh.Client) error) error {
+	r, host, err := b.routeTo(ctx, destination, host, overSSH)
+	if err != nil {
+		return err
+	} else if len(r.trust().keys) == 0 {
+		return r.untrusted(errors.New("no host key is known for it"))
+	}
+	cred, err := b.credential(ctx, r, terms)
+	if err != nil {
+		return err
+	}
+	ctx, end, err := b.begin(ctx, r, cred)
+	if err != nil {
+		return err
+	}
+	defer end()
+	raw, err := dial(ctx, r.address(host))
+	if err != nil {
+		return r.unreachable(ctx, err)
+	}
+	context.AfterFunc(ctx, func() { _ = raw.Close() })
+	_ = raw.SetDeadline(time.Now().Add(connectTimeout))
+	conn, channels, requests, err := ssh.NewClientConn(raw, r.address(host), &ssh.ClientConfig{
+		User: cred.login, Auth: []ssh.AuthMethod{ssh.PublicKeys(cred.signer)}, HostKeyAlgorithms: r.trust().algorithms(),
+		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+			if !r.admits(key, host) {
+				return r.untrusted(fmt.Errorf("its host key is %s", ssh.FingerprintSHA256(key)))
+			}
+			return nil
+		},
+	})
+	if err == nil {
+		_ = raw.SetDeadline(time.Time{})
+		err = f(ssh.NewClient(conn, channels, requests))
+	}
+	if err != nil {
+		return r.unreachable(ctx, err)
+	}
+	return nil
+}
+
+// algorithms has a server that holds several keys show one that is known. The default starts with certificates.
+func (t *trust) algorithms() (list []string) {
+	for _, key := range t.keys {
+		switch {
+		case t.authorities:
+			return nil
+		case key.Type() == ssh.KeyAlgoRSA:
+			list = append(list, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
+		default:
+			list = append(list, key.Type())
+		}
+	}
+	return list
+}

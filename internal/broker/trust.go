@@ -1,0 +1,113 @@
+package broker
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+// connectTimeout bounds reaching a server and the handshake with it.
+const connectTimeout = 10 * time.Second
+
+// A trust is how a destination's servers are known. None is ever trusted on first use.
+type trust struct {
+	roots *x509.CertPool // nil for the system's
+
+	keys        []ssh.PublicKey
+	authorities bool // the keys sign host certificates, and are not the hosts' own
+}
+
+// parseTrust reads the CA's host_trust. What it cannot read admits nobody.
+func parseTrust(kind ca.Kind, text string) *trust {
+	t := &trust{}
+	if kind != ca.SSH && text != "" {
+		t.roots = x509.NewCertPool()
+		t.roots.AppendCertsFromPEM([]byte(text))
+		return t
+	}
+	for rest := []byte(text); ; {
+		marker, _, key, _, more, err := ssh.ParseKnownHosts(rest)
+		if err != nil {
+			return t
+		}
+		if t.authorities, rest = marker == "cert-authority", more; !t.has(key) {
+			t.keys = append(t.keys, key)
+		}
+	}
+}
+
+func (t *trust) has(key ssh.PublicKey) bool {
+	return slices.ContainsFunc(t.keys, func(known ssh.PublicKey) bool { return sameKey(known, key) })
+}
+
+func sameKey(a, b ssh.PublicKey) bool { return slices.Equal(a.Marshal(), b.Marshal()) }
+
+// admits reports whether an SSH server's key is that of the host or, for "", of any of the destination's.
+func (r *route) admits(key ssh.PublicKey, host string) bool {
+	t := r.trust()
+	cert, certified := key.(*ssh.Certificate)
+	switch {
+	case !certified:
+		return !t.authorities && t.has(key)
+	case !t.authorities:
+		return t.has(cert.Key)
+	}
+	return cert.CertType == ssh.HostCert && t.has(cert.SignatureKey) && slices.ContainsFunc(cert.ValidPrincipals, func(name string) bool {
+		_, err := r.pickHost(name)
+		return err == nil && (host == "" || host == name) && new(ssh.CertChecker).CheckCert(name, cert) == nil
+	})
+}
+
+func (r *route) untrusted(cause error) error {
+	return ca.Errorf(ca.ServerUntrusted, "the server is not that of %s, and was sent nothing: %v", r.name, cause).
+		WithHint("an operator must check the server, and the destination's server_ca or host_keys")
+}
+
+// unreachable gives a failure on the way to a server its reason: that for which ctx was cut, if it was.
+func (r *route) unreachable(ctx context.Context, err error) error {
+	if e, ok := errors.AsType[*ca.Error](errors.Join(context.Cause(ctx), err)); ok {
+		return e
+	}
+	return ca.Errorf(ca.ServerUnreachable, "no answer from %s: %v", r.name, err).WithHint("try again; a request that was sent may have taken effect")
+}
+
+func dial(ctx context.Context, address string) (net.Conn, error) {
+	return (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", address)
+}
+
+// dialTLS shows cert, which may be nil, only to a server that was verified.
+func (r *route) dialTLS(ctx context.Context, host string, cert *tls.Certificate) (_ net.Conn, err error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	raw, err := dial(ctx, r.address(host))
+	if err != nil {
+		return nil, r.unreachable(ctx, err)
+	}
+	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: host, RootCAs: r.trust().roots}
+	if cert != nil {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return cert, nil }
+	}
+	if r.protocol == overPostgres {
+		err = askForTLS(raw)
+	}
+	conn := tls.Client(raw, config)
+	if err == nil {
+		err = conn.HandshakeContext(ctx)
+	}
+	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return nil, r.untrusted(e.Err)
+	} else if err != nil {
+		return nil, r.unreachable(ctx, err)
+	}
+	stop()
+	return conn, nil
+}

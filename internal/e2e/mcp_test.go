@@ -1,0 +1,60 @@
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func TestTheSDKsClientDrivesEachTool(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, map[string]string{"api": "x509", "crm": "jwt, audience: a", "host": "ssh", "fake": "ssh"}, `
+agents: {bot: {}}
+grants:
+  - {name: a, who: bot, what: api}
+  - {name: b, who: bot, what: crm, why: required, params: {amount: {type: int}}}
+  - {name: c, who: bot, what: [host, fake], how: {login: `+Login(t)+`}}`)
+	w.nginx(t, "api")
+	w.handle(t, "crm", func(w http.ResponseWriter, r *http.Request) {
+		for echo(w, r); r.URL.Path == "/endless" && r.Context().Err() == nil; {
+			echo(w, r)
+		}
+	})
+	w.locate(t, "fake", w.sshd(t, "fake").Address, hostKeys(w.sshd(t, "host").HostKey))
+	session := Must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: w.command(t, "mcp")}, nil))(t)
+	defer session.Close()
+	Equal(t, "tools", len(Must(session.ListTools(t.Context(), nil))(t).Tools), 3)
+	type object = map[string]any
+	call := func(tool string, arguments object, fails bool, phrases ...string) string {
+		t.Helper()
+		result := Must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: arguments}))(t)
+		text := result.Content[0].(*mcp.TextContent).Text
+		Equal(t, "failed, with "+text[:min(len(text), 500)], result.IsError, fails)
+		Equal(t, "the output is bounded", len(text) < 150<<10, true)
+		Contains(t, text, phrases...)
+		return text
+	}
+
+	call("list_destinations", nil, false, `"name":"crm"`, `"why_required":true`, `"name":"amount"`, "ssh_command")
+	call("http_request", object{"destination": "api", "path": "/"}, false, `"status":200`, `"body":"ok"`)
+	call("http_request", object{"destination": "crm", "path": "/"}, true, "WHY_REQUIRED", `"why"`)
+	refund := object{"destination": "crm", "method": "post", "path": "/refund?x=1", "headers": object{"X-A": "b"}, "why": "asked", "params": object{"amount": 12000000}}
+	call("http_request", refund, false, "POST", "/refund?x=1", "X-A:[b]", "Bearer eyJ", "."+strings.Repeat("x", 86))
+	Equal(t, "the amount", w.records(t, "--outcome", "issued")[0].Details["param.amount"], "12000000")
+	refund["path"] = "/endless"
+	call("http_request", refund, false, `"truncated":true`)
+	call("http_request", object{"destination": "api", "path": "@elsewhere/"}, true, "BAD_REQUEST")
+	call("http_request", object{"destination": "api", "path": "/", "host": "localhost"}, true, "not a host of api")
+	call("http_request", object{"destination": "api", "path": "/", "method": "TRACE"}, true, "FORBIDDEN")
+	call("http_request", object{"destination": "other", "path": "/"}, true, "NOT_GRANTED", "list_destinations")
+
+	call("ssh_command", object{"destination": "host", "command": "cat; echo oops >&2; exit 3", "stdin": "hello"}, false, `"exit_status":3`, `"stdout":"hello"`, `oops\n"`)
+	call("ssh_command", object{"destination": "host", "command": "yes | head -c 1000000"}, false, `"truncated":true`)
+	call("ssh_command", object{"destination": "host", "command": "sleep 20", "timeout_seconds": 1}, true, "timeout_seconds")
+	call("ssh_command", object{"destination": "fake", "command": "true"}, true, "SERVER_UNTRUSTED")
+	call("ssh_command", object{"destination": "api", "command": "true"}, true, "api speaks http")
+}
