@@ -32,7 +32,7 @@ agents: {bot: {}}
 grants: [{name: all, who: bot, what: [api, crm, big, db, host], how: {login: bot, ttl: 1h}}]
 `
 	// nginxProxy is nginx at its best: it pools, logs nothing, and has a worker for each core.
-	nginxProxy = `daemon off; worker_processes auto; pid nginx.pid; events {}
+	nginxProxy = `worker_processes auto; events {}
 http {
   access_log off; keepalive_requests 1000000; client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
   upstream api { server %s; keepalive 256; keepalive_requests 1000000; }
@@ -61,7 +61,7 @@ func brokering(t TB) {
 	Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
 	mayfly("issue", "api", "--home", home, "--out", dir)
 	peer, _ := Address(t)
-	Start(t, Command(Program(t, "nginx"), "-e", "stderr", "-p", dir, "-c", Write(t, dir, "nginx.conf", fmt.Sprintf(nginxProxy, api.Address, peer)))).AwaitListener(t, peer)
+	RunNginx(t, dir, fmt.Sprintf(nginxProxy, api.Address, peer)).AwaitListener(t, peer)
 	proxy, _ := Address(t)
 	broker := Start(t, Command("mayfly", "broker", "--home", home, "--listen", proxy))
 	broker.AwaitListener(t, proxy)

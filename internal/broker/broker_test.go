@@ -15,7 +15,6 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/text/transform"
 	"pgregory.net/rapid"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -96,9 +95,9 @@ func TestMaskingDoesNotDependOnHowAReplyIsCutUp(t *testing.T) {
 	Seed(t)
 	const secret = "abab-secret-ab"
 	rapid.Check(t, func(t *rapid.T) {
-		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{secret, secret[:4], secret[:13], "a", "\n", strings.Repeat(".", 4090)})).Draw(t, "parts"), "")
+		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{secret, secret[:4], secret[:13], "a", "\n", strings.Repeat(".", 50)})).Draw(t, "parts"), "")
 		for _, r := range []io.Reader{strings.NewReader(text), iotest.OneByteReader(strings.NewReader(text)), iotest.DataErrReader(iotest.HalfReader(strings.NewReader(text)))} {
-			Equal(t, "the reply", string(Must(io.ReadAll(transform.NewReader(r, masker{secret: []byte(secret)})))(t)), maskText(text, "a.b."+secret))
+			Equal(t, "the reply", string(Must(io.ReadAll(&maskedBody{body: io.NopCloser(r), secret: []byte(secret), buffer: make([]byte, 64)}))(t)), maskText(text, "a.b."+secret))
 		}
 	})
 }

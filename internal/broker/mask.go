@@ -2,11 +2,10 @@ package broker
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
-
-	"golang.org/x/text/transform"
 )
 
 // signatureOf returns the part of a JWT that makes it a credential.
@@ -30,45 +29,53 @@ func maskReply(resp *http.Response, token string) {
 	if maskHeader(resp.Header); resp.StatusCode == http.StatusSwitchingProtocols {
 		return // The body is the connection.
 	}
-	resp.Body = maskedBody{transform.NewReader(resp.Body, masker{secret: []byte(signatureOf(token))}), resp.Body, func() { maskHeader(resp.Trailer) }}
+	resp.Body = &maskedBody{body: resp.Body, secret: []byte(signatureOf(token)), buffer: buffers.Get(), closed: func() { maskHeader(resp.Trailer) }}
 }
 
+// A maskedBody holds back only what could be the start of the secret, so an
+// event in a stream is passed on as soon as its line has ended.
 type maskedBody struct {
-	io.Reader
-
-	inner        io.Closer
-	maskTrailers func()
-}
-
-func (b maskedBody) Close() error {
-	defer b.maskTrailers()
-	return b.inner.Close()
-}
-
-// A masker holds back only what could be the start of the secret, so an event
-// in a stream is passed on as soon as its line has ended.
-type masker struct {
-	transform.NopResetter
-
+	body   io.ReadCloser
 	secret []byte
+	closed func()
+
+	buffer      []byte
+	ready, held []byte // one after the other in buffer
+	err         error
 }
 
-func (m masker) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
-	n := copy(dst, src)
-	if n < len(src) {
-		atEOF, err = false, transform.ErrShortDst
+func (m *maskedBody) Read(p []byte) (int, error) {
+	for len(m.ready) == 0 && m.err == nil {
+		m.fill()
 	}
-	rest := dst[:n]
+	n := copy(p, m.ready)
+	if m.ready = m.ready[n:]; len(m.ready) > 0 {
+		return n, nil
+	}
+	return n, m.err
+}
+
+func (m *maskedBody) fill() {
+	kept := copy(m.buffer, m.held)
+	n, err := m.body.Read(m.buffer[kept:])
+	m.ready, m.held, m.err = m.buffer[:kept+n], nil, err
+	rest := m.ready
 	for i := bytes.Index(rest, m.secret); i >= 0; i = bytes.Index(rest, m.secret) {
 		rest = rest[i+copy(rest[i:], bytes.Repeat([]byte("x"), len(m.secret))):]
 	}
-	for held := min(len(rest), len(m.secret)-1); held > 0 && !atEOF; held-- {
-		if bytes.HasSuffix(rest, m.secret[:held]) {
-			if err == nil {
-				err = transform.ErrShortSrc
-			}
-			return n - held, n - held, err
+	for n := min(len(rest), len(m.secret)-1); n > 0 && !errors.Is(err, io.EOF); n-- {
+		if bytes.HasSuffix(rest, m.secret[:n]) {
+			m.ready, m.held = m.ready[:len(m.ready)-n], rest[len(rest)-n:]
+			return
 		}
 	}
-	return n, n, err
+}
+
+func (m *maskedBody) Close() error {
+	if m.buffer != nil {
+		buffers.Put(m.buffer)
+		m.buffer, m.ready, m.err = nil, nil, http.ErrBodyReadAfterClose
+	}
+	defer m.closed()
+	return m.body.Close()
 }

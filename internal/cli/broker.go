@@ -79,6 +79,7 @@ func (b *brokering) withBroker(ctx context.Context, level slog.Level, body func(
 	if err := child.Shield(); err != nil {
 		return err
 	}
+	collectLess()
 	log.SetOutput(io.Discard) // The ssh-agent's library logs there, and the broker says it better.
 	c, err := b.session(ctx)
 	if err != nil {

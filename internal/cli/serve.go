@@ -65,13 +65,17 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(a.stderr, options))
 }
 
-// start starts a server, and pins the operator's home beside its configuration.
-func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {
-	// The live heap is a few MiB, so at Go's default pace the collector would
-	// run every few dozen certificates.
+// collectLess suits a process whose live heap is a few MiB, where at Go's default
+// pace the collector would run every few dozen requests.
+func collectLess() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(400)
 	}
+}
+
+// start starts a server, and pins the operator's home beside its configuration.
+func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {
+	collectLess()
 	s, err := server.Start(ctx, cfg, log)
 	if e, ok := errors.AsType[*ca.Error](err); ok && e.Unwrap() != nil {
 		// Whoever starts the server may see the cause.

@@ -19,14 +19,11 @@ type Web struct {
 // own, all on one port, and http inside the http block.
 func StartNginx(t TB, http string, servers ...string) *Web {
 	t.Helper()
-	program, dir := Program(t, "nginx"), Dir(t)
+	dir := Dir(t)
 	w := &Web{ServerCert: NewServerCert(t, dir)}
 	w.Address, _ = Address(t)
 	var conf strings.Builder
-	if os.Geteuid() == 0 {
-		conf.WriteString("user root;\n") // Or its workers could not enter the test's folders.
-	}
-	fmt.Fprintf(&conf, "daemon off;\npid %s/nginx.pid;\nerror_log stderr info;\nevents {}\nhttp {\naccess_log off;\n%s\n", dir, http)
+	fmt.Fprintf(&conf, "error_log stderr info;\nevents {}\nhttp {\naccess_log off;\n%s\n", http)
 	for _, temp := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 		fmt.Fprintf(&conf, "%s_temp_path %s/%s;\n", temp, dir, temp)
 	}
@@ -38,9 +35,18 @@ func StartNginx(t TB, http string, servers ...string) *Web {
 		}
 		conf.WriteString(server + "\n}\n")
 	}
-	w.Process = Start(t, Command(program, "-e", "stderr", "-c", Write(t, dir, "nginx.conf", conf.String()+"}\n")))
+	w.Process = RunNginx(t, dir, conf.String()+"}\n")
 	w.AwaitListener(t, w.Address)
 	return w
+}
+
+// RunNginx starts nginx in dir, with a whole configuration.
+func RunNginx(t TB, dir, conf string) *Process {
+	t.Helper()
+	if os.Geteuid() == 0 {
+		conf = "user root;\n" + conf // Or its workers could not enter the test's folders.
+	}
+	return Start(t, Command(Program(t, "nginx"), "-e", "stderr", "-p", dir, "-c", Write(t, dir, "nginx.conf", "daemon off;\npid nginx.pid;\n"+conf)))
 }
 
 // StartHAProxy starts HAProxy in master-worker mode, with frontend as `mayfly
