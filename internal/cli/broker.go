@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	tokenVariable = "MAYFLY_TOKEN" //nolint:gosec // It is a name.
+	tokenVariable = "MAYFLY_TOKEN"
 	sessionHelp   = `
 
 The session comes from an enrolment token, in $MAYFLY_TOKEN or --token-file, and its

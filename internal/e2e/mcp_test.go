@@ -29,14 +29,13 @@ grants:
 	defer session.Close()
 	Equal(t, "tools", len(Must(session.ListTools(t.Context(), nil))(t).Tools), 3)
 	type object = map[string]any
-	call := func(tool string, arguments object, fails bool, phrases ...string) string {
+	call := func(tool string, arguments object, fails bool, phrases ...string) {
 		t.Helper()
 		result := Must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: arguments}))(t)
 		text := result.Content[0].(*mcp.TextContent).Text
 		Equal(t, "failed, with "+text[:min(len(text), 500)], result.IsError, fails)
 		Equal(t, "the output is bounded", len(text) < 150<<10, true)
 		Contains(t, text, phrases...)
-		return text
 	}
 
 	call("list_destinations", nil, false, `"name":"crm"`, `"why_required":true`, `"name":"amount"`, "ssh_command")

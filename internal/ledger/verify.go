@@ -120,11 +120,12 @@ func (v *Verifier) Finish() error {
 
 func (p *pass) begin(text []byte) (_ bool, err error) {
 	var h header
-	if json.Unmarshal(text, &h) != nil || h.Version == 0 {
+	switch {
+	case json.Unmarshal(text, &h) != nil || h.Version == 0:
 		return false, errors.New("this is not the first line of an export; give a whole file that `mayfly audit export` wrote")
-	} else if h.Version > Version {
+	case h.Version > Version:
 		return false, fmt.Errorf("a later Mayfly wrote this (format %d); verify it with that release", h.Version)
-	} else if !asWritten(text, h) {
+	case !asWritten(text, h):
 		return false, errors.New("the first line was changed")
 	}
 	key, err := ParseKey(h.Key)
