@@ -12,6 +12,7 @@ const (
 	announceEvery = 250 * time.Millisecond
 	announceAgain = 30 * time.Second // at the longest, after failures
 	announceCalls = 4
+	announceTurn  = 5 * time.Second // for which one replica has a request to itself
 )
 
 // keepAnnouncing tells of each pending request until that succeeds or it is
@@ -37,6 +38,9 @@ func (c *CA) announcePending(ctx context.Context) error {
 	g.SetLimit(announceCalls)
 	for _, a := range list {
 		g.Go(func() error {
+			if !c.takeTurn(ctx, "announce/"+a.ID, announceTurn) {
+				return nil
+			}
 			if err := c.announcer(ctx, a); err != nil {
 				return err
 			}

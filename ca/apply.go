@@ -123,7 +123,7 @@ func (t *tx) removeDestinations(caller *Caller, destinations []string) error {
 			return err
 		}
 		for _, g := range guards {
-			if err := t.removeGuard(g, caller); err != nil {
+			if err := t.removeGuard(g, caller.String()); err != nil {
 				return err
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,12 +19,14 @@ import (
 // Config is what a CA is made of.
 type Config struct {
 	Store Store
-	Keys  KeyHolder
+	// Shared means that other replicas may write to Store.
+	Shared bool
+	Keys   KeyHolder
 	// ParsePolicy reads a stored policy's source again.
 	ParsePolicy func(source []byte, files map[string]string) (*Policy, error)
 
 	TrustDomain  string
-	Address      string // host:port at which callers reach the CA
+	Address      string // host:port at which callers reach the CA, or several with commas between
 	URL          string // of its HTTPS listener, which starts the issuer of each JWT
 	Operators    Principals
 	Environments map[string]Environment
@@ -44,6 +47,7 @@ type Config struct {
 // A CA issues credentials. It is safe for concurrent use.
 type CA struct {
 	store         Store
+	shared        bool
 	keys          KeyHolder
 	parsePolicy   func([]byte, map[string]string) (*Policy, error)
 	trustDomain   string
@@ -57,13 +61,17 @@ type CA struct {
 	now           func() time.Time
 
 	commits *batch.Queue[*change]
-	latest  atomic.Pointer[Versions] // as of the last commit; nil if that is unknown
-	view    atomic.Pointer[view]
-	loading sync.Mutex // held to replace view
+	heads   *batch.Queue[struct{}] // reads of the head
+	latest  atomic.Pointer[Head]   // the newest that the store has shown
+	// While these differ, the store has failed since it was last asked, and latest may be out of date.
+	doubts, settled atomic.Int64
+	behind          atomic.Pointer[Error] // set for good once the store has lost a commit
+	view            atomic.Pointer[view]
+	loading         sync.Mutex // held to replace view
 
-	changed atomic.Pointer[chan struct{}] // closed and replaced when latest changes
+	changed atomic.Pointer[chan struct{}] // closed and replaced when the versions do
 	watches watches
-	stopped chan struct{} // closed when Run returns
+	stopped chan struct{} // closed when Run is told to stop
 
 	served    atomic.Pointer[served]
 	serving   sync.Mutex         // held to replace served
@@ -74,6 +82,8 @@ type CA struct {
 	seal        *Seal
 	sealing     sync.Mutex            // held to sign a checkpoint
 	sealed      ledger.Checkpoint     // the last that this process has seen
+	marking     sync.Mutex            // held to leave a mark
+	marked      string                // the checkpoint that it last left beside the keys
 	unannounced atomic.Pointer[error] // what became of the last announcements
 
 	tending sync.Mutex // held for a round of upkeep
@@ -81,10 +91,31 @@ type CA struct {
 }
 
 // Open returns the CA that cfg.Store holds, and on an empty store makes its
-// first root. It fails unless the key holder signs with the CA's own root.
+// first root. It fails unless the key holder signs with the CA's own root, and
+// the store has all that the mark beside the keys says it had.
 func Open(ctx context.Context, cfg Config) (*CA, error) {
+	c := newCA(cfg)
+	mark, err := c.readMark(ctx)
+	if err == nil {
+		err = c.honour(ctx, mark)
+	}
+	if err == nil {
+		err = c.setUp(ctx, cfg.ReplaceUnsafeRoot)
+	}
+	// Later marks are best effort. Without a first, nothing would show that there is a deployment.
+	if err == nil && mark == nil {
+		err = c.leaveMark(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.upkeep(ctx, false)
+	return c, nil
+}
+
+func newCA(cfg Config) *CA {
 	c := &CA{
-		store: cfg.Store, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
+		store: cfg.Store, shared: cfg.Shared, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
 		url: cfg.URL, operators: cfg.Operators, environments: cfg.Environments, announcer: cfg.Announce,
 		otherWarnings: cfg.Warnings, log: cfg.Log, now: cfg.Now,
 		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60), stopped: make(chan struct{}),
@@ -95,30 +126,31 @@ func Open(ctx context.Context, cfg Config) (*CA, error) {
 	if c.now == nil {
 		c.now = time.Now
 	}
-	c.commits = batch.New(maxBatch, c.commitBatch)
+	c.commits, c.heads = batch.New(maxBatch, c.commitBatch), batch.New(math.MaxInt, c.readHead)
 	c.view.Store(&view{policy: &Policy{}})
+	c.latest.Store(&Head{})
+	c.doubts.Add(1)
 	c.announce()
+	return c
+}
 
+func (c *CA) setUp(ctx context.Context, replaceUnsafeRoot bool) error {
 	if err := c.ensureOwnRoot(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	if err := c.checkOperators(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	err := c.tendServerCertificate(ctx)
-	if ReasonOf(err) == RootUnsafe && cfg.ReplaceUnsafeRoot {
+	if ReasonOf(err) == RootUnsafe && replaceUnsafeRoot {
 		if _, err = c.rotate(ctx, c.view.Load().own().ID, Compromise, callerCA); err == nil {
 			err = c.tendServerCertificate(ctx)
 		}
 	}
-	if err == nil {
-		err = c.ensureSeal(ctx)
-	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	c.upkeep(ctx, false)
-	return c, nil
+	return c.ensureSeal(ctx)
 }
 
 // checkOperators keeps a key to one role.
@@ -159,8 +191,11 @@ func (c *CA) ensureOwnRoot(ctx context.Context) error {
 	return err
 }
 
+// IsOperator reports whether the key with this fingerprint is an operator's.
+func (c *CA) IsOperator(key string) bool { return key != "" && c.operators.ByKey(key) != nil }
+
 // TrustDomain returns the trust domain of the SPIFFE ids in certificates.
 func (c *CA) TrustDomain() string { return c.trustDomain }
 
-// Address returns the host and port at which callers reach the CA.
+// Address returns where callers reach the CA; see [Config].
 func (c *CA) Address() string { return c.address }

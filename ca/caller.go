@@ -124,6 +124,10 @@ func (t *tx) spendProof(proof Proof) error {
 
 func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 	v, err := c.current(ctx)
+	// A session that is known can go by the last poll: whatever it is given, a commit checks again.
+	if err == nil && c.shared && !v.knowsSession(proof.Key) {
+		v, err = c.catchUp(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}

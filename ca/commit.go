@@ -15,8 +15,6 @@ type tx struct {
 	ctx     context.Context //nolint:containedctx // A commit outlives any one request in it.
 	head    Head
 	records []Record
-	// sessionsCut has an entry for each step of head.Standing that concerns one session alone.
-	sessionsCut []string
 }
 
 // A change is one request's part of a commit. It checks first and writes
@@ -59,6 +57,9 @@ func (c *CA) commitBatch(changes []*change) error {
 		if t.head, err = t.Head(t.ctx); err != nil {
 			return err
 		}
+		if err := c.expect(t.head, c.latest.Load()); err != nil {
+			return err
+		}
 		if now := c.now().UTC().Truncate(time.Microsecond); now.After(t.head.Time) {
 			t.head.Time = now
 		}
@@ -68,17 +69,11 @@ func (c *CA) commitBatch(changes []*change) error {
 		return t.flush()
 	})
 	if err != nil {
-		// The commit may have happened all the same: ask the store before
-		// trusting the view again.
-		c.latest.Store(nil)
+		c.doubts.Add(1) // The commit may have happened all the same.
 		c.announce()
-		c.watches.wakeAll()
 		return err
 	}
-	if old := c.latest.Swap(new(t.head.Versions)); old == nil || *old != t.head.Versions {
-		c.announce()
-		c.watches.wakeFor(old, t.head.Versions, t.sessionsCut)
-	}
+	c.observe(t.head)
 	return nil
 }
 

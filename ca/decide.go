@@ -16,7 +16,8 @@ type proposal struct {
 
 	caller   *Caller
 	ttl      time.Duration
-	awaited  string                    // the approval that it came to collect, if any
+	awaited  string // the approval that it came to collect, if any
+	attempt  string
 	parseKey func() (PublicKey, error) // once, and only for a request that the policy allows
 }
 
@@ -30,6 +31,7 @@ type permit struct {
 	root        *root
 	key         PublicKey // unless it is for a JWT
 	approval    *Approval // if the grant takes one
+	receipt     *Receipt  // if this very request was granted before
 
 	expiresAt   time.Time
 	shortenedBy string
@@ -44,7 +46,14 @@ func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err er
 			return nil, storeError(err)
 		}
 	}
-	if o := pr.against(trail); o != nil {
+	var receipt *Receipt
+	if id := pr.receiptID(); id != "" {
+		if receipt, err = store.Receipt(ctx, id, pr.At); err != nil {
+			return nil, storeError(err)
+		}
+	}
+	// The quota is the last thing that can refuse, and a receipt has been counted.
+	if o := pr.against(trail); o != nil && (receipt == nil || o.check != "quota") {
 		return nil, o
 	}
 	if err := blocked(v.blocks, s.Agent, pr.Destination); err != nil {
@@ -54,7 +63,7 @@ func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err er
 		return nil, Errorf(BadRequest, "a lifetime of %s is too short", pr.ttl).WithHint("ask for %s or more", MinTTL)
 	}
 
-	p = &permit{ruling: pr.ruling, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
+	p = &permit{ruling: pr.ruling, receipt: receipt, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
 	if p.authority == nil {
 		return nil, errConflict
 	}
@@ -73,7 +82,7 @@ func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err er
 		return nil, p.outsideWindow(p.grant)
 	}
 	// Last, so that nobody is asked about what would be refused anyway.
-	if p.grant.Confirm != nil {
+	if p.grant.Confirm != nil && receipt == nil {
 		if p.approval, err = pr.findApproval(ctx, store); err != nil {
 			return nil, err
 		} else if p.approval.Period {

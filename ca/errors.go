@@ -3,6 +3,7 @@ package ca
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // A Reason says why a call failed. Reasons are stable: programs may switch on them.
@@ -53,6 +54,8 @@ const (
 	KeysUnavailable     Reason = "KEYS_UNAVAILABLE"
 	RootUnsafe          Reason = "ROOT_UNSAFE"
 	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
+	StoreBehind         Reason = "STORE_BEHIND"
+	Overloaded          Reason = "OVERLOADED"
 	PlatformUnavailable Reason = "PLATFORM_UNAVAILABLE"
 	IssuerUnavailable   Reason = "ISSUER_UNAVAILABLE"
 	LedgerBroken        Reason = "LEDGER_BROKEN"
@@ -96,6 +99,11 @@ type Error struct {
 	// Approval is the id of the request that waits, or that was denied.
 	Approval string `json:"approval,omitempty"`
 
+	// RetryAfter, unless zero, is how many seconds to wait before asking again.
+	RetryAfter int `json:"retry_after,omitempty"`
+	// Request is the id under which the server has logged the cause, if it has.
+	Request string `json:"request,omitempty"`
+
 	cause error
 }
 
@@ -108,6 +116,12 @@ func Errorf(reason Reason, format string, args ...any) *Error {
 func (e *Error) WithHint(format string, args ...any) *Error {
 	e.Hint = fmt.Sprintf(format, args...)
 	return e
+}
+
+// WithRetry says when to ask again, also in the remedy, and returns e.
+func (e *Error) WithRetry(wait time.Duration, more string) *Error {
+	e.RetryAfter = int(wait/time.Second) + 1
+	return e.WithHint("try again in %ds%s", e.RetryAfter, more)
 }
 
 // WithCause sets the private cause and returns e.

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"os"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
@@ -40,18 +41,21 @@ denials:
 type fixture struct {
 	*ca.CA
 
-	t        *testing.T
-	dir      string
-	operator ca.PublicKey
-	clock    *atomic.Int64 // nanoseconds since 1970
-	store    *faultyStore
-	keys     *faultyKeys
-	platform platform
+	t             *testing.T
+	dir, location string
+	inner         *store.Store
+	operator      ca.PublicKey
+	clock         *atomic.Int64 // nanoseconds since 1970
+	store         *faultyStore
+	keys          *faultyKeys
+	platform      platform
 }
+
+func TestMain(m *testing.M) { os.Exit(OnBothStores(m)) }
 
 func newFixture(t *testing.T, source string) *fixture {
 	t.Helper()
-	f := &fixture{t: t, dir: Dir(t), operator: newKey(t), clock: new(atomic.Int64), platform: platform{}}
+	f := &fixture{t: t, dir: Dir(t), location: NewStore(t), operator: newKey(t), clock: new(atomic.Int64), platform: platform{}}
 	f.clock.Store(time.Now().Truncate(time.Second).UnixNano())
 	f = f.replica()
 	if source != "" {
@@ -64,11 +68,14 @@ func newFixture(t *testing.T, source string) *fixture {
 func (f *fixture) replica() *fixture {
 	t, r := f.t, *f
 	t.Helper()
-	s := Must(store.Open(t.Context(), filepath.Join(f.dir, "db")))(t)
-	t.Cleanup(func() { _ = s.Close() })
-	r.store, r.keys = &faultyStore{Store: s}, &faultyKeys{KeyHolder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
+	if r.inner == nil || store.IsPostgres(r.location) { // An SQLite file can be opened only once.
+		r.inner = Must(store.Open(t.Context(), r.location))(t)
+		t.Cleanup(func() { _ = r.inner.Close() })
+	}
+	r.store, r.keys = &faultyStore{Store: r.inner}, &faultyKeys{KeyHolder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
 	r.CA = Must(ca.Open(t.Context(), ca.Config{
-		Store: r.store, Keys: r.keys, ParsePolicy: policy.Stored, Now: f.now,
+		Shared: true,
+		Store:  r.store, Keys: r.keys, ParsePolicy: policy.Stored, Now: f.now,
 		TrustDomain: "acme.example", Address: "127.0.0.1:7443", Operators: ca.Principals{{Role: ca.RoleOperator, Name: "admin", Key: f.operator.Fingerprint()}},
 		URL: "https://ca.acme.example", Environments: map[string]ca.Environment{
 			"prod": {Verify: signedIfGood}, "asked": {Verify: signedIfGood, Platform: f.platform},
@@ -206,6 +213,7 @@ type faultyStore struct {
 	lose    atomic.Bool // the write is lost
 	misstep atomic.Bool // the write is stored, but reported failed
 	commits atomic.Int64
+	only    atomic.Int64           // unless 0, the one commit that those two are about
 	before  atomic.Pointer[func()] // runs once, before the next commit takes the lock
 }
 
@@ -213,14 +221,15 @@ func (s *faultyStore) Update(ctx context.Context, f func(ca.Tx) error) error {
 	if hook := s.before.Swap(nil); hook != nil {
 		(*hook)()
 	}
-	s.commits.Add(1)
+	n := s.commits.Add(1)
+	faulty := s.only.Load() == 0 || s.only.Load() == n
 	err := s.Store.Update(ctx, func(tx ca.Tx) error {
-		if err := f(tx); err != nil || !s.lose.Load() {
+		if err := f(tx); err != nil || !faulty || !s.lose.Load() {
 			return err
 		}
 		return errInjected
 	})
-	if err == nil && s.misstep.Load() {
+	if err == nil && faulty && s.misstep.Load() {
 		return errInjected
 	}
 	return err

@@ -105,7 +105,7 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 				WithHint("remove it with `mayfly guard remove %s %s`, or put another of this server's names first", destination, g.Name())
 		}
 		if old != nil {
-			if err := t.removeGuard(old, caller); err != nil {
+			if err := t.removeGuard(old, caller.String()); err != nil {
 				return err
 			}
 		}
@@ -141,14 +141,14 @@ func (c *CA) RemoveGuard(ctx context.Context, caller *Caller, destination, name 
 		} else if g == nil {
 			return Errorf(NotFound, "%.63q has no guard %.255q", destination, name).WithHint("`mayfly guard list` shows them")
 		}
-		return t.removeGuard(g, caller)
+		return t.removeGuard(g, caller.String())
 	})
 }
 
-func (t *tx) removeGuard(g *Guard, caller *Caller) error {
+func (t *tx) removeGuard(g *Guard, by string) error {
 	g.Removed = true
 	t.head.Standing++
-	t.record(g.record("guard.remove", Changed, caller.String()))
+	t.record(g.record("guard.remove", Changed, by))
 	return t.PutGuard(t.ctx, g)
 }
 

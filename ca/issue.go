@@ -19,6 +19,8 @@ type Request struct {
 	// Approval is that of an earlier try, if any. With it, the request fails
 	// where it would otherwise ask for a new one.
 	Approval string
+	// Attempt is the caller's name for this request, which it gives again after a lost reply. See [Receipt].
+	Attempt string
 }
 
 // A Credential is a certificate or a token that is in the ledger.
@@ -37,7 +39,8 @@ type Credential struct {
 	// is known: PEM roots, or lines for known_hosts.
 	HostTrust string
 
-	login string
+	login  string
+	claims []byte // of a JWT
 }
 
 // Issue is the one path by which a credential reaches an agent: decide, sign,
@@ -46,12 +49,14 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	if caller.Role != RoleAgent {
 		return nil, c.Forbid(ctx, caller, "Issue")
 	}
-	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, parseKey: sync.OnceValues(func() (PublicKey, error) { return req.key(caller) })}
+	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (PublicKey, error) { return req.key(caller) })}
 	pr.ruling = caller.view.policy.consider(&Question{Session: caller.Session, Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
 
 	p, err := pr.decide(ctx, c.store)
 	if err != nil {
 		return nil, c.turnDown(ctx, pr, err)
+	} else if p.receipt != nil {
+		return c.redeliver(ctx, pr, p)
 	}
 	cred, err := c.sign(ctx, p)
 	if err != nil {
@@ -90,8 +95,13 @@ func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
 		again, err := pr.decide(t.ctx, t)
 		if err != nil {
 			return c.recordRefusal(t, pr, err)
+		} else if again.receipt != nil {
+			return errConflict // The first try got in after all.
 		}
 		if err := t.spendApproval(p.approval, again.approval); err != nil {
+			return err
+		}
+		if err := t.keepReceipt(pr, cred); err != nil {
 			return err
 		}
 	}

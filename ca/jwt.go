@@ -35,15 +35,7 @@ type jwtClaims struct {
 }
 
 // signJWT makes the token that p permits.
-func (c *CA) signJWT(ctx context.Context, p *permit) (*Credential, error) {
-	key, err := c.signer(ctx, p.root)
-	if err != nil {
-		return nil, err
-	}
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: cryptosigner.Opaque(key)}, new(jose.SignerOptions).WithType("JWT").WithHeader("kid", p.root.keyID))
-	if err != nil {
-		return nil, err
-	}
+func (c *CA) signJWT(ctx context.Context, p *permit) (_ *Credential, err error) {
 	cred := p.credential()
 	cred.Serial = newX509Serial(p.At).Text(16)
 	// Verifiers count a token's life from iat, and many take no more than an hour.
@@ -52,19 +44,31 @@ func (c *CA) signJWT(ctx context.Context, p *permit) (*Credential, error) {
 	for _, v := range p.values {
 		params[v.Name] = v.Typed
 	}
-	payload, err := json.Marshal(jwtClaims{
+	cred.claims, err = json.Marshal(jwtClaims{
 		Issuer: c.jwtIssuer(p.authority), Subject: c.spiffeID(p.Session).String(), Audience: p.destination.Audience,
 		IssuedAt: start, NotBefore: start, Expiry: p.expiresAt.Unix(), ID: cred.Serial, Agent: p.Session.Agent, Session: p.Session.ID, Params: params,
 	})
 	if err != nil {
 		return nil, err
 	}
-	signed, err := signer.Sign(payload)
-	if err != nil {
-		return nil, err
-	}
-	cred.JWT, err = signed.CompactSerialize()
+	cred.JWT, err = c.signClaims(ctx, p.root, cred.claims)
 	return cred, err
+}
+
+func (c *CA) signClaims(ctx context.Context, r *root, claims []byte) (string, error) {
+	key, err := c.signer(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: cryptosigner.Opaque(key)}, new(jose.SignerOptions).WithType("JWT").WithHeader("kid", r.keyID))
+	if err != nil {
+		return "", err
+	}
+	signed, err := signer.Sign(claims)
+	if err != nil {
+		return "", err
+	}
+	return signed.CompactSerialize()
 }
 
 // jwtIssuer holds the authority's random id and not the destination's name, so
@@ -100,7 +104,7 @@ type Published struct {
 
 // Published returns the keys of the issuer whose path ends in id.
 func (c *CA) Published(ctx context.Context, id string) (*Published, error) {
-	v, err := c.current(ctx)
+	v, err := c.catchUp(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -135,6 +135,9 @@ func (c *CA) keepSweeping(ctx context.Context, environment string) {
 		case <-ctx.Done():
 			return
 		}
+		if !c.takeTurn(ctx, "sweep/"+environment, env.SweepEvery) {
+			continue
+		}
 		if err := c.sweep(ctx, environment); err != nil && ctx.Err() == nil {
 			c.log.WarnContext(ctx, "the sweep could not confirm every session", "environment", environment, "problem", err, "cause", errors.Unwrap(err))
 		}

@@ -26,7 +26,7 @@ func (r *rates) allow(s *Session, limits Limits, now time.Time) error {
 		return nil
 	}
 	wait := time.Duration((1 - l.TokensAt(now)) / float64(perSecond) * float64(time.Second))
-	return Errorf(RateLimited, "this session has made too many calls").WithHint("try again in %s, and use a credential for as long as it is valid", wait.Truncate(time.Second)+time.Second)
+	return Errorf(RateLimited, "this session has made too many calls").WithRetry(wait, ", and use a credential for as long as it is valid")
 }
 
 // forget drops each limiter that a new one would equal.

@@ -23,7 +23,7 @@ func (c *CA) turnDown(ctx context.Context, pr *proposal, err error) error {
 // worthARecord leaves out what decides nothing: an outage, and a look at a request that still waits.
 func worthARecord(err error) bool {
 	reason := ReasonOf(err)
-	return reason != Conflict && reason != StoreUnavailable && (reason != ApprovalPending || errors.Is(err, errUnasked))
+	return reason != Conflict && reason != StoreUnavailable && reason != StoreBehind && (reason != ApprovalPending || errors.Is(err, errUnasked))
 }
 
 func (c *CA) recordRefusal(t *tx, pr *proposal, err error) error {

@@ -17,10 +17,10 @@ const (
 	ByDestination Scope = "destination"
 )
 
-// A Target is what is revoked.
+// A Target is what is revoked. Its JSON is the stored form.
 type Target struct {
-	By   Scope
-	Name string
+	By   Scope  `json:"by"`
+	Name string `json:"name"`
 }
 
 func (t Target) String() string { return string(t.By) + " " + t.Name }
@@ -125,9 +125,6 @@ func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *Rec
 // whatever is lifted later.
 func (t *tx) revokeCertificates(target Target) ([]Reach, error) {
 	t.head.Standing++
-	if target.By == BySession {
-		t.sessionsCut = append(t.sessionsCut, target.Name)
-	}
 	// Certificates earlier in this commit must be in the ledger to be found.
 	if err := t.flush(); err != nil {
 		return nil, err

@@ -157,7 +157,7 @@ func (c *CA) advance(ctx context.Context) error {
 		}
 		_, failure := c.rotate(ctx, a.ID, step, callerCA)
 		switch ReasonOf(failure) {
-		case "", Conflict, Waiting:
+		case "", Conflict, Waiting, BadStep: // Another replica may have taken the step.
 		case KeysUnavailable, StoreUnavailable:
 			return failure // The others would fail too.
 		default:

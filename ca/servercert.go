@@ -7,6 +7,7 @@ import (
 	"crypto/x509/pkix"
 	"net"
 	"net/url"
+	"strings"
 )
 
 const serverCertTTL = HostTTL
@@ -43,11 +44,14 @@ func (c *CA) tendServerCertificate(ctx context.Context) error {
 	if s := c.served.Load(); s != nil && s.active == own.active && s.roots == own.trustFile() && !due(s.Leaf, serverCertTTL, now) {
 		return nil
 	}
-	host, _, err := net.SplitHostPort(c.address)
-	if err != nil {
-		return err
+	names := Set{"localhost": true, "127.0.0.1": true}
+	for address := range strings.SplitSeq(c.address, ",") {
+		host, _, err := net.SplitHostPort(address)
+		if err != nil {
+			return err
+		}
+		names[host] = true
 	}
-	names := Set{"localhost": true, "127.0.0.1": true, host: true}
 	if u, err := url.Parse(c.url); err == nil && u.Hostname() != "" {
 		names[u.Hostname()] = true
 	}

@@ -58,6 +58,8 @@ type Reader interface {
 	Trail(ctx context.Context, session int64) (*Trail, error)
 	// Approvals returns those that match, newest first. A limit of -1 is none.
 	Approvals(ctx context.Context, f ApprovalFilter) ([]*Approval, error)
+	// Receipt returns one whose credential is valid at now.
+	Receipt(ctx context.Context, id string, now time.Time) (*Receipt, error)
 	Seal(ctx context.Context) (*Seal, error)
 	LastCheckpoint(ctx context.Context) (*ledger.Signed, error)
 }
@@ -81,12 +83,13 @@ type Tx interface {
 	// TakeCommand removes a command and returns it.
 	TakeCommand(ctx context.Context, destination string, id int64) (*Command, error)
 	PutSession(ctx context.Context, s *Session) error
-	// EndSessions ends all that an agent has, and returns how many were live.
+	// EndSessions ends all that an agent has, or for "" all there are, and returns how many were live.
 	EndSessions(ctx context.Context, agent string, now time.Time) (int64, error)
 	// Extend adds u to the trail of the session with that Seq.
 	Extend(ctx context.Context, session int64, u Use) error
 	// Pin leaves a value that is already there.
 	Pin(ctx context.Context, session int64, name, value string) error
+	PutReceipt(ctx context.Context, id string, r *Receipt) error
 	PutApproval(ctx context.Context, a *Approval) error
 	MarkAnnounced(ctx context.Context, approval string) error
 	PutSeal(ctx context.Context, s *Seal) error

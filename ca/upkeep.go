@@ -15,6 +15,7 @@ import (
 
 const (
 	upkeepEvery  = 5 * time.Second
+	unreadyEvery = time.Second
 	advanceEvery = 250 * time.Millisecond
 	checkEvery   = time.Minute // how old the holder's word on a key may get
 	// A key holder that needs longer has its remaining keys looked at next time.
@@ -33,8 +34,21 @@ type Health struct {
 	Problems []*Error
 }
 
+// Stopping is closed once the CA is told to stop.
+func (c *CA) Stopping() <-chan struct{} { return c.stopped }
+
 // Health returns the last findings, which are a few seconds old at most.
 func (c *CA) Health() *Health { return c.health.Load() }
+
+// Serving reports whether the CA should be sent requests.
+func (c *CA) Serving() bool {
+	select {
+	case <-c.stopped:
+		return false
+	default:
+		return c.Health().Serving
+	}
+}
 
 // Examine looks at the store and at every key now.
 func (c *CA) Examine(ctx context.Context) *Health { return c.upkeep(context.WithoutCancel(ctx), true) }
@@ -49,9 +63,11 @@ func (c *Caller) PolicyVersion() int { return c.view.Policy }
 // checkpoints, sweeps sessions and announces approvals, until ctx ends. Each round compares state with the
 // clock, so a missed one costs nothing, and neither does a crash.
 func (c *CA) Run(ctx context.Context) {
-	defer close(c.stopped)
+	context.AfterFunc(ctx, func() { close(c.stopped) })
 	var loops sync.WaitGroup
 	defer loops.Wait()
+	loops.Go(func() { c.keepFollowing(ctx) })
+	loops.Go(func() { c.keepMarking(ctx) })
 	loops.Go(func() { c.keepAnnouncing(ctx) })
 	for name := range c.environments {
 		loops.Go(func() { c.keepSweeping(ctx, name) })
@@ -64,7 +80,9 @@ func (c *CA) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-upkeep.C:
-			c.upkeep(ctx, false)
+			if upkeep.Reset(upkeepEvery); !c.upkeep(ctx, false).Ready {
+				upkeep.Reset(unreadyEvery)
+			}
 		case <-advance.C:
 			// After a failure a step is tried at the slower pace, since each try may leave a key behind.
 			err := c.advance(ctx)
@@ -97,7 +115,7 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 		failures = append(failures, c.tendRoots(round, v, checkAll)...)
 	}
 	if keysErr == nil && storeErr == nil {
-		_, sealErr = c.Checkpoint(round)
+		sealErr = c.leaveMark(round)
 	}
 	if v.Policy == 0 {
 		failures = append(failures, errNoPolicy())

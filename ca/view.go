@@ -17,35 +17,28 @@ type view struct {
 	enrolled    sync.Map // key fingerprint → *enrolled, filled as keys call
 }
 
-// current returns a view no older than this CA's last commit.
+// current returns a view no older than the last head that this process has seen.
 func (c *CA) current(ctx context.Context) (*view, error) {
-	if v := c.fresh(); v != nil {
+	if doubts := c.doubts.Load(); doubts != c.settled.Load() {
+		if err := c.heads.Do(ctx, struct{}{}); err != nil {
+			return nil, storeError(err)
+		}
+		c.settled.Store(doubts)
+	}
+	if v := c.view.Load(); v.Versions == c.latest.Load().Versions {
 		return v, nil
 	}
 	c.loading.Lock()
 	defer c.loading.Unlock()
-	if v := c.fresh(); v != nil {
-		return v, nil
-	}
-	head, err := c.store.Head(ctx)
-	if err != nil {
-		return nil, storeError(err)
-	}
-	v := c.view.Load()
-	if v.Versions != head.Versions {
-		if v, err = c.load(ctx, c.store, v, head.Versions); err != nil {
+	v, latest := c.view.Load(), c.latest.Load()
+	if v.Versions != latest.Versions {
+		var err error
+		if v, err = c.load(ctx, c.store, v, latest.Versions); err != nil {
 			return nil, storeError(err)
 		}
 		c.view.Store(v)
 	}
 	return v, nil
-}
-
-func (c *CA) fresh() *view {
-	if v, latest := c.view.Load(), c.latest.Load(); latest != nil && v.Versions == *latest {
-		return v
-	}
-	return nil
 }
 
 // load reads whatever differs from old.
@@ -79,6 +72,12 @@ func (c *CA) load(ctx context.Context, from Reader, old *view, versions Versions
 		}
 	}
 	return v, nil
+}
+
+func (v *view) knowsSession(key string) bool {
+	cached, _ := v.enrolled.Load(key)
+	e, ok := cached.(*enrolled)
+	return ok && e.session != nil
 }
 
 // clients returns the authority of a destination's client credentials.

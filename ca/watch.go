@@ -14,6 +14,7 @@ type Standing struct {
 	Session      *Session
 	Destinations []Access
 	Revoked      []string // serials
+	Policy       int      // its version
 }
 
 // Watch sends an agent its standing: at once, whenever that may have changed,
@@ -31,7 +32,7 @@ func (c *CA) Watch(ctx context.Context, caller *Caller, send func(*Standing) err
 		var standing *Standing
 		// Time windows open on the minute, and may bring another grant.
 		if minute := caller.now.Truncate(time.Minute); !minute.Equal(sent) {
-			standing, sent = &Standing{Session: caller.Session, Destinations: c.Destinations(caller)}, minute
+			standing, sent = &Standing{Session: caller.Session, Destinations: c.Destinations(caller), Policy: caller.view.Policy}, minute
 			if standing.Revoked, err = c.store.Revoked(ctx, Target{BySession, s.ID}); err != nil {
 				return storeError(err)
 			}
@@ -72,13 +73,22 @@ func (w *watches) wakeAll() {
 	}
 }
 
-// wakeFor wakes the sessions that were cut or, unless they explain the whole change, all.
-func (w *watches) wakeFor(old *Versions, now Versions, cut []string) {
-	for _, session := range cut {
-		w.wake(session)
-		now.Standing--
+// wakeConcerned wakes the sessions that the records between two heads are about, or all if those may concern any.
+func (c *CA) wakeConcerned(ctx context.Context, from, to *Head) {
+	if from.Versions == to.Versions {
+		return
 	}
-	if old == nil || *old != now {
-		w.wakeAll()
+	const most = 1000
+	records, err := c.store.Records(ctx, RecordFilter{Outcome: Changed, After: from.Seq, Before: to.Seq + 1, Limit: most})
+	all := err != nil || len(records) == most || from.Policy != to.Policy || from.Roots != to.Roots
+	for _, r := range records {
+		if r.Session != "" {
+			c.watches.wake(r.Session)
+		} else if r.Event == "revoke" || r.Event == "lift" {
+			all = true
+		}
+	}
+	if all {
+		c.watches.wakeAll()
 	}
 }

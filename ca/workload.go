@@ -22,7 +22,7 @@ type Workload struct {
 // another would shed its limits. A retry with the same key succeeds.
 func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *IdentityToken) (s *Session, err error) {
 	err = retry(func() error {
-		v, err := c.current(ctx)
+		v, err := c.catchUp(ctx)
 		if err != nil {
 			return err
 		}

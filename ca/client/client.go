@@ -14,10 +14,12 @@ import (
 	"context"
 	"crypto"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"math/rand/v2"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +27,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -48,18 +51,19 @@ type Client struct {
 	// that each call is made with, in place of the client's key.
 	IdentityToken func() (string, error)
 
-	address  string
-	key      crypto.Signer
-	pins     atomic.Pointer[[]string]
-	home     home.Dir // "" if it has none
-	conn     *grpc.ClientConn
-	stranger atomic.Bool     // whether the last server reached failed the pins
-	life     context.Context //nolint:containedctx // It ends renewals at Close.
-	end      context.CancelFunc
+	address string
+	key     crypto.Signer
+	pins    atomic.Pointer[[]string]
+	home    home.Dir // "" if it has none
+	servers []*server
+	current atomic.Int64    // the one that last served
+	life    context.Context //nolint:containedctx // It ends renewals at Close.
+	end     context.CancelFunc
 }
 
 // New returns a client that proves key to the CA at address, and talks to no
-// server but one whose root has one of the pins. It connects on first use.
+// server but one whose root has one of the pins. It connects on first use. For
+// replicas, address is several with commas between: it picks one, and fails over.
 func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 	cert, err := home.Certificate(key)
 	if err != nil {
@@ -67,46 +71,44 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 	}
 	c := &Client{address: address, key: key}
 	c.pins.Store(&pins)
-	c.conn, err = grpc.NewClient("passthrough:///"+address,
+	for one := range strings.SplitSeq(address, ",") {
+		s := &server{address: one}
+		if s.ClientConn, err = c.connect(s, cert); err != nil {
+			return nil, err
+		}
+		c.servers = append(c.servers, s)
+	}
+	c.current.Store(rand.Int64N(int64(len(c.servers)))) //nolint:gosec // It only spreads the load.
+	c.API = pb.NewMayflyServiceClient(failover{c})
+	c.life, c.end = context.WithCancel(context.Background())
+	return c, nil
+}
+
+func (c *Client) connect(s *server, cert []byte) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+s.address,
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
 			MinVersion:         tls.VersionTLS13,
-			Certificates:       []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: key}},
+			Certificates:       []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: c.key}},
 			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain against the pins instead.
-			VerifyConnection:   c.verify,
-		})),
-		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-			ctx, err := c.authorize(ctx)
-			if err != nil {
+			VerifyConnection: func(state tls.ConnectionState) error {
+				err := c.verify(state)
+				// A certificate that is only out of date speaks of a clock, not of a stranger.
+				invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
+				s.stranger.Store(err != nil && (!isInvalid || invalid.Reason != x509.Expired))
 				return err
-			}
-			var trailer metadata.MD
-			err = invoke(ctx, method, req, reply, cc, append(opts, grpc.Trailer(&trailer))...)
-			c.refreshPins(trailer[pb.PinsTrailer])
-			return c.explain(ctx, err)
-		}),
-		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-			ctx, err := c.authorize(ctx)
-			if err != nil {
-				return nil, err
-			}
-			stream, err := open(ctx, desc, cc, method, opts...)
-			return explainedStream{stream, c}, c.explain(ctx, err)
-		}),
+			},
+		})),
 		// Credentials last minutes, so a CA that is back must be found within a second or so.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: connectTimeout,
 		}),
+		// A server that has frozen in the middle of a call is given up.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: connectTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)),
 		grpc.WithStaticStreamWindowSize(1<<20),
 		grpc.WithStaticConnWindowSize(1<<20),
 	)
-	if err != nil {
-		return nil, err
-	}
-	c.API = pb.NewMayflyServiceClient(c.conn)
-	c.life, c.end = context.WithCancel(context.Background())
-	return c, nil
 }
 
 // Open returns the client of a home. An empty dir means $MAYFLY_HOME or else
@@ -138,12 +140,15 @@ func Open(dir string) (*Client, error) {
 
 // Bearer returns a token by which a program that cannot present a certificate
 // makes one call as this client, within a minute.
-func (c *Client) Bearer() (string, error) { return authn.Sign(c.key, c.address, time.Now()) }
+func (c *Client) Bearer() (string, error) { return authn.Sign(c.key, c.servers[0].address, time.Now()) }
 
 // Close ends the connection and all renewals.
-func (c *Client) Close() error {
+func (c *Client) Close() (err error) {
 	c.end()
-	return c.conn.Close()
+	for _, s := range c.servers {
+		err = errors.Join(err, s.Close())
+	}
+	return err
 }
 
 func (c *Client) authorize(ctx context.Context) (context.Context, error) {
@@ -154,38 +159,24 @@ func (c *Client) authorize(ctx context.Context) (context.Context, error) {
 	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token), err
 }
 
-type explainedStream struct {
-	grpc.ClientStream
-
-	client *Client
-}
-
-func (s explainedStream) RecvMsg(m any) error {
-	err := s.ClientStream.RecvMsg(m)
-	if errors.Is(err, io.EOF) {
-		return err
-	}
-	return s.client.explain(context.Background(), err)
-}
-
 // explain gives gRPC's own failures a reason too.
-func (c *Client) explain(ctx context.Context, err error) error {
+func (s *server) explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
 	if e := rpcerror.FromStatus(err); e != nil {
 		return e
 	}
-	switch s := status.Convert(err); {
-	case s.Code() == codes.Unavailable && c.stranger.Load():
-		return ca.Errorf(ca.PinMismatch, "the server at %s is not the CA that this caller has pinned, and was sent nothing", c.address).
+	switch said := status.Convert(err); {
+	case said.Code() == codes.Unavailable && s.stranger.Load():
+		return ca.Errorf(ca.PinMismatch, "the server at %s is not the CA that this caller has pinned, and was sent nothing", s.address).
 			WithHint("check the address; if the CA's root was replaced, get its pin from an operator's `mayfly status` and run `mayfly keygen --pin PIN` on this home").WithCause(err)
-	case s.Code() == codes.Unavailable, s.Code() == codes.DeadlineExceeded, s.Code() == codes.Canceled:
-		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s: %s", c.address, s.Message()).
+	case said.Code() == codes.Unavailable, said.Code() == codes.DeadlineExceeded, said.Code() == codes.Canceled:
+		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s: %s", s.address, said.Message()).
 			WithHint("check that `mayfly serve` or `mayfly dev` runs there").WithCause(errors.Join(err, ctx.Err()))
-	case s.Code() == codes.ResourceExhausted:
-		return ca.Errorf(ca.BadRequest, "the request is too large: %s", s.Message()).WithHint("send less than 4 MiB").WithCause(err)
+	case said.Code() == codes.ResourceExhausted:
+		return ca.Errorf(ca.BadRequest, "the request is too large: %s", said.Message()).WithHint("send less than 4 MiB").WithCause(err)
 	default:
-		return ca.Errorf(ca.Internal, "the call failed: %s", s.Message()).WithHint("check that all text is UTF-8, and that the CA is as new as this client").WithCause(err)
+		return ca.Errorf(ca.Internal, "the call failed: %s", said.Message()).WithHint("check that all text is UTF-8, and that the CA is as new as this client").WithCause(err)
 	}
 }

@@ -57,7 +57,7 @@ func (c *Client) Await(ctx context.Context, approval, destination string, key cr
 		switch ca.ReasonOf(err) {
 		case ca.ApprovalPending:
 			wait = min(wait+wait/4, 4*awaitEvery) // Each look counts towards the session's rate.
-		case ca.RateLimited, ca.Unreachable, ca.StoreUnavailable, ca.KeysUnavailable:
+		case ca.RateLimited, ca.Unreachable, ca.StoreUnavailable, ca.KeysUnavailable, ca.Overloaded:
 			wait = min(2*wait, 10*awaitEvery)
 		default:
 			return reply, err

@@ -103,8 +103,7 @@ func (v voucher) spend(ctx context.Context, key crypto.Signer) (*Client, *pb.Enr
 	if err != nil {
 		return nil, nil, err
 	}
-	// If a reply is lost, only this key can still use the token.
-	reply, err := persist(ctx, c.API.Enroll, v.request)
+	reply, err := c.API.Enroll(ctx, v.request)
 	if err != nil {
 		_ = c.Close()
 		return nil, nil, err

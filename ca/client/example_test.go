@@ -70,7 +70,7 @@ func Example_webhook() {
 
 	header, body := newDelivery()
 	for range 2 {
-		_, err := c.VerifyWebhook(context.Background(), &pb.VerifyWebhookRequest{
+		_, err := c.API.VerifyWebhook(context.Background(), &pb.VerifyWebhookRequest{
 			Environment: "dev",
 			Id:          header.Get("webhook-id"),
 			Timestamp:   header.Get("webhook-timestamp"),

@@ -39,9 +39,6 @@ func (c *Client) verifyAgainst(pins []string, state tls.ConnectionState) error {
 	if pinned {
 		_, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: others})
 	}
-	// A certificate that is only out of date speaks of a clock, not of a stranger.
-	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
-	c.stranger.Store(err != nil && (!isInvalid || invalid.Reason != x509.Expired))
 	return err
 }
 

@@ -64,7 +64,7 @@ func (s *service) WatchSession(_ *pb.WatchSessionRequest, stream grpc.ServerStre
 	return s.ca.Watch(stream.Context(), caller, func(now *ca.Standing) error {
 		reply := &pb.WatchSessionResponse{}
 		if now != nil {
-			standing := &pb.Standing{Session: session(now.Session, caller.Now()), Destinations: accesses(caller, now.Destinations), Revoked: now.Revoked}
+			standing := &pb.Standing{Session: session(now.Session, caller.Now()), Destinations: accesses(caller, now.Destinations), Revoked: now.Revoked, PolicyVersion: count(now.Policy)}
 			if !proto.Equal(standing, sent) {
 				reply.Standing, sent = standing, standing
 			}
@@ -96,7 +96,7 @@ func accesses(caller *ca.Caller, list []ca.Access) (converted []*pb.Access) {
 func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueResponse, error) {
 	cred, err := s.ca.Issue(ctx, callerOf(ctx), &ca.Request{
 		Destination: req.GetDestination(), PublicKey: req.GetPublicKey(), CSR: req.GetCsr(), TTL: req.GetTtl().AsDuration(),
-		Why: req.GetWhy(), Params: req.GetParams(), Approval: req.GetApproval(),
+		Why: req.GetWhy(), Params: req.GetParams(), Approval: req.GetApproval(), Attempt: req.GetAttempt(),
 	})
 	if err != nil {
 		return nil, err

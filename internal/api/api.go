@@ -11,10 +11,13 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
@@ -25,14 +28,6 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-const (
-	// maxMessage has room for the largest policy or webhook body, so that those
-	// limits are met first, with their own reasons.
-	maxMessage       = 5 << 20
-	maxStreams       = 1024
-	handshakeTimeout = 10 * time.Second
-)
-
 // Options are the rest of a server.
 type Options struct {
 	Policy         policy.Options
@@ -41,14 +36,17 @@ type Options struct {
 	URL            string // of the HTTPS listener, or ""
 	TrustedProxies []netip.Prefix
 	Log            *slog.Logger
+	Metrics        prometheus.Registerer // nil for none
 }
 
 type service struct {
 	pb.UnimplementedMayflyServiceServer
 	Options
 
-	ca       *ca.CA
-	failures *failures
+	ca        *ca.CA
+	journal   *journal
+	admission admission
+	strangers strangers
 }
 
 // TLSConfig returns the configuration of a listener that presents certificate.
@@ -65,7 +63,10 @@ func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Conf
 
 // New returns the two faces of one service.
 func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
-	s := &service{ca: authority, Options: opts, failures: newFailures(opts.Log)}
+	s := &service{ca: authority, Options: opts, journal: newJournal(opts.Log, opts.Metrics)}
+	s.strangers.sweep.Interval = strangerBurst / strangerRate * time.Second
+	promauto.With(opts.Metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "mayfly_calls_under_way", Help: "Calls that count towards the limit at which more are shed."},
+		func() float64 { return float64(s.admission.calls.Load()) })
 	server := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(TLSConfig(authority.ServerCertificate, tls.VersionTLS13))),
 		grpc.UnaryInterceptor(s.unary),
@@ -73,6 +74,10 @@ func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.MaxHeaderListSize(maxHeaders),
+		grpc.InTapHandle(limitReceiving),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		// Signing needs a deep stack, which a new goroutine would grow for each call.
 		grpc.NumStreamWorkers(uint32(32*runtime.GOMAXPROCS(0))), //nolint:gosec // Small and positive.
 		// A fixed window spares a ping for each request.
@@ -96,13 +101,14 @@ func (h health) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*hea
 	if name := req.GetService(); name != "" && name != pb.MayflyService_ServiceDesc.ServiceName {
 		return nil, status.Error(codes.NotFound, "unknown service")
 	}
-	if h.ca.Health().Serving {
+	if h.ca.Serving() {
 		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVING}, nil
 	}
 	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}, nil
 }
 
 func (h health) Watch(req *healthpb.HealthCheckRequest, stream grpc.ServerStreamingServer[healthpb.HealthCheckResponse]) error {
+	received(stream.Context())
 	for last := healthpb.HealthCheckResponse_UNKNOWN; ; {
 		now, err := h.Check(stream.Context(), req)
 		if err != nil {
@@ -117,6 +123,8 @@ func (h health) Watch(req *healthpb.HealthCheckRequest, stream grpc.ServerStream
 		select {
 		case <-stream.Context().Done():
 			return status.FromContextError(stream.Context().Err()).Err()
+		case <-h.ca.Stopping():
+			return stream.Send(&healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING})
 		case <-time.After(time.Second):
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -64,10 +65,10 @@ var public = map[string]bool{
 }
 
 func (s *service) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	if public[info.FullMethod] {
+	if received(ctx); public[info.FullMethod] {
 		return handler(ctx, req)
 	}
-	err = s.gate(ctx, info.FullMethod, func(ctx context.Context) (err error) {
+	err = s.gate(ctx, info.FullMethod, true, func(ctx context.Context) (err error) {
 		reply, err = handler(ctx, req)
 		return err
 	})
@@ -81,7 +82,7 @@ func (s *service) stream(srv any, stream grpc.ServerStream, info *grpc.StreamSer
 	if public[info.FullMethod] {
 		return handler(srv, stream)
 	}
-	return s.gate(stream.Context(), info.FullMethod, func(ctx context.Context) error { return handler(srv, callerStream{stream, ctx}) })
+	return s.gate(stream.Context(), info.FullMethod, false, func(ctx context.Context) error { return handler(srv, callerStream{stream, ctx}) })
 }
 
 type callerStream struct {
@@ -92,28 +93,45 @@ type callerStream struct {
 
 func (s callerStream) Context() context.Context { return s.ctx }
 
+func (s callerStream) RecvMsg(m any) error {
+	defer received(s.ctx)
+	return s.ServerStream.RecvMsg(m)
+}
+
 // gate runs handler for a caller whose role has the method. It is also the one
 // place where an error becomes a gRPC status.
-func (s *service) gate(ctx context.Context, method string, handler func(context.Context) error) (err error) {
+func (s *service) gate(ctx context.Context, method string, unary bool, handler func(context.Context) error) (err error) {
+	call, from := entry{method: path.Base(method)}, sourceOf(ctx, s.origin(ctx))
+	if unary {
+		call.began = time.Now()
+	}
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
 		}
-		if err != nil {
-			err = s.failures.report(ctx, method, err)
-		}
+		s.strangers.note(from, err)
+		err = s.journal.report(ctx, call, err)
 	}()
+	if err := s.strangers.allow(from); err != nil {
+		return err
+	}
 	proof, err := s.prove(ctx)
 	if err != nil {
 		return err
 	}
-	proof.From = s.origin(ctx)
+	// An operator must be able to revoke whatever floods the CA.
+	if proof.From = from.origin; unary && !s.ca.IsOperator(proof.Key) {
+		if err := s.admission.enter(); err != nil {
+			return err
+		}
+		defer s.admission.leave()
+	}
 	if method == pb.MayflyService_Enroll_FullMethodName {
 		return handler(context.WithValue(ctx, proofKey{}, proof)) // Its token is the authority.
 	}
 	return s.ca.As(ctx, proof, func(caller *ca.Caller) error {
-		if !slices.Contains(roles[method], caller.Role) {
-			return s.ca.Forbid(ctx, caller, path.Base(method))
+		if call.caller = caller; !slices.Contains(roles[method], caller.Role) {
+			return s.ca.Forbid(ctx, caller, call.method)
 		}
 		return handler(context.WithValue(ctx, callerKey{}, caller))
 	})

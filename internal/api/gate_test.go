@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
+	"net"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -24,14 +25,15 @@ func TestTheGate(t *testing.T) {
 	dir, key := Dir(t), []byte("an operator's key")
 	db := Must(store.Open(t.Context(), filepath.Join(dir, "db")))(t)
 	defer db.Close()
-	s := &service{failures: newFailures(slog.New(slog.DiscardHandler)), ca: Must(ca.Open(t.Context(), ca.Config{
+	var log strings.Builder
+	s := &service{journal: newJournal(slog.New(slog.NewTextHandler(&log, nil)), nil), ca: Must(ca.Open(t.Context(), ca.Config{
 		Store: db, Keys: Must(filekeys.Open(filepath.Join(dir, "keys")))(t), Address: "127.0.0.1:1", Operators: ca.Principals{{Role: ca.RoleOperator, Name: "admin", Key: ca.Fingerprint(key)}},
 	}))(t)}
-	ctx := peer.NewContext(t.Context(), &peer.Peer{AuthInfo: credentials.TLSInfo{
+	ctx := peer.NewContext(t.Context(), &peer.Peer{Addr: &net.TCPAddr{}, AuthInfo: credentials.TLSInfo{
 		State: tls.ConnectionState{PeerCertificates: []*x509.Certificate{{RawSubjectPublicKeyInfo: key}}},
 	}})
 	call := func(method string) error {
-		return rpcerror.FromStatus(s.gate(ctx, method, func(context.Context) error { panic("a private detail") }))
+		return rpcerror.FromStatus(s.gate(ctx, method, true, func(context.Context) error { panic("a private detail") }))
 	}
 
 	// A method that no role is given is refused, even to an operator.
@@ -41,4 +43,5 @@ func TestTheGate(t *testing.T) {
 	err := call(pb.MayflyService_GetStatus_FullMethodName)
 	FailsWith(t, err, ca.Internal)
 	Equal(t, "the caller saw the panic", strings.Contains(err.Error(), "private"), false)
+	Contains(t, log.String(), "a private detail", "request="+ca.AsError(err).Request+" method=GetStatus reason=INTERNAL caller=operator/admin")
 }

@@ -18,9 +18,7 @@ import (
 )
 
 const (
-	maxHeaders  = 64 << 10
-	readTimeout = 30 * time.Second
-	idleTimeout = 2 * time.Minute
+	maxHeaders = 64 << 10
 
 	discoveryPath = ".well-known/openid-configuration"
 	jwksPath      = "jwks.json"
@@ -29,7 +27,7 @@ const (
 func (s *service) httpServer() *http.Server {
 	return &http.Server{
 		Handler: http.HandlerFunc(s.route), MaxHeaderBytes: maxHeaders,
-		ReadHeaderTimeout: handshakeTimeout, ReadTimeout: readTimeout, IdleTimeout: idleTimeout,
+		ReadHeaderTimeout: handshakeTimeout, ReadTimeout: receiveTimeout, IdleTimeout: idleTimeout, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, WriteByteTimeout: receiveTimeout},
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug), // Anyone can fail a handshake.
 	}
 }
@@ -71,16 +69,20 @@ func (s *service) serveWebhook(w http.ResponseWriter, r *http.Request, environme
 	if err == nil {
 		d.Body, err = readBody(w, r, webhook.MaxBody, ca.WebhookMalformed)
 	}
+	call := entry{method: "webhook", began: time.Now()}
 	if err == nil {
-		err = s.ca.ReceiveWebhook(r.Context(), environment, d)
+		if err = s.admission.enter(); err == nil {
+			defer s.admission.leave()
+			err = s.ca.ReceiveWebhook(r.Context(), environment, d)
+		}
 	}
-	switch reason := ca.ReasonOf(err); reason {
+	switch reason, told := ca.ReasonOf(err), s.journal.report(r.Context(), call, err); reason {
 	case "", ca.WebhookReplayed:
 		w.WriteHeader(http.StatusNoContent)
 	case ca.WebhookForged, ca.WebhookStale:
-		writeStatus(w, http.StatusUnauthorized, s.failures.report(r.Context(), "webhook", err))
+		writeStatus(w, http.StatusUnauthorized, told)
 	default:
-		writeStatus(w, 0, s.failures.report(r.Context(), "webhook", err))
+		writeStatus(w, 0, told)
 	}
 }
 
@@ -92,8 +94,8 @@ func (s *service) serveKeys(w http.ResponseWriter, r *http.Request, path string)
 		return
 	}
 	p, err := s.ca.Published(r.Context(), id)
-	if err != nil {
-		writeStatus(w, 0, s.failures.report(r.Context(), "jwks", err))
+	if err = s.journal.report(r.Context(), entry{method: "jwks"}, err); err != nil {
+		writeStatus(w, 0, err)
 		return
 	}
 	w.Header().Set("Cache-Control", "public, max-age="+strconv.Itoa(int(p.Cache.Seconds())))
@@ -144,6 +146,9 @@ func writeError(w http.ResponseWriter, status int, e *ca.Error) {
 		if status = httpStatuses[rpcerror.Codes[e.Reason]]; status == 0 {
 			status = http.StatusInternalServerError
 		}
+	}
+	if e.RetryAfter > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(e.RetryAfter))
 	}
 	w.WriteHeader(status)
 	writeJSON(w, map[string]any{"error": e})

@@ -50,7 +50,7 @@ func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string)
 	ctx = metadata.NewIncomingContext(ctx, metadata.MD{"authorization": r.Header.Values("Authorization"), accessHeader: r.Header.Values(accessHeader), forwardedHeader: r.Header.Values(forwardedHeader)})
 	reply, err := methods[i].Handler(s, ctx, func(req any) error {
 		if err := decodeJSON(w, r, req.(proto.Message)); err != nil { //nolint:forcetypeassert // Generated code passes it.
-			return s.failures.report(ctx, name, err)
+			return s.journal.report(ctx, entry{method: name}, err)
 		}
 		return nil
 	}, s.unary)
@@ -62,7 +62,7 @@ func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string)
 	}
 	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(reply.(proto.Message)) //nolint:forcetypeassert // Likewise.
 	if err != nil {
-		writeStatus(w, 0, s.failures.report(ctx, name, err))
+		writeStatus(w, 0, s.journal.report(ctx, entry{method: name}, err))
 		return
 	}
 	_, _ = w.Write(append(text, '\n'))

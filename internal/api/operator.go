@@ -26,7 +26,7 @@ func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 	}
 	reply.Secrets = s.examineOutside(context.WithoutCancel(ctx))
 	h := s.ca.Examine(ctx)
-	reply.Ready, reply.PolicyVersion, reply.KeyHolder, reply.FailedCalls = h.Ready, count(caller.PolicyVersion()), s.ca.KeyHolder(), s.failures.byReason()
+	reply.Ready, reply.PolicyVersion, reply.KeyHolder, reply.FailedCalls = h.Ready, count(caller.PolicyVersion()), s.ca.KeyHolder(), s.journal.byReason()
 	for _, p := range h.Problems {
 		problem := &pb.Problem{Reason: string(p.Reason), Message: p.Message, Hint: p.Hint}
 		if cause := errors.Unwrap(p); cause != nil {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // Write replaces path durably. The file gets perm whatever it had before.
@@ -61,6 +62,9 @@ func write(path string, perm fs.FileMode, fill func(io.Writer) error, place func
 }
 
 func syncDir(dir string) error {
+	if runtime.GOOS == "windows" {
+		return nil // It syncs no folder, and journals a rename.
+	}
 	d, err := os.Open(dir)
 	if err != nil {
 		return err

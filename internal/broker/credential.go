@@ -36,12 +36,41 @@ type credential struct {
 	serial, login string
 	generation    int32
 	expires       time.Time
+	route         *route // as it was when this was asked for
+	rationed      bool
 
 	token string           // for jwt
 	tls   *tls.Certificate // for x509
 	// pool is its own, so that no request rides a connection that an older certificate opened.
-	pool   *http.Transport
+	pool   atomic.Pointer[routePool]
 	signer ssh.Signer // for ssh; its public key is the certificate
+}
+
+type routePool struct {
+	*http.Transport
+
+	route *route
+}
+
+// poolFor drops the connections of an earlier route, whose servers may no longer be trusted.
+func (c *credential) poolFor(r *route) *http.Transport {
+	if c.tls == nil {
+		return r.tokenPool()
+	}
+	old := c.pool.Load()
+	if old != nil && old.route == r {
+		return old.Transport
+	}
+	fresh := &routePool{r.newPool(c.tls), r}
+	c.pool.CompareAndSwap(old, fresh)
+	return fresh.Transport
+}
+
+// outdated reports whether the credential is of no more use or, unless another
+// would spend a ration, might not be granted as the policy now stands.
+func (s *standing) outdated(c *credential) bool {
+	r := s.byName[c.route.name]
+	return r != nil && (s.revoked[c.serial] || c.generation < r.GetOldestGeneration() || r != c.route && !c.rationed)
 }
 
 // A request is what a credential is reused for. The reason is no part of it:
@@ -66,7 +95,7 @@ func (b *Broker) credential(ctx context.Context, r *route, terms Terms) (*creden
 		return nil, err
 	}
 	cred, err := k.Get(ctx)
-	if err == nil && (b.standing.Load().revoked[cred.serial] || cred.generation < r.GetOldestGeneration()) {
+	if err == nil && b.standing.Load().outdated(cred) {
 		k.Drop(cred)
 		cred, err = k.Get(ctx)
 	}
@@ -127,11 +156,10 @@ func (b *Broker) fetch(ctx context.Context, destination string, terms Terms) (_ 
 		return nil, term, err
 	}
 	term = renew.TermOf(reply)
-	cred := &credential{serial: reply.GetSerial(), generation: reply.GetGeneration(), expires: renew.Now().Add(term.Lifetime), token: reply.GetJwt()}
+	cred := &credential{route: r, rationed: term.Rationed, serial: reply.GetSerial(), generation: reply.GetGeneration(), expires: renew.Now().Add(term.Lifetime), token: reply.GetJwt()}
 	switch {
 	case reply.GetX509() != nil:
 		cred.tls = &tls.Certificate{Certificate: reply.GetX509().GetChain(), PrivateKey: key}
-		cred.pool = newPool(func() *route { return b.standing.Load().byName[destination] }, cred.tls)
 	case reply.GetSsh() != nil:
 		cert, err := client.SSHCertificate(reply)
 		if err == nil {

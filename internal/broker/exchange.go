@@ -20,14 +20,9 @@ const (
 	maxHeaders = 64 << 10
 )
 
-// newPool returns a transport that connects by the route as it is at the time.
-func newPool(current func() *route, cert *tls.Certificate) *http.Transport {
+func (r *route) newPool(cert *tls.Certificate) *http.Transport {
 	return &http.Transport{
 		DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			r := current()
-			if r == nil {
-				return nil, net.ErrClosed
-			}
 			host, _, _ := net.SplitHostPort(address)
 			return r.dialTLS(ctx, host, cert)
 		},
@@ -94,13 +89,12 @@ func (e *Exchange) RoundTrip(req *http.Request) (*http.Response, error) {
 		delete(req.Header, "Upgrade")
 		delete(req.Header, "Connection")
 	}
-	pool, token := e.credential.pool, e.credential.token
+	token := e.credential.token
 	if token != "" {
-		pool = e.route.tokenPool()
 		req.Header.Set("Authorization", "Bearer "+token)
-		req.Header.Del("Accept-Encoding")
+		maskRequest(req, token)
 	}
-	resp, err := pool.RoundTrip(req)
+	resp, err := e.credential.poolFor(e.route).RoundTrip(req)
 	if err != nil {
 		return nil, e.Failure(err)
 	}

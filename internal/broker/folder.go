@@ -51,6 +51,9 @@ func openFolder(dir string, owner Owner) (_ *folder, err error) {
 	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile }) {
 		return nil, fmt.Errorf("%s holds other files, which the broker's might replace; give --dir a new or empty folder", dir)
 	}
+	if info, err := os.Stat(dir); err == nil && (owner.UID >= 0 && info.Mode()&0o001 == 0 || owner.GID >= 0 && info.Mode()&0o011 == 0) {
+		return nil, fmt.Errorf("the agent's user could not enter %s; `chmod 711` it, or give --dir a new folder", dir)
+	}
 	if f.isNew {
 		err = errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)) //nolint:gosec // Each thing in it has rights of its own.
 	}

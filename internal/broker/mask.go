@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 	"strings"
 )
 
@@ -16,20 +18,34 @@ func maskText(text, token string) string {
 	return strings.ReplaceAll(text, secret, strings.Repeat("x", len(secret)))
 }
 
+func maskHeader(header map[string][]string, token string) {
+	for _, values := range header {
+		for i := range values {
+			values[i] = maskText(values[i], token)
+		}
+	}
+}
+
+// maskRequest keeps the agent from having a reply packed or cut in two, and masks those that come before the last.
+func maskRequest(req *http.Request, token string) {
+	req.Header.Del("Accept-Encoding")
+	req.Header.Del("Range")
+	if trace := httptrace.ContextClientTrace(req.Context()); trace != nil && trace.Got1xxResponse != nil {
+		pass := trace.Got1xxResponse
+		trace.Got1xxResponse = func(status int, header textproto.MIMEHeader) error {
+			maskHeader(header, token)
+			return pass(status, header)
+		}
+	}
+}
+
 // maskReply blots out the token wherever a reply repeats it as it is, as error
 // pages and debugging endpoints do. The reply keeps its length.
 func maskReply(resp *http.Response, token string) {
-	maskHeader := func(header http.Header) {
-		for _, values := range header {
-			for i := range values {
-				values[i] = maskText(values[i], token)
-			}
-		}
-	}
-	if maskHeader(resp.Header); resp.StatusCode == http.StatusSwitchingProtocols {
+	if maskHeader(resp.Header, token); resp.StatusCode == http.StatusSwitchingProtocols {
 		return // The body is the connection.
 	}
-	resp.Body = &maskedBody{body: resp.Body, secret: []byte(signatureOf(token)), buffer: buffers.Get(), closed: func() { maskHeader(resp.Trailer) }}
+	resp.Body = &maskedBody{body: resp.Body, secret: []byte(signatureOf(token)), buffer: buffers.Get(), closed: func() { maskHeader(resp.Trailer, token) }}
 }
 
 // A maskedBody holds back only what could be the start of the secret, so an

@@ -42,7 +42,7 @@ func newRoute(access *pb.Access) *route {
 	r := &route{Access: access, name: d.GetName(), protocol: cmp.Or(d.GetProtocol(), overSSH), kind: ca.Kind(d.GetKind()), hosts: d.GetHosts()}
 	r.port = strconv.Itoa(int(cmp.Or(d.GetPort(), defaultPorts[r.protocol])))
 	r.trust = sync.OnceValue(func() *trust { return parseTrust(r.kind, access.GetHostTrust()) })
-	r.tokenPool = sync.OnceValue(func() *http.Transport { return newPool(func() *route { return r }, nil) })
+	r.tokenPool = sync.OnceValue(func() *http.Transport { return r.newPool(nil) })
 	return r
 }
 

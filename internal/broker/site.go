@@ -114,7 +114,7 @@ func (s *Site) Serve(b *Broker) error {
 	for name, l := range s.tunnels {
 		r := first.byName[name]
 		if r == nil || r.protocol != overPostgres && r.protocol != overTCP {
-			return ca.Errorf(ca.NotGranted, "--tunnel: this session has no tcp or postgres destination %.63q", name).WithHint("check the name, and its `protocol` in the policy")
+			return ca.Errorf(ca.NotGranted, "--tunnel: this session has no tcp or postgres destination %.63q", name).WithHint("check the name, and its `protocol` in the policy; a token is spent by now, so start with a new one")
 		}
 		go s.accept(l, name, s.tunnelTo(r))
 	}

@@ -112,7 +112,10 @@ func (a *sshAgent) List() ([]*agent.Key, error) {
 
 func (a *sshAgent) Sign(key ssh.PublicKey, data []byte) (*ssh.Signature, error) {
 	if a.credential == nil || a.spoilt || !sameKey(key, a.credential.signer.PublicKey()) || !a.isTheLogin(data) {
-		return nil, errors.New("the broker signs only the login that ssh has bound itself to")
+		if a.credential != nil {
+			a.log.Warn("ssh gets no signature", "destination", a.route.name, "problem", "the broker signs only this connection's login as "+a.credential.login)
+		}
+		return nil, errors.New("it is not the login that was bound")
 	}
 	if err := a.adopt(a.route, a.credential); err != nil {
 		return nil, err

@@ -19,6 +19,7 @@ const refusalTimeout = 2 * time.Second
 // A standing is what the CA last said of the session. It does not change.
 type standing struct {
 	session  *pb.Session
+	policy   int32
 	routes   []*route // in the order of their names
 	byName   map[string]*route
 	byHost   map[string][]*route // those for HTTP, by each host or pattern
@@ -27,12 +28,12 @@ type standing struct {
 	replaced chan struct{}
 }
 
-// next keeps each route that has not changed, and with it its connections.
+// next keeps each route that has not changed, and with it its credentials and connections.
 func (s *standing) next(said *pb.Standing) *standing {
-	n := &standing{session: said.GetSession(), byName: map[string]*route{}, byHost: map[string][]*route{}, revoked: ca.Set{}, replaced: make(chan struct{})}
+	n := &standing{session: said.GetSession(), policy: said.GetPolicyVersion(), byName: map[string]*route{}, byHost: map[string][]*route{}, revoked: ca.Set{}, replaced: make(chan struct{})}
 	for _, access := range said.GetDestinations() {
 		r := s.byName[access.GetDestination().GetName()]
-		if r == nil || !proto.Equal(r.Access, access) {
+		if r == nil || n.policy != s.policy || !proto.Equal(r.Access, access) {
 			r = newRoute(access)
 		}
 		n.routes, n.byName[r.name] = append(n.routes, r), r

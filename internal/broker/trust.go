@@ -76,6 +76,9 @@ func (r *route) unreachable(ctx context.Context, err error) error {
 	if e, ok := errors.AsType[*ca.Error](errors.Join(context.Cause(ctx), err)); ok {
 		return e
 	}
+	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "remote error" {
+		return ca.Errorf(ca.ServerUnreachable, "%s turned the connection down: %v", r.name, e.Err).WithHint("an operator must check that its server trusts what `mayfly trust %s` prints", r.name)
+	}
 	return ca.Errorf(ca.ServerUnreachable, "no answer from %s: %v", r.name, err).WithHint("try again; a request that was sent may have taken effect")
 }
 

@@ -3,8 +3,10 @@ package broker
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
+	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -55,7 +57,10 @@ func (b *Broker) carry(conn net.Conn, destination, protocol string, opening []by
 	if _, err := server.Write(opening); err != nil {
 		return r.unreachable(ctx, err)
 	}
-	splice(ctx, conn, server)
+	// In TLS 1.3 a server that refuses the certificate says so only now.
+	if e, ok := errors.AsType[*net.OpError](splice(ctx, conn, server)); ok && strings.Contains(e.Error(), "remote error: tls") {
+		b.log.WarnContext(ctx, "the server turned a tunnel down", "destination", r.name, "problem", e, "hint", "check that it trusts what `mayfly trust` prints")
+	}
 	return nil
 }
 
@@ -78,25 +83,23 @@ func (b *Broker) relay(conn net.Conn, destination, host string) error {
 		return r.unreachable(ctx, err)
 	}
 	defer server.Close()
-	splice(ctx, conn, server)
+	_ = splice(ctx, conn, server) // ssh tells its user.
 	return nil
 }
 
-// splice copies both ways until both have ended, one fails, or ctx does.
-func splice(ctx context.Context, a, b net.Conn) {
-	closeBoth := func() { _, _ = a.Close(), b.Close() }
+// splice copies both ways until both have ended, one fails, or ctx does. It returns how the server's side ended.
+func splice(ctx context.Context, client, server net.Conn) error {
+	closeBoth := func() { _, _ = client.Close(), server.Close() }
 	defer context.AfterFunc(ctx, closeBoth)()
-	pass := func(to, from net.Conn) {
+	pass := func(to, from net.Conn) error {
 		_, err := io.Copy(to, from)
 		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
 			closeBoth()
 		}
+		return err
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		pass(a, b)
-	}()
-	pass(b, a)
-	<-done
+	done := make(chan error)
+	go func() { done <- pass(client, server) }()
+	_ = pass(server, client)
+	return <-done
 }

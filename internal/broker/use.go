@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -10,7 +11,10 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/renew"
 )
 
-const reviewEvery = time.Second
+const (
+	reviewEvery = time.Second
+	loginGrace  = 2 * time.Minute // sshd's own default
+)
 
 // A use is a request or a connection that is under way. It may outlive its
 // credential, as it would without a broker, but not the right to have had it.
@@ -18,12 +22,20 @@ type use struct {
 	destination string
 	credential  *credential // nil for an SSH connection that has yet to log in
 	cut         context.CancelCauseFunc
+
+	// The broker cannot see into an SSH connection. It may have logged in with any
+	// certificate that was signed with until loginBy.
+	loginBy time.Time
+	serials []string
 }
 
 // begin returns a context that ends, with the cause, when the use may not go on. The caller must call end.
 func (b *Broker) begin(ctx context.Context, r *route, cred *credential) (_ context.Context, end func(), _ error) {
 	ctx, cut := context.WithCancelCause(ctx)
-	u := &use{r.name, cred, cut}
+	u := &use{destination: r.name, credential: cred, cut: cut}
+	if cred == nil {
+		u.loginBy = time.Now().Add(loginGrace)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// Under mu, so that either this or a review sees the newest standing.
@@ -46,7 +58,7 @@ func (b *Broker) objection(u *use) error {
 		return s.over
 	case s.byName[u.destination] == nil:
 		return ca.Errorf(ca.Revoked, "this session may no longer reach %s", u.destination).WithHint("tell whoever started the session")
-	case cred != nil && s.revoked[cred.serial]:
+	case cred != nil && s.revoked[cred.serial], slices.ContainsFunc(u.serials, func(serial string) bool { return s.revoked[serial] }):
 		return ca.RevokedCertificate()
 	// Or an agent that can keep the CA from the broker would never be revoked.
 	case time.Since(time.Unix(0, b.heard.Load())) > client.DefaultMaxStale && cred != nil && renew.Now().After(cred.expires):
@@ -56,14 +68,13 @@ func (b *Broker) objection(u *use) error {
 	}
 }
 
-// adopt gives the SSH connections that are logging in the credential that was signed with.
-// The broker cannot see into them, so it may tie one to another's; that errs towards cutting.
+// adopt ties a credential that is signed with to the SSH connections that may be logging in.
 func (b *Broker) adopt(r *route, cred *credential) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for u := range b.uses {
-		if u.destination == r.name && u.credential == nil {
-			u.credential = cred
+		if u.destination == r.name && u.credential != cred && (u.credential == nil || time.Now().Before(u.loginBy)) {
+			u.credential, u.serials = cred, append(u.serials, cred.serial)
 		}
 	}
 	return b.objection(&use{destination: r.name, credential: cred})

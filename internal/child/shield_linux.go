@@ -11,7 +11,7 @@ import (
 // Shield closes this process's memory and environment to other processes of its user, and to core dumps.
 func Shield() error { return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)) }
 
-// confine has a command end with the broker, and keeps from root the one capability that passes the shield.
+// confine has a command end with the broker, and keeps from root the capability that opens its memory.
 func confine(attr *syscall.SysProcAttr) error {
 	attr.Pdeathsig = unix.SIGKILL
 	if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_PTRACE, 0, 0, 0); held == 0 || os.Geteuid() != 0 {

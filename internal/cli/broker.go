@@ -6,11 +6,15 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"slices"
+	"syscall"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
+	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/broker"
 	"github.com/mayfly-ca/mayfly/internal/child"
@@ -89,7 +93,9 @@ func (b *brokering) withBroker(ctx context.Context, level slog.Level, body func(
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	session, err := broker.Open(ctx, c, b.logger(level))
-	if err != nil {
+	if ca.ReasonOf(err) == ca.Forbidden {
+		return ca.Errorf(ca.Forbidden, "this is not an agent's session").WithHint("give an enrolment token in $%s or --token-file, or the home of an agent", tokenVariable).WithCause(err)
+	} else if err != nil {
 		return err
 	}
 	return body(session)
@@ -143,7 +149,7 @@ prints the path of a file of variables, which points curl, psql, ssh and git at 
 				return usageError{err}
 			}
 		}
-		ctx, stop := untilSignal(cmd.Context())
+		ctx, stop := untilSignal(cmd.Context(), hangUp()...)
 		defer stop()
 		return b.withSite(ctx, slog.LevelInfo, func(session *broker.Broker, site *broker.Site) error {
 			env, s := filepath.Join(site.Dir(), broker.EnvFile), session.Session()
@@ -156,6 +162,11 @@ prints the path of a file of variables, which points curl, psql, ssh and git at 
 		})
 	}
 	return cmd
+}
+
+// hangUp returns that signal, unless nohup has it ignored.
+func hangUp() []os.Signal {
+	return slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored)
 }
 
 func (a *app) mcpCommand() *cobra.Command {

@@ -36,8 +36,8 @@ const (
 
 func (a *app) devCommand() *cobra.Command {
 	var (
-		dir, policyFile string
-		useVault        bool
+		dir, policyFile, store string
+		useVault               bool
 	)
 	cmd := &cobra.Command{
 		Use:   "dev",
@@ -58,7 +58,7 @@ secret from $` + devSecretVariable + ` if that is set, else from DIR/webhook.sec
 					return err
 				}
 			}
-			cfg, err := devConfig(ctx, dir, useVault)
+			cfg, err := devConfig(ctx, dir, store, useVault)
 			if err != nil {
 				return err
 			}
@@ -67,20 +67,24 @@ secret from $` + devSecretVariable + ` if that is set, else from DIR/webhook.sec
 	}
 	cmd.Flags().StringVar(&dir, "dir", "mayfly-dev", "keep the deployment in `DIR`")
 	cmd.Flags().StringVar(&policyFile, "policy", "", "the policy `FILE` (default the one from last time, at first the example DIR/policy.yaml)")
+	cmd.Flags().StringVar(&store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which has no password")
 	cmd.Flags().BoolVar(&useVault, "vault", false, "keep root keys in a new mount of the Vault at $VAULT_ADDR, using $VAULT_TOKEN")
 	return cmd
 }
 
-func devConfig(ctx context.Context, dir string, useVault bool) (*config.Config, error) {
+func devConfig(ctx context.Context, dir, store string, useVault bool) (*config.Config, error) {
 	cfg, err := config.Load(filepath.Join(dir, deploy.ConfigFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		cfg, err = devInit(ctx, dir, useVault)
+		cfg, err = devInit(ctx, dir, store, useVault)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if useVault && cfg.Vault == nil {
 		return nil, fmt.Errorf("%s keeps its root keys in files, and they cannot move; give --vault another --dir", dir)
+	}
+	if store != "" && store != cfg.Store.Text {
+		return nil, fmt.Errorf("%s has another store; give --store another --dir, or use `mayfly move`", dir)
 	}
 	if os.Getenv(devSecretVariable) != "" {
 		env := cfg.Environments["dev"]
@@ -90,8 +94,8 @@ func devConfig(ctx context.Context, dir string, useVault bool) (*config.Config, 
 	return cfg, nil
 }
 
-func devInit(ctx context.Context, dir string, useVault bool) (_ *config.Config, err error) {
-	opts := deploy.Options{TrustDomain: "mayfly.internal", Dev: true}
+func devInit(ctx context.Context, dir, store string, useVault bool) (_ *config.Config, err error) {
+	opts := deploy.Options{TrustDomain: "mayfly.internal", Store: store, Dev: true}
 	for _, address := range []*string{&opts.Listen, &opts.HTTPS} {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 		if err != nil {
@@ -122,7 +126,7 @@ func devMount(ctx context.Context) (*deploy.Vault, error) {
 		Auth: vault.Auth{Method: vault.Token, Secret: secret.Source{Env: "VAULT_TOKEN"}},
 	})
 	if err == nil {
-		err = c.EnableMount(ctx)
+		err = c.EnableMounts(ctx)
 	}
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/internal/deploy"
+	"github.com/mayfly-ca/mayfly/internal/vault"
 )
 
 var vaultAuths = []string{"approle", "kubernetes", "token", "token-file"}
@@ -70,7 +71,8 @@ Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
 	f.StringVar(&opts.TrustDomain, "trust-domain", "mayfly.internal", "the `NAME` in each certificate's SPIFFE id")
 	f.StringVar(&opts.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` to listen on")
 	f.StringVar(&opts.HTTPS, "https", "", "the `HOST:PORT` of the HTTPS listener (default the port after that of --listen)")
-	f.StringVar(&opts.Address, "address", "", "the `HOST:PORT` at which callers reach the CA (default --listen)")
+	f.StringVar(&opts.Address, "address", "", "the `HOST:PORT` at which callers reach the CA, or its replicas' with commas between (default --listen)")
+	f.StringVar(&opts.Store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which has no password (default SQLite, in DIR)")
 	f.StringVar(&v.Address, "vault", "", "keep root keys in the Vault at this `URL`")
 	f.StringVar(&v.Auth, "vault-auth", "approle", "log in to Vault by this `METHOD`: "+strings.Join(vaultAuths, ", "))
 	f.StringVar(&v.Mount, "vault-mount", "mayfly", "the `PATH` of this deployment's own Transit mount")
@@ -93,6 +95,7 @@ func vaultSteps(mount, auth string, in func(string) string) string {
 	name := deploy.VaultName(mount)
 	steps := []string{
 		"vault secrets enable -path=" + mount + " transit",
+		"vault secrets enable -path=" + mount + vault.StateSuffix + " kv",
 		"vault policy write " + name + " " + word(in(deploy.VaultPolicyFile)),
 	}
 	role := " token_policies=" + name + " token_no_default_policy=true token_ttl=1h token_max_ttl=24h"

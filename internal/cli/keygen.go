@@ -24,11 +24,14 @@ type serverFlags struct {
 }
 
 func (s *serverFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&s.address, "address", "", "the CA's `HOST:PORT`")
+	cmd.Flags().StringVar(&s.address, "address", "", "the CA's `HOST:PORT`, or its replicas' with commas between")
 	cmd.Flags().StringSliceVar(&s.pins, "pin", nil, "a fingerprint of the CA's root, `sha256:HEX`")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if _, _, err := net.SplitHostPort(s.address); s.address != "" && err != nil {
-			return usagef("--address must be HOST:PORT")
+		s.address = strings.ReplaceAll(s.address, " ", "")
+		for one := range strings.SplitSeq(s.address, ",") {
+			if _, _, err := net.SplitHostPort(one); s.address != "" && err != nil {
+				return usagef("--address must be HOST:PORT, or several with commas between")
+			}
 		}
 		for i, pin := range s.pins {
 			if s.pins[i] = strings.ToLower(strings.TrimSpace(pin)); !pinForm.MatchString(s.pins[i]) {

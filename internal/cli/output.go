@@ -103,6 +103,9 @@ func (a *app) printError(err error) {
 		out.Message += " (" + string(out.Reason) + ")"
 	}
 	a.notef("mayfly: %s", out.Message)
+	if out.Request != "" {
+		a.notef("request: %s", out.Request)
+	}
 	if out.Hint != "" {
 		a.notef("hint: %s", out.Hint)
 	}

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -21,13 +20,13 @@ import (
 
 func (a *app) serveCommand() *cobra.Command {
 	var (
-		path        string
-		replaceRoot bool
+		path                 string
+		replaceRoot, verbose bool
 	)
 	cmd := &cobra.Command{
 		Use:     "serve",
 		Short:   "Run the CA",
-		Long:    "Serve runs the CA until it gets SIGINT or SIGTERM. It logs to stderr, as JSON with --json.",
+		Long:    "Serve runs the CA until it gets SIGINT or SIGTERM, and then lets calls finish. It logs to stderr, as JSON with --json.",
 		Example: "  mayfly serve --config /var/lib/mayfly/mayfly.yaml",
 		Args:    arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -38,7 +37,7 @@ func (a *app) serveCommand() *cobra.Command {
 			cfg.ReplaceUnsafeRoot = replaceRoot
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
-			log := a.logger(slog.LevelInfo)
+			log := a.logger(map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelInfo}[verbose])
 			s, err := start(ctx, cfg, log)
 			if err != nil {
 				return err
@@ -49,12 +48,13 @@ func (a *app) serveCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log every call")
 	cmd.Flags().BoolVar(&replaceRoot, "replace-unsafe-root", false, "replace the CA's own root if it is exportable or has expired; every home must then be pinned again")
 	return cmd
 }
 
-func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+func untilSignal(ctx context.Context, more ...os.Signal) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, append(more, os.Interrupt, syscall.SIGTERM)...)
 }
 
 func (a *app) logger(level slog.Level) *slog.Logger {
@@ -65,27 +65,31 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(a.stderr, options))
 }
 
-// collectLess suits a process whose live heap is a few MiB, where at Go's default
-// pace the collector would run every few dozen requests.
-func collectLess() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(400)
-	}
-}
+// ballast is never touched, and so takes no memory.
+var ballast []byte //nolint:unused // Being there is its use.
+
+// collectLess suits a process whose live heap is a few MiB, where at Go's default pace the
+// collector would run every few dozen requests. A higher GOGC would multiply a large heap too.
+func collectLess() { ballast = make([]byte, 16<<20) }
 
 // start starts a server, and pins the operator's home beside its configuration.
 func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {
 	collectLess()
 	s, err := server.Start(ctx, cfg, log)
-	if e, ok := errors.AsType[*ca.Error](err); ok && e.Unwrap() != nil {
-		// Whoever starts the server may see the cause.
-		return nil, fmt.Errorf("%w: %v", err, e.Unwrap()) //nolint:errorlint // The cause is already in the chain.
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, withCause(err)
 	}
 	_, pins := s.CA.Roots()
 	if err := deploy.PinOperator(cfg, pins); err != nil {
 		log.WarnContext(ctx, "cannot pin the operator's home; use `mayfly keygen --address --pin`", "cause", err)
 	}
 	return s, nil
+}
+
+// withCause is for whoever has the server's configuration, and so may see it.
+func withCause(err error) error {
+	if e, ok := errors.AsType[*ca.Error](err); ok && e.Unwrap() != nil {
+		return fmt.Errorf("%w: %v", err, e.Unwrap()) //nolint:errorlint // The cause is already in the chain.
+	}
+	return err
 }

@@ -48,7 +48,7 @@ you should acknowledge and not act on.`,
 			}
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			reply, err := c.VerifyWebhook(ctx, &pb.VerifyWebhookRequest{Environment: args[0], Id: d.ID, Timestamp: d.Timestamp, Signature: d.Signature, Body: d.Body})
+			reply, err := c.API.VerifyWebhook(ctx, &pb.VerifyWebhookRequest{Environment: args[0], Id: d.ID, Timestamp: d.Timestamp, Signature: d.Signature, Body: d.Body})
 			if err != nil {
 				return err
 			}

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"path/filepath"
@@ -13,6 +14,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/authn"
 	"github.com/mayfly-ca/mayfly/internal/environment"
 	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/secret"
+	"github.com/mayfly-ca/mayfly/internal/store"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
@@ -20,11 +23,14 @@ import (
 
 // Config is a deployment's settings, with every path made absolute.
 type Config struct {
-	Dir         string // the folder of the file
-	TrustDomain string
-	Listen      string
-	Address     string // at which callers reach Listen
-	Store       string
+	Dir            string // the folder of the file
+	TrustDomain    string
+	Listen         string
+	Addresses      []string      // at which callers reach Listen, here and on other replicas
+	Address        string        // the same, with commas between
+	Store          secret.Source // the path of an SQLite file, or a URL of PostgreSQL's
+	Metrics        string        // where that listener is; "" for none
+	MaxConnections int
 
 	// Exactly one of these is set.
 	KeyFolder string
@@ -40,6 +46,9 @@ type Config struct {
 	// ReplaceUnsafeRoot comes from the command line; see [ca.Config].
 	ReplaceUnsafeRoot bool
 }
+
+// DefaultMaxConnections is for each of the two listeners.
+const DefaultMaxConnections = 20_000
 
 // HTTPS is the listener for JSON, webhooks and JWKS.
 type HTTPS struct {
@@ -73,16 +82,15 @@ func Parse(path string, source []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := top.Fields("trust_domain!", "listen!", "address", "https", "store!", "keys!", "operators!", "issuers", "environments", "trusted_proxies", "announce")
+	f := top.Fields("trust_domain!", "listen!", "address", "https", "store!", "keys!", "operators!", "issuers", "environments", "trusted_proxies", "announce", "metrics", "max_connections")
 	c := &Config{Dir: dir, TrustDomain: trustDomain(f["trust_domain"]), Environments: map[string]environment.Config{}}
 	c.readAddresses(f["listen"], f["address"])
 	if f["https"].Present() {
 		c.readHTTPS(f["https"])
 	}
-	if strings.Contains(f["store"].String(), "://") {
-		f["store"].Errorf("store is the path of an SQLite file, not a URL")
-	}
-	c.Store = c.path(f["store"])
+	c.readStore(f["store"])
+	c.Metrics, _ = hostPort(f["metrics"])
+	c.MaxConnections = cmp.Or(f["max_connections"].Int(1, 10_000_000), DefaultMaxConnections)
 
 	keys := f["keys"].Fields("folder", "vault")
 	if len(keys) != 1 {
@@ -134,7 +142,33 @@ func (c *Config) URL() string {
 	if c.HTTPS != nil {
 		return c.HTTPS.URL
 	}
-	return "https://" + c.Address
+	return "https://" + c.first()
+}
+
+func (c *Config) readStore(v yamlfile.Value) {
+	if len(v.Flatten()) > 0 {
+		f := v.Fields("env", "file")
+		if c.Store = (secret.Source{Env: variable(f["env"]), File: c.path(f["file"])}); len(f) > 1 {
+			v.Errorf("store takes either env or file")
+		}
+		return
+	}
+	if c.Store.Text = v.String(); strings.Contains(c.Store.Text, "://") {
+		if err := store.CheckURL(c.Store.Text); err != nil {
+			v.Errorf("%v; or name where the URL is, as in {env: DATABASE_URL}", err)
+		}
+	} else if c.Store.Text != "" {
+		c.Store.Text = c.path(v)
+	}
+}
+
+// Location returns where the store is. It may hold a password.
+func (c *Config) Location() (string, error) {
+	location, err := c.Store.Read()
+	if err == nil && c.Store.Text == "" && !store.IsPostgres(location) {
+		return "", fmt.Errorf("%s does not hold a URL that starts with postgres://; put the store's there", c.Store)
+	}
+	return location, err
 }
 
 // path reads a path, which is relative to the configuration's folder.

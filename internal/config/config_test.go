@@ -32,7 +32,7 @@ issuers:
 func TestDefaults(t *testing.T) {
 	c := Must(config.Parse("/etc/m/mayfly.yaml", []byte("\ufeff"+strings.ReplaceAll(good, "\n", "\r\n"))))(t)
 	secrets := c.Environments["prod"].Secrets
-	Equal(t, "settings", strings.Join([]string{c.TrustDomain, c.Address, c.Store, c.Vault.Mount, c.Vault.Auth.Mount, secrets[0].File, secrets[2].String()}, " "),
+	Equal(t, "settings", strings.Join([]string{c.TrustDomain, c.Address, c.Store.Text, c.Vault.Mount, c.Vault.Auth.Mount, secrets[0].File, secrets[2].String()}, " "),
 		`acme.example 127.0.0.1:7443 /etc/m/mayfly.db mayfly kubernetes /etc/m/a field "secret" of Vault secret secret/mayfly/prod`)
 	platform := c.Environments["staging"].Platform
 	Equal(t, "settings", fmt.Sprint(c.URL(), " ", platform.URL, " ", platform.Key.KV.Field, " ", platform.SweepEvery, c.Environments["prod"].Overlap, c.Issuers[0].MaxLifetime),
@@ -48,7 +48,7 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"127.0.0.1:7443", "7443", "m.yaml:2: \"7443\" is not an address"},
 		{"127.0.0.1:7443", "':7443'", "set address to"},
 		{"127.0.0.1:7443", "0.0.0.0:7443", "set address to"},
-		{"mayfly.db", "postgres://user:hunter2@db", "not a URL"},
+		{"mayfly.db", "postgres://user:hunter2@db", "holds a password"},
 		{"keys:", "keys:\n  folder: keys", "either folder or vault"},
 		{"https://vault.internal:8200", "vault.internal:8200", "write a URL"},
 		{"mayfly/\n", "'a\" {}'\n", "is not a Vault path"},
@@ -89,7 +89,7 @@ func FuzzParse(f *testing.F) {
 		c, err := config.Parse("m.yaml", []byte(source))
 		if err != nil {
 			Fails(t, err, "m.yaml")
-		} else if (c.Vault == nil) == (c.KeyFolder == "") || c.TrustDomain == "" || c.Address == "" || c.Store == "" || len(c.Operators) == 0 || c.Operators.ByKey("") != nil {
+		} else if (c.Vault == nil) == (c.KeyFolder == "") || c.TrustDomain == "" || c.Address == "" || c.Store.Text+c.Store.Env+c.Store.File == "" || len(c.Operators) == 0 || c.Operators.ByKey("") != nil {
 			t.Fatalf("an incomplete configuration loaded: %+v", c)
 		}
 	})

@@ -13,8 +13,10 @@ import (
 )
 
 // hostPort reads an address, and also returns its host, which after a mistake is "-".
-func hostPort(v yamlfile.Value) (text, host string) {
-	text = strings.ToLower(v.String())
+func hostPort(v yamlfile.Value) (text, host string) { return splitAddress(v, v.String()) }
+
+func splitAddress(v yamlfile.Value, given string) (text, host string) {
+	text = strings.ToLower(strings.TrimSpace(given))
 	host, port, err := net.SplitHostPort(text)
 	if n, _ := strconv.Atoi(port); text != "" && (err != nil || n < 1 || n > 65535 || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' })) {
 		v.Errorf("%.80q is not an address; write host:port, such as 127.0.0.1:7443", text)
@@ -27,14 +29,30 @@ func hostPort(v yamlfile.Value) (text, host string) {
 }
 
 func (c *Config) readAddresses(listen, address yamlfile.Value) {
-	var reached string
-	c.Listen, reached = hostPort(listen)
-	if c.Address = c.Listen; address.Present() {
-		c.Address, reached = hostPort(address)
+	c.Listen, _ = hostPort(listen)
+	if address.Empty() {
+		address.Errorf("address has no value; give it one or remove it")
 	}
-	if ip, _ := netip.ParseAddr(reached); c.Address != "" && (reached == "" || ip.IsUnspecified()) {
-		cmp.Or(address, listen).Errorf("callers cannot connect to %q; set address to the host:port at which they reach this server", c.Address)
+	for _, v := range cmp.Or(address, listen).List() {
+		for given := range strings.SplitSeq(v.String(), ",") {
+			if !address.Present() {
+				given = c.Listen // Its mistakes were noted.
+			}
+			one, reached := splitAddress(v, given)
+			if ip, _ := netip.ParseAddr(reached); one != "" && (reached == "" || ip.IsUnspecified()) {
+				v.Errorf("callers cannot connect to %q; set address to the host:port at which they reach this server", one)
+			} else if one != "" {
+				c.Addresses = append(c.Addresses, one)
+			}
+		}
 	}
+	c.Address = strings.Join(c.Addresses, ",")
+}
+
+// first returns the address that URLs are made from.
+func (c *Config) first() string {
+	first, _, _ := strings.Cut(c.Address, ",")
+	return first
 }
 
 func (c *Config) readHTTPS(v yamlfile.Value) {
@@ -47,7 +65,7 @@ func (c *Config) readHTTPS(v yamlfile.Value) {
 		v.Errorf("https takes both cert and key, which may be one file, or neither")
 	}
 	if c.HTTPS = h; h.URL == "" {
-		host, _, _ := net.SplitHostPort(c.Address)
+		host, _, _ := net.SplitHostPort(c.first())
 		_, port, _ := net.SplitHostPort(h.Listen)
 		h.URL = strings.TrimSuffix("https://"+net.JoinHostPort(host, port), ":443")
 		return

@@ -44,6 +44,7 @@ var (
 type Options struct {
 	TrustDomain, Listen, Address string
 	HTTPS                        string // where that listener is; "" for none
+	Store                        string // a URL of PostgreSQL's; "" for SQLite
 	Vault                        *Vault // nil for keys in files
 	// Dev adds an environment "dev" with a secret of its own, and keeps a new folder out of git.
 	Dev bool

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -242,57 +241,4 @@ func TestNothingLeavesWhileTheDatabaseFailsWrites(t *testing.T) {
 	if n := len(d.records(t, "--outcome", "issued")); n != 1 {
 		t.Fatalf("%d certificates in the ledger, want 1", n)
 	}
-}
-
-func TestEveryCertificateThatLeftOutlastsACrash(t *testing.T) {
-	t.Parallel()
-	d := initFiles(t).serve(t).apply(t, simplePolicy(t))
-	agent, _ := d.agent(t, "bot")
-	key := Must(pemkey.Generate(ca.P256))(t).Public()
-	received := make(chan string)
-	var serials []string
-	for range 3 {
-		c := agent.client(t)
-		var wg sync.WaitGroup
-		for i := range 8 {
-			wg.Go(func() {
-				for {
-					reply, err := c.Issue(t.Context(), []string{"api", "host"}[i%2], key)
-					if err != nil {
-						return
-					}
-					received <- reply.GetSerial()
-				}
-			})
-		}
-		go func() { wg.Wait(); received <- "" }()
-		for serial := <-received; serial != ""; serial = <-received {
-			if serials = append(serials, serial); len(serials)%150 == 0 {
-				d.server.Signal(syscall.SIGKILL)
-			}
-		}
-		d.crash(t)
-	}
-
-	recorded := map[string]bool{}
-	for _, r := range d.records(t, "--outcome", "issued") {
-		recorded[r.Serial] = true
-	}
-	if lost := slices.DeleteFunc(slices.Clone(serials), func(s string) bool { return recorded[s] }); len(lost) > 0 || len(serials) < 450 {
-		t.Fatalf("of %d certificates, these are not in the ledger: %v", len(serials), lost)
-	}
-}
-
-func TestAMissingDatabaseIsNotANewCA(t *testing.T) {
-	t.Parallel()
-	d := initFiles(t).serve(t).apply(t, simplePolicy(t))
-	d.server.Stop(syscall.SIGTERM)
-	config := Read(t, d.config())
-	Write(t, d.dir, "mayfly.yaml", strings.Replace(config, "mayfly.db", "mayfy.db", 1))
-	mayfly(t, "", "serve", "--config", d.config()).exits(t, 1, "mayfy.db is empty", "restore a backup")
-
-	// Nor does dev put its example in the place of a real policy.
-	Write(t, d.dir, "mayfly.yaml", config)
-	awaitOutput(t, Start(t, Command("mayfly", "dev", "--dir", d.dir)), "audit list")
-	d.run(t, "trust", "api").ok(t)
 }

@@ -135,6 +135,16 @@ func TestRevocationCutsOpenConnections(t *testing.T) {
 	})
 }
 
+func TestRevokingAnExpiredCertificateCutsTheConnectionThatItOpened(t *testing.T) {
+	t.Parallel()
+	w, _, _, _ := threeServers(t, "10s")
+	db, _ := w.sidecar(t).hold(t)
+	time.Sleep(11 * time.Second)
+	isCut(t, db, false)
+	w.run(t, "revoke", "--serial", w.records(t, "--outcome", "issued", "--destination", "db")[0].Serial).ok(t)
+	isCut(t, db, true)
+}
+
 func TestAnOutageOfTheCAGoesUnnoticedWhileCredentialsLast(t *testing.T) {
 	t.Parallel()
 	w, _, _, _ := threeServers(t, "5m")

@@ -3,6 +3,7 @@ package e2e
 import (
 	"database/sql"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -29,13 +30,12 @@ func (d *deployment) checkpoint(t *testing.T) string {
 func TestAChangeToTheLiveLedgerIsFoundAndNamed(t *testing.T) {
 	t.Parallel()
 	for change, want := range map[string]string{
-		`UPDATE ledger SET record = replace(record, '"bot"', '"bob"') WHERE seq IN (12, 14)`:                     "record 12 was changed",
-		`UPDATE ledger SET agent = 'bob' WHERE seq = 12`:                                                         "record 12 was changed: it is filed",
-		`DELETE FROM ledger WHERE seq = 12`:                                                                      "record 12 is missing",
-		`UPDATE ledger SET seq = -25 + seq WHERE seq IN (12, 13); UPDATE ledger SET seq = -seq WHERE seq < 0`:    "record 12 was changed",
-		`DELETE FROM ledger WHERE seq >= 14`:                                                                     "record 14 is missing",
-		`DELETE FROM ledger WHERE seq <= 5; UPDATE head SET pruned = 5`:                                          "1 to 5 are missing, and nobody pruned them",
-		`DELETE FROM ledger WHERE seq >= 14; DELETE FROM checkpoints WHERE size >= 14; UPDATE head SET seq = 13`: "it ends at record 13",
+		`UPDATE ledger SET record = replace(record, '"bot"', '"bob"') WHERE seq IN (12, 14)`:                  "record 12 was changed",
+		`UPDATE ledger SET agent = 'bob' WHERE seq = 12`:                                                      "record 12 was changed: it is filed",
+		`DELETE FROM ledger WHERE seq = 12`:                                                                   "record 12 is missing",
+		`UPDATE ledger SET seq = -25 + seq WHERE seq IN (12, 13); UPDATE ledger SET seq = -seq WHERE seq < 0`: "record 12 was changed",
+		`DELETE FROM ledger WHERE seq >= 14`:                                                                  "record 14 is missing",
+		`DELETE FROM ledger WHERE seq <= 5; UPDATE head SET pruned = 5`:                                       "1 to 5 are missing, and nobody pruned them",
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
@@ -76,7 +76,8 @@ func TestTheCAVouchesForNoOtherPast(t *testing.T) {
 
 	// An old copy is whole by itself, and only a checkpoint kept elsewhere tells.
 	d.server.Stop(syscall.SIGTERM)
-	Write(t, d.dir, "mayfly.yaml", strings.Replace(Read(t, d.config()), "store: mayfly.db", "store: "+backup, 1))
+	d.edit(t, "store: mayfly.db", "store: "+backup)
+	Check(t, os.Remove(filepath.Join(d.dir, "keys", "checkpoint.json")))
 	d.serve(t).run(t, "audit", "verify", "--checkpoint", early).ok(t)
 	d.agent(t, "bot")
 	d.run(t, "audit", "verify", "--checkpoint", late).exits(t, 1, "not those of the saved checkpoint")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/cli"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
@@ -48,6 +49,10 @@ func mayfly(t *testing.T, stdin string, args ...string) result {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	if _, exited := errors.AsType[*exec.ExitError](cmd.Run()); !exited && cmd.ProcessState == nil {
 		t.Errorf("mayfly %v did not start", args)
+	}
+	NoSecrets(t, "what mayfly said on stderr", stderr.String())
+	if token, err := ca.ParseToken(stdout.String()); err == nil {
+		Secret(token.Secret)
 	}
 	return result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
@@ -117,11 +122,20 @@ func initFiles(t *testing.T, flags ...string) *deployment {
 	t.Helper()
 	d := &deployment{dir: Dir(t)}
 	d.home = home(filepath.Join(d.dir, "operator"))
+	t.Cleanup(func() { d.scanLedger(t) })
 	d.address, _ = Address(t)
 	https, _ := Address(t)
 	d.url = "https://" + https
 	mayfly(t, "", append([]string{"init", d.dir, "--trust-domain", "acme.example", "--listen", d.address, "--https", https}, flags...)...).ok(t)
 	return d
+}
+
+// scanLedger reads the files themselves, which have what was pruned or rolled back too.
+func (d *deployment) scanLedger(t *testing.T) {
+	t.Helper()
+	for _, file := range Must(filepath.Glob(d.dir + "/mayfly.db*"))(t) {
+		NoSecrets(t, file, Read(t, file))
+	}
 }
 
 // initVault makes a deployment that has in v exactly the policy that init wrote.
@@ -135,6 +149,12 @@ func initVault(t *testing.T, v *Vault, role map[string]any) *deployment {
 
 func (d *deployment) config() string { return filepath.Join(d.dir, "mayfly.yaml") }
 
+// edit replaces text in mayfly.yaml.
+func (d *deployment) edit(t *testing.T, pairs ...string) {
+	t.Helper()
+	Write(t, d.dir, "mayfly.yaml", strings.NewReplacer(pairs...).Replace(Read(t, d.config())))
+}
+
 // configure adds to mayfly.yaml.
 func (d *deployment) configure(t *testing.T, more string) {
 	t.Helper()
@@ -143,10 +163,15 @@ func (d *deployment) configure(t *testing.T, more string) {
 
 func (d *deployment) serve(t *testing.T, env ...string) *deployment {
 	t.Helper()
-	cmd := Command("mayfly", "serve", "--config", d.config())
+	awaitOutput(t, d.start(t, env...).server, "msg=serving")
+	return d
+}
+
+func (d *deployment) start(t *testing.T, env ...string) *deployment {
+	t.Helper()
+	cmd := Command("mayfly", "serve", "--config", d.config(), "--verbose")
 	cmd.Env = append(os.Environ(), env...)
 	d.server = Start(t, cmd)
-	awaitOutput(t, d.server, "msg=serving")
 	return d
 }
 

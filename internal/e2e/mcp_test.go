@@ -53,7 +53,7 @@ grants:
 
 	call("ssh_command", object{"destination": "host", "command": "cat; echo oops >&2; exit 3", "stdin": "hello"}, false, `"exit_status":3`, `"stdout":"hello"`, `oops\n"`)
 	call("ssh_command", object{"destination": "host", "command": "yes | head -c 1000000"}, false, `"truncated":true`)
-	call("ssh_command", object{"destination": "host", "command": "sleep 20", "timeout_seconds": 1}, true, "timeout_seconds")
+	call("ssh_command", object{"destination": "host", "command": "echo begun; sleep 20", "timeout_seconds": 3}, false, `"timed_out":true`, "begun")
 	call("ssh_command", object{"destination": "fake", "command": "true"}, true, "SERVER_UNTRUSTED")
 	call("ssh_command", object{"destination": "api", "command": "true"}, true, "api speaks http")
 }

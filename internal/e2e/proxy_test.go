@@ -79,6 +79,10 @@ func TestNoTokenComesBackOrFollowsARedirect(t *testing.T) {
 			packer := gzip.NewWriter(w)
 			fmt.Fprint(packer, bearer)
 			_ = packer.Close()
+		case "/early":
+			w.WriteHeader(http.StatusEarlyHints)
+		case "/ranged":
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader(bearer))
 		case "/slowly":
 			for _, c := range bearer {
 				fmt.Fprintf(w, "%c", c)
@@ -89,7 +93,7 @@ func TestNoTokenComesBackOrFollowsARedirect(t *testing.T) {
 		}
 	})
 	s := w.sidecar(t)
-	for _, path := range []string{"/", "/packed", "/slowly"} {
+	for _, path := range []string{"/", "/packed", "/slowly", "/early", "/ranged -r 0-99"} {
 		got, bearer := Must(Run(s.sh("curl -isS --compressed http://crm"+path)))(t), token.Load().(string)
 		dot := strings.LastIndex(bearer, ".") + 1
 		Equal(t, "masked copies in "+got, strings.Count(got, bearer[:dot]+strings.Repeat("x", len(bearer)-dot)), 2)
@@ -197,4 +201,23 @@ grants:
 	Equal(t, "requests for approval", strings.Count(approver.run(t, "approvals").ok(t), "pending"), 0)
 	Contains(t, pay("amount=1200&memo=a%26b"), "APPROVAL_PENDING")
 	Contains(t, s.get(t, "http://rare/"), "status 200")
+}
+
+func TestAChangeOfPolicyReachesWhatTheBrokerHolds(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, map[string]string{"api": "x509", "rare": "x509"}, "agents: {bot: {}}\ngrants: [{name: a, who: bot, what: api, params: {n: {}}}, {name: b, who: bot, what: rare, how: {quota: 1}}]")
+	w.handle(t, "api", echo)
+	rare := w.handle(t, "rare", echo)
+	s := w.sidecar(t)
+	await := func(url, want string, headers ...string) {
+		for began := time.Now(); !strings.Contains(s.get(t, url, headers...), want); time.Sleep(10 * time.Millisecond) {
+			Equal(t, url+" gives "+want+" in time", time.Since(began) < Patience, true)
+		}
+	}
+	await("http://api/", "status 200", "Mayfly-Params: n=1")
+	await("http://rare/", "status 200")
+	w.rest = strings.Replace(w.rest, "{n: {}}", `{n: {assert: "value == '2'"}}`, 1)
+	w.locate(t, "rare", rare, "server_ca: "+NewServerCert(t, Dir(t)).CertFile)
+	await("http://api/", "PARAM_REFUSED", "Mayfly-Params: n=1")
+	await("http://rare/", "SERVER_UNTRUSTED") // Not QUOTA_SPENT: it keeps the certificate, and drops the connection.
 }

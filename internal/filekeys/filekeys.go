@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -92,6 +93,26 @@ func (f *Folder) Sign(_ context.Context, key ca.Key, message []byte) ([]byte, er
 		hash = 0
 	}
 	return signer.Sign(rand.Reader, message, hash)
+}
+
+const markFile = "checkpoint.json"
+
+// ReadMark implements [ca.KeyHolder].
+func (f *Folder) ReadMark(context.Context) ([]byte, error) {
+	text, err := os.ReadFile(filepath.Join(f.dir, markFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, unavailable(err)
+	}
+	return text, nil
+}
+
+// WriteMark implements [ca.KeyHolder].
+func (f *Folder) WriteMark(_ context.Context, mark []byte) error {
+	if err := atomicfile.Write(filepath.Join(f.dir, markFile), mark, 0o600); err != nil {
+		return ca.Errorf(ca.KeysUnavailable, "the CA cannot leave its checkpoint in the key folder, so a restored backup might go unnoticed").
+			WithHint("an operator must make room there").WithCause(err)
+	}
+	return nil
 }
 
 func (f *Folder) load(key ca.Key) (crypto.Signer, error) {

@@ -30,13 +30,13 @@ type response struct {
 	Status    int               `json:"status"`
 	Headers   map[string]string `json:"headers"`
 	Body      string            `json:"body"`
-	Truncated bool              `json:"truncated,omitempty" jsonschema:"there was more than is shown"`
+	Truncated bool              `json:"truncated,omitempty" jsonschema:"there was more than is shown, or bytes that are not text"`
 }
 
 func (t tools) request(ctx context.Context, in request) (out response, _ error) {
 	ctx, cancel, terms := in.start(ctx)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, strings.ToUpper(cmp.Or(in.Method, http.MethodGet)), "http://destination"+in.Path, strings.NewReader(in.Body))
+	req, err := http.NewRequestWithContext(ctx, strings.ToUpper(cmp.Or(in.Method, http.MethodGet)), "http://destination"+strings.ReplaceAll(in.Path, " ", "%20"), strings.NewReader(in.Body))
 	if err != nil || !strings.HasPrefix(in.Path, "/") {
 		return out, ca.Errorf(ca.BadRequest, "the method or the path is not valid").WithHint("give a path such as /invoices?due=1, and no host")
 	}
@@ -64,7 +64,7 @@ func (t tools) request(ctx context.Context, in request) (out response, _ error) 
 	if _, err = io.Copy(&body, io.LimitReader(resp.Body, maxOutput+1)); err != nil && ctx.Err() == nil {
 		return out, e.Failure(err)
 	}
-	out = response{resp.StatusCode, map[string]string{}, body.String(), body.cut || err != nil}
+	out = response{resp.StatusCode, map[string]string{}, body.String(), body.partial() || err != nil}
 	room := maxHeaders
 	for _, name := range slices.Sorted(maps.Keys(resp.Header)) {
 		if value := strings.Join(resp.Header[name], ", "); len(name)+len(value) <= room {

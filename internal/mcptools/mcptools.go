@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -105,3 +106,5 @@ func (c *capped) Write(p []byte) (int, error) {
 }
 
 func (c *capped) String() string { return strings.ToValidUTF8(string(c.kept), "\ufffd") }
+
+func (c *capped) partial() bool { return c.cut || !utf8.Valid(c.kept) }

@@ -19,7 +19,8 @@ type outcome struct {
 	ExitStatus int    `json:"exit_status"`
 	Stdout     string `json:"stdout"`
 	Stderr     string `json:"stderr"`
-	Truncated  bool   `json:"truncated,omitempty" jsonschema:"there was more than is shown"`
+	TimedOut   bool   `json:"timed_out,omitempty" jsonschema:"it outlasted timeout_seconds, and may still be running"`
+	Truncated  bool   `json:"truncated,omitempty" jsonschema:"there was more than is shown, or bytes that are not text"`
 }
 
 func (t tools) command(ctx context.Context, in command) (out outcome, _ error) {
@@ -35,9 +36,11 @@ func (t tools) command(ctx context.Context, in command) (out outcome, _ error) {
 		err = session.Run(in.Command)
 		if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
 			out.ExitStatus, err = exit.ExitStatus(), nil
+		} else if err != nil && ctx.Err() != nil {
+			out.ExitStatus, out.TimedOut, err = -1, true, nil // What it said so far is worth having.
 		}
 		return err
 	})
-	out.Stdout, out.Stderr, out.Truncated = stdout.String(), stderr.String(), stdout.cut || stderr.cut
+	out.Stdout, out.Stderr, out.Truncated = stdout.String(), stderr.String(), stdout.partial() || stderr.partial()
 	return out, err
 }

@@ -4,10 +4,13 @@ package rpcerror
 import (
 	"maps"
 	"strings"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -59,6 +62,8 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.KeysUnavailable:     codes.Unavailable,
 	ca.RootUnsafe:          codes.FailedPrecondition,
 	ca.StoreUnavailable:    codes.Unavailable,
+	ca.StoreBehind:         codes.Unavailable,
+	ca.Overloaded:          codes.Unavailable,
 	ca.PlatformUnavailable: codes.Unavailable,
 	ca.IssuerUnavailable:   codes.Unavailable,
 	ca.LedgerBroken:        codes.DataLoss,
@@ -74,9 +79,13 @@ func ToStatus(e *ca.Error) error {
 		code = codes.Unknown // Never the zero code, which is success.
 	}
 	s := status.New(code, strings.ToValidUTF8(e.Message, "?"))
-	info := &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason), Metadata: map[string]string{"hint": e.Hint, "approval": e.Approval}}
+	info := &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason), Metadata: map[string]string{"hint": e.Hint, "approval": e.Approval, "request": e.Request}}
 	maps.DeleteFunc(info.Metadata, func(_, value string) bool { return value == "" })
-	if detailed, err := s.WithDetails(info); err == nil {
+	details := []protoadapt.MessageV1{info}
+	if e.RetryAfter > 0 {
+		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Duration(e.RetryAfter) * time.Second)})
+	}
+	if detailed, err := s.WithDetails(details...); err == nil {
 		s = detailed
 	}
 	return s.Err()
@@ -84,12 +93,15 @@ func ToStatus(e *ca.Error) error {
 
 // FromStatus returns the error that the CA sent, with the gRPC error as its
 // cause, or nil if err came from gRPC itself.
-func FromStatus(err error) *ca.Error {
+func FromStatus(err error) (e *ca.Error) {
 	s := status.Convert(err)
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
-			return (&ca.Error{Reason: ca.Reason(info.GetReason()), Message: s.Message(), Hint: info.GetMetadata()["hint"], Approval: info.GetMetadata()["approval"]}).WithCause(err)
+			more := info.GetMetadata()
+			e = (&ca.Error{Reason: ca.Reason(info.GetReason()), Message: s.Message(), Hint: more["hint"], Approval: more["approval"], Request: more["request"]}).WithCause(err)
+		} else if retry, ok := detail.(*errdetails.RetryInfo); ok && e != nil {
+			e.RetryAfter = int(retry.GetRetryDelay().GetSeconds())
 		}
 	}
-	return nil
+	return e
 }

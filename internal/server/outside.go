@@ -24,7 +24,7 @@ type outside struct {
 }
 
 func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *outside, err error) {
-	out := &outside{environments: map[string]*environment.Environment{}, tokens: &authn.Verifier{Audiences: []string{cfg.Address}}}
+	out := &outside{environments: map[string]*environment.Environment{}, tokens: &authn.Verifier{Audiences: cfg.Addresses}}
 	sweeps := rate.NewLimiter(platform.SweepRate, 1)
 	for name, env := range cfg.Environments {
 		if out.environments[name], err = environment.Open(ctx, name, env, kv, sweeps); err != nil {
@@ -44,7 +44,7 @@ func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *
 		}
 	}
 	if h := cfg.HTTPS; h != nil {
-		if out.tokens.Audiences = []string{h.URL, cfg.Address}; h.Cert != "" {
+		if out.tokens.Audiences = append([]string{h.URL}, cfg.Addresses...); h.Cert != "" {
 			out.public = &publicCertificate{certFile: h.Cert, keyFile: h.Key}
 			err = out.public.reload()
 		}

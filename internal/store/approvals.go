@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
 
@@ -28,7 +27,7 @@ func (q queries) Approvals(ctx context.Context, f ca.ApprovalFilter) (list []*ca
 		where.add("NOT announced")
 	}
 	clause := where.newestFirst(f.Before, f.Limit)
-	err = q.each(ctx, "SELECT "+approvalColumns+" FROM approvals"+clause, where.args, func(rows *sql.Rows) error {
+	err = q.each(ctx, "SELECT "+approvalColumns+" FROM approvals"+clause, where.args, func(rows row) error {
 		var (
 			a                 ca.Approval
 			values, approvers []byte
@@ -42,14 +41,12 @@ func (q queries) Approvals(ctx context.Context, f ca.ApprovalFilter) (list []*ca
 }
 
 func (t *tx) PutApproval(ctx context.Context, a *ca.Approval) error {
-	_, err := t.exec(ctx, "INSERT INTO approvals ("+approvalColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	return t.write(ctx, "INSERT INTO approvals ("+approvalColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (seq) DO UPDATE SET state = excluded.state, period = excluded.period, decided_by = excluded.decided_by, expires_at = excluded.expires_at`,
 		a.Seq, a.ID, a.Session, a.Agent, a.Destination, a.Rule, asJSON(a.Values), a.Login, a.Command, asJSON(a.Approvers), a.Terms, a.Why,
 		string(a.State), a.Period, a.DecidedBy, micros(a.RequestedAt), micros(a.ExpiresAt), a.Announced)
-	return err
 }
 
 func (t *tx) MarkAnnounced(ctx context.Context, id string) error {
-	_, err := t.exec(ctx, "UPDATE approvals SET announced = TRUE WHERE id = ?", id)
-	return err
+	return t.write(ctx, "UPDATE approvals SET announced = TRUE WHERE id = ?", id)
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"crypto/x509"
-	"database/sql"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -21,7 +20,7 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 	query := `SELECT id, purpose, destination, kind, removed, driven,
 		number, state, since, created_at, key_name, key_version, public_key, certificate, known_at, last_expiry
 		FROM authorities JOIN generations ON authority = id WHERE ` + where + ` ORDER BY id, number`
-	err = q.each(ctx, query, args, func(rows *sql.Rows) error {
+	err = q.each(ctx, query, args, func(rows row) error {
 		var (
 			a   ca.Authority
 			g   ca.Generation
@@ -44,7 +43,7 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 }
 
 func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
-	_, err := t.exec(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven) VALUES (?, ?, ?, ?, ?, ?)
+	err := t.write(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven) VALUES (?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, driven = excluded.driven`, a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Driven)
 	if err != nil {
 		return err
@@ -60,7 +59,7 @@ func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
 				t.failure = err
 				return err
 			}
-			_, err = t.exec(ctx, `INSERT INTO generations (authority, number, state, since, created_at, key_name, key_version, public_key, certificate, known_at)
+			err = t.write(ctx, `INSERT INTO generations (authority, number, state, since, created_at, key_name, key_version, public_key, certificate, known_at)
 				VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (authority, number) DO UPDATE SET state = excluded.state, since = excluded.since, known_at = excluded.known_at`,
 				a.ID, g.Number, string(g.State), micros(g.Since), micros(g.CreatedAt), g.Key.Name, g.Key.Version, der, g.Certificate, micros(g.KnownAt))
 			if err != nil {
@@ -72,8 +71,7 @@ func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
 }
 
 func (t *tx) Cover(ctx context.Context, authority string, generation int, until time.Time) error {
-	_, err := t.exec(ctx, "UPDATE generations SET last_expiry = ? WHERE authority = ? AND number = ? AND last_expiry < ?", micros(until), authority, generation, micros(until))
-	return err
+	return t.write(ctx, "UPDATE generations SET last_expiry = ? WHERE authority = ? AND number = ? AND last_expiry < ?", micros(until), authority, generation, micros(until))
 }
 
 func (t *tx) LastExpiry(ctx context.Context, destination string) (last time.Time, err error) {

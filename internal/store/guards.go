@@ -27,7 +27,7 @@ func (q queries) GuardByToken(ctx context.Context, hash string) (*ca.Guard, erro
 }
 
 func (q queries) guards(ctx context.Context, where string, args ...any) (list []*ca.Guard, err error) {
-	err = q.each(ctx, "SELECT "+guardColumns+" FROM guards WHERE "+where, args, func(rows *sql.Rows) error {
+	err = q.each(ctx, "SELECT "+guardColumns+" FROM guards WHERE "+where, args, func(rows row) error {
 		var (
 			g             ca.Guard
 			hosts, report []byte
@@ -44,20 +44,18 @@ func (q queries) guards(ctx context.Context, where string, args ...any) (list []
 }
 
 func (t *tx) PutGuard(ctx context.Context, g *ca.Guard) error {
-	_, err := t.exec(ctx, "INSERT INTO guards ("+guardColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+	return t.write(ctx, "INSERT INTO guards ("+guardColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, caller_key = excluded.caller_key, report = excluded.report`,
 		g.ID, g.Destination, asJSON(g.Hosts), micros(g.AddedAt), g.Removed, g.TokenHash, micros(g.TokenExpiresAt), orNull(g.Key), asJSON(g.Report))
-	return err
 }
 
 func (t *tx) PutCommand(ctx context.Context, c *ca.Command) error {
-	_, err := t.exec(ctx, "INSERT INTO commands (id, serial, destination, agent, session, keep_until) VALUES (?, ?, ?, ?, ?, ?)",
+	return t.write(ctx, "INSERT INTO commands (id, serial, destination, agent, session, keep_until) VALUES (?, ?, ?, ?, ?, ?)",
 		c.ID, c.Serial, c.Destination, c.Agent, c.Session, micros(c.Until))
-	return err
 }
 
 func (t *tx) TakeCommand(ctx context.Context, destination string, id int64) (c *ca.Command, err error) {
-	err = t.each(ctx, "DELETE FROM commands WHERE id = ? AND destination = ? RETURNING serial, agent, session, keep_until", []any{id, destination}, func(rows *sql.Rows) error {
+	err = t.each(ctx, "DELETE FROM commands WHERE id = ? AND destination = ? RETURNING serial, agent, session, keep_until", []any{id, destination}, func(rows row) error {
 		c = &ca.Command{ID: id, Destination: destination}
 		return rows.Scan(&c.Serial, &c.Agent, &c.Session, instant{&c.Until})
 	})

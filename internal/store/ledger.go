@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"encoding/json"
 	"strings"
 	"time"
@@ -16,8 +15,13 @@ import (
 
 const entriesAtOnce = 500
 
-func (q queries) Head(ctx context.Context) (h ca.Head, err error) {
-	err = q.one(ctx, "SELECT seq, time, pruned, policy, roots, standing FROM head", nil, &h.Seq, instant{&h.Time}, &h.Pruned, &h.Policy, &h.Roots, &h.Standing)
+// Head implements [ca.Store].
+func (s *Store) Head(ctx context.Context) (ca.Head, error) { return s.readHead(ctx, " FROM head") }
+
+func (t *tx) Head(context.Context) (ca.Head, error) { return t.head, t.failure }
+
+func (q queries) readHead(ctx context.Context, rest string, more ...any) (h ca.Head, err error) {
+	err = q.one(ctx, "SELECT seq, time, pruned, policy, roots, standing"+rest, nil, append([]any{&h.Seq, instant{&h.Time}, &h.Pruned, &h.Policy, &h.Roots, &h.Standing}, more...)...)
 	return h, err
 }
 
@@ -44,9 +48,9 @@ func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) (err er
 		err = t.grow(ctx, records[0].Seq-1, hashes)
 	}
 	if err == nil {
-		_, err = t.exec(ctx, "UPDATE head SET seq = ?, time = ?, pruned = ?, policy = ?, roots = ?, standing = ? WHERE id = 1", h.Seq, micros(h.Time), h.Pruned, h.Policy, h.Roots, h.Standing)
+		err = t.write(ctx, "UPDATE head SET seq = ?, time = ?, pruned = ?, policy = ?, roots = ?, standing = ?, edge = ? WHERE id = 1", h.Seq, micros(h.Time), h.Pruned, h.Policy, h.Roots, h.Standing, t.edge)
 	}
-	t.failure = cmp.Or(t.failure, err)
+	t.head, t.failure = h, cmp.Or(t.failure, err)
 	return err
 }
 
@@ -54,7 +58,7 @@ func (t *tx) insert(ctx context.Context, r *ca.Record) (tlog.Hash, error) {
 	text, err := json.Marshal(r)
 	if f := file(r); err == nil {
 		// OR FAIL spares SQLite a journal for undoing this one statement. A failure undoes them all.
-		_, err = t.exec(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, mention, expires_at, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		err = t.write(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, mention, expires_at, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 			f.seq, f.time, f.outcome, orNull(f.agent), orNull(f.session), orNull(f.destination), orNull(f.serial), f.mention, f.expiresAt, string(text))
 	}
 	return tlog.RecordHash(text), err
@@ -68,7 +72,7 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 		return nil, err
 	}
 	err = s.each(ctx, `SELECT seq, time, mention, expires_at, outcome, COALESCE(agent, ''), COALESCE(session, ''), COALESCE(destination, ''), COALESCE(serial, ''), record
-		FROM ledger WHERE seq > ? AND seq <= ? ORDER BY seq`, []any{after, through}, func(rows *sql.Rows) error {
+		FROM ledger WHERE seq > ? AND seq <= ? ORDER BY seq`, []any{after, through}, func(rows row) error {
 		var (
 			f filing
 			e ledger.Entry
@@ -120,7 +124,7 @@ func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, er
 			where.add(bound.condition, seq)
 		}
 	}
-	where.add("seq > MAX(?, (SELECT pruned FROM head))", f.After)
+	where.add("seq > GREATEST(?, (SELECT pruned FROM head))", f.After)
 	clause := where.newestFirst(f.Before, f.Limit)
 	if f.After > 0 {
 		clause = strings.Replace(clause, "seq DESC", "seq", 1)
@@ -138,8 +142,8 @@ func (s *Store) Certificate(ctx context.Context, serial string) (*ca.Record, err
 }
 
 func (q queries) records(ctx context.Context, clause string, args ...any) (records []ca.Record, err error) {
-	err = q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows *sql.Rows) error {
-		var text sql.RawBytes
+	err = q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows row) error {
+		var text []byte
 		if err := rows.Scan(&text); err != nil {
 			return err
 		}
@@ -152,7 +156,7 @@ func (q queries) records(ctx context.Context, clause string, args ...any) (recor
 // FirstFrom implements [ca.Store]. Time never
 // goes back along the ledger, so halving finds it, and no write pays for an index.
 func (q queries) FirstFrom(ctx context.Context, from time.Time) (int64, error) {
-	head, err := q.Head(ctx)
+	head, err := q.readHead(ctx, " FROM head")
 	low, high := int64(1), head.Seq+1
 	for err == nil && low < high {
 		middle := low + (high-low)/2

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"embed"
 	"fmt"
 	"io/fs"
@@ -13,18 +12,18 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// migrate runs the migrations that the database has not had, inside the
-// caller's transaction, so that a crash leaves the old schema whole.
-func migrate(ctx context.Context, conn *sql.Conn, files fs.FS) error {
+// migrate runs the migrations that the database has not had. They share the
+// transaction, so a crash leaves the old schema whole, and of replicas that start together one runs them.
+func (t *tx) migrate(ctx context.Context, files fs.FS) error {
 	names, err := fs.Glob(files, "migrations/*.sql")
 	if err != nil {
 		return err
 	}
-	if _, err := conn.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)"); err != nil {
+	if err := t.inner.script(ctx, "/*pg SELECT pg_advisory_xact_lock(hashtext('mayfly'));*/ CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)"); err != nil {
 		return err
 	}
 	var version int
-	if err := conn.QueryRowContext(ctx, "SELECT COALESCE(MAX(version), 0) FROM migrations").Scan(&version); err != nil {
+	if err := t.one(ctx, "SELECT COALESCE(MAX(version), 0) FROM migrations", nil, &version); err != nil {
 		return err
 	}
 	if version > len(names) {
@@ -35,11 +34,11 @@ func migrate(ctx context.Context, conn *sql.Conn, files fs.FS) error {
 		if err != nil {
 			return err
 		}
-		if _, err := conn.ExecContext(ctx, string(script)); err != nil {
+		if err := t.inner.script(ctx, string(script)); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		version++
-		if _, err := conn.ExecContext(ctx, "INSERT INTO migrations VALUES (?)", version); err != nil {
+		if err := t.write(ctx, "INSERT INTO migrations VALUES (?)", version); err != nil {
 			return err
 		}
 	}

@@ -15,9 +15,5 @@ func (q queries) PolicySource(ctx context.Context, version int) (source []byte, 
 }
 
 func (t *tx) PutPolicy(ctx context.Context, version int, source []byte, files map[string]string) error {
-	encoded, err := json.Marshal(files)
-	if err == nil {
-		_, err = t.exec(ctx, "INSERT INTO policies (version, source, files) VALUES (?, ?, ?)", version, source, string(encoded))
-	}
-	return err
+	return t.write(ctx, "INSERT INTO policies (version, source, files) VALUES (?, ?, ?)", version, source, asJSON(files))
 }

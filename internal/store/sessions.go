@@ -47,7 +47,7 @@ func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session
 }
 
 func (q queries) sessions(ctx context.Context, clause string, args ...any) (list []*ca.Session, err error) {
-	err = q.each(ctx, "SELECT "+sessionColumns+" FROM sessions"+clause, args, func(rows *sql.Rows) error {
+	err = q.each(ctx, "SELECT "+sessionColumns+" FROM sessions"+clause, args, func(rows row) error {
 		var (
 			s                ca.Session
 			anchors, starter []byte
@@ -66,20 +66,19 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 }
 
 func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
-	_, err := t.exec(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	return t.write(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key,
 		token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at, token_spent = excluded.token_spent`,
 		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, asJSON(s.Starter), micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
 		s.TokenHash, micros(s.TokenExpiresAt), s.TokenSpent, orNull(s.Key), s.Environment, s.PlatformSession)
-	return err
 }
 
 func (t *tx) EndSessions(ctx context.Context, agent string, now time.Time) (int64, error) {
-	return t.exec(ctx, "UPDATE sessions SET ended_at = ? WHERE agent = ? AND ended_at = 0 AND expires_at > ?", micros(now), agent, micros(now))
+	return t.count(ctx, "UPDATE sessions SET ended_at = ?1 WHERE ?2 IN (agent, '') AND ended_at = 0 AND expires_at > ?1", micros(now), agent)
 }
 
 // asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string | ca.Report | ca.Values](v T) string {
+func asJSON[T []string | map[string]string | ca.Report | ca.Values | *ca.Receipt](v T) string {
 	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
 	return string(text)
 }

@@ -1,135 +1,146 @@
-// Package store keeps a deployment's state in SQLite.
+// Package store keeps a deployment's state in SQLite or PostgreSQL.
 //
-// One connection writes and a pool reads. Every commit is synced to disk before
-// it returns; sharing commits is the business of package ca.
+// Each query is written once, and an [engine] runs it in its own dialect. Every
+// commit is on disk before it returns; sharing commits is the business of package ca.
 package store
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
-	"path/filepath"
+	"strings"
 	"sync"
-
-	_ "modernc.org/sqlite" // The driver.
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-const (
-	// FULL is what makes a commit in WAL mode outlast a power cut, and on macOS
-	// fullfsync is too. A write waits a second for another process's lock.
-	writeOptions = "_pragma=busy_timeout(1000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)" +
-		"&_pragma=foreign_keys(1)&_pragma=cache_size(-16384)&_pragma=wal_autocheckpoint(4000)&_pragma=temp_store(MEMORY)"
-	readOptions = "_pragma=busy_timeout(1000)&_pragma=query_only(1)"
-	readers     = 8
-)
+// An engine is a database. Its own methods read what was committed.
+type engine interface {
+	reader
+	// begin starts a transaction. The store has one at a time.
+	begin(ctx context.Context) (transaction, error)
+	close() error
+}
+
+type reader interface {
+	// each calls scan for every row.
+	each(ctx context.Context, query string, args []any, scan func(row) error) error
+}
+
+type row interface{ Scan(dest ...any) error }
+
+type transaction interface {
+	reader
+	// write may wait for the next method that needs an answer, which then has its error.
+	write(ctx context.Context, query string, args []any) error
+	// count returns how many rows the statement changed.
+	count(ctx context.Context, query string, args []any) (int64, error)
+	// script runs statements that have no arguments.
+	script(ctx context.Context, text string) error
+	// end commits or rolls back.
+	end(ctx context.Context, commit bool) error
+}
 
 // A Store is a [ca.Store].
 type Store struct {
-	queries // on the readers
+	queries
 
+	engine  engine
 	writing sync.Mutex // held for a transaction
-	writer  *statements
-	closers []func() error
 }
 
-// Open opens the database at path, creating it or migrating it as needed.
-func Open(ctx context.Context, path string) (*Store, error) {
-	s := &Store{}
-	if err := s.open(ctx, path); err != nil {
-		return nil, errors.Join(fmt.Errorf("open the database %s: %w", path, err), s.Close())
+// IsPostgres reports whether a store's location is a URL of PostgreSQL's, and not the path of an SQLite file.
+func IsPostgres(location string) bool {
+	return strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")
+}
+
+// Open opens the database at location, and sets it up or migrates it as needed.
+func Open(ctx context.Context, location string) (*Store, error) {
+	open := openSQLite
+	if IsPostgres(location) {
+		open = openPostgres
+	}
+	e, err := open(ctx, location)
+	if err != nil {
+		return nil, fmt.Errorf("open the database %s: %w", Name(location), err)
+	}
+	s := &Store{queries: queries{e}, engine: e}
+	if err := s.transact(ctx, func(t *tx) error { return t.migrate(ctx, migrations) }); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the database %s: %w", Name(location), err), e.close())
 	}
 	return s, nil
 }
 
-func (s *Store) open(ctx context.Context, path string) error {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return err
-	}
-	// SQLite would make the file readable by all, and gives its journals the same mode.
-	// Only a new file is touched: closing an old one would drop this process's locks on it.
-	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-		_ = f.Close()
-	} else if !errors.Is(err, os.ErrExist) {
-		return err
-	}
-	open := func(options string) (*sql.DB, error) {
-		db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
-		if err == nil {
-			s.closers = append(s.closers, db.Close)
-		}
-		return db, err
-	}
-
-	db, err := open(writeOptions)
-	if err != nil {
-		return err
-	}
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	s.writer = &statements{on: conn}
-	s.closers = append(s.closers, conn.Close, s.writer.close)
-	if err := s.transact(ctx, func(*tx) error { return migrate(ctx, conn, migrations) }); err != nil {
-		return err
-	}
-
-	if db, err = open(readOptions); err != nil {
-		return err
-	}
-	db.SetMaxOpenConns(readers)
-	db.SetMaxIdleConns(readers)
-	s.queries = queries{statements: &statements{on: db}}
-	return nil
-}
-
 // Close waits for the transaction under way and closes the database.
-func (s *Store) Close() (err error) {
+func (s *Store) Close() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	for i := len(s.closers) - 1; i >= 0; i-- {
-		err = errors.Join(err, s.closers[i]())
-	}
-	s.closers = nil
-	return err
+	return s.engine.close()
 }
 
 // A tx is a [ca.Tx].
 type tx struct {
 	queries
+
+	inner   transaction
 	failure error // the first; it dooms the commit
+	// The head stays locked, so it is read once.
+	head ca.Head
+	edge []byte
 }
 
 // Update implements [ca.Store].
 func (s *Store) Update(ctx context.Context, f func(ca.Tx) error) error {
-	return s.transact(ctx, func(t *tx) error { return f(t) })
+	return s.transact(ctx, func(t *tx) (err error) {
+		if t.head, err = t.readHead(ctx, ", edge FROM head /*pg FOR UPDATE*/", &t.edge); err != nil {
+			return err
+		}
+		return f(t)
+	})
 }
 
 func (s *Store) transact(ctx context.Context, f func(*tx) error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	t := &tx{}
-	t.queries = queries{statements: s.writer, failure: &t.failure}
-	// IMMEDIATE takes SQLite's one write lock, and the head with it.
-	if _, err := t.exec(ctx, "BEGIN IMMEDIATE"); err != nil {
+	inner, err := s.engine.begin(ctx)
+	if err != nil {
 		return err
 	}
-	err := f(t)
-	if t.failure != nil {
+	t := &tx{inner: inner}
+	t.reader = txReader{t}
+	if err = f(t); t.failure != nil {
 		err = t.failure
 	}
-	if err == nil {
-		_, err = t.exec(ctx, "COMMIT")
-	}
 	if err != nil {
-		// This fails when SQLite has rolled back by itself, as it does on a full disk.
-		_, _ = t.exec(context.WithoutCancel(ctx), "ROLLBACK")
+		_ = inner.end(context.WithoutCancel(ctx), false) // The database may have rolled back by itself.
+		return err
 	}
-	return err
+	return inner.end(ctx, true)
+}
+
+// try runs nothing after a failure: SQLite may have rolled the transaction
+// back, and would commit what followed by itself.
+func (t *tx) try(f func() error) error {
+	if t.failure == nil {
+		t.failure = f()
+	}
+	return t.failure
+}
+
+func (t *tx) write(ctx context.Context, query string, args ...any) error {
+	return t.try(func() error { return t.inner.write(ctx, query, args) })
+}
+
+func (t *tx) count(ctx context.Context, query string, args ...any) (changed int64, err error) {
+	err = t.try(func() (err error) {
+		changed, err = t.inner.count(ctx, query, args)
+		return err
+	})
+	return changed, err
+}
+
+type txReader struct{ *tx }
+
+func (t txReader) each(ctx context.Context, query string, args []any, scan func(row) error) error {
+	return t.try(func() error { return t.inner.each(ctx, query, args, scan) })
 }

@@ -1,12 +1,12 @@
 package store
 
 import (
-	"database/sql"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -16,6 +16,8 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
+
+func TestMain(m *testing.M) { os.Exit(OnBothStores(m)) }
 
 func open(t *testing.T, path string) *Store {
 	t.Helper()
@@ -35,14 +37,14 @@ func TestTheDatabaseIsPrivateAndDurable(t *testing.T) {
 	}
 	var mode string
 	var synchronous int
-	Check(t, queries{statements: s.writer}.one(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous", nil, &mode, &synchronous))
+	Check(t, queries{s.engine.(*sqlite).writer}.one(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous", nil, &mode, &synchronous))
 	if mode != "wal" || synchronous != 2 {
 		t.Fatalf("journal mode %s, synchronous %d", mode, synchronous)
 	}
 }
 
 func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
-	s, ctx := open(t, filepath.Join(t.TempDir(), "db")), t.Context()
+	s, ctx := open(t, NewStore(t)), t.Context()
 	err := s.Update(ctx, func(tx ca.Tx) error {
 		Check(t, tx.PutPolicy(ctx, 1, []byte("x"), nil))
 		_ = tx.Append(ctx, []ca.Record{{Seq: 1, Outcome: ca.Issued, Serial: "7"}, {Seq: 2, Outcome: ca.Issued, Serial: "7"}}, ca.Head{Seq: 2})
@@ -61,7 +63,7 @@ func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
 }
 
 func TestMigrations(t *testing.T) {
-	path, ctx := filepath.Join(t.TempDir(), "db"), t.Context()
+	path, ctx := NewStore(t), t.Context()
 	s := open(t, path)
 	later := fstest.MapFS{}
 	names, _ := fs.Glob(migrations, "migrations/*")
@@ -70,20 +72,21 @@ func TestMigrations(t *testing.T) {
 	}
 	run := func(script string) error {
 		later["migrations/999_later.sql"] = &fstest.MapFile{Data: []byte(script)}
-		return s.transact(ctx, func(*tx) error { return migrate(ctx, s.writer.on.(*sql.Conn), later) })
+		return s.transact(ctx, func(t *tx) error { return t.migrate(ctx, later) })
 	}
-	if run("CREATE TABLE later (x); nonsense") == nil {
+	if run("CREATE TABLE later (x TEXT); nonsense") == nil {
 		t.Fatal("a broken migration passed")
 	}
-	Check(t, run("CREATE TABLE later (x)")) // The failed one left nothing.
-	Check(t, run("CREATE TABLE later (x)")) // And this runs once.
+	Check(t, run("CREATE TABLE later (x TEXT)")) // The failed one left nothing.
+	Check(t, run("CREATE TABLE later (x TEXT)")) // And this runs once.
 
+	Check(t, s.Close())
 	_, err := Open(ctx, path)
 	Fails(t, err, "a later Mayfly wrote it")
 }
 
 func TestFiltersAgreeWithAPlainScan(t *testing.T) {
-	s, ctx := open(t, filepath.Join(t.TempDir(), "db")), t.Context()
+	s, ctx := open(t, NewStore(t)), t.Context()
 	start, outcomes, names := time.Unix(1e9, 0).UTC(), []ca.Outcome{ca.Issued, ca.Refused, ca.Changed, ""}, []string{"a", "b", ""}
 	var all []ca.Record
 	for i := range 300 {
@@ -113,4 +116,47 @@ func TestFiltersAgreeWithAPlainScan(t *testing.T) {
 			t.Fatalf("got %d records (%v), want %d", len(got), err, len(want))
 		}
 	})
+}
+
+func TestAnSQLiteFileHasOneServer(t *testing.T) {
+	dir := t.TempDir()
+	open(t, dir+"/db")
+	Check(t, os.Symlink("db", dir+"/link"))
+	_, err := Open(t.Context(), dir+"/link")
+	Fails(t, err, "another Mayfly has it open")
+}
+
+func TestPostgresCommitsDurablyWhateverItsDefault(t *testing.T) {
+	s := open(t, StartStores(t, "synchronous_commit = off").URL(t))
+	Check(t, s.transact(t.Context(), func(tx *tx) error {
+		Equal(t, "synchronous_commit", Must(tx.texts(t.Context(), "SHOW synchronous_commit"))(t)[0], "on")
+		return nil
+	}))
+}
+
+func TestARemotePostgresIsVerifiedUnlessTheURLSaysOtherwise(t *testing.T) {
+	t.Setenv("PGSSLMODE", "")
+	for url, want := range map[string]bool{
+		"postgres://db.test/x": true, "postgres://db.test/x?user=a": true, "postgres://localhost,db.test/x": true,
+		"postgres://db.test/x?sslmode=prefer": false, "postgres://127.0.0.1/x": false, "postgres:///x?host=/run/postgresql": false,
+	} {
+		c := Must(parseURL(url))(t).ConnConfig
+		Equal(t, url, c.TLSConfig != nil && !c.TLSConfig.InsecureSkipVerify, want)
+	}
+	for _, url := range []string{"postgres://u:hunter2@db.test/x", "postgres://db.test/x?password=hunter2", "postgres://u:1/hunter2@db.test/x", "postgres://u:hunter2%@db.test/x"} {
+		_, parsed := parseURL(url)
+		Fails(t, CheckURL(url))
+		Equal(t, "the password is shown", strings.Contains(fmt.Sprint(CheckURL(url), Name(url), parsed), "hunter2"), false)
+	}
+}
+
+func TestNoTextFailsACommit(t *testing.T) {
+	s, ctx := open(t, NewStore(t)), t.Context()
+	Check(t, s.Update(ctx, func(tx ca.Tx) error {
+		for _, want := range []bool{true, false} {
+			Equal(t, "it is new", Must(tx.Spend(ctx, "scope", "a\x00\xff", "", time.Now()))(t), want)
+		}
+		_, err := tx.Session(ctx, "\x00")
+		return err
+	}))
 }

@@ -1,15 +1,17 @@
 package store
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
+	"encoding/json"
+	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
 func (q queries) Trail(ctx context.Context, session int64) (*ca.Trail, error) {
 	trail := &ca.Trail{Pins: map[string]string{}}
-	err := q.each(ctx, "SELECT destination, rule, count, last_at, valid_until FROM trails WHERE session = ? ORDER BY last_at", []any{session}, func(rows *sql.Rows) error {
+	err := q.each(ctx, "SELECT destination, rule, count, last_at, valid_until FROM trails WHERE session = ? ORDER BY last_at", []any{session}, func(rows row) error {
 		var u ca.Use
 		err := rows.Scan(&u.Destination, &u.Rule, &u.Count, instant{&u.Last}, instant{&u.Until})
 		trail.Uses = append(trail.Uses, u)
@@ -18,7 +20,7 @@ func (q queries) Trail(ctx context.Context, session int64) (*ca.Trail, error) {
 	if err != nil {
 		return nil, err
 	}
-	return trail, q.each(ctx, "SELECT name, value FROM pins WHERE session = ?", []any{session}, func(rows *sql.Rows) error {
+	return trail, q.each(ctx, "SELECT name, value FROM pins WHERE session = ?", []any{session}, func(rows row) error {
 		var name, value string
 		err := rows.Scan(&name, &value)
 		trail.Pins[name] = value
@@ -27,13 +29,25 @@ func (q queries) Trail(ctx context.Context, session int64) (*ca.Trail, error) {
 }
 
 func (t *tx) Extend(ctx context.Context, session int64, u ca.Use) error {
-	_, err := t.exec(ctx, `INSERT INTO trails (session, destination, rule, count, last_at, valid_until) VALUES (?, ?, ?, ?, ?, ?)
-		ON CONFLICT (session, destination, rule) DO UPDATE SET count = trails.count + excluded.count, last_at = excluded.last_at, valid_until = MAX(trails.valid_until, excluded.valid_until)`,
+	return t.write(ctx, `INSERT INTO trails (session, destination, rule, count, last_at, valid_until) VALUES (?, ?, ?, ?, ?, ?)
+		ON CONFLICT (session, destination, rule) DO UPDATE SET count = trails.count + excluded.count, last_at = excluded.last_at, valid_until = GREATEST(trails.valid_until, excluded.valid_until)`,
 		session, u.Destination, u.Rule, u.Count, micros(u.Last), micros(u.Until))
-	return err
 }
 
 func (t *tx) Pin(ctx context.Context, session int64, name, value string) error {
-	_, err := t.exec(ctx, "INSERT INTO pins (session, name, value) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", session, name, value)
-	return err
+	return t.write(ctx, "INSERT INTO pins (session, name, value) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", session, name, value)
+}
+
+func (q queries) Receipt(ctx context.Context, id string, now time.Time) (r *ca.Receipt, err error) {
+	err = q.each(ctx, "SELECT credential FROM receipts WHERE id = ? AND keep_until > ?", []any{id, micros(now)}, func(rows row) error {
+		var text []byte
+		r = &ca.Receipt{}
+		return cmp.Or(rows.Scan(&text), json.Unmarshal(text, r))
+	})
+	return r, err
+}
+
+func (t *tx) PutReceipt(ctx context.Context, id string, r *ca.Receipt) error {
+	return t.write(ctx, "INSERT INTO receipts (id, credential, keep_until) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET credential = excluded.credential, keep_until = excluded.keep_until",
+		id, asJSON(r), micros(r.ExpiresAt))
 }

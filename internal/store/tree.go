@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"crypto/x509"
-	"database/sql"
 	"fmt"
 	"slices"
 
@@ -15,11 +14,8 @@ import (
 
 // grow adds records to the tree, by their hashes. It has size records so far.
 func (t *tx) grow(ctx context.Context, size int64, records []tlog.Hash) error {
-	var edge, added []byte
-	if err := t.one(ctx, "SELECT edge FROM head", nil, &edge); err != nil {
-		return err
-	}
-	tree := ledger.Tree{Size: size, Edge: splitHashes(edge)}
+	var added []byte
+	tree := ledger.Tree{Size: size, Edge: splitHashes(t.edge)}
 	for _, record := range records {
 		stored, err := tree.Add(record)
 		if err != nil {
@@ -27,11 +23,8 @@ func (t *tx) grow(ctx context.Context, size int64, records []tlog.Hash) error {
 		}
 		added = joinHashes(added, stored)
 	}
-	if _, err := t.exec(ctx, "INSERT INTO tree (start, hashes) VALUES (?, ?)", tlog.StoredHashIndex(0, size), added); err != nil {
-		return err
-	}
-	_, err := t.exec(ctx, "UPDATE head SET edge = ? WHERE id = 1", joinHashes(nil, tree.Edge))
-	return err
+	t.edge = joinHashes(nil, tree.Edge)
+	return t.write(ctx, "INSERT INTO tree (start, hashes) VALUES (?, ?)", tlog.StoredHashIndex(0, size), added)
 }
 
 func joinHashes(to []byte, hashes []tlog.Hash) []byte {
@@ -67,10 +60,10 @@ func (s *Store) Tree(ctx context.Context) tlog.HashReader {
 
 // hashes returns the stored hashes from one index through another, or up to the first gap.
 func (q queries) hashes(ctx context.Context, from, through int64) (hashes []tlog.Hash, err error) {
-	err = q.each(ctx, "SELECT start, hashes FROM tree WHERE start >= (SELECT MAX(start) FROM tree WHERE start <= ?) AND start <= ? ORDER BY start", []any{from, through}, func(rows *sql.Rows) error {
+	err = q.each(ctx, "SELECT start, hashes FROM tree WHERE start >= (SELECT MAX(start) FROM tree WHERE start <= ?) AND start <= ? ORDER BY start", []any{from, through}, func(rows row) error {
 		var (
 			start  int64
-			joined sql.RawBytes
+			joined []byte
 		)
 		err := rows.Scan(&start, &joined)
 		for i, h := range splitHashes(joined) {
@@ -96,7 +89,7 @@ func (q queries) LastCheckpoint(ctx context.Context) (*ledger.Signed, error) {
 }
 
 func (q queries) checkpoints(ctx context.Context, clause string, args ...any) (list []ledger.Signed, err error) {
-	err = q.each(ctx, "SELECT size, note FROM checkpoints "+clause, args, func(rows *sql.Rows) error {
+	err = q.each(ctx, "SELECT size, note FROM checkpoints "+clause, args, func(rows row) error {
 		list = append(list, ledger.Signed{})
 		return rows.Scan(&list[len(list)-1].Size, &list[len(list)-1].Note)
 	})
@@ -104,12 +97,11 @@ func (q queries) checkpoints(ctx context.Context, clause string, args ...any) (l
 }
 
 func (t *tx) PutCheckpoint(ctx context.Context, c ledger.Signed) error {
-	_, err := t.exec(ctx, "INSERT INTO checkpoints (size, note) VALUES (?, ?) ON CONFLICT DO NOTHING", c.Size, c.Note)
-	return err
+	return t.write(ctx, "INSERT INTO checkpoints (size, note) VALUES (?, ?) ON CONFLICT DO NOTHING", c.Size, c.Note)
 }
 
 func (q queries) Seal(ctx context.Context) (seal *ca.Seal, err error) {
-	err = q.each(ctx, "SELECT key_name, key_version, public_key, secret FROM seal", nil, func(rows *sql.Rows) (err error) {
+	err = q.each(ctx, "SELECT key_name, key_version, public_key, secret FROM seal", nil, func(rows row) (err error) {
 		var der []byte
 		seal = &ca.Seal{}
 		if err = rows.Scan(&seal.Key.Name, &seal.Key.Version, &der, &seal.Secret); err == nil {
@@ -126,6 +118,6 @@ func (t *tx) PutSeal(ctx context.Context, s *ca.Seal) error {
 		t.failure = err
 		return err
 	}
-	_, err = t.exec(ctx, "INSERT INTO seal (id, key_name, key_version, public_key, secret) VALUES (1, ?, ?, ?, ?)", s.Key.Name, s.Key.Version, der, s.Secret)
+	err = t.write(ctx, "INSERT INTO seal (id, key_name, key_version, public_key, secret) VALUES (1, ?, ?, ?, ?)", s.Key.Name, s.Key.Version, der, s.Secret)
 	return err
 }

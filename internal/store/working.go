@@ -17,13 +17,14 @@ var expiring = []struct {
 	{"spent", "scope, id", "keep_until", 0},
 	{"origins", "origin", "keep_until", 0},
 	{"revoked", "serial", "keep_until", 0},
+	{"receipts", "id", "keep_until", 0},
 	{"commands", "id", "keep_until", 0},
 	{"approvals", "seq", "expires_at", 24 * time.Hour},
 	{"sessions", "seq", "expires_at", 30 * 24 * time.Hour}, // With their tokens, trails and pins.
 }
 
 func (t *tx) Spend(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error) {
-	n, err := t.exec(ctx, `INSERT INTO spent (scope, id, attempt, keep_until) VALUES (?, ?, ?, ?)
+	n, err := t.count(ctx, `INSERT INTO spent (scope, id, attempt, keep_until) VALUES (?, ?, ?, ?)
 		ON CONFLICT (scope, id) DO UPDATE SET keep_until = excluded.keep_until WHERE spent.attempt = excluded.attempt`,
 		scope, id, orNull(attempt), micros(until))
 	return n == 1, err
@@ -35,13 +36,12 @@ func (t *tx) Origin(ctx context.Context, origin string) (session string, known b
 }
 
 func (t *tx) PutOrigin(ctx context.Context, origin, session string, until time.Time) error {
-	_, err := t.exec(ctx, "INSERT INTO origins (origin, session, keep_until) VALUES (?, ?, NULLIF(?, 0))", origin, session, micros(until))
-	return err
+	return t.write(ctx, "INSERT INTO origins (origin, session, keep_until) VALUES (?, ?, NULLIF(CAST(? AS BIGINT), 0))", origin, session, micros(until))
 }
 
 func (t *tx) Forget(ctx context.Context, now time.Time) (more bool, err error) {
 	drop := func(query string, at time.Time) {
-		n, _ := t.exec(ctx, query, forgetAtOnce, micros(at)) // The last statement returns any failure.
+		n, _ := t.count(ctx, query, forgetAtOnce, micros(at)) // The last statement returns any failure.
 		more = more || n == forgetAtOnce
 	}
 	for _, e := range expiring {
@@ -50,6 +50,6 @@ func (t *tx) Forget(ctx context.Context, now time.Time) (more bool, err error) {
 	// A pruned record lingers, unseen, while a revocation would need it to find its certificate.
 	drop(`DELETE FROM ledger WHERE seq IN (SELECT seq FROM ledger WHERE seq <= (SELECT pruned FROM head) ORDER BY seq LIMIT ?1)
 		AND (expires_at < ?2 OR mention <> 0 OR session IS NULL)`, now)
-	_, err = t.exec(ctx, "DELETE FROM checkpoints WHERE size IN (SELECT size FROM checkpoints WHERE size < (SELECT pruned FROM head) LIMIT ?)", forgetAtOnce)
+	err = t.write(ctx, "DELETE FROM checkpoints WHERE size IN (SELECT size FROM checkpoints WHERE size < (SELECT pruned FROM head) LIMIT ?)", forgetAtOnce)
 	return more, err
 }

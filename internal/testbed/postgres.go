@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // A Postgres is a real PostgreSQL.
@@ -67,12 +69,35 @@ func (p *Postgres) Start(t TB, conf, hba, role string) {
 		"listen_addresses = '127.0.0.1'\nport = %d\nunix_socket_directories = '%s'\nfsync = off\nssl_cert_file = '%s'\nssl_key_file = '%s'\n%s",
 		p.Port, p.Dir, p.CertFile, p.KeyFile, conf))
 	Write(t, data, "pg_hba.conf", hba+"\nlocal all postgres trust\n")
-	p.Process = Start(t, p.command(t, "postgres", "-D", data))
-	t.Cleanup(func() { p.Stop(syscall.SIGINT) }) // SIGTERM would wait for clients.
+	p.Resume(t)
+	p.SQL(t, fmt.Sprintf("CREATE ROLE %q LOGIN", role))
+}
+
+// Resume starts a server that was stopped, and waits until it answers.
+func (p *Postgres) Resume(t TB) {
+	t.Helper()
+	server := Start(t, p.command(t, "postgres", "-D", filepath.Join(p.Dir, "data")))
+	t.Cleanup(func() { server.Stop(syscall.SIGINT) }) // SIGTERM would wait for clients.
+	p.Process = server
 	p.Await(t, func() error {
-		_, err := Run(Command("psql", "-X", "-h", p.Dir, "-p", strconv.Itoa(p.Port), "-U", "postgres", "-c", fmt.Sprintf("CREATE ROLE %q LOGIN", role)))
+		conn, err := p.connect(t)
+		if err == nil {
+			err = conn.Close(t.Context())
+		}
 		return err
 	})
+}
+
+func (p *Postgres) connect(t TB) (*pgx.Conn, error) {
+	return pgx.Connect(t.Context(), fmt.Sprintf("host=%s port=%d user=postgres dbname=postgres", p.Dir, p.Port))
+}
+
+// SQL runs statements as the superuser.
+func (p *Postgres) SQL(t TB, statements string) {
+	t.Helper()
+	conn := Must(p.connect(t))(t)
+	defer conn.Close(t.Context())
+	Must(conn.Exec(t.Context(), statements))(t)
 }
 
 // WhoAmI logs in with psql and the certificate that `mayfly issue` wrote to dir.

@@ -125,6 +125,8 @@ func Start(t TB, cmd *exec.Cmd) *Process {
 		p.Stop(syscall.SIGTERM)
 		if output := p.Output(); t.Failed() {
 			t.Logf("%s said:\n%s", filepath.Base(cmd.Path), output[max(0, len(output)-1200):])
+		} else if filepath.Base(cmd.Path) == "mayfly" {
+			NoSecrets(t, "the log of "+cmd.String(), output)
 		}
 	})
 	return p

@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/hashicorp/vault/api"
 )
 
-// A Vault is a real, unsealed Vault with its storage in memory, the AppRole
+// A Vault is a real, unsealed Vault with its storage in files, the AppRole
 // method, and a KV engine at "secret".
 type Vault struct {
 	*Process
@@ -34,7 +35,7 @@ func StartVault(t TB, withTLS bool) *Vault {
 		Check(t, cfg.ConfigureTLS(&api.TLSConfig{CACert: cert.CertFile}))
 	}
 	cmd := Command(program, "server", "-config", Write(t, dir, "vault.hcl",
-		fmt.Sprintf("storage \"inmem\" {}\ndisable_mlock = true\ndisable_clustering = true\nlistener \"tcp\" {\naddress = %q\n%s\n}\n", address, listener)))
+		fmt.Sprintf("storage \"file\" {path = %q}\ndisable_mlock = true\ndisable_clustering = true\nlistener \"tcp\" {\naddress = %q\n%s\n}\n", dir+"/data", address, listener)))
 	cmd.Env = []string{"HOME=" + dir}
 	v.Process = Start(t, cmd)
 
@@ -71,6 +72,17 @@ func (v *Vault) PutKV(t TB, path string, fields map[string]any) {
 	})
 }
 
+// Resume starts a Vault that was stopped, and unseals it.
+func (v *Vault) Resume(t TB) {
+	t.Helper()
+	cmd := Command(v.Cmd.Path, v.Cmd.Args[1:]...)
+	cmd.Env = v.Cmd.Env
+	v.Process = Start(t, cmd)
+	_, address, _ := strings.Cut(v.Address, "://")
+	v.AwaitListener(t, address)
+	v.Unseal(t)
+}
+
 // Seal seals Vault.
 func (v *Vault) Seal(t TB) {
 	t.Helper()
@@ -90,10 +102,11 @@ func (v *Vault) Unseal(t TB) {
 	})
 }
 
-// Prepare makes a Transit mount, and a Vault policy of the same name.
+// Prepare makes a deployment's mounts, and a Vault policy of the same name.
 func (v *Vault) Prepare(t TB, mount, policy string) {
 	t.Helper()
 	v.Write(t, "sys/mounts/"+mount, map[string]any{"type": "transit"})
+	v.Write(t, "sys/mounts/"+mount+"-state", map[string]any{"type": "kv"})
 	Check(t, v.Root.Sys().PutPolicy(mount, policy))
 }
 
@@ -105,7 +118,7 @@ func (v *Vault) AppRole(t TB, name, dir string, settings map[string]any) {
 	maps.Copy(role, settings)
 	v.Write(t, path, role)
 	Write(t, dir, "vault-role-id", fmt.Sprintln(Must(v.Root.Logical().Read(path + "/role-id"))(t).Data["role_id"]))
-	Write(t, dir, "vault-secret-id", fmt.Sprintln(v.Write(t, path+"/secret-id", nil).Data["secret_id"]))
+	Write(t, dir, "vault-secret-id", Secret(fmt.Sprint(v.Write(t, path+"/secret-id", nil).Data["secret_id"]))+"\n")
 }
 
 // Token makes a token that has one policy and no other.

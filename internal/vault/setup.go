@@ -23,6 +23,11 @@ path "%[1]s/sign/+" {
   required_parameters = ["key_version"]
 }
 
+# The ledger's latest checkpoint, by which a restored database is known.
+path "%[1]s%[4]s/checkpoint" {
+  capabilities = ["create", "read", "update"]
+}
+
 # Webhook signing secrets and environment keys.
 path "%[2]s/data/%[1]s/*" {
   capabilities = ["read"]
@@ -31,17 +36,17 @@ path "%[2]s/data/%[1]s/*" {
 path "%[3]s" {
   capabilities = ["update"]
 }
-`, mount, kvMount, renewPath)
+`, mount, kvMount, renewPath, StateSuffix)
 }
 
-// EnableMount makes the deployment's Transit mount, which takes a token that
-// may do far more than [Policy] allows.
-func (c *Client) EnableMount(ctx context.Context) error {
-	path := "sys/mounts/" + c.cfg.Mount
+// EnableMounts makes the deployment's two mounts, which takes a token that may do far more than [Policy] allows.
+func (c *Client) EnableMounts(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
 	defer cancel()
-	if err := send(ctx, c.api, path, map[string]string{"type": "transit", "description": "Mayfly root keys"}, nil); err != nil {
-		return fmt.Errorf("cannot make the mount %s in Vault at %s: %s; check that Vault is up and that the token may write %s", c.cfg.Mount, c.cfg.Address, said(err), path)
+	for mount, engine := range map[string]string{c.cfg.Mount: "transit", c.cfg.Mount + StateSuffix: "kv"} {
+		if err := send(ctx, c.api, "sys/mounts/"+mount, map[string]string{"type": engine, "description": "Mayfly"}, nil); err != nil {
+			return fmt.Errorf("cannot make the mount %s in Vault at %s: %s; check that Vault is up and that the token may write sys/mounts/%[1]s", mount, c.cfg.Address, said(err))
+		}
 	}
 	return nil
 }

@@ -340,5 +340,5 @@ func TestVaultsCertificateIsCheckedWhateverTheEnvironmentSays(t *testing.T) {
 	_, err := Must(vault.Connect(t.Context(), config))(t).Create(t.Context(), "key", ca.P256)
 	Fails(t, err, "certificate is not trusted", "ca_cert")
 	config.CACert = v.CACert
-	Check(t, Must(vault.Connect(t.Context(), config))(t).EnableMount(t.Context()))
+	Check(t, Must(vault.Connect(t.Context(), config))(t).EnableMounts(t.Context()))
 }

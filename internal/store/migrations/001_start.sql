@@ -1,3 +1,4 @@
+-- Written for SQLite, whose indexes end in the key by themselves; dialect.go turns it into PostgreSQL's.
 -- Times are microseconds since 1970; 0 means never.
 
 -- The one row that every commit locks.
@@ -27,11 +28,11 @@ CREATE TABLE ledger (
     record      TEXT NOT NULL
 );
 CREATE UNIQUE INDEX ledger_serial ON ledger (serial, mention) WHERE serial IS NOT NULL;
-CREATE INDEX ledger_agent ON ledger (agent) WHERE agent IS NOT NULL;
-CREATE INDEX ledger_session ON ledger (session) WHERE session IS NOT NULL;
-CREATE INDEX ledger_destination ON ledger (destination) WHERE destination IS NOT NULL;
+CREATE INDEX ledger_agent ON ledger (agent /*pg , seq*/) WHERE agent IS NOT NULL;
+CREATE INDEX ledger_session ON ledger (session /*pg , seq*/) WHERE session IS NOT NULL;
+CREATE INDEX ledger_destination ON ledger (destination /*pg , seq*/) WHERE destination IS NOT NULL;
 -- Nearly every record is "issued", so only the others need finding.
-CREATE INDEX ledger_outcome ON ledger (outcome) WHERE outcome <> 'issued';
+CREATE INDEX ledger_outcome ON ledger (outcome /*pg , seq*/) WHERE outcome <> 'issued';
 
 -- The Merkle tree over the records, in the order of tlog's stored hashes. A row
 -- has those that one commit added, from the index in "start" on.
@@ -102,7 +103,7 @@ CREATE TABLE sessions (
     environment      TEXT NOT NULL,
     platform_session TEXT NOT NULL
 );
-CREATE INDEX sessions_agent ON sessions (agent);
+CREATE INDEX sessions_agent ON sessions (agent /*pg , seq*/);
 CREATE INDEX sessions_expires_at ON sessions (expires_at);
 
 CREATE TABLE trails (
@@ -121,6 +122,14 @@ CREATE TABLE pins (
     value   TEXT NOT NULL,
     PRIMARY KEY (session, name)
 );
+
+-- What requests that spent a quota or an approval were given, in case the reply was lost. A JWT's has no signature.
+CREATE TABLE receipts (
+    id         TEXT PRIMARY KEY,
+    credential TEXT NOT NULL,
+    keep_until BIGINT NOT NULL
+);
+CREATE INDEX receipts_keep_until ON receipts (keep_until);
 
 CREATE TABLE approvals (
     seq          INTEGER PRIMARY KEY,

@@ -1484,7 +1484,10 @@ type IssueRequest struct {
 	Params map[string]string `protobuf:"bytes,6,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The id from APPROVAL_PENDING, when asking again. With it, a request whose
 	// approval is gone fails with APPROVAL_EXPIRED, and asks for no new one.
-	Approval      string `protobuf:"bytes,7,opt,name=approval,proto3" json:"approval,omitempty"`
+	Approval string `protobuf:"bytes,7,opt,name=approval,proto3" json:"approval,omitempty"`
+	// A random name for this request. Sent again with the same key and parameters after
+	// a lost reply, it gets the same credential, and spends no quota or approval twice.
+	Attempt       string `protobuf:"bytes,8,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1575,6 +1578,13 @@ func (x *IssueRequest) GetParams() map[string]string {
 func (x *IssueRequest) GetApproval() string {
 	if x != nil {
 		return x.Approval
+	}
+	return ""
+}
+
+func (x *IssueRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
 	}
 	return ""
 }
@@ -1860,7 +1870,9 @@ type Standing struct {
 	// As in ListDestinationsResponse.
 	Destinations []*Access `protobuf:"bytes,2,rep,name=destinations,proto3" json:"destinations,omitempty"`
 	// The serials of its credentials that were revoked.
-	Revoked       []string `protobuf:"bytes,3,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	Revoked []string `protobuf:"bytes,3,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	// The policy in force. Under another, a credential might no longer be granted.
+	PolicyVersion int32 `protobuf:"varint,4,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1914,6 +1926,13 @@ func (x *Standing) GetRevoked() []string {
 		return x.Revoked
 	}
 	return nil
+}
+
+func (x *Standing) GetPolicyVersion() int32 {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return 0
 }
 
 // X509Credential is a TLS certificate.
@@ -6162,7 +6181,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x04hint\x18\x04 \x01(\tR\x04hint\"\x19\n" +
 	"\x17ListDestinationsRequest\"Q\n" +
 	"\x18ListDestinationsResponse\x125\n" +
-	"\fdestinations\x18\x01 \x03(\v2\x11.mayfly.v1.AccessR\fdestinations\"\xbf\x02\n" +
+	"\fdestinations\x18\x01 \x03(\v2\x11.mayfly.v1.AccessR\fdestinations\"\xd9\x02\n" +
 	"\fIssueRequest\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x1f\n" +
 	"\n" +
@@ -6171,7 +6190,8 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x10\n" +
 	"\x03why\x18\x05 \x01(\tR\x03why\x12;\n" +
 	"\x06params\x18\x06 \x03(\v2#.mayfly.v1.IssueRequest.ParamsEntryR\x06params\x12\x1a\n" +
-	"\bapproval\x18\a \x01(\tR\bapproval\x1a9\n" +
+	"\bapproval\x18\a \x01(\tR\bapproval\x12\x18\n" +
+	"\aattempt\x18\b \x01(\tR\aattempt\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x05\n" +
@@ -6196,11 +6216,12 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"credential\"\x15\n" +
 	"\x13WatchSessionRequest\"G\n" +
 	"\x14WatchSessionResponse\x12/\n" +
-	"\bstanding\x18\x01 \x01(\v2\x13.mayfly.v1.StandingR\bstanding\"\x89\x01\n" +
+	"\bstanding\x18\x01 \x01(\v2\x13.mayfly.v1.StandingR\bstanding\"\xb0\x01\n" +
 	"\bStanding\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\x125\n" +
 	"\fdestinations\x18\x02 \x03(\v2\x11.mayfly.v1.AccessR\fdestinations\x12\x18\n" +
-	"\arevoked\x18\x03 \x03(\tR\arevoked\"&\n" +
+	"\arevoked\x18\x03 \x03(\tR\arevoked\x12%\n" +
+	"\x0epolicy_version\x18\x04 \x01(\x05R\rpolicyVersion\"&\n" +
 	"\x0eX509Credential\x12\x14\n" +
 	"\x05chain\x18\x01 \x03(\fR\x05chain\"1\n" +
 	"\rSSHCredential\x12 \n" +

@@ -65,7 +65,9 @@ const (
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy; one about an approval has its id under "approval". Every unary call ends
+// remedy; one about an approval has its id under "approval", and one whose cause
+// is in the server's log has that line's id under "request". One that says when
+// to ask again also carries a google.rpc.RetryInfo. Every unary call ends
 // with the trailer "mayfly-pins": the current pins of the CA's own roots, with
 // commas between, which a client should keep.
 type MayflyServiceClient interface {
@@ -493,7 +495,9 @@ func (c *mayflyServiceClient) EndCommand(ctx context.Context, in *EndCommandRequ
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy; one about an approval has its id under "approval". Every unary call ends
+// remedy; one about an approval has its id under "approval", and one whose cause
+// is in the server's log has that line's id under "request". One that says when
+// to ask again also carries a google.rpc.RetryInfo. Every unary call ends
 // with the trailer "mayfly-pins": the current pins of the CA's own roots, with
 // commas between, which a client should keep.
 type MayflyServiceServer interface {

@@ -1,0 +1,134 @@
+package ca
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+// markGap keeps a stream of revocations from becoming one of writes to the key holder.
+const markGap = 500 * time.Millisecond
+
+// A mark is the latest checkpoint, kept beside the keys, where no restore of the
+// database takes it back. Its JSON is the stored form.
+type mark struct {
+	Checkpoint string    `json:"checkpoint"`
+	Time       time.Time `json:"time"`
+	// What a recovery must put back, or tell of.
+	Blocks       []Target `json:"blocks,omitempty"`
+	Policy       int      `json:"policy_version"`
+	PolicySource string   `json:"policy_source"` // its fingerprint
+	Roots        int      `json:"roots_version"`
+}
+
+func errBehind(format string, args ...any) *Error {
+	return Errorf(StoreBehind, "the database is not the one that this CA last used: "+format, args...).
+		WithHint("check `store` in mayfly.yaml, or restore a newer backup; to go on from this one, stop every server and run `mayfly recover`")
+}
+
+func (c *CA) readMark(ctx context.Context) (m *mark, _ error) {
+	text, err := c.keys.ReadMark(ctx)
+	if text != nil && (json.Unmarshal(text, &m) != nil || m == nil) {
+		m = &mark{} // It matches no store.
+	}
+	return m, err
+}
+
+// honour fails unless the store has the records of m, which may be nil. The mark
+// must be read first: another replica may leave a newer one at any time.
+func (c *CA) honour(ctx context.Context, m *mark) error {
+	if m == nil {
+		return nil
+	}
+	seal, err := c.store.Seal(ctx)
+	if err != nil {
+		return storeError(err)
+	} else if seal == nil {
+		return errBehind("it is empty, and the deployment's keys exist")
+	} else if err := seal.open(); err != nil {
+		return err
+	}
+	marked, err := seal.public.Open(m.Checkpoint)
+	if err != nil {
+		return errBehind("the checkpoint beside the keys is another ledger's, or is damaged")
+	}
+	head, err := c.store.Head(ctx)
+	if err != nil {
+		return storeError(err)
+	} else if head.Seq < marked.Size {
+		return errBehind("it ends at record %d, and had %d at %s", head.Seq, marked.Size, m.Time.Format(time.RFC3339))
+	}
+	// If it has that very checkpoint it was not restored, and what else was done to it is for `audit verify` to name.
+	kept, err := c.store.Checkpoints(ctx, marked.Size-1, marked.Size)
+	if err != nil || len(kept) == 1 && kept[0].Note == m.Checkpoint {
+		return storeError(err)
+	}
+	if _, err = ledger.Extend(c.store.Tree(ctx), head.Seq, marked); err != nil && ReasonOf(err) != StoreUnavailable {
+		return errBehind("its first %d records are not those that were signed", marked.Size)
+	}
+	return err
+}
+
+// leaveMark signs a checkpoint and leaves it beside the keys, unless the mark there is one that the store lacks.
+func (c *CA) leaveMark(ctx context.Context) error {
+	c.marking.Lock()
+	defer c.marking.Unlock()
+	signed, err := c.Checkpoint(ctx)
+	if err != nil || signed.Note == c.marked {
+		return err
+	}
+	old, err := c.readMark(ctx)
+	if err == nil {
+		err = c.honour(ctx, old)
+	}
+	if err != nil {
+		if ReasonOf(err) == StoreBehind {
+			c.behind.CompareAndSwap(nil, AsError(err))
+		}
+		return err
+	}
+	if old != nil {
+		if size, _ := ledger.SizeOf(old.Checkpoint); size >= signed.Size {
+			c.marked = signed.Note
+			return nil
+		}
+	}
+	return c.writeMark(ctx, signed)
+}
+
+func (c *CA) writeMark(ctx context.Context, signed *ledger.Signed) error {
+	v, err := c.catchUp(ctx)
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(mark{signed.Note, c.now().UTC(), v.blocks, v.Policy, Fingerprint(v.policy.Source), v.Roots})
+	if err == nil {
+		err = c.keys.WriteMark(ctx, text)
+	}
+	if err == nil {
+		c.marked = signed.Note
+	}
+	return err
+}
+
+// keepMarking leaves a mark soon after each revocation or other change. Upkeep sees to the rest, and tells of a failure.
+func (c *CA) keepMarking(ctx context.Context) {
+	for changed := *c.changed.Load(); ; {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+		changed = *c.changed.Load()
+		_ = c.leaveMark(ctx)
+		select {
+		case <-time.After(markGap):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Close leaves a last mark, once Run has returned and no request is under way.
+func (c *CA) Close(ctx context.Context) error { return c.leaveMark(ctx) }

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/deploy"
+	"github.com/mayfly-ca/mayfly/internal/server"
+	"github.com/mayfly-ca/mayfly/internal/store"
+)
+
+func (a *app) recoverCommand() *cobra.Command {
+	var (
+		path string
+		yes  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "recover",
+		Short: "Make a restored database fit to serve from",
+		Long: `A restored database has forgotten what was revoked and spent after its backup. With every
+server stopped, recover ends all sessions, voids all tokens, puts back the revoked agents and
+destinations, and lists what you must check. On an empty database it starts a new CA.`,
+		Args: arguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := config.Load(path)
+			if err != nil {
+				return err
+			}
+			if !yes && (!a.interactive() || !strings.HasPrefix(strings.ToLower(a.ask("End every session, and on an empty database make new roots? [y/N] ")), "y")) {
+				return errors.New("nothing was changed: recovering ends every session, and on an empty database makes new roots; check `store`, stop every server, and add --yes")
+			}
+			r, err := server.Recover(cmd.Context(), cfg)
+			if err != nil {
+				return withCause(err)
+			}
+			text, roots := recoveryText(r)
+			return a.result(map[string]any{
+				"records_before": r.Had, "records_restored": r.Has, "sessions_ended": r.SessionsEnded, "guard_tokens_voided": r.GuardTokens, "blocks_restored": r.Blocks,
+				"lost_policy_version": r.LostPolicy, "roots_changed": r.RootsDiffer, "roots": roots, "pins": r.Pins,
+			}, text)
+		},
+	}
+	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+func recoveryText(r *ca.Recovery) (string, []map[string]any) {
+	var b strings.Builder
+	line := func(format string, args ...any) { b.WriteString(plainLines(fmt.Sprintf(format, args...)) + "\n") }
+	if r.Had > r.Has {
+		line("The records from %d on are lost. At %s there were %d.", r.Has+1, r.MarkedAt.Format(time.RFC3339), r.Had)
+	}
+	line("Ended %d session(s) with their tokens and approvals, and voided %d guard token(s).", r.SessionsEnded, r.GuardTokens)
+	for _, target := range r.Blocks {
+		line("Revoked again: %s.", target)
+	}
+	line("\nBefore agents come back:")
+	if r.LostPolicy > 0 {
+		line("- Apply the policy again. Version %d is lost; its file was %s.", r.LostPolicy, r.LostSource)
+	}
+	line("- Repeat any revocation or change of the last seconds before the loss, which left no mark.")
+	line("- Expect webhooks that were verified since the backup to verify once more, and pods and CI runs to enrol once more.")
+	line("- Certificates issued since the backup are unknown, and valid for up to an hour. Only `mayfly rotate --all --compromised` stops them.")
+	for _, g := range r.Guards {
+		line("- Check that guard %s of %s was not removed since.", g.Name(), g.Destination)
+	}
+	if r.RootsDiffer {
+		line("- Roots HAVE changed since the backup.")
+	}
+	line("- Check these roots. Where one was replaced since, run `mayfly rotate DESTINATION --compromised`. The CA's pin is %s.\n", strings.Join(r.Pins, ","))
+	rows, roots := [][]string{{"ROOT OF", "GENERATION", "STATE", "CREATED"}}, []map[string]any{}
+	for _, a := range r.Authorities {
+		for _, g := range a.Generations {
+			if g.State != ca.Retired {
+				rows = append(rows, []string{a.String(), fmt.Sprint(g.Number), string(g.State), g.CreatedAt.Format(time.RFC3339)})
+				roots = append(roots, map[string]any{"purpose": a.Purpose, "destination": a.Destination, "generation": g.Number, "state": g.State, "created_at": g.CreatedAt})
+			}
+		}
+	}
+	return b.String() + table(rows...), roots
+}
+
+func (a *app) moveCommand() *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use:   "move URL",
+		Short: "Move a deployment from SQLite to PostgreSQL",
+		Long: `With the server stopped, move copies everything into the empty database at URL, in one
+transaction, and renames the SQLite file. A password goes in $PGPASSWORD, not in the URL.`,
+		Example: "  mayfly move postgres://mayfly@db.internal/mayfly --config /var/lib/mayfly/mayfly.yaml",
+		Args:    arguments,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := store.CheckURL(args[0]); err != nil {
+				return usageError{err}
+			}
+			cfg, err := config.Load(path)
+			if err != nil {
+				return err
+			}
+			rows := map[string]int64{}
+			kept, err := server.Move(cmd.Context(), cfg, args[0], func(table string, n int64) {
+				if rows[table] = n; !a.json {
+					a.notef("Copied %d row(s) of %s.", n, table)
+				}
+			})
+			if err != nil {
+				return err
+			}
+			return a.result(map[string]any{"rows": rows, "old_file": kept}, plain("Moved. The old file is now "+kept+". In "+path+", set")+"\n\n"+plain(fmt.Sprintf("  store: %q", args[0]))+"\n")
+		},
+	}
+	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	return cmd
+}

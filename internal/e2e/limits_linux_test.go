@@ -1,0 +1,198 @@
+package e2e
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// These allow for the race detector, which takes several times the memory and the time.
+const (
+	memoryCap = 1536 // MiB
+	timeCap   = 2 * Patience
+)
+
+// underCaps tries a limit on a server of its own, which must then still serve.
+func underCaps(t *testing.T, name, config string, try func(t *testing.T, d *deployment, bot home)) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		d := initFiles(t)
+		d.configure(t, config)
+		bot, _ := d.serve(t).apply(t, simplePolicy(t)).agent(t, "bot")
+		began := time.Now()
+		try(t, d, bot)
+		_, rest, _ := strings.Cut(Read(t, "/proc", d.server.PID(), "status"), "VmHWM:")
+		peak, took := Must(strconv.Atoi(strings.Fields(rest)[0]))(t)>>10, time.Since(began)
+		t.Logf("%d MiB at the peak, in %s", peak, took.Round(10*time.Millisecond))
+		Equal(t, "within the caps", peak < memoryCap && took < timeCap, true)
+		Eventually(t, "a credential", func() error { return issue(t, bot.client(t), "api") })
+	})
+}
+
+func dialTCP(t *testing.T, address string) net.Conn {
+	t.Helper()
+	conn := Must(new(net.Dialer).DialContext(t.Context(), "tcp", address))(t)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// hungUp reports whether the server closes conn within a time.
+func hungUp(conn net.Conn, within time.Duration) bool {
+	_ = conn.SetReadDeadline(time.Now().Add(within))
+	_, err := io.Copy(io.Discard, conn)
+	timeout, _ := err.(net.Error) //nolint:errorlint // It is not wrapped.
+	return timeout == nil || !timeout.Timeout()
+}
+
+func TestEachLimitHolds(t *testing.T) {
+	t.Parallel()
+	underCaps(t, "message size", "", func(t *testing.T, d *deployment, bot home) {
+		t.Helper()
+		_, err := bot.client(t).API.Issue(t.Context(), &pb.IssueRequest{Why: strings.Repeat("x", 50<<20)})
+		FailsWith(t, err, ca.BadRequest, "too large")
+		d.web(t).do(t, http.MethodPost, "/v1/Issue", http.Header{"Content-Type": {"application/json"}}, make([]byte, 8<<20)).is(t, http.StatusBadRequest)
+	})
+
+	underCaps(t, "policy", "", func(t *testing.T, d *deployment, _ home) {
+		t.Helper()
+		bomb := "a0: &a0 [x]\n"
+		for i := range 20 {
+			bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+		}
+		for want, source := range map[string]string{
+			"larger than the limit": strings.Repeat("#", 4<<20+1), "aliases expanded": bomb, "nests deeper": strings.Repeat("[", 5000) + strings.Repeat("]", 5000),
+		} {
+			_, err := d.client(t).API.ApplyPolicy(t.Context(), &pb.ApplyPolicyRequest{Source: []byte(source)})
+			FailsWith(t, err, ca.BadPolicy, want)
+		}
+	})
+
+	underCaps(t, "connections and handshake time", "max_connections: 50", func(t *testing.T, d *deployment, bot home) {
+		t.Helper()
+		c := bot.client(t)
+		Check(t, issue(t, c, "api"))
+		first := dialTCP(t, d.address)
+		for range 500 {
+			dialTCP(t, d.address)
+		}
+		Equal(t, "one too many is closed at once", hungUp(dialTCP(t, d.address), 5*time.Second), true)
+		Equal(t, "the first is closed at once", hungUp(first, 100*time.Millisecond), false)
+		Check(t, issue(t, c, "api"))
+		Equal(t, "it is closed for having said nothing", hungUp(first, Patience), true)
+	})
+
+	underCaps(t, "streams", "", func(t *testing.T, d *deployment, _ home) {
+		t.Helper()
+		health := healthpb.NewHealthClient(d.dial(t))
+		for range 256 {
+			Must(Must(health.Watch(t.Context(), &healthpb.HealthCheckRequest{}))(t).Recv())(t)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := health.Check(ctx, &healthpb.HealthCheckRequest{})
+		Equal(t, "one more", status.Code(err), codes.DeadlineExceeded)
+	})
+
+	underCaps(t, "requests that never end", "", func(t *testing.T, d *deployment, bot home) {
+		t.Helper()
+		silent := Must(d.dial(t).NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, pb.MayflyService_Issue_FullMethodName))(t)
+		// 3 GiB are on offer.
+		config, body := d.tlsConfig(t), make([]byte, 6<<20)
+		var senders sync.WaitGroup
+		for range 500 {
+			conn := tls.Client(dialTCP(t, strings.TrimPrefix(d.url, "https://")), &tls.Config{RootCAs: config.RootCAs, ServerName: "localhost"})
+			senders.Go(func() {
+				_ = conn.SetDeadline(time.Now().Add(Patience))
+				fmt.Fprintf(conn, "POST /v1/Issue HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", len(body)+1)
+				_, _ = conn.Write(body)
+			})
+		}
+		Check(t, issue(t, bot.client(t), "api"))
+		senders.Wait()
+		Equal(t, "the call that sent nothing", status.Code(silent.RecvMsg(&pb.IssueResponse{})), codes.Canceled)
+	})
+
+	underCaps(t, "unknown callers", "", func(t *testing.T, d *deployment, bot home) {
+		t.Helper()
+		stranger, _ := d.keygen(t)
+		api, before := pb.NewMayflyServiceClient(d.dial(t, stranger.identity())), len(d.records(t))
+		var limited *ca.Error
+		for range 1000 {
+			if _, err := api.GetStatus(t.Context(), &pb.GetStatusRequest{}); reasonOf(err) != ca.UnknownCaller {
+				limited = rpcerror.FromStatus(err)
+			}
+		}
+		FailsWith(t, limited, ca.RateLimited, "try again in 1s")
+		Equal(t, "records", len(d.records(t)), before)
+		bot.issue(t, "api") // From the same address.
+	})
+
+	underCaps(t, "a noisy session", "", func(t *testing.T, d *deployment, bot home) {
+		t.Helper()
+		noisy, _ := d.apply(t, strings.NewReplacer("agents: {", "agents: {noisy: {}, ", "[bot]", "[bot, noisy]").Replace(simplePolicy(t))).agent(t, "noisy")
+		l, c := startLoad(t, noisy, 16, "api"), bot.client(t)
+		l.await(t, 600)
+		for range 50 {
+			Check(t, issue(t, c, "api"))
+		}
+		l.stop()
+		FailsWith(t, l.failures[0], ca.RateLimited)
+		Equal(t, "it is told when to ask again", ca.AsError(l.failures[0]).RetryAfter, 1)
+	})
+}
+
+func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
+	t.Parallel()
+	stores := StartStores(t, "")
+	url := stores.URL(t)
+	d := initFiles(t, "--store", url).serve(t).apply(t, "destinations: {crm: {kind: jwt, audience: a}}\nagents: {bot: {rate_limit: 100000/s}}\ngrants: [{name: g, who: bot, what: crm}]")
+	bot, _ := d.agent(t, "bot")
+	bot.issue(t, "crm")
+	var apis []pb.MayflyServiceClient
+	for range 20 {
+		apis = append(apis, pb.NewMayflyServiceClient(d.dial(t, bot.identity())))
+	}
+	// While the head is locked, every call waits for its commit.
+	_, schema, _ := strings.Cut(url, "search_path=")
+	lock := Command("psql", "-XAt", "-h", stores.Dir, "-p", strconv.Itoa(stores.Port), "-U", "postgres")
+	statements := Must(lock.StdinPipe())(t)
+	fmt.Fprintf(statements, "BEGIN; SELECT 'locked' FROM %s.head FOR UPDATE;\n", schema)
+	awaitOutput(t, Start(t, lock), "locked")
+	const calls, taken = 20 * 250, 4096
+	answers := make(chan error, calls)
+	for i := range calls {
+		go func() {
+			_, err := apis[i%len(apis)].Issue(t.Context(), &pb.IssueRequest{Destination: "crm"})
+			answers <- err
+		}()
+	}
+	for range calls - taken {
+		e := rpcerror.FromStatus(<-answers)
+		FailsWith(t, e, ca.Overloaded, "try again in 1s")
+		Equal(t, "the hint for programs", e.RetryAfter, 1)
+	}
+	d.run(t, "session", "list").ok(t)
+	Check(t, statements.Close())
+	for range taken {
+		Check(t, <-answers)
+	}
+}

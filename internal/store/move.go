@@ -1,0 +1,82 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// CopyTo copies every row of an SQLite store into an empty one on PostgreSQL, in
+// one transaction, and reports each table. It goes by the schema, so it misses no later one.
+func (s *Store) CopyTo(ctx context.Context, target *Store, done func(table string, rows int64)) error {
+	// In the order of their making, which is that of their references.
+	tables, err := s.texts(ctx, "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'migrations' ORDER BY rowid")
+	if err != nil {
+		return err
+	}
+	return target.transact(ctx, func(t *tx) error {
+		to, ok := t.inner.(*pipeline)
+		if !ok {
+			return errNotAURL
+		}
+		if n, err := t.count(ctx, "DELETE FROM head WHERE seq = 0"); err != nil {
+			return err
+		} else if n == 0 {
+			return errors.New("that database holds a deployment already; give an empty one")
+		}
+		if err := t.write(ctx, "SET LOCAL idle_in_transaction_session_timeout = 0"); err != nil {
+			return err
+		}
+		for _, table := range tables {
+			n, err := s.copyTable(ctx, t, to, table)
+			if err != nil {
+				return fmt.Errorf("%s: %w", table, err)
+			}
+			done(table, n)
+		}
+		return nil
+	})
+}
+
+func (s *Store) copyTable(ctx context.Context, t *tx, to *pipeline, table string) (copied int64, _ error) {
+	columns, err := s.texts(ctx, "SELECT name FROM pragma_table_info(?)", table)
+	if err != nil {
+		return 0, err
+	}
+	booleans, err := t.texts(ctx, "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass(?) AND atttypid = to_regtype('boolean')", table)
+	if err != nil {
+		return 0, err
+	}
+	var page [][]any
+	flush := func() error {
+		n, err := to.conn.CopyFrom(ctx, pgx.Identifier{table}, columns, pgx.CopyFromRows(page))
+		copied, page = copied+n, page[:0]
+		return err
+	}
+	err = s.each(ctx, "SELECT "+strings.Join(columns, ", ")+" FROM "+table, nil, func(r row) error {
+		values, places := make([]any, len(columns)), make([]any, len(columns))
+		for i := range places {
+			places[i] = &values[i]
+		}
+		if err := r.Scan(places...); err != nil {
+			return err
+		}
+		for i, column := range columns {
+			if n, ok := values[i].(int64); ok && slices.Contains(booleans, column) {
+				values[i] = n != 0
+			}
+		}
+		if page = append(page, storable(values)); len(page) < 10*entriesAtOnce {
+			return nil
+		}
+		return flush()
+	})
+	if err == nil {
+		err = flush()
+	}
+	return copied, err
+}

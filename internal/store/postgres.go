@@ -1,0 +1,214 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	connectTimeout = 2 * time.Second
+	// answerTimeout bounds the wait for a server that has gone silent, or for the head's lock.
+	answerTimeout = 30 * time.Second
+
+	// A commit must be on disk whatever the server's default is, and a replica
+	// that freezes with the head locked must not stop the others for long.
+	sessionSettings = `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+		SET idle_in_transaction_session_timeout = '3s'; SET jit = off`
+)
+
+// A postgres has a pool that reads, and a connection that writes, which no reader can take from it.
+type postgres struct{ readers, writer *pgxpool.Pool }
+
+// Name returns a store's location with no secret in it.
+func Name(location string) string {
+	if !IsPostgres(location) {
+		return location
+	}
+	if u, err := url.Parse(location); err == nil && !strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		return "postgres://" + u.Host + u.Path
+	}
+	return "postgres://…"
+}
+
+// CheckURL fails on a URL that may not stand in a file of settings or a command line.
+func CheckURL(location string) error {
+	u, err := url.Parse(location)
+	if err != nil || !IsPostgres(location) {
+		return errNotAURL
+	}
+	if _, has := u.User.Password(); has || u.Query().Has("password") || u.Query().Has("sslpassword") || strings.HasSuffix(Name(location), "…") {
+		return errors.New("the URL holds a password; leave that to PGPASSWORD or to ?passfile=PATH")
+	}
+	return nil
+}
+
+// The parsers' own errors may quote the password.
+var errNotAURL = errors.New("this is not a valid URL of PostgreSQL's; write postgres://USER@HOST/DATABASE, and check the files and values in its query")
+
+func parseURL(location string) (*pgxpool.Config, error) {
+	cfg, err := pgxpool.ParseConfig(location)
+	if err != nil || strings.HasSuffix(Name(location), "…") {
+		return nil, errNotAURL
+	}
+	// libpq's default checks no certificate, and falls back on no TLS at all.
+	if _, query, _ := strings.Cut(location, "?"); !strings.Contains("&"+query, "&sslmode=") && os.Getenv("PGSSLMODE") == "" && !isLocal(cfg.ConnConfig) {
+		return parseURL(location + map[bool]string{true: "?", false: "&"}[!strings.Contains(location, "?")] + "sslmode=verify-full")
+	}
+	c := cfg.ConnConfig
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, connectTimeout)
+	c.DialFunc = (&net.Dialer{Timeout: c.ConnectTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3}}).DialContext
+	c.RuntimeParams["application_name"] = cmp.Or(c.RuntimeParams["application_name"], "mayfly")
+	c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite // A standby may be behind.
+	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sessionSettings)
+		return err
+	}
+	return cfg, nil
+}
+
+func isLocal(c *pgx.ConnConfig) bool {
+	for _, server := range append(c.Fallbacks, &pgconn.FallbackConfig{Host: c.Host}) {
+		if ip, _ := netip.ParseAddr(server.Host); !ip.IsLoopback() && server.Host != "localhost" && !strings.HasPrefix(server.Host, "/") {
+			return false
+		}
+	}
+	return true
+}
+
+func openPostgres(ctx context.Context, location string) (engine, error) {
+	cfg, err := parseURL(location)
+	if err != nil {
+		return nil, err
+	}
+	one := cfg.Copy()
+	cfg.MaxConns, one.MaxConns = readers, 1
+	p := &postgres{}
+	if p.readers, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
+		return nil, err
+	}
+	if p.writer, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), one); err != nil {
+		return nil, err
+	}
+	if err := p.writer.Ping(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("%w; check `store` in mayfly.yaml, and that the database exists and takes this user, over TLS unless it is local", err), p.close())
+	}
+	return p, nil
+}
+
+func (p *postgres) close() error {
+	p.readers.Close()
+	p.writer.Close()
+	return nil
+}
+
+func (p *postgres) each(ctx context.Context, query string, args []any, scan func(row) error) error {
+	// Not the caller's ctx: ending a query early costs the connection.
+	wait, cancel := context.WithTimeout(ctx, connectTimeout+time.Second)
+	defer cancel()
+	conn, err := p.readers.Acquire(wait)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
+	defer cancel()
+	rows, _ := conn.Query(ctx, forPostgres(query), storable(args)...)
+	if err = scanAll(rows, scan); conn.Conn().IsClosed() {
+		p.readers.Reset() // The server has gone, so the others are dead too.
+	}
+	return err
+}
+
+func scanAll(rows pgx.Rows, scan func(row) error) error {
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// A pipeline sends its writes along with the next question, so a commit of any
+// number of plain requests takes two round trips.
+type pipeline struct {
+	conn    *pgxpool.Conn
+	waiting pgx.Batch
+}
+
+// begin reads what is committed, so that whoever gets the head's lock sees all that came before.
+func (p *postgres) begin(ctx context.Context) (transaction, error) {
+	conn, err := p.writer.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t := &pipeline{conn: conn}
+	return t, t.write(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED", nil)
+}
+
+func (t *pipeline) queue(query string, args []any) *pgx.QueuedQuery {
+	return t.waiting.Queue(forPostgres(query), storable(args)...)
+}
+
+func (t *pipeline) send(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	batch := t.waiting
+	t.waiting = pgx.Batch{}
+	return t.conn.SendBatch(ctx, &batch).Close()
+}
+
+func (t *pipeline) write(_ context.Context, query string, args []any) error {
+	t.queue(query, args)
+	return nil
+}
+
+func (t *pipeline) count(ctx context.Context, query string, args []any) (changed int64, err error) {
+	t.queue(query, args).Exec(func(tag pgconn.CommandTag) error {
+		changed = tag.RowsAffected()
+		return nil
+	})
+	err = t.send(ctx)
+	return changed, err
+}
+
+func (t *pipeline) each(ctx context.Context, query string, args []any, scan func(row) error) error {
+	t.queue(query, args).Query(func(rows pgx.Rows) error { return scanAll(rows, scan) })
+	return t.send(ctx)
+}
+
+func (t *pipeline) script(ctx context.Context, text string) error {
+	if err := t.send(ctx); err != nil {
+		return err
+	}
+	_, err := t.conn.Exec(ctx, types.Replace(forPostgres(text)))
+	return err
+}
+
+func (t *pipeline) end(ctx context.Context, commit bool) error {
+	defer t.conn.Release() // Which closes a connection that is still in a transaction.
+	if !commit {
+		t.waiting = pgx.Batch{}
+		t.queue("ROLLBACK", nil)
+		return t.send(ctx)
+	}
+	t.queue("COMMIT", nil).Exec(func(tag pgconn.CommandTag) error {
+		if tag.String() != "COMMIT" {
+			return pgx.ErrTxCommitRollback
+		}
+		return nil
+	})
+	return t.send(ctx)
+}

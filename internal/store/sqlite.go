@@ -1,0 +1,187 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/gofrs/flock"
+	_ "modernc.org/sqlite" // The driver.
+)
+
+const (
+	// FULL is what makes a commit in WAL mode outlast a power cut, and on macOS
+	// fullfsync is too. A write waits a second for another program's lock.
+	writeOptions = "_pragma=busy_timeout(1000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)" +
+		"&_pragma=foreign_keys(1)&_pragma=cache_size(-16384)&_pragma=wal_autocheckpoint(4000)&_pragma=temp_store(MEMORY)"
+	readOptions = "_pragma=busy_timeout(1000)&_pragma=query_only(1)"
+	readers     = 8
+)
+
+// An sqlite has one connection that writes, and a pool that reads.
+type sqlite struct {
+	*statements // of the pool
+
+	writer  sqliteWriter
+	closers []func() error
+}
+
+func openSQLite(ctx context.Context, path string) (_ engine, err error) {
+	s := &sqlite{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.close())
+		}
+	}()
+	// SQLite would make the file readable by all, and gives its journals the same mode.
+	// Only a new file is touched: closing an old one would drop this process's locks on it.
+	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_ = f.Close()
+	} else if !errors.Is(err, os.ErrExist) {
+		return nil, err
+	}
+	if path, err = filepath.Abs(path); err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A server takes its own commits for all that there are.
+	lock := flock.New(path + ".lock")
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, errors.New("another Mayfly has it open; stop that one or, for replicas, use PostgreSQL")
+	}
+	s.closers = append(s.closers, lock.Unlock)
+
+	open := func(options string) (*sql.DB, error) {
+		db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
+		if err == nil {
+			s.closers = append(s.closers, db.Close)
+		}
+		return db, err
+	}
+	db, err := open(writeOptions)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.writer = sqliteWriter{&statements{on: conn}, conn}
+	s.closers = append(s.closers, conn.Close, s.writer.close)
+
+	if db, err = open(readOptions); err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(readers)
+	db.SetMaxIdleConns(readers)
+	s.statements = &statements{on: db}
+	return s, nil
+}
+
+func (s *sqlite) close() (err error) {
+	for _, f := range slices.Backward(s.closers) {
+		err = errors.Join(err, f())
+	}
+	s.closers = nil
+	return err
+}
+
+// begin takes SQLite's one write lock, and the head with it.
+func (s *sqlite) begin(ctx context.Context) (transaction, error) {
+	return s.writer, s.writer.write(ctx, "BEGIN IMMEDIATE", nil)
+}
+
+type sqliteWriter struct {
+	*statements
+
+	conn *sql.Conn
+}
+
+func (w sqliteWriter) write(ctx context.Context, query string, args []any) error {
+	_, err := w.count(ctx, query, args)
+	return err
+}
+
+func (w sqliteWriter) count(ctx context.Context, query string, args []any) (int64, error) {
+	stmt, err := w.get(ctx, query)
+	if err != nil {
+		return 0, err
+	}
+	result, err := stmt.ExecContext(ctx, args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+func (w sqliteWriter) script(ctx context.Context, text string) error {
+	_, err := w.conn.ExecContext(ctx, text)
+	return err
+}
+
+func (w sqliteWriter) end(ctx context.Context, commit bool) (err error) {
+	if commit {
+		if err = w.write(ctx, "COMMIT", nil); err == nil {
+			return nil
+		}
+	}
+	_ = w.write(context.WithoutCancel(ctx), "ROLLBACK", nil) // On a full disk SQLite has done so.
+	return err
+}
+
+// statements prepares each query once.
+type statements struct {
+	on interface {
+		PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+	}
+	prepared sync.Map // query → *sql.Stmt
+}
+
+func (s *statements) get(ctx context.Context, query string) (*sql.Stmt, error) {
+	cached, _ := s.prepared.Load(query)
+	if stmt, ok := cached.(*sql.Stmt); ok {
+		return stmt, nil
+	}
+	stmt, err := s.on.PrepareContext(ctx, strings.ReplaceAll(query, "GREATEST(", "MAX("))
+	if err == nil {
+		s.prepared.Store(query, stmt)
+	}
+	return stmt, err
+}
+
+func (s *statements) each(ctx context.Context, query string, args []any, scan func(row) error) error {
+	stmt, err := s.get(ctx, query)
+	if err != nil {
+		return err
+	}
+	rows, err := stmt.QueryContext(ctx, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func (s *statements) close() (err error) {
+	for _, cached := range s.prepared.Range {
+		if stmt, ok := cached.(*sql.Stmt); ok {
+			err = errors.Join(err, stmt.Close())
+		}
+	}
+	return err
+}

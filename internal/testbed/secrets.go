@@ -1,0 +1,34 @@
+package testbed
+
+import (
+	"regexp"
+	"strings"
+	"sync"
+)
+
+var (
+	secrets sync.Map
+	// These are Mayfly's tokens, Vault's, webhook secrets, platform keys, signed JWTs and private keys.
+	secretForms = regexp.MustCompile(`mftok_[\w-]{20}|hv[sb]\.[\w-]{20}|whsec_[\w+/-]{20}|sk-ant-[\w-]{12}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]{40}|PRIVATE KEY-----\s`)
+)
+
+// Secret has [NoSecrets] look for a text that has no form to be known by, and returns it.
+func Secret(text string) string {
+	secrets.Store(text, true)
+	return text
+}
+
+// NoSecrets fails the test if text, which is a log, an error or a ledger, holds any.
+func NoSecrets(t TB, what, text string) {
+	t.Helper()
+	found := secretForms.FindString(text)
+	for key := range secrets.Range {
+		if secret, _ := key.(string); strings.Contains(text, secret) {
+			found = secret
+		}
+	}
+	if found != "" {
+		at := strings.Index(text, found)
+		t.Fatalf("a secret is in %s: %q", what, text[max(0, at-100):at+len(found)])
+	}
+}

@@ -1,0 +1,65 @@
+package testbed
+
+import (
+	"crypto/rand"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// Stores is a PostgreSQL that holds deployments, each in a schema of its own.
+type Stores struct {
+	*Postgres
+
+	passFile string
+}
+
+// StartStores starts one with more configuration. It takes a plain user, by password.
+func StartStores(t TB, conf string) *Stores {
+	t.Helper()
+	s, password := &Stores{Postgres: NewPostgres(t)}, Secret(rand.Text())
+	s.Start(t, "max_connections = 300\n"+conf, "host all mayfly 127.0.0.1/32 scram-sha-256", "mayfly")
+	s.SQL(t, "ALTER ROLE mayfly PASSWORD '"+password+"'")
+	s.passFile = Write(t, Dir(t), "pgpass", "*:*:*:mayfly:"+password+"\n")
+	return s
+}
+
+// URL returns that of a new, empty store.
+func (s *Stores) URL(t TB) string {
+	t.Helper()
+	schema := "s" + strings.ToLower(rand.Text())
+	s.SQL(t, "CREATE SCHEMA "+schema+" AUTHORIZATION mayfly")
+	return fmt.Sprintf("postgres://mayfly@%s/postgres?passfile=%s&search_path=%s", s.Address, s.passFile, schema)
+}
+
+var stores *Stores // during the second run of OnBothStores
+
+// OnBothStores runs a package's tests with [NewStore] giving SQLite, and again with it giving PostgreSQL.
+func OnBothStores(m interface{ Run() int }) int {
+	status := m.Run()
+	if fuzzing := flag.Lookup("test.fuzz").Value.String() + flag.Lookup("test.list").Value.String(); status != 0 || fuzzing != "" {
+		return status
+	}
+	if _, err := exec.LookPath("postgres"); err != nil && os.Getenv("CI") == "" {
+		log.Print("SKIPPED: the run on PostgreSQL, which is not on PATH; scripts/test installs it")
+		return status
+	}
+	log.Print("Again, on PostgreSQL.")
+	return Main(func(t TB) int {
+		stores = StartStores(t, "")
+		return m.Run()
+	})
+}
+
+// NewStore returns the location of an empty store.
+func NewStore(t TB) string {
+	t.Helper()
+	if stores != nil {
+		return stores.URL(t)
+	}
+	return filepath.Join(Dir(t), "db")
+}
