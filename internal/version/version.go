@@ -3,9 +3,15 @@ package version
 
 import "runtime/debug"
 
-// String returns the module's version, which Go derives from the tag or the
-// commit that was built.
+// stamped is set by the linker, in scripts/release and the Dockerfile.
+var stamped string
+
+// String returns the version that a release was stamped with, or else the
+// module's, which Go derives from the tag or the commit that was built.
 func String() string {
+	if stamped != "" {
+		return stamped
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}
