@@ -35,7 +35,7 @@ type receivingKey struct{}
 
 // limitReceiving ends a call whose request has not arrived in time.
 func limitReceiving(ctx context.Context, _ *tap.Info) (context.Context, error) {
-	ctx, cancel := context.WithCancel(ctx) //nolint:gosec // It ends with the call's own.
+	ctx, cancel := context.WithCancel(ctx)
 	return context.WithValue(ctx, receivingKey{}, time.AfterFunc(receiveTimeout, cancel)), nil
 }
 

@@ -50,7 +50,7 @@ http {
 
 // brokering sets the broker beside nginx as the same mTLS proxy, before the same server.
 func brokering(t TB) {
-	d, dir := deploy(t, false, "destinations: {api: {kind: x509}}"), Dir(t)
+	d, dir := deploy(t, setup{fileKeys: true}, "destinations: {api: {kind: x509}}"), Dir(t)
 	const answer = "keepalive_requests 1000000; default_type text/plain; return 200 ok;"
 	api, crm := StartNginx(t, "", "ssl_verify_client on; ssl_client_certificate "+Write(t, dir, "roots.pem", d.trust(t, "api"))+";"+answer), StartNginx(t, "", answer)
 	big, bigCert := startBigServer(t)
@@ -90,9 +90,15 @@ func brokering(t TB) {
 		fmt.Printf("| %s | %.3f | %.3f | %.0f | %.1f | %.2fx |\n", w.name, one.p50, one.p50-medians(alone["No proxy"]).p50, many.rate, many.p99, many.rate/medians(together["nginx"]).rate)
 	}
 
+	atMost("The broker adds at p50", medians(alone["The broker"]).p50-medians(alone["No proxy"]).p50, 0.2, " ms")
+	atLeast("The broker's rate to nginx's", medians(together["The broker"]).rate/medians(together["nginx"]).rate, 0.5, "x")
+	atMost("The broker, idle", idle, 40, " MiB")
+
 	fmt.Printf("\n| The broker | Takes | Its MiB |\n|---|--:|--:|\n| Idle | | %.0f |\n| After that load | | %.0f |\n", idle, memory(t, broker))
+	var peaks []float64
 	for _, size := range []int64{gibibyte / 10, gibibyte} {
 		took, peak := passBody(t, home, size)
+		peaks = append(peaks, peak)
 		fmt.Printf("| %d MiB up, then down | %.1f s | %.0f at its peak |\n", size>>20, took.Seconds(), peak)
 	}
 	var runs []time.Duration
@@ -105,6 +111,8 @@ func brokering(t TB) {
 	}
 	p50, _ := percentiles(runs)
 	fmt.Printf("| `run -- true`, enrolling | %.0f ms | |\n", p50)
+	atMost("The broker's memory, at ten times the body", peaks[1]/peaks[0], 1.25, "x")
+	atMost("`run -- true`", p50, 50, " ms")
 }
 
 func portOf(t TB, address string) int {

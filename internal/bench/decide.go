@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
@@ -29,8 +28,14 @@ func deciding(t TB) {
 				times[i] = append(times[i], run())
 			}
 		}
-		few, many := slices.Sorted(slices.Values(times[0]))[*rounds/2], slices.Sorted(slices.Values(times[1]))[*rounds/2]
+		few, many := median(times[0]), median(times[1])
 		fmt.Printf("| %s | %.2f | %.2f | %.2f |\n", c[0], few, many, many/few)
+		name, limit := "A decision", 5.0
+		if c[1] == celTerms {
+			name, limit = "A decision with CEL", 15
+		}
+		atMost(name, few, limit, " µs")
+		atMost(name+", 10,000 grants to 9", many/few, 1.5, "x")
 	}
 }
 

@@ -13,10 +13,10 @@ import (
 
 // proving times the audit commands on a ledger of certificates, and again when that is ten times as long.
 func proving(t TB) {
-	d, dir := deploy(t, false, benchPolicy), Dir(t)
+	d, dir := deploy(t, setup{fileKeys: true}, benchPolicy), Dir(t)
 	agent, request := d.agent(t), &pb.IssueRequest{Destination: "jwt"}
 	fmt.Println("\n| Command | Records | Seconds | Its peak MiB | The CA's MiB |\n|---|--:|--:|--:|--:|")
-	have := 0
+	have, peaks := 0, map[string]float64{}
 	for _, records := range []int{30_000, 300_000} {
 		var g errgroup.Group
 		for g.SetLimit(*callers); have < records; have++ {
@@ -35,6 +35,10 @@ func proving(t TB) {
 			peak := peakMemory(p)
 			Equal(t, p.Output(), p.Cmd.ProcessState.ExitCode(), 0)
 			fmt.Printf("| `audit %s` | %d | %.1f | %.0f | %.0f |\n", c.name, records, time.Since(began).Seconds(), peak, memory(t, d.processes[0]))
+			if peaks[c.name] > 0 {
+				atMost("`audit "+c.name+"`, memory at ten times the records", peak/peaks[c.name], 1.25, "x")
+			}
+			peaks[c.name] = peak
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 
 const (
 	warmUp      = 512
+	solo        = 400 // requests of one caller
 	verifyEvery = 50
 )
 
@@ -31,6 +33,7 @@ type target struct {
 type result struct {
 	rate     float64 // per second
 	p50, p99 float64 // milliseconds
+	alone    float64 // p50 of one caller
 	cpu      float64 // microseconds per reply
 	memory   float64 // the CA's resident MiB at the end
 }
@@ -41,7 +44,7 @@ func measure(t TB, server *target, subjects []*subject) result {
 	for i := range calls {
 		calls[i] = server.connect()
 	}
-	run := func(subjects []*subject) result {
+	run := func(subjects []*subject, calls []func(context.Context, any) (any, error)) result {
 		requests, replies, took := make([]any, len(subjects)), make([]any, len(subjects)), make([]time.Duration, len(subjects))
 		for i, s := range subjects {
 			requests[i] = server.prepare(s)
@@ -77,11 +80,14 @@ func measure(t TB, server *target, subjects []*subject) result {
 			Check(t, server.verify(subjects[i], replies[i]))
 		}
 		p50, p99 := percentiles(took[:n])
-		return result{float64(n) / elapsed.Seconds(), p50, p99, cpu.Seconds() * 1e6 / float64(n), memory(t, server.processes[0])}
+		return result{rate: float64(n) / elapsed.Seconds(), p50: p50, p99: p99, cpu: cpu.Seconds() * 1e6 / float64(n), memory: memory(t, server.processes[0])}
 	}
 	// A slow server need not wait for requests to be prepared that it will never see.
-	enough := int(3*run(subjects[:warmUp]).rate*period.Seconds()) + *callers
-	return run(subjects[warmUp:min(warmUp+enough, len(subjects))])
+	enough := int(3*run(subjects[:warmUp], calls).rate*period.Seconds()) + *callers
+	rest := subjects[warmUp+solo:]
+	r := run(rest[:min(enough, len(rest))], calls)
+	r.alone = run(subjects[warmUp:warmUp+solo], calls[:1]).p50
+	return r
 }
 
 // percentiles returns p50 and p99 in milliseconds.
@@ -90,12 +96,17 @@ func percentiles(times []time.Duration) (p50, p99 float64) {
 	return times[len(times)/2].Seconds() * 1e3, times[len(times)*99/100].Seconds() * 1e3
 }
 
-// cpuTime returns user and system time, which Linux counts in ticks of 10 ms.
+// cpuTime returns user and system time, with that of children, which Linux counts in ticks of 10 ms.
 func cpuTime(t TB, processes []*Process) (sum time.Duration) {
 	for _, p := range processes {
-		stat := Read(t, "/proc", p.PID(), "stat")
-		for _, ticks := range strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])[11:13] {
-			sum += time.Duration(Must(strconv.Atoi(ticks))(t)) * 10 * time.Millisecond
+		for _, pid := range append(strings.Fields(Read(t, "/proc", p.PID(), "task", p.PID(), "children")), p.PID()) {
+			stat, err := os.ReadFile("/proc/" + pid + "/stat")
+			if err != nil {
+				continue // It has ended, and counts with its parent.
+			}
+			for _, ticks := range strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[11:15] {
+				sum += time.Duration(Must(strconv.Atoi(ticks))(t)) * 10 * time.Millisecond
+			}
 		}
 	}
 	return sum

@@ -1,4 +1,4 @@
-// Bench measures Mayfly beside step-ca, on loopback and in one run. It starts
+// Bench measures Mayfly beside its peers, on loopback and in one run. It starts
 // every server itself, and cannot be aimed at another. Run it with scripts/bench.
 package main
 
@@ -14,44 +14,66 @@ import (
 )
 
 var (
-	only    = flag.String("only", "", "run only the scenarios that match this regular expression")
-	rounds  = flag.Int("rounds", 5, "runs of each scenario, each on a new server")
-	callers = flag.Int("callers", 32, "concurrent callers, each with its own connection")
-	period  = flag.Duration("time", 2*time.Second, "how long each run is timed")
+	only     = flag.String("only", "^(mayfly|step-ca|vault|spire)", "run the scenarios that match this regular expression, and of revoke, decide, ledger, broker and scale")
+	check    = flag.Bool("check", false, "exit 1 if a target is missed")
+	rounds   = flag.Int("rounds", 5, "runs of each scenario, each on a new server")
+	callers  = flag.Int("callers", 32, "concurrent callers, each with its own connection")
+	period   = flag.Duration("time", 2*time.Second, "how long each run is timed")
+	spire    = flag.String("spire", "", "the spire-server `program`, for SPIRE to join")
+	profiles = flag.String("profiles", "", "have each Mayfly server write a CPU profile to this `folder`")
 )
 
 // A scenario is one row of the table.
 type scenario struct {
 	name  string
-	peer  string // the row that it is compared with
 	start func(TB) *target
 }
 
+const (
+	stepX509, stepSSH  = "step-ca x509", "step-ca ssh"
+	vaultPKI, vaultSSH = "vault PKI, stored and audited", "vault SSH"
+	spireX509          = "spire x509"
+
+	fromCSR, fromKey, onPostgres = "mayfly x509, CSR", "mayfly x509, bare key", "mayfly x509, CSR, PostgreSQL"
+	sshFiles, sshOne, sshMany    = "mayfly ssh, file keys", "mayfly ssh, one destination", "mayfly ssh, 100 destinations"
+	aWebhook, anEmptyCall        = "mayfly webhook of 1 KiB", "mayfly empty gRPC call"
+)
+
 var scenarios = []scenario{
-	{"step-ca x509", "", stepCA(false)},
-	{"mayfly x509, CSR, Vault", "step-ca x509", mayfly(true, "x509", true)},
-	{"mayfly x509, bare key, Vault", "step-ca x509", mayfly(true, "x509", false)},
-	{"mayfly x509, CSR, Vault, JSON", "step-ca x509", overJSON(false)},
-	{"mayfly x509, CSR, Vault, JSON with bearer", "step-ca x509", overJSON(true)},
-	{"mayfly jwt, Vault", "", jwts},
-	{"mayfly webhook of 1 KiB", "", webhooks},
-	{"step-ca ssh", "", stepCA(true)},
-	{"mayfly ssh, file keys", "step-ca ssh", mayfly(false, "ssh", false)},
-	{"mayfly ssh, Vault", "step-ca ssh", mayfly(true, "ssh", false)},
+	{stepX509, stepCA(false)},
+	{vaultPKI, vaultEngine(false)},
+	{spireX509, spireServer},
+	{fromCSR, work{kind: "x509", csr: true}.start},
+	{fromKey, work{kind: "x509"}.start},
+	{onPostgres, work{kind: "x509", csr: true, setup: setup{postgres: true}}.start},
+	{"mayfly x509, CSR, commits of 5 ms", work{kind: "x509", csr: true, setup: setup{slowDisk: true}}.start},
+	{"mayfly x509, CSR, JSON", overJSON(false)},
+	{"mayfly x509, CSR, JSON with bearer", overJSON(true)},
+	{stepSSH, stepCA(true)},
+	{vaultSSH, vaultEngine(true)},
+	{sshFiles, work{kind: "ssh", setup: setup{fileKeys: true}}.start},
+	{sshOne, work{kind: "ssh"}.start},
+	{sshMany, work{kind: "ssh", destinations: 100}.start},
+	{"mayfly jwt", jwts},
+	{aWebhook, webhooks},
+	{anEmptyCall, emptyCalls},
 }
 
 func main() {
 	flag.Parse()
 	os.Exit(Main(func(t TB) int {
 		chosen := Must(regexp.Compile(*only))(t)
-		status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) }))
+		status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == "" }))
 		for _, part := range []struct {
 			name string
 			run  func(TB)
-		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}, {"broker", brokering}} {
+		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}, {"broker", brokering}, {"scale", scaling}} {
 			if status == 0 && chosen.MatchString(part.name) {
 				part.run(t)
 			}
+		}
+		if status == 0 && !printGoals() && *check {
+			return 1
 		}
 		return status
 	}))
@@ -75,30 +97,26 @@ func issuing(t TB, scenarios []scenario) int {
 			}
 		}
 	}
-
-	fmt.Println("| Scenario | Per second | p50 ms | p99 ms | Server CPU µs | Memory MiB | Rate to step-ca's | step-ca's CPU to this |\n|---|--:|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("| Scenario | Per second | p50 ms | p99 ms | One caller: p50 ms | Server CPU µs | MiB |\n|---|--:|--:|--:|--:|--:|--:|")
 	for _, s := range scenarios {
-		r, ratios := medians(results[s.name]), "| |"
-		if runs := results[s.peer]; runs != nil {
-			peer := medians(runs)
-			ratios = fmt.Sprintf("%.1fx | %.1fx |", r.rate/peer.rate, peer.cpu/r.cpu)
-		}
-		fmt.Printf("| %s | %.0f | %.2f | %.1f | %.0f | %.0f | %s\n", s.name, r.rate, r.p50, r.p99, r.cpu, r.memory, ratios)
+		r := medians(results[s.name])
+		fmt.Printf("| %s | %.0f | %.1f | %.1f | %.2f | %.0f | %.0f |\n", s.name, r.rate, r.p50, r.p99, r.alone, r.cpu, r.memory)
 	}
+	compare(results)
 	return 0
 }
 
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
 func medians(runs []result) result {
-	median := func(field func(result) float64) float64 {
+	of := func(field func(result) float64) float64 {
 		values := make([]float64, len(runs))
 		for i, r := range runs {
 			values[i] = field(r)
 		}
-		slices.Sort(values)
-		return values[len(values)/2]
+		return median(values)
 	}
 	return result{
-		rate: median(func(r result) float64 { return r.rate }), p50: median(func(r result) float64 { return r.p50 }), p99: median(func(r result) float64 { return r.p99 }),
-		cpu: median(func(r result) float64 { return r.cpu }), memory: median(func(r result) float64 { return r.memory }),
+		rate: of(func(r result) float64 { return r.rate }), p50: of(func(r result) float64 { return r.p50 }), p99: of(p99Of), alone: of(aloneOf), cpu: of(cpuOf), memory: of(memoryOf),
 	}
 }

@@ -2,8 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -12,39 +17,62 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
+// A setup differs from Vault and SQLite.
+type setup struct{ fileKeys, postgres, slowDisk bool }
+
 // A deployment is Mayfly as `mayfly init` sets it up.
 type deployment struct {
-	home, url string
-	operator  *client.Client
-	processes []*Process
+	setup
+
+	dir, home, url string
+	operator       *client.Client
+	processes      []*Process // the server, then what it uses
 }
 
-func deploy(t TB, inVault bool, policy string) *deployment {
-	program, dir := Program(t, "mayfly"), Dir(t)
+func deploy(t TB, s setup, policy string) *deployment {
 	address, _ := Address(t)
 	https, _ := Address(t)
-	d := &deployment{home: filepath.Join(dir, "operator"), url: "https://" + https}
-	if inVault {
-		v := StartVault(t, true)
-		Must(Run(Command(program, "init", dir, "--listen", address, "--https", https, "--vault", v.Address, "--vault-ca-cert", v.CACert, "--vault-namespace", "")))(t)
-		v.Prepare(t, "mayfly", Read(t, dir, "vault-policy.hcl"))
-		v.AppRole(t, "mayfly", dir, nil)
-		d.processes = []*Process{v.Process}
-	} else {
-		Must(Run(Command(program, "init", dir, "--listen", address, "--https", https)))(t)
+	d := &deployment{setup: s, dir: Dir(t), url: "https://" + https, processes: []*Process{nil}}
+	d.home = filepath.Join(d.dir, "operator")
+	args := []string{"init", d.dir, "--listen", address, "--https", https}
+	if s.postgres {
+		stores := StartStores(t, "fsync = on")
+		args, d.processes = append(args, "--store", stores.URL(t)), append(d.processes, stores.Process)
 	}
-	Write(t, dir, "secret", webhookSecret)
-	Write(t, dir, "mayfly.yaml", Read(t, dir, "mayfly.yaml")+"environments: {bench: {secrets: [{file: secret}]}}\n")
-	server := Start(t, Command(program, "serve", "--config", filepath.Join(dir, "mayfly.yaml")))
-	server.Await(t, func() error {
-		_, err := os.Stat(filepath.Join(d.home, "ca.json"))
-		return err
-	})
-	d.processes = append([]*Process{server}, d.processes...)
+	if s.fileKeys {
+		Must(Run(Command(Program(t, "mayfly"), args...)))(t)
+	} else {
+		v := StartVault(t, true)
+		Must(Run(Command(Program(t, "mayfly"), append(args, "--vault", v.Address, "--vault-ca-cert", v.CACert, "--vault-namespace", "")...)))(t)
+		v.Prepare(t, "mayfly", Read(t, d.dir, "vault-policy.hcl"))
+		v.AppRole(t, "mayfly", d.dir, nil)
+		d.processes = append(d.processes, v.Process)
+	}
+	Write(t, d.dir, "secret", webhookSecret)
+	Write(t, d.dir, "mayfly.yaml", Read(t, d.dir, "mayfly.yaml")+"environments: {bench: {secrets: [{file: secret}]}}\n")
+	d.serve(t)
 	d.operator = Must(client.Open(d.home))(t)
 	t.Cleanup(func() { _ = d.operator.Close() })
 	Must(d.operator.API.ApplyPolicy(t.Context(), &pb.ApplyPolicyRequest{Source: []byte(policy)}))(t)
 	return d
+}
+
+func (d *deployment) serve(t TB) {
+	args := []string{Program(t, "mayfly"), "serve", "--config", filepath.Join(d.dir, "mayfly.yaml")}
+	if *profiles != "" {
+		args = append(args, "--cpu-profile", filepath.Join(*profiles, fmt.Sprint(time.Now().UnixMilli(), ".pprof")))
+	}
+	if d.slowDisk {
+		args = append([]string{Program(t, "strace"), "-Df", "--seccomp-bpf", "-o", os.DevNull, "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=5000"}, args...)
+	}
+	server := Start(t, Command(args[0], args[1:]...))
+	server.Await(t, func() error {
+		if !strings.Contains(server.Output(), "msg=serving") {
+			return errors.New("it is not serving")
+		}
+		return nil
+	})
+	d.processes[0] = server
 }
 
 func (d *deployment) token(t TB) string {
@@ -81,34 +109,54 @@ agents: {bot: {rate_limit: 1000000/s}}
 grants: [{name: all, who: [bot], what: [x509, ssh, jwt], how: {login: bot}}]
 `
 
-// mayfly issues for one destination, named for its kind. Each caller is a session.
-func mayfly(inVault bool, kind string, fromCSR bool) func(TB) *target {
-	return func(t TB) *target {
-		d := deploy(t, inVault, benchPolicy)
-		roots := d.trust(t, kind)
-		return &target{
-			processes: d.processes,
-			prepare: func(s *subject) any {
-				switch {
-				case fromCSR:
-					return &pb.IssueRequest{Destination: kind, Key: &pb.IssueRequest_Csr{Csr: s.csr}}
-				case kind == "ssh":
-					return &pb.IssueRequest{Destination: kind, Key: &pb.IssueRequest_PublicKey{PublicKey: s.sshKeyDER}}
-				default:
-					return &pb.IssueRequest{Destination: kind, Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}}
-				}
-			},
-			connect: d.issuer(t),
-			verify: func(s *subject, reply any) error {
-				r := reply.(*pb.IssueResponse)
-				d.recorded(t, r.GetSerial())
-				if kind == "x509" {
-					return s.verifyX509(Pool(t, roots), r.GetX509().GetChain())
-				}
-				root, _, _, _, err := ssh.ParseAuthorizedKey([]byte(roots))
-				Check(t, err)
-				return s.verifySSH(root, r.GetSsh().GetCertificate())
-			},
-		}
+// A work is one sort of certificate. Each caller is a session.
+type work struct {
+	setup
+
+	kind         string
+	csr          bool
+	destinations int // to choose from at random, if more than one
+}
+
+func (w work) start(t TB) *target { return w.against(t, w.deploy(t)) }
+
+func (w work) deploy(t TB) *deployment {
+	var names, entries []string
+	for i := range max(w.destinations, 1) {
+		names, entries = append(names, fmt.Sprint("d", i)), append(entries, fmt.Sprintf("d%d: {kind: %s}", i, w.kind))
 	}
+	return deploy(t, w.setup, fmt.Sprintf("destinations: {%s}\nagents: {bot: {rate_limit: 1000000/s}}\ngrants: [{name: all, who: bot, what: [%s], how: {login: bot}}]",
+		strings.Join(entries, ", "), strings.Join(names, ", ")))
+}
+
+// against takes a deployment whose destinations are d0, d1 and so on.
+func (w work) against(t TB, d *deployment) *target {
+	asked := map[*subject]string{}
+	return &target{
+		processes: d.processes,
+		prepare: func(s *subject) any {
+			req := &pb.IssueRequest{Destination: fmt.Sprint("d", rand.IntN(max(w.destinations, 1))), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}} //nolint:gosec // No secret.
+			if asked[s] = req.GetDestination(); w.csr {
+				req.Key = &pb.IssueRequest_Csr{Csr: s.csr}
+			} else if w.kind == "ssh" {
+				req.Key = &pb.IssueRequest_PublicKey{PublicKey: s.sshKeyDER}
+			}
+			return req
+		},
+		connect: d.issuer(t),
+		verify: func(s *subject, reply any) error {
+			r, roots := reply.(*pb.IssueResponse), d.trust(t, asked[s])
+			d.recorded(t, r.GetSerial())
+			if w.kind == "x509" {
+				return s.verifyX509(Pool(t, roots), r.GetX509().GetChain())
+			}
+			return s.verifySSH(authorizedKey(t, roots), r.GetSsh().GetCertificate())
+		},
+	}
+}
+
+func authorizedKey(t TB, line string) ssh.PublicKey {
+	key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line))
+	Check(t, err)
+	return key
 }

@@ -11,6 +11,9 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
@@ -24,7 +27,7 @@ var webhookSecret = webhook.FormatSecret([]byte(rand.Text()))
 // overJSON is X.509 from a CSR over HTTP/1.1, as step-ca is called. All callers are one session.
 func overJSON(bearer bool) func(TB) *target {
 	return func(t TB) *target {
-		d, home := deploy(t, true, benchPolicy), Dir(t)
+		d, home := deploy(t, setup{}, benchPolicy), Dir(t)
 		Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
 		agent := Must(client.Open(home))(t)
 		t.Cleanup(func() { _ = agent.Close() })
@@ -54,7 +57,7 @@ func overJSON(bearer bool) func(TB) *target {
 }
 
 func jwts(t TB) *target {
-	d := deploy(t, true, benchPolicy)
+	d := deploy(t, setup{}, benchPolicy)
 	var keys jose.JSONWebKeySet
 	Check(t, json.Unmarshal([]byte(d.trust(t, "jwt")), &keys))
 	return &target{
@@ -71,7 +74,7 @@ func jwts(t TB) *target {
 }
 
 func webhooks(t TB) *target {
-	d, secret := deploy(t, false, benchPolicy), Must(webhook.ParseSecret(webhookSecret))(t)
+	d, secret := deploy(t, setup{fileKeys: true}, benchPolicy), Must(webhook.ParseSecret(webhookSecret))(t)
 	body := []byte(`{"data": {"type": "session.status_idled", "id": "sesn_1"}, "more": "` + strings.Repeat("x", 954) + `"}`)
 	return &target{
 		processes: d.processes,
@@ -91,4 +94,32 @@ func webhooks(t TB) *target {
 			return nil
 		},
 	}
+}
+
+// emptyCalls asks the health service, over mutual TLS.
+func emptyCalls(t TB) *target {
+	d := deploy(t, setup{fileKeys: true}, benchPolicy)
+	status, identity := Must(d.operator.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t), filepath.Join(d.home, "identity.pem")
+	config := &tls.Config{RootCAs: Pool(t, status.GetCaRoots()), Certificates: []tls.Certificate{Must(tls.LoadX509KeyPair(identity, identity))(t)}}
+	return &target{
+		processes: d.processes,
+		prepare:   func(*subject) any { return nil },
+		connect: func() func(context.Context, any) (any, error) {
+			health := healthpb.NewHealthClient(dialGRPC(t, status.GetAddress(), credentials.NewTLS(config)))
+			return func(ctx context.Context, _ any) (any, error) {
+				return health.Check(ctx, &healthpb.HealthCheckRequest{})
+			}
+		},
+		verify: func(_ *subject, reply any) error {
+			Equal(t, "health", reply.(*healthpb.HealthCheckResponse).GetStatus(), healthpb.HealthCheckResponse_SERVING)
+			return nil
+		},
+	}
+}
+
+// dialGRPC fixes its windows as Mayfly's client does, which spares the server a ping for each call.
+func dialGRPC(t TB, address string, transport credentials.TransportCredentials) *grpc.ClientConn {
+	conn := Must(grpc.NewClient(address, grpc.WithTransportCredentials(transport), grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(1<<20)))(t)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
 }

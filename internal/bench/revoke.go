@@ -22,7 +22,7 @@ const revocations = 200
 // sshd refuse a session that is revoked. Since Revoke waits for the guards, it
 // gives the time from the call as well as from its return.
 func revoking(t TB) {
-	d := deploy(t, true, strings.Replace(benchPolicy, "login: bot", "login: "+Login(t), 1))
+	d := deploy(t, setup{}, strings.Replace(benchPolicy, "login: bot", "login: "+Login(t), 1))
 	dir := Dir(t)
 	mayfly := func(args ...string) string {
 		return Must(Run(Command("mayfly", append(args, "--home", d.home)...)))(t)

@@ -60,7 +60,7 @@ func stepCA(forSSH bool) func(TB) *target {
 			prepare: func(s *subject) any {
 				now := time.Now().Unix()
 				claims := object{"iss": "bench", "sub": subjectName, "aud": url, "jti": rand.Text(), "iat": now, "nbf": now, "exp": now + 300, "sans": []string{subjectURI}}
-				request := object{"csr": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: s.csr}))}
+				request := object{"csr": s.csrText()}
 				if forSSH {
 					delete(claims, "sans")
 					claims["step"] = object{"ssh": object{"certType": "user", "keyID": subjectName, "principals": []string{subjectName}}}
@@ -78,15 +78,19 @@ func stepCA(forSSH bool) func(TB) *target {
 				}
 				var r struct{ CertChain []string }
 				Check(t, json.Unmarshal(reply.([]byte), &r))
-				var chain [][]byte
-				for _, text := range r.CertChain {
-					block, _ := pem.Decode([]byte(text))
-					chain = append(chain, block.Bytes)
-				}
-				return s.verifyX509(roots, chain)
+				return s.verifyX509(roots, blocksOf(r.CertChain...))
 			},
 		}
 	}
+}
+
+func blocksOf(texts ...string) (chain [][]byte) {
+	for _, text := range texts {
+		if block, _ := pem.Decode([]byte(text)); block != nil {
+			chain = append(chain, block.Bytes)
+		}
+	}
+	return chain
 }
 
 type post struct {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"net/url"
 
@@ -29,7 +30,7 @@ type subject struct {
 }
 
 func newSubjects(t TB) []*subject {
-	subjects := make([]*subject, warmUp+int(subjectsPerSecond*period.Seconds()))
+	subjects := make([]*subject, warmUp+solo+int(subjectsPerSecond*period.Seconds()))
 	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: subjectName}, URIs: []*url.URL{Must(url.Parse(subjectURI))(t)}}
 	for i := range subjects {
 		p256, ed := Must(pemkey.Generate(ca.P256))(t), Must(pemkey.Generate(ca.Ed25519))(t).Public()
@@ -59,4 +60,8 @@ func (s *subject) verifySSH(root ssh.PublicKey, wire []byte) error {
 		return errors.Join(err, errors.New("the reply is not the root's certificate for the key that was sent"))
 	}
 	return new(ssh.CertChecker).CheckCert(subjectName, cert)
+}
+
+func (s *subject) csrText() string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: s.csr}))
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/pprof"
 	"strings"
 	"syscall"
 
@@ -20,7 +21,7 @@ import (
 
 func (a *app) serveCommand() *cobra.Command {
 	var (
-		path                 string
+		path, profile        string
 		replaceRoot, verbose bool
 	)
 	cmd := &cobra.Command{
@@ -35,6 +36,16 @@ func (a *app) serveCommand() *cobra.Command {
 				return err
 			}
 			cfg.ReplaceUnsafeRoot = replaceRoot
+			if profile != "" {
+				f, err := os.Create(profile)
+				if err == nil {
+					err = pprof.StartCPUProfile(f)
+				}
+				if err != nil {
+					return err
+				}
+				defer pprof.StopCPUProfile()
+			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
 			log := a.logger(map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelInfo}[verbose])
@@ -48,6 +59,7 @@ func (a *app) serveCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	cmd.Flags().StringVar(&profile, "cpu-profile", "", "write a profile of the whole run to `FILE`, for go tool pprof")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log every call")
 	cmd.Flags().BoolVar(&replaceRoot, "replace-unsafe-root", false, "replace the CA's own root if it is exportable or has expired; every home must then be pinned again")
 	return cmd

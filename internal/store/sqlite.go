@@ -113,7 +113,7 @@ func (w sqliteWriter) write(ctx context.Context, query string, args []any) error
 }
 
 func (w sqliteWriter) count(ctx context.Context, query string, args []any) (int64, error) {
-	stmt, err := w.get(ctx, query)
+	stmt, err := w.get(ctx, query) //nolint:sqlclosecheck // It is kept.
 	if err != nil {
 		return 0, err
 	}
@@ -160,7 +160,7 @@ func (s *statements) get(ctx context.Context, query string) (*sql.Stmt, error) {
 }
 
 func (s *statements) each(ctx context.Context, query string, args []any, scan func(row) error) error {
-	stmt, err := s.get(ctx, query)
+	stmt, err := s.get(ctx, query) //nolint:sqlclosecheck // It is kept.
 	if err != nil {
 		return err
 	}

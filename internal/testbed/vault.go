@@ -24,8 +24,20 @@ type Vault struct {
 // StartVault starts a Vault, on HTTPS if withTLS.
 func StartVault(t TB, withTLS bool) *Vault {
 	t.Helper()
+	return startVault(t, withTLS, "disable_clustering = true\nstorage \"file\" {path = \".\"}")
+}
+
+// StartRaftVault starts one as it is run in production, which takes a few seconds.
+func StartRaftVault(t TB) *Vault {
+	t.Helper()
+	return startVault(t, true, "cluster_addr = \"https://CLUSTER\"\nstorage \"raft\" {\npath = \".\"\nperformance_multiplier = 1\n}")
+}
+
+func startVault(t TB, withTLS bool, storage string) *Vault {
+	t.Helper()
 	program, dir := Program(t, "vault"), Dir(t)
 	address, _ := Address(t)
+	cluster, _ := Address(t)
 	v := &Vault{Address: "http://" + address}
 	listener, cfg := "tls_disable = true", api.DefaultConfig()
 	if withTLS {
@@ -35,8 +47,8 @@ func StartVault(t TB, withTLS bool) *Vault {
 		Check(t, cfg.ConfigureTLS(&api.TLSConfig{CACert: cert.CertFile}))
 	}
 	cmd := Command(program, "server", "-config", Write(t, dir, "vault.hcl",
-		fmt.Sprintf("storage \"file\" {path = %q}\ndisable_mlock = true\ndisable_clustering = true\nlistener \"tcp\" {\naddress = %q\n%s\n}\n", dir+"/data", address, listener)))
-	cmd.Env = []string{"HOME=" + dir}
+		fmt.Sprintf("%s\napi_addr = %q\ndisable_mlock = true\ntelemetry {prometheus_retention_time = \"0s\"}\nlistener \"tcp\" {\naddress = %q\ncluster_address = %q\n%s\n}\n", strings.Replace(storage, "CLUSTER", cluster, 1), v.Address, address, cluster, listener)))
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir}
 	v.Process = Start(t, cmd)
 
 	cfg.Address, cfg.AgentAddress, cfg.MaxRetries = v.Address, "", 0
@@ -76,7 +88,7 @@ func (v *Vault) PutKV(t TB, path string, fields map[string]any) {
 func (v *Vault) Resume(t TB) {
 	t.Helper()
 	cmd := Command(v.Cmd.Path, v.Cmd.Args[1:]...)
-	cmd.Env = v.Cmd.Env
+	cmd.Dir, cmd.Env = v.Cmd.Dir, v.Cmd.Env
 	v.Process = Start(t, cmd)
 	_, address, _ := strings.Cut(v.Address, "://")
 	v.AwaitListener(t, address)

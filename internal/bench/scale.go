@@ -1,0 +1,171 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/store"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+var (
+	records = flag.Int("records", 10_000_000, "scale: how many the ledger has, of about 800 bytes each on disk")
+	endure  = flag.Duration("endure", 10*time.Minute, "scale: how long memory is watched under load")
+)
+
+const (
+	manyDestinations, manyAgents, eachAgent = 1000, 100, 100 // So there are 10,000 grants.
+	manySessions                            = 100_000
+)
+
+func largePolicy() string {
+	var destinations, agents, grants strings.Builder
+	for i := range manyDestinations {
+		fmt.Fprintf(&destinations, "  d%d: {kind: x509}\n", i)
+	}
+	for a := range manyAgents {
+		fmt.Fprintf(&agents, "  %s: {rate_limit: 1000000/s}\n", agentName(a))
+		for i := range eachAgent {
+			fmt.Fprintf(&grants, "  - {name: g%d-%d, who: %s, what: d%d}\n", a, i, agentName(a), (a*10+i)%manyDestinations)
+		}
+	}
+	return fmt.Sprintf("destinations:\n%sagents:\n%sgrants:\n%s", &destinations, &agents, &grants)
+}
+
+func agentName(n int) string {
+	if n == 0 {
+		return subjectName
+	}
+	return fmt.Sprint("a", n)
+}
+
+// scaling sets a large deployment beside an empty one that is asked the same.
+func scaling(t TB) {
+	w, subjects := work{kind: "x509", csr: true, destinations: eachAgent}, newSubjects(t)
+	small, large := w.deploy(t), deploy(t, setup{}, largePolicy())
+	large.processes[0].Stop(syscall.SIGTERM)
+	sample, bytes := fill(t, filepath.Join(large.dir, "mayfly.db"))
+	began := time.Now()
+	large.serve(t)
+	atMost("At scale, start-up", time.Since(began).Seconds(), 3, " s")
+
+	var (
+		runs   [2][]result
+		ratios []float64
+	)
+	for i := range *rounds {
+		for j, d := range []*deployment{small, large} {
+			runs[j] = append(runs[j], measure(t, w.against(t, d), subjects))
+		}
+		ratios = append(ratios, runs[1][i].cpu/runs[0][i].cpu)
+	}
+	atMost("At scale, issuing's CPU to an empty store's", median(ratios), 1.25, "x")
+	fmt.Printf("\nEach certificate takes %d bytes of the database.\n\n| Store | Per second | Server CPU µs | MiB |\n|---|--:|--:|--:|\n", bytes)
+	for i, name := range []string{"Empty", "Large"} {
+		r := medians(runs[i])
+		fmt.Printf("| %s | %.0f | %.0f | %.0f |\n", name, r.rate, r.cpu, r.memory)
+	}
+	watchMemory(t, large, subjects)
+	timeCommands(t, large, sample)
+}
+
+// fill writes sessions, and certificates' records like the CA's own, straight to the store: through the API it
+// would take an hour. It returns an old record, and the bytes that each takes.
+func fill(t TB, path string) (sample ca.Record, bytes int64) {
+	ctx, s := t.Context(), Must(store.Open(t.Context(), path))(t)
+	defer s.Close()
+	sessions := make([]*ca.Session, manySessions)
+	commit := func(n int, record func(ca.Tx, *ca.Record)) {
+		Check(t, s.Update(ctx, func(tx ca.Tx) error {
+			head, list := Must(tx.Head(ctx))(t), make([]ca.Record, n)
+			for i := range list {
+				head.Seq++
+				list[i] = ca.Record{Seq: head.Seq, Time: head.Time, PolicyVersion: head.Policy}
+				record(tx, &list[i])
+			}
+			return tx.Append(ctx, list, head)
+		}))
+	}
+	commit(manySessions, func(tx ca.Tx, r *ca.Record) {
+		n := int(r.Seq % manySessions)
+		sessions[n] = &ca.Session{
+			Seq: r.Seq, ID: strings.ToLower(rand.Text()), Agent: agentName(n % manyAgents), StartedBy: "operator/admin", StartedAt: r.Time, ExpiresAt: r.Time.Add(ca.DefaultSessionTTL),
+			TokenHash: ca.Fingerprint([]byte(rand.Text())), TokenSpent: true, Key: ca.Fingerprint([]byte(rand.Text())),
+		}
+		r.Event, r.Outcome, r.Caller, r.Agent, r.Session = "session.start", ca.Changed, "operator/admin", sessions[n].Agent, sessions[n].ID
+		Check(t, tx.PutSession(ctx, sessions[n]))
+	})
+	before, key := Must(os.Stat(path))(t).Size(), ca.Fingerprint(nil)
+	for done := 0; done < *records; done += 100_000 {
+		commit(min(100_000, *records-done), func(_ ca.Tx, r *ca.Record) {
+			n := int(r.Seq / 10 % manySessions)
+			a, i := n%manyAgents, int(r.Seq*7%eachAgent)
+			r.Event, r.Outcome, r.Kind, r.Generation, r.From, r.Key, r.ExpiresAt = "issue", ca.Issued, ca.X509, 1, "127.0.0.1", key, r.Time.Add(ca.DefaultTTL)
+			r.Agent, r.Session, r.Login, r.Caller = sessions[n].Agent, sessions[n].ID, sessions[n].Agent, "agent/"+sessions[n].Agent
+			r.Destination, r.Rule, r.Serial = fmt.Sprint("d", (a*10+i)%manyDestinations), fmt.Sprintf("g%d-%d", a, i), fmt.Sprintf("40%034x", r.Seq)
+			if done == 0 {
+				sample = *r
+			}
+		})
+	}
+	Check(t, s.Close())
+	return sample, (Must(os.Stat(path))(t).Size() - before) / int64(*records)
+}
+
+// watchMemory issues without pause, while each caller ends its session and starts another now and then.
+func watchMemory(t TB, d *deployment, subjects []*subject) {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	g, ctx := errgroup.WithContext(ctx)
+	for range *callers {
+		g.Go(func() error {
+			for ctx.Err() == nil {
+				if err := oneSession(ctx, d, subjects[:1000]); ctx.Err() == nil && err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	var samples []float64
+	for range 10 {
+		time.Sleep(*endure / 10)
+		samples = append(samples, memory(t, d.processes[0]))
+	}
+	stop()
+	Check(t, g.Wait())
+	fmt.Printf("\nMiB over %s of load: %.0f\n", *endure, samples)
+	atMost("At scale, memory late in a long run to early", slices.Max(samples[7:])/slices.Max(samples[:3]), 1.1, "x")
+}
+
+func oneSession(ctx context.Context, d *deployment, subjects []*subject) error {
+	started, err := d.operator.API.StartSession(ctx, &pb.StartSessionRequest{Agent: subjectName})
+	if err != nil {
+		return err
+	}
+	c, err := client.Enroll(ctx, started.GetToken())
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	for i, s := range subjects {
+		if _, err := c.API.Issue(ctx, &pb.IssueRequest{Destination: fmt.Sprint("d", i%eachAgent), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}}); err != nil {
+			return err
+		}
+	}
+	_, err = d.operator.API.EndSession(ctx, &pb.EndSessionRequest{Id: started.GetSession().GetId()})
+	return err
+}
