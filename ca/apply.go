@@ -23,7 +23,8 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 	if err := c.checkSuccessor(ctx, v.policy, p); err != nil {
 		return 0, err
 	}
-	if dryRun || bytes.Equal(p.Source, v.policy.Source) && maps.Equal(p.Files, v.policy.Files) {
+	held := slices.ContainsFunc(v.blocks, isHold)
+	if dryRun || !held && bytes.Equal(p.Source, v.policy.Source) && maps.Equal(p.Files, v.policy.Files) {
 		return v.Policy, nil
 	}
 	removed := missingFrom(p, v.policy)
@@ -56,7 +57,12 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 		if len(p.Files) > 0 {
 			r.note("files", Fingerprint(fmt.Appendf(nil, "%q", p.Files)))
 		}
-		t.record(r)
+		if t.record(r); held {
+			t.head.Standing++
+			if err := t.PutBlock(t.ctx, hold, false); err != nil {
+				return err
+			}
+		}
 		if err := t.removeDestinations(caller, removed); err != nil {
 			return err
 		}

@@ -6,8 +6,11 @@ import (
 	"time"
 )
 
-// maxBatch bounds how long one commit holds the head.
-const maxBatch = 512
+const (
+	// maxBatch bounds how long one commit holds the head.
+	maxBatch     = 512
+	storeTimeout = 10 * time.Second
+)
 
 // A tx is the commit that a batch of requests shares.
 type tx struct {
@@ -26,6 +29,8 @@ type change struct {
 
 // commit returns once apply has run and its writes are durable.
 func (c *CA) commit(ctx context.Context, apply func(*tx) error) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout) // Or a store that is silent would look like a CA that is.
+	defer cancel()
 	ch := &change{apply: func(t *tx) error {
 		if err := ctx.Err(); err != nil {
 			return err // Spend nothing for a caller who has left.

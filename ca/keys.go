@@ -33,6 +33,7 @@ type KeyHolder interface {
 	// digest for P-256, and 64 bytes over a whole message for Ed25519.
 	Sign(ctx context.Context, key Key, message []byte) ([]byte, error)
 	// ReadMark returns what was last left beside the keys, or nil if nothing was.
+	// Where it can tell that a deployment's keys are there all the same, it returns "{}".
 	ReadMark(ctx context.Context) ([]byte, error)
 	WriteMark(ctx context.Context, mark []byte) error
 	// Warning returns what will make signing fail later if nobody acts, or nil.

@@ -20,7 +20,8 @@ type mark struct {
 	Blocks       []Target `json:"blocks,omitempty"`
 	Policy       int      `json:"policy_version"`
 	PolicySource string   `json:"policy_source"` // its fingerprint
-	Roots        int      `json:"roots_version"`
+	// Oldest has the oldest generation that each authority still trusts, by its id, unless that is the first.
+	Oldest map[string]int `json:"oldest,omitempty"`
 }
 
 func errBehind(format string, args ...any) *Error {
@@ -31,7 +32,7 @@ func errBehind(format string, args ...any) *Error {
 func (c *CA) readMark(ctx context.Context) (m *mark, _ error) {
 	text, err := c.keys.ReadMark(ctx)
 	if text != nil && (json.Unmarshal(text, &m) != nil || m == nil) {
-		m = &mark{} // It matches no store.
+		m = &mark{Checkpoint: "damaged"} // It matches no store.
 	}
 	return m, err
 }
@@ -47,7 +48,7 @@ func (c *CA) honour(ctx context.Context, m *mark) error {
 		return storeError(err)
 	} else if seal == nil {
 		return errBehind("it is empty, and the deployment's keys exist")
-	} else if err := seal.open(); err != nil {
+	} else if err := seal.open(); err != nil || m.Checkpoint == "" {
 		return err
 	}
 	marked, err := seal.public.Open(m.Checkpoint)
@@ -103,7 +104,13 @@ func (c *CA) writeMark(ctx context.Context, signed *ledger.Signed) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(mark{signed.Note, c.now().UTC(), v.blocks, v.Policy, Fingerprint(v.policy.Source), v.Roots})
+	m := mark{signed.Note, c.now().UTC(), v.blocks, v.Policy, Fingerprint(v.policy.Source), map[string]int{}}
+	for _, a := range v.authorities {
+		if oldest := a.trusted[0].number; oldest > 1 {
+			m.Oldest[a.ID] = oldest
+		}
+	}
+	text, err := json.Marshal(m)
 	if err == nil {
 		err = c.keys.WriteMark(ctx, text)
 	}

@@ -27,7 +27,7 @@ func (pr *proposal) receiptID() string {
 		return ""
 	}
 	key, _ := pr.parseKey() // A JWT has none, and a bad one is refused later.
-	return Fingerprint(fmt.Appendf(nil, "%q", []string{pr.Session.ID, pr.attempt, pr.terms(), string(key.der)}))
+	return Fingerprint(fmt.Appendf(nil, "%q", []string{pr.Session.ID, pr.attempt, pr.terms(), pr.policy.Destinations[pr.Destination].Audience, string(key.der)}))
 }
 
 func (t *tx) keepReceipt(pr *proposal, cred *Credential) error {

@@ -21,16 +21,28 @@ type Recovery struct {
 	// LostPolicy is the version that was in force, if the store lacks it, and LostSource that file's fingerprint.
 	LostPolicy  int
 	LostSource  string
-	RootsDiffer bool // some step of a rotation is known to be lost
+	Replaced    []string // authorities that had dropped a root, which the store would have brought back
 	Authorities []*Authority
 	Guards      []*Guard // of which some may have been removed since
 	Pins        []string
+
+	held bool
+}
+
+// hold is the block that a recovery leaves when it has lost the policy in force. The one
+// that the store has may name a key or a grant that was taken away.
+var hold = Target{"recovery", "everything"}
+
+func isHold(t Target) bool { return t == hold }
+
+func errHeld() *Error {
+	return Errorf(NoPolicy, "the policy in force was lost with a restore, so no session starts").WithHint("an operator must run `mayfly policy apply FILE`")
 }
 
 // Recover makes a store that was restored fit to serve from. Whatever was revoked
 // or spent in the records that it lost belonged to a session or a token, so it ends them all.
-// No server may be running.
-func Recover(ctx context.Context, cfg Config) (*Recovery, error) {
+// It takes an empty store, and starts a new CA, only if anew is set. A server that is still running serves no more.
+func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	c := newCA(cfg)
 	m, err := c.readMark(ctx)
 	if err != nil {
@@ -41,6 +53,9 @@ func Recover(ctx context.Context, cfg Config) (*Recovery, error) {
 	before, err := c.store.Head(ctx)
 	if err != nil {
 		return nil, storeError(err)
+	} else if before.Seq == 0 && !anew {
+		return nil, Errorf(StoreBehind, "nothing was changed: the database is empty, so there is nothing to recover").
+			WithHint("check `store` in mayfly.yaml, or restore a backup; to give the deployment up and make new roots, add --new-ca")
 	}
 	if err := c.setUp(ctx, cfg.ReplaceUnsafeRoot); err != nil {
 		return nil, err
@@ -49,11 +64,22 @@ func Recover(ctx context.Context, cfg Config) (*Recovery, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Recovery{Has: before.Seq, MarkedAt: m.Time, RootsDiffer: m.Roots > before.Roots}
+	r := &Recovery{Has: before.Seq, MarkedAt: m.Time}
 	if r.Had, _ = ledger.SizeOf(m.Checkpoint); m.Policy >= v.Policy && m.Policy > 0 && m.PolicySource != Fingerprint(v.policy.Source) {
 		r.LostPolicy, r.LostSource = m.Policy, m.PolicySource
 	}
-	r.Blocks = slices.DeleteFunc(m.Blocks, func(b Target) bool { return slices.Contains(v.blocks, b) })
+	r.held = r.LostPolicy > 0 || slices.ContainsFunc(m.Blocks, isHold)
+	r.Blocks = slices.DeleteFunc(m.Blocks, func(b Target) bool { return slices.Contains(v.blocks, b) || isHold(b) })
+	// It may have been dropped for having leaked, and guards would install it again.
+	for _, a := range v.authorities {
+		if m.Oldest[a.ID] > a.trusted[0].number {
+			if _, err := c.rotate(ctx, a.ID, Compromise, callerCA); err != nil {
+				return nil, err
+			}
+			r.Replaced = append(r.Replaced, a.String())
+		}
+	}
+	slices.Sort(r.Replaced)
 	_, r.Pins = c.Roots()
 	if err := c.commit(ctx, func(t *tx) error { return t.recover(r, m.Checkpoint) }); err != nil {
 		return nil, err
@@ -73,6 +99,11 @@ func (t *tx) recover(r *Recovery, lost string) (err error) {
 	record.note("lost_checkpoint", lost, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
 	t.record(record)
 	t.head.Standing++
+	if t.head.Epoch = t.head.Time.UnixMicro(); r.held {
+		if err := t.PutBlock(t.ctx, hold, true); err != nil {
+			return err
+		}
+	}
 	for _, b := range r.Blocks {
 		record := Record{Event: "revoke", Outcome: Changed, Caller: callerCA, Details: map[string]string{"by": string(b.By)}}
 		if record.Destination = b.Name; b.By == ByAgent {

@@ -32,6 +32,8 @@ func (c *CA) observe(head Head) {
 func (c *CA) expect(head Head, seen *Head) error {
 	if head.Seq < seen.Seq {
 		c.behind.CompareAndSwap(nil, errBehind("it ends at record %d, and had %d", head.Seq, seen.Seq))
+	} else if head.Epoch != seen.Epoch && seen.Seq > 0 {
+		c.behind.CompareAndSwap(nil, Errorf(StoreBehind, "the database was restored and recovered while this server ran").WithHint("restart it"))
 	}
 	if err := c.behind.Load(); err != nil {
 		return err
@@ -52,11 +54,17 @@ func (c *CA) readHead([]struct{}) error {
 	return err
 }
 
+func (c *CA) askHead(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return storeError(c.heads.Do(ctx, struct{}{}))
+}
+
 // catchUp returns a view with all that any replica had committed when it was called.
 func (c *CA) catchUp(ctx context.Context) (*view, error) {
 	if c.shared {
-		if err := c.heads.Do(ctx, struct{}{}); err != nil {
-			return nil, storeError(err)
+		if err := c.askHead(ctx); err != nil {
+			return nil, err
 		}
 	}
 	return c.current(ctx)

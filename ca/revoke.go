@@ -184,12 +184,14 @@ func (c *CA) Lift(ctx context.Context, caller *Caller, target Target) error {
 }
 
 // Blocks returns the agents and destinations that are revoked.
-func (c *Caller) Blocks() []Target { return c.view.blocks }
+func (c *Caller) Blocks() []Target { return slices.DeleteFunc(slices.Clone(c.view.blocks), isHold) }
 
 // blocked returns an error if the agent or the destination, which may be "", is among blocks.
 func blocked(blocks []Target, agent, destination string) error {
 	for _, target := range blocks {
-		if target == (Target{ByAgent, agent}) || target == (Target{ByDestination, destination}) {
+		if isHold(target) {
+			return errHeld()
+		} else if target == (Target{ByAgent, agent}) || target == (Target{ByDestination, destination}) {
 			return Errorf(Revoked, "%s is revoked", target).WithHint("only an operator can lift that, with `mayfly revoke --%s --lift`", target)
 		}
 	}

@@ -138,7 +138,7 @@ func (t *tx) allow(a *Authority, d *Destination, step Step, fresh *Generation, b
 func (c *CA) advance(ctx context.Context) error {
 	v, err := c.current(ctx)
 	if err != nil {
-		return err
+		return nil //nolint:nilerr // Upkeep tells of the store.
 	}
 	now := c.now()
 	for _, a := range v.authorities {

@@ -114,6 +114,7 @@ type Head struct {
 	Seq    int64     // of the last record
 	Time   time.Time // of the last commit; it never goes back
 	Pruned int64     // the seq up to which records are gone
+	Epoch  int64     // changes at each recovery, after which seqs and versions are used again
 	Versions
 }
 

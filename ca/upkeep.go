@@ -20,6 +20,7 @@ const (
 	checkEvery   = time.Minute // how old the holder's word on a key may get
 	// A key holder that needs longer has its remaining keys looked at next time.
 	upkeepLimit = 30 * time.Second
+	probeLimit  = 6 * time.Second // a store that takes longer is not ready
 	forgetLimit = 2 * time.Second // likewise, for a large pruning
 )
 
@@ -102,8 +103,10 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	defer cancel()
 
 	h := &Health{}
-	storeErr := c.forget(round)
-	v, err := c.current(round)
+	probing, stop := context.WithTimeout(ctx, probeLimit)
+	defer stop()
+	storeErr := c.forget(probing)
+	v, err := c.current(probing)
 	if err != nil {
 		v, storeErr = c.view.Load(), err
 	}
@@ -111,18 +114,19 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	_, keysErr := c.keys.Sign(round, v.own().active.key, probe[:])
 	failures := []error{storeErr, keysErr}
 	var sealErr error
-	if keysErr == nil {
-		failures = append(failures, c.tendRoots(round, v, checkAll)...)
-	}
 	if keysErr == nil && storeErr == nil {
+		failures = append(failures, c.tendRoots(round, v, checkAll)...)
 		sealErr = c.leaveMark(round)
 	}
 	if v.Policy == 0 {
 		failures = append(failures, errNoPolicy())
 	}
+	if slices.ContainsFunc(v.blocks, isHold) {
+		failures = append(failures, errHeld())
+	}
 	h.Ready = errors.Join(failures...) == nil
 	h.Serving = storeErr == nil && v.Policy != 0 && (keysErr == nil || v.hasIssuer(c.now()))
-	for _, err := range slices.Concat(failures, []error{sealErr, c.keys.Warning()}, sorted(c.warnings(round, v))) {
+	for _, err := range slices.Concat(failures, []error{sealErr, c.keys.Warning()}, sorted(c.warnings(round, v, storeErr == nil))) {
 		if err != nil && (len(h.Problems) == 0 || h.Problems[len(h.Problems)-1].Error() != err.Error()) {
 			h.Problems = append(h.Problems, AsError(err))
 		}

@@ -20,8 +20,8 @@ type view struct {
 // current returns a view no older than the last head that this process has seen.
 func (c *CA) current(ctx context.Context) (*view, error) {
 	if doubts := c.doubts.Load(); doubts != c.settled.Load() {
-		if err := c.heads.Do(ctx, struct{}{}); err != nil {
-			return nil, storeError(err)
+		if err := c.askHead(ctx); err != nil {
+			return nil, err
 		}
 		c.settled.Store(doubts)
 	}

@@ -13,8 +13,13 @@ const (
 )
 
 // warnings returns what refuses nobody yet, and will unless someone acts.
-func (c *CA) warnings(ctx context.Context, v *view) (list []error) {
+func (c *CA) warnings(ctx context.Context, v *view, storeWorks bool) (list []error) {
 	now := c.now()
+	if !storeWorks {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 0) // It is reported by itself, and must not be waited for.
+		defer cancel()
+	}
 	for _, a := range v.authorities {
 		if cert := a.active.cert; cert != nil && cert.NotAfter.Sub(now) < rootWarning {
 			list = append(list, Errorf(Expiring, "the root of %s expires on %s", a, cert.NotAfter.Format(time.DateOnly)).WithHint("run `%s`", a.Command(Drive)))
@@ -30,7 +35,7 @@ func (c *CA) warnings(ctx context.Context, v *view) (list []error) {
 	if err := c.unannounced.Load(); err != nil && *err != nil {
 		list = append(list, Errorf(Unannounced, "a request for approval could not be announced").WithHint("check `announce` in mayfly.yaml, and its receiver; the CA keeps trying").WithCause(*err))
 	}
-	guards, _ := c.store.Guards(ctx, "") // A store that fails is reported by itself.
+	guards, _ := c.store.Guards(ctx, "")
 	for _, g := range guards {
 		switch r := g.Report; {
 		case g.Silent(now):

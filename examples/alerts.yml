@@ -27,7 +27,7 @@ groups:
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.reason }}: mayfly status gives the remedy."}
       - alert: MayflyFailingCalls
-        expr: sum(rate(mayfly_calls_total{reason=~".*_UNAVAILABLE|INTERNAL|OVERLOADED"}[5m])) > 0.01 * sum(rate(mayfly_calls_total[5m]))
+        expr: sum(rate(mayfly_calls_total{reason=~".*_UNAVAILABLE|INTERNAL|OVERLOADED|CALLER_LEFT", method!~"Follow|WatchSession"}[5m])) > 0.01 * sum(rate(mayfly_calls_total[5m]))
         for: 2m
         labels: {severity: page}
         annotations: {summary: "More than 1% of calls fail through no fault of their own."}

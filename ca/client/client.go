@@ -171,7 +171,10 @@ func (s *server) explain(ctx context.Context, err error) error {
 	case said.Code() == codes.Unavailable && s.stranger.Load():
 		return ca.Errorf(ca.PinMismatch, "the server at %s is not the CA that this caller has pinned, and was sent nothing", s.address).
 			WithHint("check the address; if the CA's root was replaced, get its pin from an operator's `mayfly status` and run `mayfly keygen --pin PIN` on this home").WithCause(err)
-	case said.Code() == codes.Unavailable, said.Code() == codes.DeadlineExceeded, said.Code() == codes.Canceled:
+	case said.Code() == codes.DeadlineExceeded:
+		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s in time", s.address).
+			WithHint("check the way there; if it runs, `mayfly status` shows whether its database is slow").WithCause(errors.Join(err, ctx.Err()))
+	case said.Code() == codes.Unavailable, said.Code() == codes.Canceled:
 		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s: %s", s.address, said.Message()).
 			WithHint("check that `mayfly serve` or `mayfly dev` runs there").WithCause(errors.Join(err, ctx.Err()))
 	case said.Code() == codes.ResourceExhausted:

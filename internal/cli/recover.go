@@ -17,38 +17,46 @@ import (
 
 func (a *app) recoverCommand() *cobra.Command {
 	var (
-		path string
-		yes  bool
+		path      string
+		yes, anew bool
 	)
 	cmd := &cobra.Command{
 		Use:   "recover",
 		Short: "Make a restored database fit to serve from",
 		Long: `A restored database has forgotten what was revoked and spent after its backup. With every
 server stopped, recover ends all sessions, voids all tokens, puts back the revoked agents and
-destinations, and lists what you must check. On an empty database it starts a new CA.`,
+destinations, replaces roots that had been dropped, and lists what you must check.`,
 		Args: arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(path)
 			if err != nil {
 				return err
 			}
-			if !yes && (!a.interactive() || !strings.HasPrefix(strings.ToLower(a.ask("End every session, and on an empty database make new roots? [y/N] ")), "y")) {
-				return errors.New("nothing was changed: recovering ends every session, and on an empty database makes new roots; check `store`, stop every server, and add --yes")
+			if !yes && (!a.interactive() || !strings.HasPrefix(strings.ToLower(a.ask("End every session? [y/N] ")), "y")) {
+				return errors.New("nothing was changed: recovering ends every session; check `store`, stop every server, and add --yes")
 			}
-			r, err := server.Recover(cmd.Context(), cfg)
+			r, err := server.Recover(cmd.Context(), cfg, anew)
 			if err != nil {
 				return withCause(err)
 			}
 			text, roots := recoveryText(r)
 			return a.result(map[string]any{
 				"records_before": r.Had, "records_restored": r.Has, "sessions_ended": r.SessionsEnded, "guard_tokens_voided": r.GuardTokens, "blocks_restored": r.Blocks,
-				"lost_policy_version": r.LostPolicy, "roots_changed": r.RootsDiffer, "roots": roots, "pins": r.Pins,
+				"lost_policy_version": r.LostPolicy, "lost_policy_source": r.LostSource, "roots_replaced": r.Replaced, "guards": guardNames(r), "roots": roots, "pins": r.Pins,
 			}, text)
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	cmd.Flags().BoolVar(&anew, "new-ca", false, "if the database is empty, give the deployment up and make new roots")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
+}
+
+func guardNames(r *ca.Recovery) (names []string) {
+	for _, g := range r.Guards {
+		names = append(names, g.Name()+" of "+g.Destination)
+	}
+	return names
 }
 
 func recoveryText(r *ca.Recovery) (string, []map[string]any) {
@@ -61,20 +69,20 @@ func recoveryText(r *ca.Recovery) (string, []map[string]any) {
 	for _, target := range r.Blocks {
 		line("Revoked again: %s.", target)
 	}
+	for _, name := range r.Replaced {
+		line("Replaced the root of %s, which had been dropped. Give the new one to whatever has no guard.", name)
+	}
 	line("\nBefore agents come back:")
 	if r.LostPolicy > 0 {
-		line("- Apply the policy again. Version %d is lost; its file was %s.", r.LostPolicy, r.LostSource)
+		line("- Apply the policy again, or no session starts. Version %d is lost; its file was %s.", r.LostPolicy, r.LostSource)
 	}
 	line("- Repeat any revocation or change of the last seconds before the loss, which left no mark.")
 	line("- Expect webhooks that were verified since the backup to verify once more, and pods and CI runs to enrol once more.")
 	line("- Certificates issued since the backup are unknown, and valid for up to an hour. Only `mayfly rotate --all --compromised` stops them.")
-	for _, g := range r.Guards {
-		line("- Check that guard %s of %s was not removed since.", g.Name(), g.Destination)
+	for _, name := range guardNames(r) {
+		line("- Check that guard %s was not removed since.", name)
 	}
-	if r.RootsDiffer {
-		line("- Roots HAVE changed since the backup.")
-	}
-	line("- Check these roots. Where one was replaced since, run `mayfly rotate DESTINATION --compromised`. The CA's pin is %s.\n", strings.Join(r.Pins, ","))
+	line("- Check these roots. Where a server trusts only a newer one, run `mayfly rotate DESTINATION --compromised`. The CA's pin is %s.\n", strings.Join(r.Pins, ","))
 	rows, roots := [][]string{{"ROOT OF", "GENERATION", "STATE", "CREATED"}}, []map[string]any{}
 	for _, a := range r.Authorities {
 		for _, g := range a.Generations {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
@@ -145,6 +146,9 @@ func (c *Config) URL() string {
 	return "https://" + c.first()
 }
 
+// notAPath also knows a URL with a slip in it, and libpq's other form.
+var notAPath = regexp.MustCompile(`(?i)://|^postgres(ql)?:|:.*@|\b(host|user|password|dbname) *=`)
+
 func (c *Config) readStore(v yamlfile.Value) {
 	if len(v.Flatten()) > 0 {
 		f := v.Fields("env", "file")
@@ -153,7 +157,7 @@ func (c *Config) readStore(v yamlfile.Value) {
 		}
 		return
 	}
-	if c.Store.Text = v.String(); strings.Contains(c.Store.Text, "://") {
+	if c.Store.Text = v.String(); notAPath.MatchString(c.Store.Text) {
 		if err := store.CheckURL(c.Store.Text); err != nil {
 			v.Errorf("%v; or name where the URL is, as in {env: DATABASE_URL}", err)
 		}

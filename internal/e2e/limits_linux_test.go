@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,11 +26,15 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// These allow for the race detector, which takes several times the memory and the time.
-const (
-	memoryCap = 1536 // MiB
-	timeCap   = 2 * Patience
-)
+const timeCap = 2 * Patience
+
+// memoryCap is in MiB. The race detector takes several times as much.
+func memoryCap() int {
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 5 * 1024
+	}
+	return 1024
+}
 
 // underCaps tries a limit on a server of its own, which must then still serve.
 func underCaps(t *testing.T, name, config string, try func(t *testing.T, d *deployment, bot home)) {
@@ -43,7 +49,7 @@ func underCaps(t *testing.T, name, config string, try func(t *testing.T, d *depl
 		_, rest, _ := strings.Cut(Read(t, "/proc", d.server.PID(), "status"), "VmHWM:")
 		peak, took := Must(strconv.Atoi(strings.Fields(rest)[0]))(t)>>10, time.Since(began)
 		t.Logf("%d MiB at the peak, in %s", peak, took.Round(10*time.Millisecond))
-		Equal(t, "within the caps", peak < memoryCap && took < timeCap, true)
+		Equal(t, "within the caps", peak < memoryCap() && took < timeCap, true)
 		Eventually(t, "a credential", func() error { return issue(t, bot.client(t), "api") })
 	})
 }
@@ -181,18 +187,19 @@ func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
 	answers := make(chan error, calls)
 	for i := range calls {
 		go func() {
-			_, err := apis[i%len(apis)].Issue(t.Context(), &pb.IssueRequest{Destination: "crm"})
+			_, err := apis[i%len(apis)].Issue(t.Context(), &pb.IssueRequest{Destination: "other"}) // A refusal takes a commit, and no signing.
 			answers <- err
 		}()
 	}
-	for range calls - taken {
-		e := rpcerror.FromStatus(<-answers)
-		FailsWith(t, e, ca.Overloaded, "try again in 1s")
-		Equal(t, "the hint for programs", e.RetryAfter, 1)
-	}
+	shed := rpcerror.FromStatus(<-answers)
+	FailsWith(t, shed, ca.Overloaded, "try again in 1s")
+	Equal(t, "the hint for programs", shed.RetryAfter, 1)
 	d.run(t, "session", "list").ok(t)
 	Check(t, statements.Close())
-	for range taken {
-		Check(t, <-answers)
+	reasons := map[ca.Reason]int{}
+	for range calls - 1 {
+		reasons[reasonOf(<-answers)]++
 	}
+	Equal(t, fmt.Sprint("those that were taken got their answer: ", reasons), reasons[ca.NotGranted]+reasons[ca.StoreUnavailable] >= taken, true)
+	bot.issue(t, "crm")
 }

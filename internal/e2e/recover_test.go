@@ -56,7 +56,7 @@ func TestARestoredBackupRevivesNothing(t *testing.T) {
 		bot, session := d.serve(t).apply(t, simplePolicy(t)).agent(t, "bot")
 		serial := decode[struct{ Serial string }](t, bot.run(t, "issue", "api", "--out", Dir(t), "--json").ok(t)).Serial
 		token, guardToken, guard := d.run(t, "session", "start", "bot").ok(t), d.run(t, "guard", "add", "api", "--host", "a").ok(t), d.guardHome(t, "api", "b")
-		restore := d.backUp(t, stores)
+		restore, leaked := d.backUp(t, stores), d.run(t, "trust", "edge").ok(t)
 		home(Dir(t)).pipe(t, token, "enroll").ok(t)
 		d.run(t, "revoke", "--session", session).ok(t)
 		d.run(t, "rotate", "edge", "--compromised").ok(t)
@@ -67,8 +67,12 @@ func TestARestoredBackupRevivesNothing(t *testing.T) {
 
 		d.offline(t, "serve").exits(t, 1, "STORE_BEHIND", "it ends at record", "mayfly recover")
 		d.offline(t, "recover").exits(t, 1, "nothing was changed", "--yes")
-		d.offline(t, "recover", "--yes").exits(t, 0, "Ended 2 session(s)", "voided 1 guard token", "Revoked again: destination host", "Version 2 is lost", "Roots HAVE changed", "guard b of api", "edge ")
+		d.offline(t, "recover", "--yes").exits(t, 0, "Ended 2 session(s)", "voided 1 guard token", "Revoked again: destination host", "Version 2 is lost", "Replaced the root of edge,", "guard b of api", "edge ")
 		d.serve(t).run(t, "audit", "verify").ok(t)
+		Equal(t, "the root that leaked is trusted", strings.Contains(d.run(t, "trust", "edge").ok(t), leaked), false)
+		d.run(t, "session", "start", "bot").exits(t, 1, "NO_POLICY", "lost with a restore")
+		d.run(t, "status").exits(t, 1, "lost with a restore")
+		d.apply(t, simplePolicy(t))
 		bot.run(t, "destinations").exits(t, 3, "SESSION_ENDED")
 		home(Dir(t)).pipe(t, token, "enroll").exits(t, 3, "SESSION_ENDED")
 		home(Dir(t)).pipe(t, guardToken, "enroll").exits(t, 3)
@@ -91,6 +95,29 @@ func TestAServerStopsWhenItsDatabaseGoesBackUnderIt(t *testing.T) {
 	d.run(t, "session", "start", "bot").exits(t, 1, "STORE_BEHIND")
 }
 
+func TestAReplicaThatSleptThroughARecoveryServesNoMore(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	bot, _ := c.apply(t, simplePolicy(t)).agent(t, "bot")
+	sleeper := bot.via(t, c.address)
+	Check(t, issue(t, sleeper, "api"))
+	c.offline(t, "recover", "--yes").ok(t) // The ledger only grows.
+	FailsWith(t, issue(t, sleeper, "api"), ca.StoreBehind, "restart it")
+}
+
+func TestAKeyFolderServesOneServerAndOneDatabase(t *testing.T) {
+	t.Parallel()
+	stores := StartStores(t, "")
+	url := stores.URL(t)
+	d := initFiles(t, "--store", url).serve(t).apply(t, simplePolicy(t))
+	d.offline(t, "recover", "--yes").exits(t, 1, "a key folder serves only one")
+	d.server.Stop(syscall.SIGTERM)
+	Check(t, os.Remove(filepath.Join(d.dir, "keys", "checkpoint.json")))
+	d.edit(t, url, stores.URL(t))
+	d.offline(t, "serve").exits(t, 1, "it is empty, and the deployment's keys exist")
+	mayfly(t, "", "init", Dir(t), "--store", "host=127.0.0.1 password="+Secret("not-a-file-name")).exits(t, 1, "not a valid URL")
+}
+
 func TestAnEmptyDatabaseIsNotANewCA(t *testing.T) {
 	t.Parallel()
 	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, simplePolicy(t))
@@ -110,7 +137,8 @@ func TestAnEmptyDatabaseIsNotANewCA(t *testing.T) {
 	dev.Stop(syscall.SIGTERM)
 
 	d.edit(t, "mayfly.db", "mayfy.db")
-	d.offline(t, "recover", "--yes").exits(t, 0, "The records from 1 on are lost")
+	d.offline(t, "recover", "--yes").exits(t, 1, "nothing was changed", "--new-ca")
+	d.offline(t, "recover", "--yes", "--new-ca").exits(t, 0, "The records from 1 on are lost")
 	d.serve(t).apply(t, simplePolicy(t))
 }
 
@@ -145,8 +173,8 @@ grants:
 	initFiles(t, "--store", taken).serve(t)
 	d.offline(t, "move", taken).exits(t, 1, "holds a deployment already")
 	d.offline(t, "move", url).exits(t, 0, "store: ", "mayfly.db.moved")
-	d.offline(t, "serve").exits(t, 1, "it is empty")
-	d.offline(t, "move", stores.URL(t)).exits(t, 1, "moved before")
+	d.offline(t, "serve").exits(t, 1, "was moved to PostgreSQL")
+	d.offline(t, "move", stores.URL(t)).exits(t, 1, "was moved to PostgreSQL")
 
 	d.edit(t, "mayfly.db", `"`+url+`"`)
 	d.serve(t).run(t, "audit", "verify", "--checkpoint", saved).ok(t)

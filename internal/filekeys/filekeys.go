@@ -103,6 +103,10 @@ func (f *Folder) ReadMark(context.Context) ([]byte, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, unavailable(err)
 	}
+	// A first start that failed leaves keys too, but none of a destination.
+	if roots, _ := fs.Glob(os.DirFS(f.dir), string(ca.ForClients)+"-*.pem"); text == nil && roots != nil {
+		return []byte("{}"), nil
+	}
 	return text, nil
 }
 

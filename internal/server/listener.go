@@ -15,7 +15,7 @@ import (
 // out of one allowance for all, so large requests can slow only each other.
 const (
 	ownBurst, ownRate       = 128 << 10, 16 << 10 // bytes, and bytes a second
-	sharedBurst, sharedRate = 64 << 20, 32 << 20
+	sharedBurst, sharedRate = 32 << 20, 16 << 20
 )
 
 // A listener holds its connections to a number, and their bytes to a rate.

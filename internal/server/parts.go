@@ -28,11 +28,16 @@ func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*part
 	if err != nil {
 		return nil, err
 	}
+	if err := checkNotMoved(location); err != nil {
+		return nil, err
+	}
 	p := &parts{Config: ca.Config{
 		Shared: store.IsPostgres(location), ParsePolicy: policy.Stored, Log: log, ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
 		TrustDomain: cfg.TrustDomain, Address: cfg.Address, URL: cfg.URL(), Operators: cfg.Operators,
 	}}
+	open := store.OpenAlone // Another server would make roots that this one's folder lacks.
 	if cfg.Vault != nil {
+		open = store.Open
 		p.vault, err = vault.Connect(ctx, *cfg.Vault)
 		p.Keys = p.vault
 	} else {
@@ -41,7 +46,7 @@ func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*part
 	if err != nil {
 		return nil, err
 	}
-	if p.store, err = store.Open(ctx, location); err != nil {
+	if p.store, err = open(ctx, location); err != nil {
 		return nil, err
 	}
 	p.Store = p.store
@@ -49,13 +54,13 @@ func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*part
 }
 
 // Recover is [ca.Recover] for a deployment.
-func Recover(ctx context.Context, cfg *config.Config) (*ca.Recovery, error) {
+func Recover(ctx context.Context, cfg *config.Config, anew bool) (*ca.Recovery, error) {
 	p, err := openParts(ctx, cfg, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer p.store.Close()
-	return ca.Recover(ctx, p.Config)
+	return ca.Recover(ctx, p.Config, anew)
 }
 
 // Move copies a deployment's SQLite file to PostgreSQL, and then renames it, so
@@ -66,12 +71,10 @@ func Move(ctx context.Context, cfg *config.Config, to string, done func(table st
 		return "", err
 	} else if store.IsPostgres(path) {
 		return "", errors.New("the configuration names PostgreSQL already; change `store` only after the move")
+	} else if err := checkNotMoved(path); err != nil {
+		return "", err
 	} else if _, err := os.Stat(path); err != nil {
 		return "", fmt.Errorf("%w; there is nothing to move", err)
-	}
-	moved := path + ".moved"
-	if _, err := os.Lstat(moved); err == nil {
-		return "", fmt.Errorf("%s shows that the deployment was moved before; set `store` to where it went, or put that file away", moved)
 	}
 	source, err := store.Open(ctx, path)
 	if err != nil {
@@ -84,5 +87,14 @@ func Move(ctx context.Context, cfg *config.Config, to string, done func(table st
 	if err := errors.Join(err, source.Close()); err != nil {
 		return "", err
 	}
-	return moved, os.Rename(path, moved)
+	return path + movedSuffix, os.Rename(path, path+movedSuffix)
+}
+
+const movedSuffix = ".moved"
+
+func checkNotMoved(location string) error {
+	if _, err := os.Lstat(location + movedSuffix); err == nil {
+		return fmt.Errorf("%s shows that the deployment was moved to PostgreSQL; set `store` to where it went", location+movedSuffix)
+	}
+	return nil
 }

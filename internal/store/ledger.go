@@ -21,7 +21,7 @@ func (s *Store) Head(ctx context.Context) (ca.Head, error) { return s.readHead(c
 func (t *tx) Head(context.Context) (ca.Head, error) { return t.head, t.failure }
 
 func (q queries) readHead(ctx context.Context, rest string, more ...any) (h ca.Head, err error) {
-	err = q.one(ctx, "SELECT seq, time, pruned, policy, roots, standing"+rest, nil, append([]any{&h.Seq, instant{&h.Time}, &h.Pruned, &h.Policy, &h.Roots, &h.Standing}, more...)...)
+	err = q.one(ctx, "SELECT seq, time, pruned, policy, roots, standing, epoch"+rest, nil, append([]any{&h.Seq, instant{&h.Time}, &h.Pruned, &h.Policy, &h.Roots, &h.Standing, &h.Epoch}, more...)...)
 	return h, err
 }
 
@@ -48,7 +48,7 @@ func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) (err er
 		err = t.grow(ctx, records[0].Seq-1, hashes)
 	}
 	if err == nil {
-		err = t.write(ctx, "UPDATE head SET seq = ?, time = ?, pruned = ?, policy = ?, roots = ?, standing = ?, edge = ? WHERE id = 1", h.Seq, micros(h.Time), h.Pruned, h.Policy, h.Roots, h.Standing, t.edge)
+		err = t.write(ctx, "UPDATE head SET seq = ?, time = ?, pruned = ?, policy = ?, roots = ?, standing = ?, epoch = ?, edge = ? WHERE id = 1", h.Seq, micros(h.Time), h.Pruned, h.Policy, h.Roots, h.Standing, h.Epoch, t.edge)
 	}
 	t.head, t.failure = h, cmp.Or(t.failure, err)
 	return err

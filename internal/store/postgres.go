@@ -26,7 +26,11 @@ const (
 	// that freezes with the head locked must not stop the others for long.
 	sessionSettings = `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 		SET idle_in_transaction_session_timeout = '3s'; SET jit = off`
+	// It waits a moment for the lock of a server that has just gone.
+	lockAlone = `SET LOCAL lock_timeout = '1s'; SELECT pg_advisory_lock(hashtext('mayfly alone'), hashtext(current_schema()))`
 )
+
+var errNotAlone = errors.New("another Mayfly has it open, and a key folder serves only one; stop that one or, for replicas, keep the keys in Vault")
 
 // A postgres has a pool that reads, and a connection that writes, which no reader can take from it.
 type postgres struct{ readers, writer *pgxpool.Pool }
@@ -87,13 +91,21 @@ func isLocal(c *pgx.ConnConfig) bool {
 	return true
 }
 
-func openPostgres(ctx context.Context, location string) (engine, error) {
+func openPostgres(ctx context.Context, location string, alone bool) (engine, error) {
 	cfg, err := parseURL(location)
 	if err != nil {
 		return nil, err
 	}
 	one := cfg.Copy()
 	cfg.MaxConns, one.MaxConns = readers, 1
+	if alone {
+		one.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			if _, err := conn.Exec(ctx, lockAlone); err != nil {
+				return fmt.Errorf("%w (%w)", errNotAlone, err)
+			}
+			return cfg.AfterConnect(ctx, conn)
+		}
+	}
 	p := &postgres{}
 	if p.readers, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
 		return nil, err
@@ -101,7 +113,9 @@ func openPostgres(ctx context.Context, location string) (engine, error) {
 	if p.writer, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), one); err != nil {
 		return nil, err
 	}
-	if err := p.writer.Ping(ctx); err != nil {
+	if err := p.writer.Ping(ctx); errors.Is(err, errNotAlone) {
+		return nil, errors.Join(errNotAlone, p.close())
+	} else if err != nil {
 		return nil, errors.Join(fmt.Errorf("%w; check `store` in mayfly.yaml, and that the database exists and takes this user, over TLS unless it is local", err), p.close())
 	}
 	return p, nil

@@ -55,12 +55,23 @@ func IsPostgres(location string) bool {
 }
 
 // Open opens the database at location, and sets it up or migrates it as needed.
+// An SQLite file can be open only once.
 func Open(ctx context.Context, location string) (*Store, error) {
-	open := openSQLite
+	return openStore(ctx, location, false)
+}
+
+// OpenAlone is [Open] that holds PostgreSQL to that too.
+func OpenAlone(ctx context.Context, location string) (*Store, error) {
+	return openStore(ctx, location, true)
+}
+
+func openStore(ctx context.Context, location string, alone bool) (_ *Store, err error) {
+	var e engine
 	if IsPostgres(location) {
-		open = openPostgres
+		e, err = openPostgres(ctx, location, alone)
+	} else {
+		e, err = openSQLite(ctx, location)
 	}
-	e, err := open(ctx, location)
 	if err != nil {
 		return nil, fmt.Errorf("open the database %s: %w", Name(location), err)
 	}

@@ -18,10 +18,22 @@ type Stores struct {
 	passFile string
 }
 
-// StartStores starts one with more configuration. It takes a plain user, by password.
+// StartStores starts one with more configuration. It takes a plain user, by password, and is scanned for secrets at the end.
 func StartStores(t TB, conf string) *Stores {
 	t.Helper()
-	s, password := &Stores{Postgres: NewPostgres(t)}, Secret(rand.Text())
+	p := NewPostgres(t)
+	// This runs once the server has stopped, and so has written its tables. Those of the system have shorter names.
+	t.Cleanup(func() {
+		for _, file := range Must(filepath.Glob(p.Dir + "/data/base/5/[1-9][0-9][0-9][0-9][0-9]"))(t) {
+			NoSecrets(t, file, Read(t, file))
+		}
+	})
+	return startStores(t, p, conf)
+}
+
+func startStores(t TB, p *Postgres, conf string) *Stores {
+	t.Helper()
+	s, password := &Stores{Postgres: p}, Secret(rand.Text())
 	s.Start(t, "max_connections = 300\n"+conf, "host all mayfly 127.0.0.1/32 scram-sha-256", "mayfly")
 	s.SQL(t, "ALTER ROLE mayfly PASSWORD '"+password+"'")
 	s.passFile = Write(t, Dir(t), "pgpass", "*:*:*:mayfly:"+password+"\n")
@@ -50,7 +62,7 @@ func OnBothStores(m interface{ Run() int }) int {
 	}
 	log.Print("Again, on PostgreSQL.")
 	return Main(func(t TB) int {
-		stores = StartStores(t, "")
+		stores = startStores(t, NewPostgres(t), "")
 		return m.Run()
 	})
 }

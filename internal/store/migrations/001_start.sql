@@ -10,9 +10,10 @@ CREATE TABLE head (
     roots    BIGINT NOT NULL,
     standing BIGINT NOT NULL,
     pruned   BIGINT NOT NULL,
+    epoch    BIGINT NOT NULL,
     edge     BLOB -- the right edge of the tree
 );
-INSERT INTO head VALUES (1, 0, 0, 0, 0, 0, 0, NULL);
+INSERT INTO head VALUES (1, 0, 0, 0, 0, 0, 0, 0, NULL);
 
 -- The JSON in "record" is the record. The other columns copy fields of it, to find it by.
 CREATE TABLE ledger (
