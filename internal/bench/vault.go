@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"go.step.sm/crypto/minica"
 	"golang.org/x/crypto/ssh"
@@ -24,9 +25,10 @@ func vaultEngine(forSSH bool) func(TB) *target {
 			v.Write(t, "ssh/roles/bench", object{"key_type": "ca", "ttl": "5m", "allow_user_certificates": true, "allowed_users": "*"})
 		} else {
 			v.Write(t, "sys/audit/file", object{"type": "file", "options": object{"file_path": Dir(t) + "/audit.log"}})
+			time.Sleep(2 * time.Second) // It backdates a certificate, but not to before its issuer.
 			v.Write(t, "sys/mounts/pki", object{"type": "pki"})
 			v.Write(t, "pki/config/ca", object{"pem_bundle": string(Must(pemkey.Encode(pki.Signer))(t)) + string(pemkey.Certificates(pki.Intermediate.Raw))})
-			v.Write(t, "pki/roles/bench", object{"key_type": "ec", "key_bits": 256, "ttl": "5m", "allow_any_name": true, "allowed_uri_sans": "spiffe://*", "server_flag": false})
+			v.Write(t, "pki/roles/bench", object{"key_type": "ec", "key_bits": 256, "ttl": "5m", "allow_any_name": true, "allowed_uri_sans": "spiffe://*", "server_flag": false, "not_before_duration": "1s"})
 		}
 		Check(t, v.Root.Sys().PutPolicy("bench", fmt.Sprintf(`path %q { capabilities = ["update"] }`, path)))
 		token, roots := v.Token(t, "bench", nil), Pool(t, string(pemkey.Certificates(pki.Root.Raw)))
