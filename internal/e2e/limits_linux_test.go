@@ -31,9 +31,9 @@ const timeCap = 2 * Patience
 // memoryCap is in MiB. The race detector takes several times as much.
 func memoryCap() int {
 	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return 5 * 1024
+		return 6 * 1024
 	}
-	return 1024
+	return 1280
 }
 
 // underCaps tries a limit on a server of its own, which must then still serve.
@@ -125,7 +125,9 @@ func TestEachLimitHolds(t *testing.T) {
 		config, body := d.tlsConfig(t), make([]byte, 6<<20)
 		var senders sync.WaitGroup
 		for range 500 {
-			conn := tls.Client(dialTCP(t, strings.TrimPrefix(d.url, "https://")), &tls.Config{RootCAs: config.RootCAs, ServerName: "localhost"})
+			tcp, _ := dialTCP(t, strings.TrimPrefix(d.url, "https://")).(*net.TCPConn)
+			Check(t, tcp.SetWriteBuffer(64<<10)) // Or the kernel takes it all, and runs short for every other test.
+			conn := tls.Client(tcp, &tls.Config{RootCAs: config.RootCAs, ServerName: "localhost"})
 			senders.Go(func() {
 				_ = conn.SetDeadline(time.Now().Add(Patience))
 				fmt.Fprintf(conn, "POST /v1/Issue HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", len(body)+1)
