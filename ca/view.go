@@ -3,6 +3,7 @@ package ca
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 )
 
@@ -60,14 +61,18 @@ func (c *CA) load(ctx context.Context, from Reader, old *view, versions Versions
 		}
 	}
 	if v.Roots != old.Roots {
-		stored, err := from.Authorities(ctx)
+		changed, err := from.AuthoritiesSince(ctx, old.Roots)
 		if err != nil {
 			return nil, err
 		}
-		v.authorities = make(map[authorityName]*authority, len(stored))
-		for _, a := range stored {
-			if v.authorities[a.name()], err = loadAuthority(a, old.authorities[a.name()]); err != nil {
-				return nil, err
+		v.authorities = maps.Clone(old.authorities)
+		for _, a := range changed {
+			if !a.Removed {
+				if v.authorities[a.name()], err = loadAuthority(a, old.authorities[a.name()]); err != nil {
+					return nil, err
+				}
+			} else if held := v.authorities[a.name()]; held != nil && held.ID == a.ID { // Another may have its name by now.
+				delete(v.authorities, a.name())
 			}
 		}
 	}

@@ -90,13 +90,17 @@ func fill(t TB, path string) (sample ca.Record, bytes int64) {
 	sessions := make([]*ca.Session, manySessions)
 	commit := func(n int, record func(ca.Tx, *ca.Record)) {
 		Check(t, s.Update(ctx, func(tx ca.Tx) error {
-			head, list := Must(tx.Head(ctx))(t), make([]ca.Record, n)
-			for i := range list {
-				head.Seq++
-				list[i] = ca.Record{Seq: head.Seq, Time: head.Time, PolicyVersion: head.Policy}
-				record(tx, &list[i])
+			head := Must(tx.Head(ctx))(t)
+			// The tree has a row for each Append, which must be of a size that the CA makes.
+			for list := range slices.Chunk(make([]ca.Record, n), 100) {
+				for i := range list {
+					head.Seq++
+					list[i] = ca.Record{Seq: head.Seq, Time: head.Time, PolicyVersion: head.Policy}
+					record(tx, &list[i])
+				}
+				Check(t, tx.Append(ctx, list, head))
 			}
-			return tx.Append(ctx, list, head)
+			return nil
 		}))
 	}
 	commit(manySessions, func(tx ca.Tx, r *ca.Record) {
@@ -116,7 +120,7 @@ func fill(t TB, path string) (sample ca.Record, bytes int64) {
 			r.Event, r.Outcome, r.Kind, r.Generation, r.From, r.Key, r.ExpiresAt = "issue", ca.Issued, ca.X509, 1, "127.0.0.1", key, r.Time.Add(ca.DefaultTTL)
 			r.Agent, r.Session, r.Login, r.Caller = sessions[n].Agent, sessions[n].ID, sessions[n].Agent, "agent/"+sessions[n].Agent
 			r.Destination, r.Rule, r.Serial = fmt.Sprint("d", (a*10+i)%manyDestinations), fmt.Sprintf("g%d-%d", a, i), fmt.Sprintf("40%034x", r.Seq)
-			if done == 0 {
+			if done == 0 && a == 1 {
 				sample = *r
 			}
 		})

@@ -82,7 +82,7 @@ var ballast []byte //nolint:unused // Being there is its use.
 
 // collectLess suits a process whose live heap is a few MiB, where at Go's default pace the
 // collector would run every few dozen requests. A higher GOGC would multiply a large heap too.
-func collectLess() { ballast = make([]byte, 16<<20) }
+func collectLess() { ballast = make([]byte, 12<<20) }
 
 // start starts a server, and pins the operator's home beside its configuration.
 func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {

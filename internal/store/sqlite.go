@@ -19,7 +19,7 @@ const (
 	// FULL is what makes a commit in WAL mode outlast a power cut, and on macOS
 	// fullfsync is too. A write waits a second for another program's lock.
 	writeOptions = "_pragma=busy_timeout(1000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)" +
-		"&_pragma=foreign_keys(1)&_pragma=cache_size(-16384)&_pragma=wal_autocheckpoint(4000)&_pragma=temp_store(MEMORY)"
+		"&_pragma=foreign_keys(1)&_pragma=cache_size(-2048)&_pragma=wal_autocheckpoint(4000)&_pragma=temp_store(MEMORY)"
 	readOptions = "_pragma=busy_timeout(1000)&_pragma=query_only(1)"
 	readers     = 8
 )

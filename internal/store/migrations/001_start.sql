@@ -67,8 +67,10 @@ CREATE TABLE authorities (
     destination TEXT NOT NULL,
     kind        TEXT NOT NULL,
     removed     BOOLEAN NOT NULL,
-    driven      BOOLEAN NOT NULL
+    driven      BOOLEAN NOT NULL,
+    changed     BIGINT NOT NULL -- what head.roots became
 );
+CREATE INDEX authorities_changed ON authorities (changed);
 CREATE UNIQUE INDEX authorities_one_each ON authorities (purpose, destination) WHERE NOT removed;
 
 CREATE TABLE generations (
