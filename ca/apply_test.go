@@ -1,6 +1,7 @@
 package ca_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -33,6 +34,10 @@ func TestRootsLastAsLongAsTheirDestination(t *testing.T) {
 	Check(t, f.try(bot, "api"))
 	Check(t, f.apply(without, "api"))
 	FailsWith(t, f.try(bot, "api"), ca.NotGranted)
+	left := Must(as(f, f.operator, func(ctx context.Context, caller *ca.Caller) ([]ca.Rotation, error) {
+		return f.Rotations(ctx, caller, "api")
+	}))(t)
+	Equal(t, "authorities of a removed destination", len(left), 0)
 
 	Check(t, f.apply(basePolicy))
 	if f.verify(old, "api") == nil {
@@ -40,6 +45,21 @@ func TestRootsLastAsLongAsTheirDestination(t *testing.T) {
 	}
 	// The replica has seen none of this, and still holds an issuer under the old root.
 	Check(t, f.verify(Must(replica.issue(bot, ca.Request{Destination: "api"}))(t), "api"))
+}
+
+// After a failover to a copy that lagged, the count of changes to roots takes values that it has had.
+func TestAReplicaDropsARootWhateverTheCountOfChanges(t *testing.T) {
+	f := newFixture(t, basePolicy)
+	bot := f.agent("bot", 0)
+	Check(t, f.try(bot, "api"))
+	Check(t, f.inner.Update(t.Context(), func(tx ca.Tx) error {
+		head := Must(tx.Head(t.Context()))(t)
+		head.Roots -= 3
+		return tx.Append(t.Context(), nil, head)
+	}))
+	other := f.replica()
+	Check(t, other.rotate(ca.ForClients, "api", ca.Compromise))
+	Check(t, other.verify(Must(f.issue(bot, ca.Request{Destination: "api"}))(t), "api"))
 }
 
 func TestAFailedApplyLeavesTheOldPolicy(t *testing.T) {

@@ -32,7 +32,7 @@ type Authority struct {
 	Kind        Kind
 	Removed     bool
 	Driven      bool         // the CA takes the next steps of its rotation by itself
-	Changed     int          // what [Versions.Roots] became when it last did
+	Stamp       string       // random, and new with each change
 	Generations []Generation // oldest first
 }
 
@@ -208,7 +208,7 @@ func (c *CA) newGeneration(ctx context.Context, a *Authority, now time.Time) (g 
 // putAuthority stores a changed authority, with the record of the change.
 func (t *tx) putAuthority(a *Authority, caller, event string, g *Generation) error {
 	t.head.Roots++
-	a.Changed = t.head.Roots
+	a.Stamp = newID()
 	t.record(Record{
 		Event: event, Outcome: Changed, Caller: caller, Destination: a.Destination, Kind: a.Kind, Generation: g.Number,
 		Details: map[string]string{"purpose": string(a.Purpose), "key_name": g.Key.Name},

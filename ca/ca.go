@@ -127,7 +127,7 @@ func newCA(cfg Config) *CA {
 		c.now = time.Now
 	}
 	c.commits, c.heads = batch.New(maxBatch, c.commitBatch), batch.New(math.MaxInt, c.readHead)
-	c.view.Store(&view{policy: &Policy{}, authorities: map[authorityName]*authority{}})
+	c.view.Store(&view{policy: &Policy{}})
 	c.latest.Store(&Head{})
 	c.doubts.Add(1)
 	c.announce()

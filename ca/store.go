@@ -44,8 +44,8 @@ type Reader interface {
 	PolicySource(ctx context.Context, version int) (source []byte, files map[string]string, err error)
 	// Authorities returns all that were not removed.
 	Authorities(ctx context.Context) ([]*Authority, error)
-	// AuthoritiesSince returns those that changed, or were removed, after Roots was that.
-	AuthoritiesSince(ctx context.Context, roots int) ([]*Authority, error)
+	// Stamps returns their stamps, by id.
+	Stamps(ctx context.Context) (map[string]string, error)
 	Authority(ctx context.Context, id string) (*Authority, error)
 	Session(ctx context.Context, id string) (*Session, error)
 	SessionByKey(ctx context.Context, fingerprint string) (*Session, error)

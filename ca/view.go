@@ -3,7 +3,6 @@ package ca
 import (
 	"context"
 	"fmt"
-	"maps"
 	"sync"
 )
 
@@ -61,22 +60,38 @@ func (c *CA) load(ctx context.Context, from Reader, old *view, versions Versions
 		}
 	}
 	if v.Roots != old.Roots {
-		changed, err := from.AuthoritiesSince(ctx, old.Roots)
-		if err != nil {
+		var err error
+		if v.authorities, err = loadAuthorities(ctx, from, old.authorities); err != nil {
 			return nil, err
-		}
-		v.authorities = maps.Clone(old.authorities)
-		for _, a := range changed {
-			if !a.Removed {
-				if v.authorities[a.name()], err = loadAuthority(a, old.authorities[a.name()]); err != nil {
-					return nil, err
-				}
-			} else if held := v.authorities[a.name()]; held != nil && held.ID == a.ID { // Another may have its name by now.
-				delete(v.authorities, a.name())
-			}
 		}
 	}
 	return v, nil
+}
+
+// loadAuthorities reads only those that changed. It goes by stamps, not by Roots,
+// whose numbers a database that fails over to a lagging copy gives out again.
+func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*authority) (map[authorityName]*authority, error) {
+	stamps, err := from.Stamps(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all := make(map[authorityName]*authority, len(stamps))
+	for name, a := range old {
+		if stamps[a.ID] == a.Stamp {
+			all[name] = a
+			delete(stamps, a.ID)
+		}
+	}
+	for id := range stamps {
+		a, err := from.Authority(ctx, id)
+		if err == nil && a != nil && !a.Removed {
+			all[a.name()], err = loadAuthority(a, old[a.name()])
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
 }
 
 func (v *view) knowsSession(key string) bool {

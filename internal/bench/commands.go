@@ -44,10 +44,15 @@ func timeCommands(t TB, large *deployment, sample ca.Record) {
 			}
 		}
 		fmt.Printf("| `%s` | %.0f | %.0f |\n", c.line, median(times[0]), median(times[1]))
-		if words := strings.Fields(c.line); len(words) == 4 && words[1] == "list" {
-			atMost("At scale, `audit list "+words[2]+"`", median(times[1]), 50, " ms")
+		if isSearch(c.line) {
+			atMost("At scale, `"+c.line+"`", median(times[1]), 50, " ms")
 		}
 	}
+}
+
+// isSearch reports whether a command lists records by one filter.
+func isSearch(line string) bool {
+	return strings.HasPrefix(line, "audit list") && strings.Count(line, "--") == 1
 }
 
 func (d *deployment) timer(t TB, policy string, sample ca.Record) func(line string) float64 {
@@ -61,8 +66,11 @@ func (d *deployment) timer(t TB, policy string, sample ca.Record) func(line stri
 			cmd.Args[len(cmd.Args)-1], cmd.Stdin = filepath.Join(dir, "agent"), strings.NewReader(d.token(t))
 		}
 		began := time.Now()
-		Must(Run(cmd))(t)
-		return time.Since(began).Seconds() * 1e3
+		out, took := Must(Run(cmd))(t), time.Since(began)
+		if isSearch(line) && !strings.Contains(out, sample.Agent) {
+			t.Fatalf("`%s` found nothing of %s: %s", line, sample.Agent, out)
+		}
+		return took.Seconds() * 1e3
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A goal is a target with what was reached. A score below 1 is a miss.
@@ -12,7 +13,10 @@ type goal struct {
 	score                 float64
 }
 
-var goals []goal
+var (
+	goals      []goal
+	unmeasured int // of the targets for issuing
+)
 
 func atLeast(name string, got, want float64, unit string) {
 	goals = append(goals, goal{name, fmt.Sprintf("%.2f%s", got, unit), fmt.Sprintf("%g%s or more", want, unit), got / want})
@@ -59,15 +63,25 @@ func compare(results map[string][]result) {
 	} {
 		if got, ran := ratio(c.theirs, c.ours, c.field); ran {
 			atLeast(c.name, got, c.want, "x")
+		} else {
+			unmeasured++
 		}
 	}
 	if got, ran := ratio(aWebhook, anEmptyCall, cpuOf); ran {
 		atMost("A webhook's CPU to an empty call's", got, 4, "x")
+	} else {
+		unmeasured++
 	}
 }
 
 // printGoals reports whether there were any, and all were met.
-func printGoals() bool {
+func printGoals(skipped []string) bool {
+	if unmeasured > 0 {
+		skipped = append(skipped, fmt.Sprint(unmeasured, " of the targets for issuing"))
+	}
+	if skipped != nil {
+		fmt.Printf("\nNot measured: %s. See -only and -spire.\n", strings.Join(skipped, ", "))
+	}
 	if goals == nil {
 		fmt.Println("\nNo target was measured.")
 		return false

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"time"
@@ -22,6 +23,9 @@ var (
 	spire    = flag.String("spire", "", "the spire-server `program`, for SPIRE to join")
 	profiles = flag.String("profiles", "", "have each Mayfly server write a CPU profile to this `folder`")
 )
+
+// running names the scenario or the part under way, for its profiles.
+var running string
 
 // A scenario is one row of the table.
 type scenario struct {
@@ -62,17 +66,27 @@ var scenarios = []scenario{
 func main() {
 	flag.Parse()
 	os.Exit(Main(func(t TB) int {
+		if *rounds < 1 || *callers < 1 || *period < 100*time.Millisecond || *records < 1000 || *endure < time.Second {
+			t.Fatalf("give at least -rounds 1, -callers 1, -time 100ms, -records 1000 and -endure 1s")
+		}
+		if _, err := exec.LookPath(*spire); err != nil && *spire != "" {
+			t.Fatalf("-spire must name a spire-server program: %v", err)
+		}
 		chosen := Must(regexp.Compile(*only))(t)
+		var skipped []string
 		status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == "" }))
 		for _, part := range []struct {
 			name string
 			run  func(TB)
 		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}, {"broker", brokering}, {"scale", scaling}} {
-			if status == 0 && chosen.MatchString(part.name) {
+			if !chosen.MatchString(part.name) {
+				skipped = append(skipped, part.name)
+			} else if status == 0 {
+				running = part.name
 				part.run(t)
 			}
 		}
-		if status == 0 && !printGoals() && *check {
+		if status == 0 && !printGoals(skipped) && *check {
 			return 1
 		}
 		return status
@@ -88,6 +102,7 @@ func issuing(t TB, scenarios []scenario) int {
 	for range *rounds {
 		for _, s := range scenarios {
 			if status := Main(func(t TB) int {
+				running = s.name
 				r := measure(t, s.start(t), subjects)
 				t.Logf("%s: %.0f/s, %.0f µs", s.name, r.rate, r.cpu)
 				results[s.name] = append(results[s.name], r)

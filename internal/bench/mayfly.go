@@ -60,7 +60,7 @@ func deploy(t TB, s setup, policy string) *deployment {
 func (d *deployment) serve(t TB) {
 	args := []string{Program(t, "mayfly"), "serve", "--config", filepath.Join(d.dir, "mayfly.yaml")}
 	if *profiles != "" {
-		args = append(args, "--cpu-profile", filepath.Join(*profiles, fmt.Sprint(time.Now().UnixMilli(), ".pprof")))
+		args = append(args, "--cpu-profile", filepath.Join(*profiles, fmt.Sprintf("%s %d.pprof", running, time.Now().UnixMilli())))
 	}
 	if d.slowDisk {
 		args = append([]string{Program(t, "strace"), "-Df", "--seccomp-bpf", "-o", os.DevNull, "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=5000"}, args...)

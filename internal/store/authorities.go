@@ -12,8 +12,14 @@ func (q queries) Authorities(ctx context.Context) ([]*ca.Authority, error) {
 	return q.authorities(ctx, "NOT removed")
 }
 
-func (q queries) AuthoritiesSince(ctx context.Context, roots int) ([]*ca.Authority, error) {
-	return q.authorities(ctx, "id IN (SELECT id FROM authorities WHERE changed > ?)", roots)
+func (q queries) Stamps(ctx context.Context) (map[string]string, error) {
+	stamps := map[string]string{}
+	return stamps, q.each(ctx, "SELECT id, stamp FROM authorities WHERE NOT removed", nil, func(rows row) error {
+		var id, stamp string
+		err := rows.Scan(&id, &stamp)
+		stamps[id] = stamp
+		return err
+	})
 }
 
 func (q queries) Authority(ctx context.Context, id string) (*ca.Authority, error) {
@@ -21,7 +27,7 @@ func (q queries) Authority(ctx context.Context, id string) (*ca.Authority, error
 }
 
 func (q queries) authorities(ctx context.Context, where string, args ...any) (list []*ca.Authority, err error) {
-	query := `SELECT id, purpose, destination, kind, removed, driven, changed,
+	query := `SELECT id, purpose, destination, kind, removed, driven, stamp,
 		number, state, since, created_at, key_name, key_version, public_key, certificate, known_at, last_expiry
 		FROM authorities JOIN generations ON authority = id WHERE ` + where + ` ORDER BY id, number`
 	err = q.each(ctx, query, args, func(rows row) error {
@@ -30,7 +36,7 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 			g   ca.Generation
 			der []byte
 		)
-		err := rows.Scan(&a.ID, &a.Purpose, &a.Destination, &a.Kind, &a.Removed, &a.Driven, &a.Changed,
+		err := rows.Scan(&a.ID, &a.Purpose, &a.Destination, &a.Kind, &a.Removed, &a.Driven, &a.Stamp,
 			&g.Number, &g.State, instant{&g.Since}, instant{&g.CreatedAt}, &g.Key.Name, &g.Key.Version, &der, &g.Certificate, instant{&g.KnownAt}, instant{&g.LastExpiry})
 		if err != nil {
 			return err
@@ -47,9 +53,9 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 }
 
 func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
-	err := t.write(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven, changed) VALUES (?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, driven = excluded.driven, changed = excluded.changed`,
-		a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Driven, a.Changed)
+	err := t.write(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven, stamp) VALUES (?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, driven = excluded.driven, stamp = excluded.stamp`,
+		a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Driven, a.Stamp)
 	if err != nil {
 		return err
 	}

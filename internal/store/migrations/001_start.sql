@@ -68,9 +68,8 @@ CREATE TABLE authorities (
     kind        TEXT NOT NULL,
     removed     BOOLEAN NOT NULL,
     driven      BOOLEAN NOT NULL,
-    changed     BIGINT NOT NULL -- what head.roots became
+    stamp       TEXT NOT NULL -- new with each change
 );
-CREATE INDEX authorities_changed ON authorities (changed);
 CREATE UNIQUE INDEX authorities_one_each ON authorities (purpose, destination) WHERE NOT removed;
 
 CREATE TABLE generations (
