@@ -204,5 +204,5 @@ func passBody(t TB, home string, size int64) (took time.Duration, peak float64) 
 	Check(t, err)
 	defer resp.Body.Close()
 	Equal(t, "bytes that came back", Must(io.Copy(io.Discard, resp.Body))(t), size)
-	return time.Since(began), statusMiB(t, broker, "VmHWM:")
+	return time.Since(began), Must(broker.MiB("VmHWM"))(t)
 }

@@ -13,10 +13,7 @@ type goal struct {
 	score                 float64
 }
 
-var (
-	goals      []goal
-	unmeasured int // of the targets for issuing
-)
+var goals []goal
 
 func atLeast(name string, got, want float64, unit string) {
 	goals = append(goals, goal{name, fmt.Sprintf("%.2f%s", got, unit), fmt.Sprintf("%g%s or more", want, unit), got / want})
@@ -31,8 +28,8 @@ func p99Of(r result) float64    { return r.p99 }
 func aloneOf(r result) float64  { return r.alone }
 func memoryOf(r result) float64 { return r.memory }
 
-// compare takes each ratio within a round, and then their median.
-func compare(results map[string][]result) {
+// compare takes each ratio within a round, and then their median. It returns how many lack a run.
+func compare(results map[string][]result) (unmeasured int) {
 	ratio := func(a, b string, field func(result) float64) (float64, bool) {
 		var each []float64
 		for i := range min(len(results[a]), len(results[b])) {
@@ -72,13 +69,11 @@ func compare(results map[string][]result) {
 	} else {
 		unmeasured++
 	}
+	return unmeasured
 }
 
 // printGoals reports whether there were any, and all were met.
 func printGoals(skipped []string) bool {
-	if unmeasured > 0 {
-		skipped = append(skipped, fmt.Sprint(unmeasured, " of the targets for issuing"))
-	}
 	if skipped != nil {
 		fmt.Printf("\nNot measured: %s. See -only and -spire.\n", strings.Join(skipped, ", "))
 	}

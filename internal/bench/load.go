@@ -112,23 +112,17 @@ func cpuTime(t TB, processes []*Process) (sum time.Duration) {
 	return sum
 }
 
-func memory(t TB, p *Process) float64 { return statusMiB(t, p, "VmRSS:") }
-
-func statusMiB(t TB, p *Process, field string) float64 {
-	_, rest, _ := strings.Cut(Read(t, "/proc", p.PID(), "status"), field)
-	return Must(strconv.ParseFloat(strings.Fields(rest)[0], 64))(t) / 1024
-}
+func memory(t TB, p *Process) float64 { return Must(p.MiB("VmRSS"))(t) }
 
 // peakMemory watches a process until it ends. Its rusage would count what its parent had.
 func peakMemory(p *Process) (peak float64) {
 	for {
-		status, _ := os.ReadFile("/proc/" + p.PID() + "/status")
-		if _, rest, running := strings.Cut(string(status), "VmHWM:"); running {
-			peak, _ = strconv.ParseFloat(strings.Fields(rest)[0], 64)
+		if now, err := p.MiB("VmHWM"); err == nil {
+			peak = now
 		}
 		select {
 		case <-p.Exited():
-			return peak / 1024
+			return peak
 		case <-time.After(10 * time.Millisecond):
 		}
 	}

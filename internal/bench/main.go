@@ -73,8 +73,11 @@ func main() {
 			t.Fatalf("-spire must name a spire-server program: %v", err)
 		}
 		chosen := Must(regexp.Compile(*only))(t)
+		results, status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == "" }))
 		var skipped []string
-		status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == "" }))
+		if n := compare(results); n > 0 {
+			skipped = append(skipped, fmt.Sprint(n, " of the targets for issuing"))
+		}
 		for _, part := range []struct {
 			name string
 			run  func(TB)
@@ -94,9 +97,9 @@ func main() {
 }
 
 // issuing interleaves the scenarios' rounds, since a machine's speed drifts.
-func issuing(t TB, scenarios []scenario) int {
+func issuing(t TB, scenarios []scenario) (map[string][]result, int) {
 	if len(scenarios) == 0 {
-		return 0
+		return nil, 0
 	}
 	subjects, results := newSubjects(t), map[string][]result{}
 	for range *rounds {
@@ -108,7 +111,7 @@ func issuing(t TB, scenarios []scenario) int {
 				results[s.name] = append(results[s.name], r)
 				return 0
 			}); status != 0 {
-				return status
+				return nil, status
 			}
 		}
 	}
@@ -117,8 +120,7 @@ func issuing(t TB, scenarios []scenario) int {
 		r := medians(results[s.name])
 		fmt.Printf("| %s | %.0f | %.1f | %.1f | %.2f | %.0f | %.0f |\n", s.name, r.rate, r.p50, r.p99, r.alone, r.cpu, r.memory)
 	}
-	compare(results)
-	return 0
+	return results, 0
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

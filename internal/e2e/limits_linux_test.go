@@ -46,8 +46,7 @@ func underCaps(t *testing.T, name, config string, try func(t *testing.T, d *depl
 		bot, _ := d.serve(t).apply(t, simplePolicy(t)).agent(t, "bot")
 		began := time.Now()
 		try(t, d, bot)
-		_, rest, _ := strings.Cut(Read(t, "/proc", d.server.PID(), "status"), "VmHWM:")
-		peak, took := Must(strconv.Atoi(strings.Fields(rest)[0]))(t)>>10, time.Since(began)
+		peak, took := int(Must(d.server.MiB("VmHWM"))(t)), time.Since(began)
 		t.Logf("%d MiB at the peak, in %s", peak, took.Round(10*time.Millisecond))
 		Equal(t, "within the caps", peak < memoryCap() && took < timeCap, true)
 		Eventually(t, "a credential", func() error { return issue(t, bot.client(t), "api") })
@@ -127,7 +126,9 @@ func TestEachLimitHolds(t *testing.T) {
 		for range 500 {
 			tcp, _ := dialTCP(t, strings.TrimPrefix(d.url, "https://")).(*net.TCPConn)
 			Check(t, tcp.SetWriteBuffer(64<<10)) // Or the kernel takes it all, and runs short for every other test.
-			conn := tls.Client(tcp, &tls.Config{RootCAs: config.RootCAs, ServerName: "localhost"})
+			// Cheap handshakes, one at a time: this is a flood of bytes, and 500 at once would be one of CPU.
+			conn := tls.Client(tcp, &tls.Config{RootCAs: config.RootCAs, ServerName: "localhost", CurvePreferences: []tls.CurveID{tls.CurveP256}})
+			Check(t, conn.HandshakeContext(t.Context()))
 			senders.Go(func() {
 				_ = conn.SetDeadline(time.Now().Add(Patience))
 				fmt.Fprintf(conn, "POST /v1/Issue HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", len(body)+1)

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -141,6 +142,18 @@ func Command(name string, args ...string) *exec.Cmd {
 func (p *Process) Output() string {
 	data, _ := os.ReadFile(p.log)
 	return string(data)
+}
+
+// MiB returns a field of the process's status on Linux, such as VmRSS. It fails once the process has ended.
+func (p *Process) MiB(field string) (float64, error) {
+	status, err := os.ReadFile("/proc/" + p.PID() + "/status")
+	if err != nil {
+		return 0, err
+	}
+	var kib float64
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &kib)
+	return kib / 1024, err
 }
 
 // Signal sends a signal, if the process still runs.
