@@ -77,7 +77,7 @@ func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*au
 	}
 	all := make(map[authorityName]*authority, len(stamps))
 	for name, a := range old {
-		if stamps[a.ID] == a.Stamp {
+		if stamp, stored := stamps[a.ID]; stored && stamp == a.Stamp {
 			all[name] = a
 			delete(stamps, a.ID)
 		}
