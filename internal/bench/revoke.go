@@ -73,6 +73,7 @@ func revoking(t TB) {
 		p50, p99 := percentiles(fromReturn[name])
 		c50, c99 := percentiles(fromCall[name])
 		fmt.Printf("| %s | %.1f | %.1f | %.1f | %.1f |\n", name, p50, p99, c50, c99)
+		atMost("From a revocation's return to "+name+" refusing, p99", p99, 1000, " ms")
 	}
 }
 
