@@ -57,7 +57,8 @@ type ApprovalFilter struct {
 // errUnasked is a decision that waits for an approval which nobody was asked for yet.
 var errUnasked = Errorf(ApprovalPending, "the request needs approval")
 
-func (g *Grant) terms(destination string, values Values) string {
+// fingerprint is the Terms of an approval under g.
+func (g *Grant) fingerprint(destination string, values Values) string {
 	login, command, _ := g.fill(values)
 	var pairs []string
 	for _, p := range g.Params {
@@ -66,11 +67,11 @@ func (g *Grant) terms(destination string, values Values) string {
 	return Fingerprint(fmt.Appendf(nil, "%q", [][]string{{destination, g.Name, g.TTL.String(), login, command}, g.Extensions, g.SourceAddress, g.Confirm.Sorted(), pairs}))
 }
 
-func (r *ruling) terms() string { return r.grant.terms(r.Destination, r.values) }
+func (r *ruling) terms() string { return r.grant.fingerprint(r.Destination, r.values) }
 
 // void reports whether the grant has changed so that no request can match a any more.
 func (a *Approval) void(p *Policy) bool {
-	return !slices.ContainsFunc(p.rulesFor(a.Agent, a.Destination).grants, func(g *Grant) bool { return g.Name == a.Rule && g.terms(a.Destination, a.Values) == a.Terms })
+	return !slices.ContainsFunc(p.rulesFor(a.Agent, a.Destination).grants, func(g *Grant) bool { return g.Name == a.Rule && g.fingerprint(a.Destination, a.Values) == a.Terms })
 }
 
 // findApproval returns the one that lets the proposal through.

@@ -121,13 +121,8 @@ func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session s
 	}
 	var stopped error
 	if session != "" {
-		if s.Session, err = c.store.Session(ctx, session); err != nil {
-			return nil, storeError(err)
-		} else if s.Session == nil {
-			return nil, noSession(session)
-		}
-		if trail, err = c.store.Trail(ctx, s.Session.Seq); err != nil {
-			return nil, storeError(err)
+		if s.Session, trail, err = c.Session(ctx, caller, session); err != nil {
+			return nil, err
 		}
 		stopped = s.Session.standing(s.At)
 	}

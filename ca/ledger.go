@@ -96,6 +96,28 @@ func (c *CA) Records(ctx context.Context, f RecordFilter) ([]Record, error) {
 	return records, storeError(err)
 }
 
+// The bounds on one count.
+const (
+	maxSpans = 200
+	maxStep  = 366 * 24 * time.Hour
+)
+
+// A Tally is how many records of one span of time have each of two outcomes.
+type Tally struct{ Issued, Refused int64 }
+
+// Tallies counts the records of f's agent, session and destination in spans of one step each, from f.Since on.
+func (c *CA) Tallies(ctx context.Context, f RecordFilter, step time.Duration, spans int) ([]Tally, error) {
+	if f.Since.IsZero() || step < time.Second || step > maxStep || spans < 1 || spans > maxSpans {
+		return nil, Errorf(BadRequest, "these spans cannot be counted").WithHint("give a start, a step from 1 second to 366 days, and 1 to %d spans", maxSpans)
+	}
+	edges := make([]time.Time, spans+1)
+	for i := range edges {
+		edges[i] = f.Since.Add(time.Duration(i) * step)
+	}
+	tallies, err := c.store.Tallies(ctx, f, edges)
+	return tallies, storeError(err)
+}
+
 // parseSerial takes a serial as the ledger, openssl or sshd prints it, and
 // returns the ledger's form. An X.509 serial has more digits than any SSH one,
 // so hex and decimal cannot be taken for each other.

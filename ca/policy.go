@@ -123,6 +123,9 @@ func (r *Rule) covers(agent, destination string) bool {
 	return (r.Who == nil || r.Who[agent]) && (r.What == nil || r.What[destination])
 }
 
+// outright reports whether the denial holds whatever the session has had.
+func (d *Denial) outright() bool { return d.After == nil }
+
 // Rationed reports whether each credential spends something, so that none should be fetched unasked.
 func (g *Grant) Rationed() bool { return g.Quota > 0 || g.Confirm != nil }
 

@@ -65,7 +65,7 @@ func (p *Policy) rulesFor(agent, destination string) rules {
 
 // visible reports whether an agent may know of the destination.
 func (r rules) visible() bool {
-	return r.grants != nil && !slices.ContainsFunc(r.denials, func(d *Denial) bool { return d.After == nil })
+	return r.grants != nil && !slices.ContainsFunc(r.denials, (*Denial).outright)
 }
 
 // A ruleIndex finds the rules about an agent and a destination without reading
@@ -92,6 +92,14 @@ func newRuleIndex[R interface{ rule() *Rule }](rules []R) ruleIndex[R] {
 		add(x.byDestination, r.rule().What, i)
 	}
 	return x
+}
+
+// about returns the rules that are about an agent, at any destination.
+func (x ruleIndex[R]) about(agent string) (list []R) {
+	for _, i := range slices.Concat(x.byAgent[agent], x.byAgent[""]) {
+		list = append(list, x.rules[i])
+	}
+	return list
 }
 
 // covering yields the rules about the pair: those that name it in the policy's

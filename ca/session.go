@@ -129,6 +129,18 @@ func noSession(id string) error {
 	return Errorf(NotFound, "there is no session %.63q", id).WithHint("`mayfly session list --all` shows their ids")
 }
 
+// Session returns a session that the caller manages, with its trail.
+func (c *CA) Session(ctx context.Context, caller *Caller, id string) (*Session, *Trail, error) {
+	s, err := c.store.Session(ctx, id)
+	if err != nil {
+		return nil, nil, storeError(err)
+	} else if s == nil || !caller.manages(s.Agent) {
+		return nil, nil, noSession(id)
+	}
+	trail, err := c.store.Trail(ctx, s.Seq)
+	return s, trail, storeError(err)
+}
+
 // Sessions lists the sessions that match and that the caller manages, newest first.
 func (c *CA) Sessions(ctx context.Context, caller *Caller, f SessionFilter) ([]*Session, error) {
 	if f.Agents == nil && caller.Role != RoleOperator {

@@ -14,6 +14,8 @@ type Store interface {
 	Reader
 	// Records returns the ledger's records that match: newest first, unless f.After is set.
 	Records(ctx context.Context, f RecordFilter) ([]Record, error)
+	// Tallies counts those of f's agent, session and destination between each edge and the next.
+	Tallies(ctx context.Context, f RecordFilter, edges []time.Time) ([]Tally, error)
 	// Sessions returns the sessions that match, newest first.
 	Sessions(ctx context.Context, f SessionFilter) ([]*Session, error)
 	// Certificate returns the record of a certificate's making, or nil.

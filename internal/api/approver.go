@@ -28,10 +28,7 @@ func (s *service) ListApprovals(ctx context.Context, req *pb.ListApprovalsReques
 	reply := &pb.ListApprovalsResponse{}
 	for _, c := range cases {
 		a := approval(c.Approval)
-		a.Session, a.Refused = session(c.Run, caller.Now()), count(c.Refused)
-		for _, u := range c.Trail {
-			a.Trail = append(a.Trail, &pb.Use{Destination: u.Destination, Rule: u.Rule, Count: int64(u.Count), LastIssuedAt: timestamp(u.Last), ValidUntil: timestamp(u.Until)})
-		}
+		a.Session, a.Trail, a.Refused = session(c.Run, caller.Now()), uses(c.Trail), count(c.Refused)
 		for i := range c.Refusals {
 			a.Refusals = append(a.Refusals, record(&c.Refusals[i]))
 		}

@@ -41,6 +41,15 @@ func (s *service) ListSessions(ctx context.Context, req *pb.ListSessionsRequest)
 	return reply, nil
 }
 
+func (s *service) GetSession(ctx context.Context, req *pb.GetSessionRequest) (*pb.GetSessionResponse, error) {
+	caller := callerOf(ctx)
+	found, trail, err := s.ca.Session(ctx, caller, req.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.GetSessionResponse{Session: session(found, caller.Now()), Trail: uses(trail.Uses)}, nil
+}
+
 func (s *service) EndSession(ctx context.Context, req *pb.EndSessionRequest) (*pb.EndSessionResponse, error) {
 	caller := callerOf(ctx)
 	ended, err := s.ca.EndSession(ctx, caller, req.GetId())

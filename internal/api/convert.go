@@ -63,6 +63,13 @@ func values(list ca.Values) (converted []*pb.Value) {
 	return converted
 }
 
+func uses(list []ca.Use) (converted []*pb.Use) {
+	for _, u := range list {
+		converted = append(converted, &pb.Use{Destination: u.Destination, Rule: u.Rule, Count: int64(u.Count), LastIssuedAt: timestamp(u.Last), ValidUntil: timestamp(u.Until)})
+	}
+	return converted
+}
+
 // A page is a stretch of a list that runs from new to old.
 type page struct {
 	before int64

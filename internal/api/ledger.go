@@ -38,6 +38,16 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 	return reply, nil
 }
 
+func (s *service) CountRecords(ctx context.Context, req *pb.CountRecordsRequest) (*pb.CountRecordsResponse, error) {
+	filter := ca.RecordFilter{Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Since: instant(req.GetSince())}
+	tallies, err := s.ca.Tallies(ctx, filter, req.GetStep().AsDuration(), int(req.GetSpans()))
+	reply := &pb.CountRecordsResponse{}
+	for _, t := range tallies {
+		reply.Issued, reply.Refused = append(reply.Issued, t.Issued), append(reply.Refused, t.Refused)
+	}
+	return reply, err
+}
+
 func (s *service) GetCheckpoint(ctx context.Context, _ *pb.GetCheckpointRequest) (*pb.GetCheckpointResponse, error) {
 	signed, err := s.ca.Checkpoint(ctx)
 	if err != nil {

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/policy"
 	"github.com/mayfly-ca/mayfly/internal/version"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -74,23 +72,4 @@ func (s *service) GetTrust(ctx context.Context, req *pb.GetTrustRequest) (*pb.Ge
 		return nil, err
 	}
 	return &pb.GetTrustResponse{Destination: destination(t.Destination), Roots: t.Clients, HostTrust: t.Hosts, Logins: t.Logins, Issuer: t.Issuer}, nil
-}
-
-func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {
-	opts := s.Policy
-	opts.ReadFile = policy.Sent(req.GetFiles())
-	p, err := policy.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), opts)
-	if err != nil {
-		return nil, err
-	}
-	caller := callerOf(ctx)
-	inForce, err := s.ca.ApplyPolicy(ctx, caller, p, req.GetRemoveDestinations(), req.GetDryRun())
-	if err != nil {
-		return nil, err
-	}
-	reply := &pb.ApplyPolicyResponse{Version: count(inForce)}
-	for _, c := range policy.Diff(caller.Policy(), p) {
-		reply.Changes = append(reply.Changes, &pb.PolicyChange{Action: c.Action, Section: c.Section, Name: c.Name, Detail: c.Detail})
-	}
-	return reply, nil
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -13,25 +14,31 @@ func (s *service) Rotate(ctx context.Context, req *pb.RotateRequest) (*pb.Rotate
 	if err != nil {
 		return nil, err
 	}
-	return &pb.RotateResponse{Authority: authority(r)}, nil
+	return &pb.RotateResponse{Authority: authority(r, 0)}, nil
 }
 
 func (s *service) ListAuthorities(ctx context.Context, req *pb.ListAuthoritiesRequest) (*pb.ListAuthoritiesResponse, error) {
 	rotations, err := s.ca.Rotations(ctx, callerOf(ctx), req.GetDestination())
 	reply := &pb.ListAuthoritiesResponse{}
 	for _, r := range rotations {
-		reply.Authorities = append(reply.Authorities, authority(r))
+		reply.Authorities = append(reply.Authorities, authority(r, req.GetRetired()))
 	}
 	return reply, err
 }
 
-func authority(r ca.Rotation) *pb.Authority {
+// authority includes so many of the latest retired generations.
+func authority(r ca.Rotation, retired int32) *pb.Authority {
 	a := &pb.Authority{Purpose: string(r.Purpose), Destination: r.Destination, Kind: string(r.Kind), NextStep: string(r.Next()), Driven: r.Driven}
-	for _, g := range r.Generations {
-		if g.State != ca.Retired {
-			a.Generations = append(a.Generations, &pb.Generation{Number: count(g.Number), State: string(g.State), CreatedAt: timestamp(g.CreatedAt), ExpiresAt: timestamp(g.ExpiresAt())})
+	for _, g := range slices.Backward(r.Generations) {
+		if g.State == ca.Retired {
+			if retired <= 0 {
+				continue
+			}
+			retired--
 		}
+		a.Generations = append(a.Generations, &pb.Generation{Number: count(g.Number), State: string(g.State), CreatedAt: timestamp(g.CreatedAt), ExpiresAt: timestamp(g.ExpiresAt()), Since: timestamp(g.Since)})
 	}
+	slices.Reverse(a.Generations)
 	if w := r.Wait; w != nil {
 		a.Wait = &pb.Wait{Why: w.Why, Guards: w.Guards, Until: timestamp(w.Until), ForOperator: w.ForOperator}
 	}

@@ -85,7 +85,7 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 		files []string
 		may   string
 	}{
-		"operator":                    {[]string{d.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook GetTrust ApplyPolicy Explain ListApprovals ListRecords GetCheckpoint PruneLedger Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
+		"operator":                    {[]string{d.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook GetSession GetTrust ApplyPolicy Explain ListRoutes CountRecords ListApprovals ListRecords GetCheckpoint PruneLedger Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
 		"guard":                       {[]string{d.guardHome(t, "api", "a.test").identity()}, "GetStatus Acknowledge IssueHostCertificate StartCommand EndCommand"},
 		"control plane":               {[]string{plane.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook"},
 		"approver":                    {[]string{approver.identity()}, "GetStatus ListApprovals Approve Deny"},

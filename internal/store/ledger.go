@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"strings"
-	"time"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -93,80 +91,4 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 		return nil
 	})
 	return entries, err
-}
-
-// Records implements [ca.Store].
-func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, error) {
-	var where conditions
-	// The narrowest filter picks the index. A "+" keeps the planner off the others.
-	indexed := ""
-	for _, c := range []struct{ column, value string }{{"serial", f.Serial}, {"session", f.Session}, {"agent", f.Agent}, {"destination", f.Destination}} {
-		if c.value != "" {
-			where.add(indexed+c.column+" = ?", c.value)
-			indexed = "+"
-		}
-	}
-	if f.Outcome != "" {
-		where.add("outcome = ?", string(f.Outcome))
-		if f.Outcome != ca.Issued && f.Serial == "" && f.Session == "" {
-			where.add("outcome <> 'issued'")
-		}
-	}
-	for _, bound := range []struct {
-		condition string
-		at        time.Time
-	}{{"seq >= ?", f.Since}, {"seq < ?", f.Until}} {
-		if !bound.at.IsZero() {
-			seq, err := s.FirstFrom(ctx, bound.at)
-			if err != nil {
-				return nil, err
-			}
-			where.add(bound.condition, seq)
-		}
-	}
-	where.add("seq > GREATEST(?, (SELECT pruned FROM head))", f.After)
-	clause := where.newestFirst(f.Before, f.Limit)
-	if f.After > 0 {
-		clause = strings.Replace(clause, "seq DESC", "seq", 1)
-	}
-	return s.records(ctx, clause, where.args...)
-}
-
-// Certificate implements [ca.Store].
-func (s *Store) Certificate(ctx context.Context, serial string) (*ca.Record, error) {
-	records, err := s.records(ctx, " WHERE serial = ? AND mention = 0", serial)
-	if len(records) == 0 || err != nil {
-		return nil, err
-	}
-	return &records[0], nil
-}
-
-func (q queries) records(ctx context.Context, clause string, args ...any) (records []ca.Record, err error) {
-	err = q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows row) error {
-		var text []byte
-		if err := rows.Scan(&text); err != nil {
-			return err
-		}
-		records = append(records, ca.Record{})
-		return json.Unmarshal(text, &records[len(records)-1])
-	})
-	return records, err
-}
-
-// FirstFrom implements [ca.Store]. Time never
-// goes back along the ledger, so halving finds it, and no write pays for an index.
-func (q queries) FirstFrom(ctx context.Context, from time.Time) (int64, error) {
-	head, err := q.readHead(ctx, " FROM head")
-	low, high := int64(1), head.Seq+1
-	for err == nil && low < high {
-		middle := low + (high-low)/2
-		var at time.Time
-		err = q.one(ctx, "SELECT time FROM ledger WHERE seq >= ? ORDER BY seq LIMIT 1", []any{middle}, instant{&at})
-		if at.Before(from) {
-			low = middle + 1
-		} else {
-			high = middle
-		}
-	}
-	return low, err
 }

@@ -35,6 +35,10 @@ func (c *conditions) add(condition string, args ...any) {
 	c.text, c.args = append(c.text, condition), append(c.args, args...)
 }
 
+func (c *conditions) clause() string {
+	return " WHERE " + strings.Join(append(c.text, "TRUE"), " AND ")
+}
+
 // newestFirst ends a query for one page or, with a limit below 0, for all.
 func (c *conditions) newestFirst(before int64, limit int) string {
 	if before > 0 {
@@ -44,7 +48,7 @@ func (c *conditions) newestFirst(before int64, limit int) string {
 		limit = math.MaxInt32
 	}
 	c.args = append(c.args, limit)
-	return " WHERE " + strings.Join(append(c.text, "TRUE"), " AND ") + " ORDER BY seq DESC LIMIT ?"
+	return c.clause() + " ORDER BY seq DESC LIMIT ?"
 }
 
 // orNull keeps an empty value out of an index.

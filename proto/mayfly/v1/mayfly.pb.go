@@ -836,6 +836,107 @@ func (x *ListSessionsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// GetSessionRequest names a session. It is kept for 30 days after its expiry.
+type GetSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session's id.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSessionRequest) Reset() {
+	*x = GetSessionRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSessionRequest) ProtoMessage() {}
+
+func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
+func (*GetSessionRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetSessionRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// GetSessionResponse describes a session.
+type GetSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// What it has been issued, oldest first.
+	Trail         []*Use `protobuf:"bytes,2,rep,name=trail,proto3" json:"trail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSessionResponse) Reset() {
+	*x = GetSessionResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSessionResponse) ProtoMessage() {}
+
+func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
+func (*GetSessionResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *GetSessionResponse) GetTrail() []*Use {
+	if x != nil {
+		return x.Trail
+	}
+	return nil
+}
+
 // EndSessionRequest names the session to end.
 type EndSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -847,7 +948,7 @@ type EndSessionRequest struct {
 
 func (x *EndSessionRequest) Reset() {
 	*x = EndSessionRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +960,7 @@ func (x *EndSessionRequest) String() string {
 func (*EndSessionRequest) ProtoMessage() {}
 
 func (x *EndSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[9]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +973,7 @@ func (x *EndSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSessionRequest.ProtoReflect.Descriptor instead.
 func (*EndSessionRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{9}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EndSessionRequest) GetId() string {
@@ -893,7 +994,7 @@ type EndSessionResponse struct {
 
 func (x *EndSessionResponse) Reset() {
 	*x = EndSessionResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1006,7 @@ func (x *EndSessionResponse) String() string {
 func (*EndSessionResponse) ProtoMessage() {}
 
 func (x *EndSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[10]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1019,7 @@ func (x *EndSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndSessionResponse.ProtoReflect.Descriptor instead.
 func (*EndSessionResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{10}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *EndSessionResponse) GetSession() *Session {
@@ -944,7 +1045,7 @@ type EnrollRequest struct {
 
 func (x *EnrollRequest) Reset() {
 	*x = EnrollRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1057,7 @@ func (x *EnrollRequest) String() string {
 func (*EnrollRequest) ProtoMessage() {}
 
 func (x *EnrollRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[11]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1070,7 @@ func (x *EnrollRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnrollRequest.ProtoReflect.Descriptor instead.
 func (*EnrollRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{11}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *EnrollRequest) GetVoucher() isEnrollRequest_Voucher {
@@ -1028,7 +1129,7 @@ type EnrollResponse struct {
 
 func (x *EnrollResponse) Reset() {
 	*x = EnrollResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1141,7 @@ func (x *EnrollResponse) String() string {
 func (*EnrollResponse) ProtoMessage() {}
 
 func (x *EnrollResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[12]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1154,7 @@ func (x *EnrollResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnrollResponse.ProtoReflect.Descriptor instead.
 func (*EnrollResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{12}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EnrollResponse) GetSession() *Session {
@@ -1093,7 +1194,7 @@ type Destination struct {
 
 func (x *Destination) Reset() {
 	*x = Destination{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1206,7 @@ func (x *Destination) String() string {
 func (*Destination) ProtoMessage() {}
 
 func (x *Destination) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[13]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1219,7 @@ func (x *Destination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destination.ProtoReflect.Descriptor instead.
 func (*Destination) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{13}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Destination) GetName() string {
@@ -1201,7 +1302,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1314,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[14]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1327,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{14}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Access) GetDestination() *Destination {
@@ -1323,7 +1424,7 @@ type Parameter struct {
 
 func (x *Parameter) Reset() {
 	*x = Parameter{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1436,7 @@ func (x *Parameter) String() string {
 func (*Parameter) ProtoMessage() {}
 
 func (x *Parameter) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[15]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1348,7 +1449,7 @@ func (x *Parameter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parameter.ProtoReflect.Descriptor instead.
 func (*Parameter) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{15}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Parameter) GetName() string {
@@ -1388,7 +1489,7 @@ type ListDestinationsRequest struct {
 
 func (x *ListDestinationsRequest) Reset() {
 	*x = ListDestinationsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1501,7 @@ func (x *ListDestinationsRequest) String() string {
 func (*ListDestinationsRequest) ProtoMessage() {}
 
 func (x *ListDestinationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[16]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1514,7 @@ func (x *ListDestinationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDestinationsRequest.ProtoReflect.Descriptor instead.
 func (*ListDestinationsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{16}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{18}
 }
 
 // ListDestinationsResponse lists what the caller's session may ask for.
@@ -1427,7 +1528,7 @@ type ListDestinationsResponse struct {
 
 func (x *ListDestinationsResponse) Reset() {
 	*x = ListDestinationsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1439,7 +1540,7 @@ func (x *ListDestinationsResponse) String() string {
 func (*ListDestinationsResponse) ProtoMessage() {}
 
 func (x *ListDestinationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[17]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1452,7 +1553,7 @@ func (x *ListDestinationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDestinationsResponse.ProtoReflect.Descriptor instead.
 func (*ListDestinationsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{17}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListDestinationsResponse) GetDestinations() []*Access {
@@ -1494,7 +1595,7 @@ type IssueRequest struct {
 
 func (x *IssueRequest) Reset() {
 	*x = IssueRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1506,7 +1607,7 @@ func (x *IssueRequest) String() string {
 func (*IssueRequest) ProtoMessage() {}
 
 func (x *IssueRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[18]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1519,7 +1620,7 @@ func (x *IssueRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueRequest.ProtoReflect.Descriptor instead.
 func (*IssueRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{18}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *IssueRequest) GetDestination() string {
@@ -1643,7 +1744,7 @@ type IssueResponse struct {
 
 func (x *IssueResponse) Reset() {
 	*x = IssueResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1756,7 @@ func (x *IssueResponse) String() string {
 func (*IssueResponse) ProtoMessage() {}
 
 func (x *IssueResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[19]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1769,7 @@ func (x *IssueResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueResponse.ProtoReflect.Descriptor instead.
 func (*IssueResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{19}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *IssueResponse) GetCredential() isIssueResponse_Credential {
@@ -1788,7 +1889,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +1901,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[20]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +1914,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{20}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
 }
 
 // WatchSessionResponse comes at once, at each change, and at least every 5 seconds.
@@ -1827,7 +1928,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +1940,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[21]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +1953,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{21}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WatchSessionResponse) GetStanding() *Standing {
@@ -1879,7 +1980,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1891,7 +1992,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[22]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1904,7 +2005,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{22}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Standing) GetSession() *Session {
@@ -1947,7 +2048,7 @@ type X509Credential struct {
 
 func (x *X509Credential) Reset() {
 	*x = X509Credential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2060,7 @@ func (x *X509Credential) String() string {
 func (*X509Credential) ProtoMessage() {}
 
 func (x *X509Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[23]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2073,7 @@ func (x *X509Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use X509Credential.ProtoReflect.Descriptor instead.
 func (*X509Credential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{23}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *X509Credential) GetChain() [][]byte {
@@ -1993,7 +2094,7 @@ type SSHCredential struct {
 
 func (x *SSHCredential) Reset() {
 	*x = SSHCredential{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2106,7 @@ func (x *SSHCredential) String() string {
 func (*SSHCredential) ProtoMessage() {}
 
 func (x *SSHCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[24]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2119,7 @@ func (x *SSHCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SSHCredential.ProtoReflect.Descriptor instead.
 func (*SSHCredential) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{24}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SSHCredential) GetCertificate() []byte {
@@ -2039,7 +2140,7 @@ type GetTrustRequest struct {
 
 func (x *GetTrustRequest) Reset() {
 	*x = GetTrustRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2051,7 +2152,7 @@ func (x *GetTrustRequest) String() string {
 func (*GetTrustRequest) ProtoMessage() {}
 
 func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[25]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2064,7 +2165,7 @@ func (x *GetTrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustRequest.ProtoReflect.Descriptor instead.
 func (*GetTrustRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{25}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetTrustRequest) GetDestination() string {
@@ -2095,7 +2196,7 @@ type GetTrustResponse struct {
 
 func (x *GetTrustResponse) Reset() {
 	*x = GetTrustResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2208,7 @@ func (x *GetTrustResponse) String() string {
 func (*GetTrustResponse) ProtoMessage() {}
 
 func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[26]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2221,7 @@ func (x *GetTrustResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTrustResponse.ProtoReflect.Descriptor instead.
 func (*GetTrustResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{26}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetTrustResponse) GetDestination() *Destination {
@@ -2181,7 +2282,7 @@ type VerifyWebhookRequest struct {
 
 func (x *VerifyWebhookRequest) Reset() {
 	*x = VerifyWebhookRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2193,7 +2294,7 @@ func (x *VerifyWebhookRequest) String() string {
 func (*VerifyWebhookRequest) ProtoMessage() {}
 
 func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[27]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2206,7 +2307,7 @@ func (x *VerifyWebhookRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookRequest.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{27}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *VerifyWebhookRequest) GetEnvironment() string {
@@ -2272,7 +2373,7 @@ type VerifyWebhookResponse struct {
 
 func (x *VerifyWebhookResponse) Reset() {
 	*x = VerifyWebhookResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2385,7 @@ func (x *VerifyWebhookResponse) String() string {
 func (*VerifyWebhookResponse) ProtoMessage() {}
 
 func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[28]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2398,7 @@ func (x *VerifyWebhookResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyWebhookResponse.ProtoReflect.Descriptor instead.
 func (*VerifyWebhookResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{28}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *VerifyWebhookResponse) GetId() string {
@@ -2362,7 +2463,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2475,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[29]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +2488,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{29}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ApplyPolicyRequest) GetSource() []byte {
@@ -2438,7 +2539,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2450,7 +2551,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[30]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2463,7 +2564,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{30}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() int32 {
@@ -2497,7 +2598,7 @@ type PolicyChange struct {
 
 func (x *PolicyChange) Reset() {
 	*x = PolicyChange{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2509,7 +2610,7 @@ func (x *PolicyChange) String() string {
 func (*PolicyChange) ProtoMessage() {}
 
 func (x *PolicyChange) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[31]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2522,7 +2623,7 @@ func (x *PolicyChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyChange.ProtoReflect.Descriptor instead.
 func (*PolicyChange) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{31}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PolicyChange) GetAction() string {
@@ -2583,7 +2684,7 @@ type ListRecordsRequest struct {
 
 func (x *ListRecordsRequest) Reset() {
 	*x = ListRecordsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2595,7 +2696,7 @@ func (x *ListRecordsRequest) String() string {
 func (*ListRecordsRequest) ProtoMessage() {}
 
 func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[32]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2608,7 +2709,7 @@ func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{32}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListRecordsRequest) GetAgent() string {
@@ -2696,7 +2797,7 @@ type ListRecordsResponse struct {
 
 func (x *ListRecordsResponse) Reset() {
 	*x = ListRecordsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2708,7 +2809,7 @@ func (x *ListRecordsResponse) String() string {
 func (*ListRecordsResponse) ProtoMessage() {}
 
 func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2721,7 +2822,7 @@ func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListRecordsResponse) GetRecords() []*Record {
@@ -2743,6 +2844,153 @@ func (x *ListRecordsResponse) GetLastSeq() int64 {
 		return x.LastSeq
 	}
 	return 0
+}
+
+// CountRecordsRequest cuts a stretch of time into spans.
+type CountRecordsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the first span starts. Required.
+	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	// The length of each, from 1 second to 366 days.
+	Step *durationpb.Duration `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// How many there are, from 1 to 200.
+	Spans int32 `protobuf:"varint,3,opt,name=spans,proto3" json:"spans,omitempty"`
+	// Only this agent's records.
+	Agent string `protobuf:"bytes,4,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Only this session's records.
+	Session string `protobuf:"bytes,5,opt,name=session,proto3" json:"session,omitempty"`
+	// Only this destination's records.
+	Destination   string `protobuf:"bytes,6,opt,name=destination,proto3" json:"destination,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountRecordsRequest) Reset() {
+	*x = CountRecordsRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountRecordsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountRecordsRequest) ProtoMessage() {}
+
+func (x *CountRecordsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountRecordsRequest.ProtoReflect.Descriptor instead.
+func (*CountRecordsRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *CountRecordsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *CountRecordsRequest) GetStep() *durationpb.Duration {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *CountRecordsRequest) GetSpans() int32 {
+	if x != nil {
+		return x.Spans
+	}
+	return 0
+}
+
+func (x *CountRecordsRequest) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *CountRecordsRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *CountRecordsRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+// CountRecordsResponse has a count for each span, oldest first. Records that
+// were pruned are not counted.
+type CountRecordsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records with the outcome "issued".
+	Issued []int64 `protobuf:"varint,1,rep,packed,name=issued,proto3" json:"issued,omitempty"`
+	// The records with the outcome "refused".
+	Refused       []int64 `protobuf:"varint,2,rep,packed,name=refused,proto3" json:"refused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountRecordsResponse) Reset() {
+	*x = CountRecordsResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountRecordsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountRecordsResponse) ProtoMessage() {}
+
+func (x *CountRecordsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountRecordsResponse.ProtoReflect.Descriptor instead.
+func (*CountRecordsResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *CountRecordsResponse) GetIssued() []int64 {
+	if x != nil {
+		return x.Issued
+	}
+	return nil
+}
+
+func (x *CountRecordsResponse) GetRefused() []int64 {
+	if x != nil {
+		return x.Refused
+	}
+	return nil
 }
 
 // Record is one entry of the ledger. Fields that do not apply are empty.
@@ -2792,7 +3040,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2804,7 +3052,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2817,7 +3065,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Record) GetSeq() int64 {
@@ -2962,7 +3210,7 @@ type GetCheckpointRequest struct {
 
 func (x *GetCheckpointRequest) Reset() {
 	*x = GetCheckpointRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2974,7 +3222,7 @@ func (x *GetCheckpointRequest) String() string {
 func (*GetCheckpointRequest) ProtoMessage() {}
 
 func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2987,7 +3235,7 @@ func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
 }
 
 // GetCheckpointResponse is worth keeping where the CA cannot reach it.
@@ -3005,7 +3253,7 @@ type GetCheckpointResponse struct {
 
 func (x *GetCheckpointResponse) Reset() {
 	*x = GetCheckpointResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3017,7 +3265,7 @@ func (x *GetCheckpointResponse) String() string {
 func (*GetCheckpointResponse) ProtoMessage() {}
 
 func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3030,7 +3278,7 @@ func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetCheckpointResponse) GetCheckpoint() string {
@@ -3068,7 +3316,7 @@ type ExportLedgerRequest struct {
 
 func (x *ExportLedgerRequest) Reset() {
 	*x = ExportLedgerRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3080,7 +3328,7 @@ func (x *ExportLedgerRequest) String() string {
 func (*ExportLedgerRequest) ProtoMessage() {}
 
 func (x *ExportLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3093,7 +3341,7 @@ func (x *ExportLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportLedgerRequest.ProtoReflect.Descriptor instead.
 func (*ExportLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ExportLedgerRequest) GetAfter() int64 {
@@ -3121,7 +3369,7 @@ type ExportLedgerResponse struct {
 
 func (x *ExportLedgerResponse) Reset() {
 	*x = ExportLedgerResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3133,7 +3381,7 @@ func (x *ExportLedgerResponse) String() string {
 func (*ExportLedgerResponse) ProtoMessage() {}
 
 func (x *ExportLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3146,7 +3394,7 @@ func (x *ExportLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportLedgerResponse.ProtoReflect.Descriptor instead.
 func (*ExportLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExportLedgerResponse) GetData() []byte {
@@ -3171,7 +3419,7 @@ type PruneLedgerRequest struct {
 
 func (x *PruneLedgerRequest) Reset() {
 	*x = PruneLedgerRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3183,7 +3431,7 @@ func (x *PruneLedgerRequest) String() string {
 func (*PruneLedgerRequest) ProtoMessage() {}
 
 func (x *PruneLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3196,7 +3444,7 @@ func (x *PruneLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneLedgerRequest.ProtoReflect.Descriptor instead.
 func (*PruneLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *PruneLedgerRequest) GetAfter() int64 {
@@ -3231,7 +3479,7 @@ type PruneLedgerResponse struct {
 
 func (x *PruneLedgerResponse) Reset() {
 	*x = PruneLedgerResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3243,7 +3491,7 @@ func (x *PruneLedgerResponse) String() string {
 func (*PruneLedgerResponse) ProtoMessage() {}
 
 func (x *PruneLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3256,7 +3504,7 @@ func (x *PruneLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneLedgerResponse.ProtoReflect.Descriptor instead.
 func (*PruneLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *PruneLedgerResponse) GetPruned() int64 {
@@ -3281,7 +3529,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3293,7 +3541,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3306,7 +3554,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Value) GetName() string {
@@ -3359,7 +3607,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3371,7 +3619,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3384,7 +3632,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ExplainRequest) GetAgent() string {
@@ -3494,7 +3742,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3506,7 +3754,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3519,7 +3767,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExplainResponse) GetVerdict() string {
@@ -3620,6 +3868,317 @@ func (x *ExplainResponse) GetApprovers() []string {
 	return nil
 }
 
+// ListRoutesRequest selects routes.
+type ListRoutesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this agent's, if set.
+	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Only those to this destination, if set.
+	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The most to return: 100 if unset, 1000 at most.
+	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRoutesRequest) Reset() {
+	*x = ListRoutesRequest{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoutesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoutesRequest) ProtoMessage() {}
+
+func (x *ListRoutesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoutesRequest.ProtoReflect.Descriptor instead.
+func (*ListRoutesRequest) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *ListRoutesRequest) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *ListRoutesRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *ListRoutesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListRoutesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListRoutesResponse is one page of routes.
+type ListRoutesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By agent, then by destination. A pair that no rule is about is refused, and left out.
+	Routes []*Route `protobuf:"bytes,1,rep,name=routes,proto3" json:"routes,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The version of the policy; 0 before the first.
+	PolicyVersion int32 `protobuf:"varint,3,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
+	// All of its agents, in order.
+	Agents []string `protobuf:"bytes,4,rep,name=agents,proto3" json:"agents,omitempty"`
+	// All of its destinations, in order.
+	Destinations  []string `protobuf:"bytes,5,rep,name=destinations,proto3" json:"destinations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRoutesResponse) Reset() {
+	*x = ListRoutesResponse{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoutesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoutesResponse) ProtoMessage() {}
+
+func (x *ListRoutesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoutesResponse.ProtoReflect.Descriptor instead.
+func (*ListRoutesResponse) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *ListRoutesResponse) GetRoutes() []*Route {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+func (x *ListRoutesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListRoutesResponse) GetPolicyVersion() int32 {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return 0
+}
+
+func (x *ListRoutesResponse) GetAgents() []string {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+func (x *ListRoutesResponse) GetDestinations() []string {
+	if x != nil {
+		return x.Destinations
+	}
+	return nil
+}
+
+// Route is what the policy says of one agent and one destination.
+type Route struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The agent.
+	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The destination.
+	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	// Its kind.
+	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	// "granted" on the grants' terms, "denied" whatever they say, "ungranted" if
+	// there is none, or "revoked" while the agent or the destination is blocked.
+	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	// The grants, in the order in which they are tried.
+	Grants []*Rule `protobuf:"bytes,5,rep,name=grants,proto3" json:"grants,omitempty"`
+	// The denials.
+	Denials       []*Rule `protobuf:"bytes,6,rep,name=denials,proto3" json:"denials,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Route) Reset() {
+	*x = Route{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Route) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Route) ProtoMessage() {}
+
+func (x *Route) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Route.ProtoReflect.Descriptor instead.
+func (*Route) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *Route) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Route) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *Route) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Route) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Route) GetGrants() []*Rule {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *Route) GetDenials() []*Rule {
+	if x != nil {
+		return x.Denials
+	}
+	return nil
+}
+
+// Rule is a grant or a denial.
+type Rule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its line in the policy's file.
+	Line int32 `protobuf:"varint,2,opt,name=line,proto3" json:"line,omitempty"`
+	// What it gives and what it asks, in words.
+	Terms         []string `protobuf:"bytes,3,rep,name=terms,proto3" json:"terms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rule) Reset() {
+	*x = Rule{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rule) ProtoMessage() {}
+
+func (x *Rule) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rule.ProtoReflect.Descriptor instead.
+func (*Rule) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *Rule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Rule) GetLine() int32 {
+	if x != nil {
+		return x.Line
+	}
+	return 0
+}
+
+func (x *Rule) GetTerms() []string {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
 // Approval is a request that the policy allows if a person agrees.
 type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3665,7 +4224,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3677,7 +4236,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3690,7 +4249,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Approval) GetId() string {
@@ -3838,7 +4397,7 @@ type Use struct {
 
 func (x *Use) Reset() {
 	*x = Use{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3850,7 +4409,7 @@ func (x *Use) String() string {
 func (*Use) ProtoMessage() {}
 
 func (x *Use) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3863,7 +4422,7 @@ func (x *Use) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Use.ProtoReflect.Descriptor instead.
 func (*Use) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Use) GetDestination() string {
@@ -3918,7 +4477,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3930,7 +4489,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3943,7 +4502,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListApprovalsRequest) GetAll() bool {
@@ -3987,7 +4546,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3999,7 +4558,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4012,7 +4571,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -4043,7 +4602,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4055,7 +4614,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4068,7 +4627,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ApproveRequest) GetId() string {
@@ -4096,7 +4655,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4108,7 +4667,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4121,7 +4680,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ApproveResponse) GetApproval() *Approval {
@@ -4142,7 +4701,7 @@ type DenyRequest struct {
 
 func (x *DenyRequest) Reset() {
 	*x = DenyRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4154,7 +4713,7 @@ func (x *DenyRequest) String() string {
 func (*DenyRequest) ProtoMessage() {}
 
 func (x *DenyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4167,7 +4726,7 @@ func (x *DenyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenyRequest.ProtoReflect.Descriptor instead.
 func (*DenyRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *DenyRequest) GetId() string {
@@ -4188,7 +4747,7 @@ type DenyResponse struct {
 
 func (x *DenyResponse) Reset() {
 	*x = DenyResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4200,7 +4759,7 @@ func (x *DenyResponse) String() string {
 func (*DenyResponse) ProtoMessage() {}
 
 func (x *DenyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4213,7 +4772,7 @@ func (x *DenyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenyResponse.ProtoReflect.Descriptor instead.
 func (*DenyResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *DenyResponse) GetApproval() *Approval {
@@ -4232,7 +4791,7 @@ type Authority struct {
 	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
 	// "x509", "ssh" or "jwt".
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
-	// The generations that are not retired, oldest first.
+	// The generations, oldest first. Retired ones are left out unless they were asked for.
 	Generations []*Generation `protobuf:"bytes,4,rep,name=generations,proto3" json:"generations,omitempty"`
 	// "activate" or "retire" during a rotation, and otherwise empty.
 	NextStep string `protobuf:"bytes,5,opt,name=next_step,json=nextStep,proto3" json:"next_step,omitempty"`
@@ -4246,7 +4805,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4258,7 +4817,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4271,7 +4830,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Authority) GetPurpose() string {
@@ -4328,19 +4887,21 @@ type Generation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its number within the authority, from 1.
 	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// "staged", "active" or "retiring".
+	// "staged", "active", "retiring" or "retired".
 	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// When it was made.
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	// When it expires. A root for SSH or JWTs never does.
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// When it entered its state.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4352,7 +4913,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4365,7 +4926,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Generation) GetNumber() int32 {
@@ -4396,6 +4957,13 @@ func (x *Generation) GetExpiresAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Generation) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 // Wait is what keeps a rotation from its next step.
 type Wait struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4413,7 +4981,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4425,7 +4993,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4438,7 +5006,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Wait) GetWhy() string {
@@ -4485,7 +5053,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4497,7 +5065,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4510,7 +5078,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *RotateRequest) GetPurpose() string {
@@ -4545,7 +5113,7 @@ type RotateResponse struct {
 
 func (x *RotateResponse) Reset() {
 	*x = RotateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4557,7 +5125,7 @@ func (x *RotateResponse) String() string {
 func (*RotateResponse) ProtoMessage() {}
 
 func (x *RotateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4570,7 +5138,7 @@ func (x *RotateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateResponse.ProtoReflect.Descriptor instead.
 func (*RotateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RotateResponse) GetAuthority() *Authority {
@@ -4584,14 +5152,16 @@ func (x *RotateResponse) GetAuthority() *Authority {
 type ListAuthoritiesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this destination's, if set.
-	Destination   string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// How many of each one's latest retired generations to include.
+	Retired       int32 `protobuf:"varint,2,opt,name=retired,proto3" json:"retired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListAuthoritiesRequest) Reset() {
 	*x = ListAuthoritiesRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4603,7 +5173,7 @@ func (x *ListAuthoritiesRequest) String() string {
 func (*ListAuthoritiesRequest) ProtoMessage() {}
 
 func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4616,7 +5186,7 @@ func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesRequest.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListAuthoritiesRequest) GetDestination() string {
@@ -4624,6 +5194,13 @@ func (x *ListAuthoritiesRequest) GetDestination() string {
 		return x.Destination
 	}
 	return ""
+}
+
+func (x *ListAuthoritiesRequest) GetRetired() int32 {
+	if x != nil {
+		return x.Retired
+	}
+	return 0
 }
 
 // ListAuthoritiesResponse lists authorities.
@@ -4637,7 +5214,7 @@ type ListAuthoritiesResponse struct {
 
 func (x *ListAuthoritiesResponse) Reset() {
 	*x = ListAuthoritiesResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4649,7 +5226,7 @@ func (x *ListAuthoritiesResponse) String() string {
 func (*ListAuthoritiesResponse) ProtoMessage() {}
 
 func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4662,7 +5239,7 @@ func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesResponse.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListAuthoritiesResponse) GetAuthorities() []*Authority {
@@ -4693,7 +5270,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4705,7 +5282,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4718,7 +5295,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *RevokeRequest) GetTarget() isRevokeRequest_Target {
@@ -4814,7 +5391,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4826,7 +5403,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4839,7 +5416,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RevokeResponse) GetDestinations() []*Reach {
@@ -4870,7 +5447,7 @@ type Reach struct {
 
 func (x *Reach) Reset() {
 	*x = Reach{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4882,7 +5459,7 @@ func (x *Reach) String() string {
 func (*Reach) ProtoMessage() {}
 
 func (x *Reach) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4895,7 +5472,7 @@ func (x *Reach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reach.ProtoReflect.Descriptor instead.
 func (*Reach) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{61}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *Reach) GetDestination() string {
@@ -4961,7 +5538,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4973,7 +5550,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4986,7 +5563,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{62}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *Guard) GetName() string {
@@ -5052,7 +5629,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5064,7 +5641,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5077,7 +5654,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{63}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *Report) GetRoots() []int32 {
@@ -5135,7 +5712,7 @@ type AddGuardRequest struct {
 
 func (x *AddGuardRequest) Reset() {
 	*x = AddGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5147,7 +5724,7 @@ func (x *AddGuardRequest) String() string {
 func (*AddGuardRequest) ProtoMessage() {}
 
 func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5160,7 +5737,7 @@ func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardRequest.ProtoReflect.Descriptor instead.
 func (*AddGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{64}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *AddGuardRequest) GetDestination() string {
@@ -5192,7 +5769,7 @@ type AddGuardResponse struct {
 
 func (x *AddGuardResponse) Reset() {
 	*x = AddGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5204,7 +5781,7 @@ func (x *AddGuardResponse) String() string {
 func (*AddGuardResponse) ProtoMessage() {}
 
 func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5217,7 +5794,7 @@ func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardResponse.ProtoReflect.Descriptor instead.
 func (*AddGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{65}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *AddGuardResponse) GetGuard() *Guard {
@@ -5252,7 +5829,7 @@ type ListGuardsRequest struct {
 
 func (x *ListGuardsRequest) Reset() {
 	*x = ListGuardsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5264,7 +5841,7 @@ func (x *ListGuardsRequest) String() string {
 func (*ListGuardsRequest) ProtoMessage() {}
 
 func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5277,7 +5854,7 @@ func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsRequest.ProtoReflect.Descriptor instead.
 func (*ListGuardsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{66}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListGuardsRequest) GetDestination() string {
@@ -5298,7 +5875,7 @@ type ListGuardsResponse struct {
 
 func (x *ListGuardsResponse) Reset() {
 	*x = ListGuardsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5310,7 +5887,7 @@ func (x *ListGuardsResponse) String() string {
 func (*ListGuardsResponse) ProtoMessage() {}
 
 func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5323,7 +5900,7 @@ func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsResponse.ProtoReflect.Descriptor instead.
 func (*ListGuardsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{67}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ListGuardsResponse) GetGuards() []*Guard {
@@ -5346,7 +5923,7 @@ type RemoveGuardRequest struct {
 
 func (x *RemoveGuardRequest) Reset() {
 	*x = RemoveGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5358,7 +5935,7 @@ func (x *RemoveGuardRequest) String() string {
 func (*RemoveGuardRequest) ProtoMessage() {}
 
 func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5371,7 +5948,7 @@ func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardRequest.ProtoReflect.Descriptor instead.
 func (*RemoveGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{68}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *RemoveGuardRequest) GetDestination() string {
@@ -5397,7 +5974,7 @@ type RemoveGuardResponse struct {
 
 func (x *RemoveGuardResponse) Reset() {
 	*x = RemoveGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5409,7 +5986,7 @@ func (x *RemoveGuardResponse) String() string {
 func (*RemoveGuardResponse) ProtoMessage() {}
 
 func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5422,7 +5999,7 @@ func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardResponse.ProtoReflect.Descriptor instead.
 func (*RemoveGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{69}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
 }
 
 // FollowRequest has no fields.
@@ -5434,7 +6011,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5446,7 +6023,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5459,7 +6036,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{70}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
 }
 
 // FollowResponse comes at once, at each change, and at least every second.
@@ -5473,7 +6050,7 @@ type FollowResponse struct {
 
 func (x *FollowResponse) Reset() {
 	*x = FollowResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5485,7 +6062,7 @@ func (x *FollowResponse) String() string {
 func (*FollowResponse) ProtoMessage() {}
 
 func (x *FollowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5498,7 +6075,7 @@ func (x *FollowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
 func (*FollowResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{71}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *FollowResponse) GetFeed() *Feed {
@@ -5529,7 +6106,7 @@ type Feed struct {
 
 func (x *Feed) Reset() {
 	*x = Feed{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5541,7 +6118,7 @@ func (x *Feed) String() string {
 func (*Feed) ProtoMessage() {}
 
 func (x *Feed) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5554,7 +6131,7 @@ func (x *Feed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Feed.ProtoReflect.Descriptor instead.
 func (*Feed) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{72}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *Feed) GetDestination() *Destination {
@@ -5612,7 +6189,7 @@ type Root struct {
 
 func (x *Root) Reset() {
 	*x = Root{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5624,7 +6201,7 @@ func (x *Root) String() string {
 func (*Root) ProtoMessage() {}
 
 func (x *Root) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5637,7 +6214,7 @@ func (x *Root) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Root.ProtoReflect.Descriptor instead.
 func (*Root) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{73}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *Root) GetGeneration() int32 {
@@ -5665,7 +6242,7 @@ type AcknowledgeRequest struct {
 
 func (x *AcknowledgeRequest) Reset() {
 	*x = AcknowledgeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5677,7 +6254,7 @@ func (x *AcknowledgeRequest) String() string {
 func (*AcknowledgeRequest) ProtoMessage() {}
 
 func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5690,7 +6267,7 @@ func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{74}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *AcknowledgeRequest) GetReport() *Report {
@@ -5709,7 +6286,7 @@ type AcknowledgeResponse struct {
 
 func (x *AcknowledgeResponse) Reset() {
 	*x = AcknowledgeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5721,7 +6298,7 @@ func (x *AcknowledgeResponse) String() string {
 func (*AcknowledgeResponse) ProtoMessage() {}
 
 func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5734,7 +6311,7 @@ func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{75}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{83}
 }
 
 // IssueHostCertificateRequest brings a server's key. The names are the guard's.
@@ -5748,7 +6325,7 @@ type IssueHostCertificateRequest struct {
 
 func (x *IssueHostCertificateRequest) Reset() {
 	*x = IssueHostCertificateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5760,7 +6337,7 @@ func (x *IssueHostCertificateRequest) String() string {
 func (*IssueHostCertificateRequest) ProtoMessage() {}
 
 func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5773,7 +6350,7 @@ func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateRequest.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{76}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *IssueHostCertificateRequest) GetPublicKey() []byte {
@@ -5798,7 +6375,7 @@ type IssueHostCertificateResponse struct {
 
 func (x *IssueHostCertificateResponse) Reset() {
 	*x = IssueHostCertificateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5810,7 +6387,7 @@ func (x *IssueHostCertificateResponse) String() string {
 func (*IssueHostCertificateResponse) ProtoMessage() {}
 
 func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5823,7 +6400,7 @@ func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateResponse.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *IssueHostCertificateResponse) GetCertificate() []byte {
@@ -5862,7 +6439,7 @@ type StartCommandRequest struct {
 
 func (x *StartCommandRequest) Reset() {
 	*x = StartCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5874,7 +6451,7 @@ func (x *StartCommandRequest) String() string {
 func (*StartCommandRequest) ProtoMessage() {}
 
 func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5887,7 +6464,7 @@ func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandRequest.ProtoReflect.Descriptor instead.
 func (*StartCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *StartCommandRequest) GetSerial() uint64 {
@@ -5924,7 +6501,7 @@ type StartCommandResponse struct {
 
 func (x *StartCommandResponse) Reset() {
 	*x = StartCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5936,7 +6513,7 @@ func (x *StartCommandResponse) String() string {
 func (*StartCommandResponse) ProtoMessage() {}
 
 func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5949,7 +6526,7 @@ func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandResponse.ProtoReflect.Descriptor instead.
 func (*StartCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{79}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *StartCommandResponse) GetId() int64 {
@@ -5979,7 +6556,7 @@ type EndCommandRequest struct {
 
 func (x *EndCommandRequest) Reset() {
 	*x = EndCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5991,7 +6568,7 @@ func (x *EndCommandRequest) String() string {
 func (*EndCommandRequest) ProtoMessage() {}
 
 func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6004,7 +6581,7 @@ func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandRequest.ProtoReflect.Descriptor instead.
 func (*EndCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{80}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *EndCommandRequest) GetId() int64 {
@@ -6030,7 +6607,7 @@ type EndCommandResponse struct {
 
 func (x *EndCommandResponse) Reset() {
 	*x = EndCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6042,7 +6619,7 @@ func (x *EndCommandResponse) String() string {
 func (*EndCommandResponse) ProtoMessage() {}
 
 func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6055,7 +6632,7 @@ func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandResponse.ProtoReflect.Descriptor instead.
 func (*EndCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{81}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{89}
 }
 
 var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
@@ -6141,6 +6718,11 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x14ListSessionsResponse\x12.\n" +
 	"\bsessions\x18\x01 \x03(\v2\x12.mayfly.v1.SessionR\bsessions\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"#\n" +
+	"\x11GetSessionRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"h\n" +
+	"\x12GetSessionResponse\x12,\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\x12$\n" +
+	"\x05trail\x18\x02 \x03(\v2\x0e.mayfly.v1.UseR\x05trail\"#\n" +
 	"\x11EndSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"B\n" +
 	"\x12EndSessionResponse\x12,\n" +
@@ -6284,7 +6866,17 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x13ListRecordsResponse\x12+\n" +
 	"\arecords\x18\x01 \x03(\v2\x11.mayfly.v1.RecordR\arecords\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x19\n" +
-	"\blast_seq\x18\x03 \x01(\x03R\alastSeq\"\xf0\x04\n" +
+	"\blast_seq\x18\x03 \x01(\x03R\alastSeq\"\xde\x01\n" +
+	"\x13CountRecordsRequest\x120\n" +
+	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12-\n" +
+	"\x04step\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04step\x12\x14\n" +
+	"\x05spans\x18\x03 \x01(\x05R\x05spans\x12\x14\n" +
+	"\x05agent\x18\x04 \x01(\tR\x05agent\x12\x18\n" +
+	"\asession\x18\x05 \x01(\tR\asession\x12 \n" +
+	"\vdestination\x18\x06 \x01(\tR\vdestination\"H\n" +
+	"\x14CountRecordsResponse\x12\x16\n" +
+	"\x06issued\x18\x01 \x03(\x03R\x06issued\x12\x18\n" +
+	"\arefused\x18\x02 \x03(\x03R\arefused\"\xf0\x04\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x03R\x03seq\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -6373,7 +6965,30 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\tapprovers\x18\x0e \x03(\tR\tapprovers\x1a;\n" +
 	"\rEvidenceEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x87\x01\n" +
+	"\x11ListRoutesRequest\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12 \n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"\xc9\x01\n" +
+	"\x12ListRoutesResponse\x12(\n" +
+	"\x06routes\x18\x01 \x03(\v2\x10.mayfly.v1.RouteR\x06routes\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12%\n" +
+	"\x0epolicy_version\x18\x03 \x01(\x05R\rpolicyVersion\x12\x16\n" +
+	"\x06agents\x18\x04 \x03(\tR\x06agents\x12\"\n" +
+	"\fdestinations\x18\x05 \x03(\tR\fdestinations\"\xbd\x01\n" +
+	"\x05Route\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12 \n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12'\n" +
+	"\x06grants\x18\x05 \x03(\v2\x0f.mayfly.v1.RuleR\x06grants\x12)\n" +
+	"\adenials\x18\x06 \x03(\v2\x0f.mayfly.v1.RuleR\adenials\"D\n" +
+	"\x04Rule\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04line\x18\x02 \x01(\x05R\x04line\x12\x14\n" +
+	"\x05terms\x18\x03 \x03(\tR\x05terms\"\xef\x04\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -6428,7 +7043,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\vgenerations\x18\x04 \x03(\v2\x15.mayfly.v1.GenerationR\vgenerations\x12\x1b\n" +
 	"\tnext_step\x18\x05 \x01(\tR\bnextStep\x12\x16\n" +
 	"\x06driven\x18\x06 \x01(\bR\x06driven\x12#\n" +
-	"\x04wait\x18\a \x01(\v2\x0f.mayfly.v1.WaitR\x04wait\"\xb0\x01\n" +
+	"\x04wait\x18\a \x01(\v2\x0f.mayfly.v1.WaitR\x04wait\"\xe2\x01\n" +
 	"\n" +
 	"Generation\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x14\n" +
@@ -6436,7 +7051,8 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n" +
 	"\n" +
-	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x85\x01\n" +
+	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x85\x01\n" +
 	"\x04Wait\x12\x10\n" +
 	"\x03why\x18\x01 \x01(\tR\x03why\x12\x16\n" +
 	"\x06guards\x18\x02 \x03(\tR\x06guards\x120\n" +
@@ -6447,9 +7063,10 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x12\n" +
 	"\x04step\x18\x03 \x01(\tR\x04step\"D\n" +
 	"\x0eRotateResponse\x122\n" +
-	"\tauthority\x18\x01 \x01(\v2\x14.mayfly.v1.AuthorityR\tauthority\":\n" +
+	"\tauthority\x18\x01 \x01(\v2\x14.mayfly.v1.AuthorityR\tauthority\"T\n" +
 	"\x16ListAuthoritiesRequest\x12 \n" +
-	"\vdestination\x18\x01 \x01(\tR\vdestination\"Q\n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x18\n" +
+	"\aretired\x18\x02 \x01(\x05R\aretired\"Q\n" +
 	"\x17ListAuthoritiesResponse\x126\n" +
 	"\vauthorities\x18\x01 \x03(\v2\x14.mayfly.v1.AuthorityR\vauthorities\"\x9f\x01\n" +
 	"\rRevokeRequest\x12\x16\n" +
@@ -6537,11 +7154,13 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x11EndCommandRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
 	"\x03cut\x18\x02 \x01(\tR\x03cut\"\x14\n" +
-	"\x12EndCommandResponse2\xf4\x11\n" +
+	"\x12EndCommandResponse2\xdb\x13\n" +
 	"\rMayflyService\x12F\n" +
 	"\tGetStatus\x12\x1b.mayfly.v1.GetStatusRequest\x1a\x1c.mayfly.v1.GetStatusResponse\x12O\n" +
 	"\fStartSession\x12\x1e.mayfly.v1.StartSessionRequest\x1a\x1f.mayfly.v1.StartSessionResponse\x12O\n" +
 	"\fListSessions\x12\x1e.mayfly.v1.ListSessionsRequest\x1a\x1f.mayfly.v1.ListSessionsResponse\x12I\n" +
+	"\n" +
+	"GetSession\x12\x1c.mayfly.v1.GetSessionRequest\x1a\x1d.mayfly.v1.GetSessionResponse\x12I\n" +
 	"\n" +
 	"EndSession\x12\x1c.mayfly.v1.EndSessionRequest\x1a\x1d.mayfly.v1.EndSessionResponse\x12=\n" +
 	"\x06Enroll\x12\x18.mayfly.v1.EnrollRequest\x1a\x19.mayfly.v1.EnrollResponse\x12[\n" +
@@ -6551,11 +7170,14 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\bGetTrust\x12\x1a.mayfly.v1.GetTrustRequest\x1a\x1b.mayfly.v1.GetTrustResponse\x12R\n" +
 	"\rVerifyWebhook\x12\x1f.mayfly.v1.VerifyWebhookRequest\x1a .mayfly.v1.VerifyWebhookResponse\x12L\n" +
 	"\vApplyPolicy\x12\x1d.mayfly.v1.ApplyPolicyRequest\x1a\x1e.mayfly.v1.ApplyPolicyResponse\x12@\n" +
-	"\aExplain\x12\x19.mayfly.v1.ExplainRequest\x1a\x1a.mayfly.v1.ExplainResponse\x12R\n" +
+	"\aExplain\x12\x19.mayfly.v1.ExplainRequest\x1a\x1a.mayfly.v1.ExplainResponse\x12I\n" +
+	"\n" +
+	"ListRoutes\x12\x1c.mayfly.v1.ListRoutesRequest\x1a\x1d.mayfly.v1.ListRoutesResponse\x12R\n" +
 	"\rListApprovals\x12\x1f.mayfly.v1.ListApprovalsRequest\x1a .mayfly.v1.ListApprovalsResponse\x12@\n" +
 	"\aApprove\x12\x19.mayfly.v1.ApproveRequest\x1a\x1a.mayfly.v1.ApproveResponse\x127\n" +
 	"\x04Deny\x12\x16.mayfly.v1.DenyRequest\x1a\x17.mayfly.v1.DenyResponse\x12L\n" +
-	"\vListRecords\x12\x1d.mayfly.v1.ListRecordsRequest\x1a\x1e.mayfly.v1.ListRecordsResponse\x12R\n" +
+	"\vListRecords\x12\x1d.mayfly.v1.ListRecordsRequest\x1a\x1e.mayfly.v1.ListRecordsResponse\x12O\n" +
+	"\fCountRecords\x12\x1e.mayfly.v1.CountRecordsRequest\x1a\x1f.mayfly.v1.CountRecordsResponse\x12R\n" +
 	"\rGetCheckpoint\x12\x1f.mayfly.v1.GetCheckpointRequest\x1a .mayfly.v1.GetCheckpointResponse\x12Q\n" +
 	"\fExportLedger\x12\x1e.mayfly.v1.ExportLedgerRequest\x1a\x1f.mayfly.v1.ExportLedgerResponse0\x01\x12L\n" +
 	"\vPruneLedger\x12\x1d.mayfly.v1.PruneLedgerRequest\x1a\x1e.mayfly.v1.PruneLedgerResponse\x12=\n" +
@@ -6585,7 +7207,7 @@ func file_mayfly_v1_mayfly_proto_rawDescGZIP() []byte {
 	return file_mayfly_v1_mayfly_proto_rawDescData
 }
 
-var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 91)
+var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 99)
 var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),             // 0: mayfly.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),            // 1: mayfly.v1.GetStatusResponse
@@ -6596,241 +7218,263 @@ var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*StartSessionResponse)(nil),         // 6: mayfly.v1.StartSessionResponse
 	(*ListSessionsRequest)(nil),          // 7: mayfly.v1.ListSessionsRequest
 	(*ListSessionsResponse)(nil),         // 8: mayfly.v1.ListSessionsResponse
-	(*EndSessionRequest)(nil),            // 9: mayfly.v1.EndSessionRequest
-	(*EndSessionResponse)(nil),           // 10: mayfly.v1.EndSessionResponse
-	(*EnrollRequest)(nil),                // 11: mayfly.v1.EnrollRequest
-	(*EnrollResponse)(nil),               // 12: mayfly.v1.EnrollResponse
-	(*Destination)(nil),                  // 13: mayfly.v1.Destination
-	(*Access)(nil),                       // 14: mayfly.v1.Access
-	(*Parameter)(nil),                    // 15: mayfly.v1.Parameter
-	(*ListDestinationsRequest)(nil),      // 16: mayfly.v1.ListDestinationsRequest
-	(*ListDestinationsResponse)(nil),     // 17: mayfly.v1.ListDestinationsResponse
-	(*IssueRequest)(nil),                 // 18: mayfly.v1.IssueRequest
-	(*IssueResponse)(nil),                // 19: mayfly.v1.IssueResponse
-	(*WatchSessionRequest)(nil),          // 20: mayfly.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),         // 21: mayfly.v1.WatchSessionResponse
-	(*Standing)(nil),                     // 22: mayfly.v1.Standing
-	(*X509Credential)(nil),               // 23: mayfly.v1.X509Credential
-	(*SSHCredential)(nil),                // 24: mayfly.v1.SSHCredential
-	(*GetTrustRequest)(nil),              // 25: mayfly.v1.GetTrustRequest
-	(*GetTrustResponse)(nil),             // 26: mayfly.v1.GetTrustResponse
-	(*VerifyWebhookRequest)(nil),         // 27: mayfly.v1.VerifyWebhookRequest
-	(*VerifyWebhookResponse)(nil),        // 28: mayfly.v1.VerifyWebhookResponse
-	(*ApplyPolicyRequest)(nil),           // 29: mayfly.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),          // 30: mayfly.v1.ApplyPolicyResponse
-	(*PolicyChange)(nil),                 // 31: mayfly.v1.PolicyChange
-	(*ListRecordsRequest)(nil),           // 32: mayfly.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),          // 33: mayfly.v1.ListRecordsResponse
-	(*Record)(nil),                       // 34: mayfly.v1.Record
-	(*GetCheckpointRequest)(nil),         // 35: mayfly.v1.GetCheckpointRequest
-	(*GetCheckpointResponse)(nil),        // 36: mayfly.v1.GetCheckpointResponse
-	(*ExportLedgerRequest)(nil),          // 37: mayfly.v1.ExportLedgerRequest
-	(*ExportLedgerResponse)(nil),         // 38: mayfly.v1.ExportLedgerResponse
-	(*PruneLedgerRequest)(nil),           // 39: mayfly.v1.PruneLedgerRequest
-	(*PruneLedgerResponse)(nil),          // 40: mayfly.v1.PruneLedgerResponse
-	(*Value)(nil),                        // 41: mayfly.v1.Value
-	(*ExplainRequest)(nil),               // 42: mayfly.v1.ExplainRequest
-	(*ExplainResponse)(nil),              // 43: mayfly.v1.ExplainResponse
-	(*Approval)(nil),                     // 44: mayfly.v1.Approval
-	(*Use)(nil),                          // 45: mayfly.v1.Use
-	(*ListApprovalsRequest)(nil),         // 46: mayfly.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),        // 47: mayfly.v1.ListApprovalsResponse
-	(*ApproveRequest)(nil),               // 48: mayfly.v1.ApproveRequest
-	(*ApproveResponse)(nil),              // 49: mayfly.v1.ApproveResponse
-	(*DenyRequest)(nil),                  // 50: mayfly.v1.DenyRequest
-	(*DenyResponse)(nil),                 // 51: mayfly.v1.DenyResponse
-	(*Authority)(nil),                    // 52: mayfly.v1.Authority
-	(*Generation)(nil),                   // 53: mayfly.v1.Generation
-	(*Wait)(nil),                         // 54: mayfly.v1.Wait
-	(*RotateRequest)(nil),                // 55: mayfly.v1.RotateRequest
-	(*RotateResponse)(nil),               // 56: mayfly.v1.RotateResponse
-	(*ListAuthoritiesRequest)(nil),       // 57: mayfly.v1.ListAuthoritiesRequest
-	(*ListAuthoritiesResponse)(nil),      // 58: mayfly.v1.ListAuthoritiesResponse
-	(*RevokeRequest)(nil),                // 59: mayfly.v1.RevokeRequest
-	(*RevokeResponse)(nil),               // 60: mayfly.v1.RevokeResponse
-	(*Reach)(nil),                        // 61: mayfly.v1.Reach
-	(*Guard)(nil),                        // 62: mayfly.v1.Guard
-	(*Report)(nil),                       // 63: mayfly.v1.Report
-	(*AddGuardRequest)(nil),              // 64: mayfly.v1.AddGuardRequest
-	(*AddGuardResponse)(nil),             // 65: mayfly.v1.AddGuardResponse
-	(*ListGuardsRequest)(nil),            // 66: mayfly.v1.ListGuardsRequest
-	(*ListGuardsResponse)(nil),           // 67: mayfly.v1.ListGuardsResponse
-	(*RemoveGuardRequest)(nil),           // 68: mayfly.v1.RemoveGuardRequest
-	(*RemoveGuardResponse)(nil),          // 69: mayfly.v1.RemoveGuardResponse
-	(*FollowRequest)(nil),                // 70: mayfly.v1.FollowRequest
-	(*FollowResponse)(nil),               // 71: mayfly.v1.FollowResponse
-	(*Feed)(nil),                         // 72: mayfly.v1.Feed
-	(*Root)(nil),                         // 73: mayfly.v1.Root
-	(*AcknowledgeRequest)(nil),           // 74: mayfly.v1.AcknowledgeRequest
-	(*AcknowledgeResponse)(nil),          // 75: mayfly.v1.AcknowledgeResponse
-	(*IssueHostCertificateRequest)(nil),  // 76: mayfly.v1.IssueHostCertificateRequest
-	(*IssueHostCertificateResponse)(nil), // 77: mayfly.v1.IssueHostCertificateResponse
-	(*StartCommandRequest)(nil),          // 78: mayfly.v1.StartCommandRequest
-	(*StartCommandResponse)(nil),         // 79: mayfly.v1.StartCommandResponse
-	(*EndCommandRequest)(nil),            // 80: mayfly.v1.EndCommandRequest
-	(*EndCommandResponse)(nil),           // 81: mayfly.v1.EndCommandResponse
-	nil,                                  // 82: mayfly.v1.GetStatusResponse.FailedCallsEntry
-	nil,                                  // 83: mayfly.v1.Session.AnchorsEntry
-	nil,                                  // 84: mayfly.v1.StartSessionRequest.AnchorsEntry
-	nil,                                  // 85: mayfly.v1.IssueRequest.ParamsEntry
-	nil,                                  // 86: mayfly.v1.ApplyPolicyRequest.FilesEntry
-	nil,                                  // 87: mayfly.v1.Record.DetailsEntry
-	nil,                                  // 88: mayfly.v1.ExplainRequest.AnchorsEntry
-	nil,                                  // 89: mayfly.v1.ExplainRequest.ParamsEntry
-	nil,                                  // 90: mayfly.v1.ExplainResponse.EvidenceEntry
-	(*timestamppb.Timestamp)(nil),        // 91: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),          // 92: google.protobuf.Duration
+	(*GetSessionRequest)(nil),            // 9: mayfly.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),           // 10: mayfly.v1.GetSessionResponse
+	(*EndSessionRequest)(nil),            // 11: mayfly.v1.EndSessionRequest
+	(*EndSessionResponse)(nil),           // 12: mayfly.v1.EndSessionResponse
+	(*EnrollRequest)(nil),                // 13: mayfly.v1.EnrollRequest
+	(*EnrollResponse)(nil),               // 14: mayfly.v1.EnrollResponse
+	(*Destination)(nil),                  // 15: mayfly.v1.Destination
+	(*Access)(nil),                       // 16: mayfly.v1.Access
+	(*Parameter)(nil),                    // 17: mayfly.v1.Parameter
+	(*ListDestinationsRequest)(nil),      // 18: mayfly.v1.ListDestinationsRequest
+	(*ListDestinationsResponse)(nil),     // 19: mayfly.v1.ListDestinationsResponse
+	(*IssueRequest)(nil),                 // 20: mayfly.v1.IssueRequest
+	(*IssueResponse)(nil),                // 21: mayfly.v1.IssueResponse
+	(*WatchSessionRequest)(nil),          // 22: mayfly.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),         // 23: mayfly.v1.WatchSessionResponse
+	(*Standing)(nil),                     // 24: mayfly.v1.Standing
+	(*X509Credential)(nil),               // 25: mayfly.v1.X509Credential
+	(*SSHCredential)(nil),                // 26: mayfly.v1.SSHCredential
+	(*GetTrustRequest)(nil),              // 27: mayfly.v1.GetTrustRequest
+	(*GetTrustResponse)(nil),             // 28: mayfly.v1.GetTrustResponse
+	(*VerifyWebhookRequest)(nil),         // 29: mayfly.v1.VerifyWebhookRequest
+	(*VerifyWebhookResponse)(nil),        // 30: mayfly.v1.VerifyWebhookResponse
+	(*ApplyPolicyRequest)(nil),           // 31: mayfly.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),          // 32: mayfly.v1.ApplyPolicyResponse
+	(*PolicyChange)(nil),                 // 33: mayfly.v1.PolicyChange
+	(*ListRecordsRequest)(nil),           // 34: mayfly.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),          // 35: mayfly.v1.ListRecordsResponse
+	(*CountRecordsRequest)(nil),          // 36: mayfly.v1.CountRecordsRequest
+	(*CountRecordsResponse)(nil),         // 37: mayfly.v1.CountRecordsResponse
+	(*Record)(nil),                       // 38: mayfly.v1.Record
+	(*GetCheckpointRequest)(nil),         // 39: mayfly.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),        // 40: mayfly.v1.GetCheckpointResponse
+	(*ExportLedgerRequest)(nil),          // 41: mayfly.v1.ExportLedgerRequest
+	(*ExportLedgerResponse)(nil),         // 42: mayfly.v1.ExportLedgerResponse
+	(*PruneLedgerRequest)(nil),           // 43: mayfly.v1.PruneLedgerRequest
+	(*PruneLedgerResponse)(nil),          // 44: mayfly.v1.PruneLedgerResponse
+	(*Value)(nil),                        // 45: mayfly.v1.Value
+	(*ExplainRequest)(nil),               // 46: mayfly.v1.ExplainRequest
+	(*ExplainResponse)(nil),              // 47: mayfly.v1.ExplainResponse
+	(*ListRoutesRequest)(nil),            // 48: mayfly.v1.ListRoutesRequest
+	(*ListRoutesResponse)(nil),           // 49: mayfly.v1.ListRoutesResponse
+	(*Route)(nil),                        // 50: mayfly.v1.Route
+	(*Rule)(nil),                         // 51: mayfly.v1.Rule
+	(*Approval)(nil),                     // 52: mayfly.v1.Approval
+	(*Use)(nil),                          // 53: mayfly.v1.Use
+	(*ListApprovalsRequest)(nil),         // 54: mayfly.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),        // 55: mayfly.v1.ListApprovalsResponse
+	(*ApproveRequest)(nil),               // 56: mayfly.v1.ApproveRequest
+	(*ApproveResponse)(nil),              // 57: mayfly.v1.ApproveResponse
+	(*DenyRequest)(nil),                  // 58: mayfly.v1.DenyRequest
+	(*DenyResponse)(nil),                 // 59: mayfly.v1.DenyResponse
+	(*Authority)(nil),                    // 60: mayfly.v1.Authority
+	(*Generation)(nil),                   // 61: mayfly.v1.Generation
+	(*Wait)(nil),                         // 62: mayfly.v1.Wait
+	(*RotateRequest)(nil),                // 63: mayfly.v1.RotateRequest
+	(*RotateResponse)(nil),               // 64: mayfly.v1.RotateResponse
+	(*ListAuthoritiesRequest)(nil),       // 65: mayfly.v1.ListAuthoritiesRequest
+	(*ListAuthoritiesResponse)(nil),      // 66: mayfly.v1.ListAuthoritiesResponse
+	(*RevokeRequest)(nil),                // 67: mayfly.v1.RevokeRequest
+	(*RevokeResponse)(nil),               // 68: mayfly.v1.RevokeResponse
+	(*Reach)(nil),                        // 69: mayfly.v1.Reach
+	(*Guard)(nil),                        // 70: mayfly.v1.Guard
+	(*Report)(nil),                       // 71: mayfly.v1.Report
+	(*AddGuardRequest)(nil),              // 72: mayfly.v1.AddGuardRequest
+	(*AddGuardResponse)(nil),             // 73: mayfly.v1.AddGuardResponse
+	(*ListGuardsRequest)(nil),            // 74: mayfly.v1.ListGuardsRequest
+	(*ListGuardsResponse)(nil),           // 75: mayfly.v1.ListGuardsResponse
+	(*RemoveGuardRequest)(nil),           // 76: mayfly.v1.RemoveGuardRequest
+	(*RemoveGuardResponse)(nil),          // 77: mayfly.v1.RemoveGuardResponse
+	(*FollowRequest)(nil),                // 78: mayfly.v1.FollowRequest
+	(*FollowResponse)(nil),               // 79: mayfly.v1.FollowResponse
+	(*Feed)(nil),                         // 80: mayfly.v1.Feed
+	(*Root)(nil),                         // 81: mayfly.v1.Root
+	(*AcknowledgeRequest)(nil),           // 82: mayfly.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),          // 83: mayfly.v1.AcknowledgeResponse
+	(*IssueHostCertificateRequest)(nil),  // 84: mayfly.v1.IssueHostCertificateRequest
+	(*IssueHostCertificateResponse)(nil), // 85: mayfly.v1.IssueHostCertificateResponse
+	(*StartCommandRequest)(nil),          // 86: mayfly.v1.StartCommandRequest
+	(*StartCommandResponse)(nil),         // 87: mayfly.v1.StartCommandResponse
+	(*EndCommandRequest)(nil),            // 88: mayfly.v1.EndCommandRequest
+	(*EndCommandResponse)(nil),           // 89: mayfly.v1.EndCommandResponse
+	nil,                                  // 90: mayfly.v1.GetStatusResponse.FailedCallsEntry
+	nil,                                  // 91: mayfly.v1.Session.AnchorsEntry
+	nil,                                  // 92: mayfly.v1.StartSessionRequest.AnchorsEntry
+	nil,                                  // 93: mayfly.v1.IssueRequest.ParamsEntry
+	nil,                                  // 94: mayfly.v1.ApplyPolicyRequest.FilesEntry
+	nil,                                  // 95: mayfly.v1.Record.DetailsEntry
+	nil,                                  // 96: mayfly.v1.ExplainRequest.AnchorsEntry
+	nil,                                  // 97: mayfly.v1.ExplainRequest.ParamsEntry
+	nil,                                  // 98: mayfly.v1.ExplainResponse.EvidenceEntry
+	(*timestamppb.Timestamp)(nil),        // 99: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),          // 100: google.protobuf.Duration
 }
 var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
 	4,   // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
 	3,   // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
-	82,  // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
-	52,  // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
-	62,  // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
+	90,  // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
+	60,  // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
+	70,  // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
 	2,   // 5: mayfly.v1.GetStatusResponse.secrets:type_name -> mayfly.v1.SecretStatus
-	91,  // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
-	91,  // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
-	91,  // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
-	83,  // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
-	91,  // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
-	91,  // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	91,  // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
-	84,  // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
-	92,  // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
+	99,  // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
+	99,  // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
+	99,  // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
+	91,  // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
+	99,  // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
+	99,  // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
+	99,  // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
+	92,  // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
+	100, // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
 	4,   // 15: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
-	91,  // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	99,  // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
 	4,   // 17: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
-	4,   // 18: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
-	4,   // 19: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
-	62,  // 20: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
-	13,  // 21: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
-	92,  // 22: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
-	15,  // 23: mayfly.v1.Access.params:type_name -> mayfly.v1.Parameter
-	14,  // 24: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
-	92,  // 25: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
-	85,  // 26: mayfly.v1.IssueRequest.params:type_name -> mayfly.v1.IssueRequest.ParamsEntry
-	23,  // 27: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
-	24,  // 28: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
-	91,  // 29: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
-	91,  // 30: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
-	22,  // 31: mayfly.v1.WatchSessionResponse.standing:type_name -> mayfly.v1.Standing
-	4,   // 32: mayfly.v1.Standing.session:type_name -> mayfly.v1.Session
-	14,  // 33: mayfly.v1.Standing.destinations:type_name -> mayfly.v1.Access
-	13,  // 34: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
-	86,  // 35: mayfly.v1.ApplyPolicyRequest.files:type_name -> mayfly.v1.ApplyPolicyRequest.FilesEntry
-	31,  // 36: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
-	91,  // 37: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	91,  // 38: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	34,  // 39: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
-	91,  // 40: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
-	91,  // 41: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	87,  // 42: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
-	91,  // 43: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
-	88,  // 44: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
-	89,  // 45: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
-	91,  // 46: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
-	3,   // 47: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
-	90,  // 48: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
-	41,  // 49: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
-	92,  // 50: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
-	41,  // 51: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
-	91,  // 52: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
-	91,  // 53: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	4,   // 54: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
-	45,  // 55: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
-	34,  // 56: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
-	91,  // 57: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
-	91,  // 58: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
-	44,  // 59: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
-	92,  // 60: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
-	44,  // 61: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
-	44,  // 62: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
-	53,  // 63: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
-	54,  // 64: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
-	91,  // 65: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
-	91,  // 66: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
-	91,  // 67: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
-	52,  // 68: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
-	52,  // 69: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
-	61,  // 70: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
-	91,  // 71: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
-	91,  // 72: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
-	63,  // 73: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
-	91,  // 74: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
-	62,  // 75: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
-	91,  // 76: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	62,  // 77: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
-	72,  // 78: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
-	13,  // 79: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
-	73,  // 80: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
-	63,  // 81: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
-	91,  // 82: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	91,  // 83: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
-	0,   // 84: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	5,   // 85: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	7,   // 86: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	9,   // 87: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	11,  // 88: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	16,  // 89: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	18,  // 90: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	20,  // 91: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
-	25,  // 92: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	27,  // 93: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	29,  // 94: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	42,  // 95: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
-	46,  // 96: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
-	48,  // 97: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
-	50,  // 98: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
-	32,  // 99: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	35,  // 100: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
-	37,  // 101: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
-	39,  // 102: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
-	55,  // 103: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
-	57,  // 104: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
-	59,  // 105: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
-	64,  // 106: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
-	66,  // 107: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
-	68,  // 108: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
-	70,  // 109: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
-	74,  // 110: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
-	76,  // 111: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
-	78,  // 112: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
-	80,  // 113: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
-	1,   // 114: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	6,   // 115: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	8,   // 116: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	10,  // 117: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	12,  // 118: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	17,  // 119: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	19,  // 120: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	21,  // 121: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
-	26,  // 122: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	28,  // 123: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	30,  // 124: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	43,  // 125: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
-	47,  // 126: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
-	49,  // 127: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
-	51,  // 128: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
-	33,  // 129: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	36,  // 130: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
-	38,  // 131: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
-	40,  // 132: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
-	56,  // 133: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
-	58,  // 134: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
-	60,  // 135: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
-	65,  // 136: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
-	67,  // 137: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
-	69,  // 138: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
-	71,  // 139: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
-	75,  // 140: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
-	77,  // 141: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
-	79,  // 142: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
-	81,  // 143: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
-	114, // [114:144] is the sub-list for method output_type
-	84,  // [84:114] is the sub-list for method input_type
-	84,  // [84:84] is the sub-list for extension type_name
-	84,  // [84:84] is the sub-list for extension extendee
-	0,   // [0:84] is the sub-list for field type_name
+	4,   // 18: mayfly.v1.GetSessionResponse.session:type_name -> mayfly.v1.Session
+	53,  // 19: mayfly.v1.GetSessionResponse.trail:type_name -> mayfly.v1.Use
+	4,   // 20: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
+	4,   // 21: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
+	70,  // 22: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
+	15,  // 23: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
+	100, // 24: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
+	17,  // 25: mayfly.v1.Access.params:type_name -> mayfly.v1.Parameter
+	16,  // 26: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
+	100, // 27: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
+	93,  // 28: mayfly.v1.IssueRequest.params:type_name -> mayfly.v1.IssueRequest.ParamsEntry
+	25,  // 29: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
+	26,  // 30: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
+	99,  // 31: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
+	99,  // 32: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
+	24,  // 33: mayfly.v1.WatchSessionResponse.standing:type_name -> mayfly.v1.Standing
+	4,   // 34: mayfly.v1.Standing.session:type_name -> mayfly.v1.Session
+	16,  // 35: mayfly.v1.Standing.destinations:type_name -> mayfly.v1.Access
+	15,  // 36: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
+	94,  // 37: mayfly.v1.ApplyPolicyRequest.files:type_name -> mayfly.v1.ApplyPolicyRequest.FilesEntry
+	33,  // 38: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
+	99,  // 39: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	99,  // 40: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	38,  // 41: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
+	99,  // 42: mayfly.v1.CountRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	100, // 43: mayfly.v1.CountRecordsRequest.step:type_name -> google.protobuf.Duration
+	99,  // 44: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
+	99,  // 45: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	95,  // 46: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
+	99,  // 47: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
+	96,  // 48: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
+	97,  // 49: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
+	99,  // 50: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
+	3,   // 51: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
+	98,  // 52: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
+	45,  // 53: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
+	100, // 54: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
+	50,  // 55: mayfly.v1.ListRoutesResponse.routes:type_name -> mayfly.v1.Route
+	51,  // 56: mayfly.v1.Route.grants:type_name -> mayfly.v1.Rule
+	51,  // 57: mayfly.v1.Route.denials:type_name -> mayfly.v1.Rule
+	45,  // 58: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
+	99,  // 59: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
+	99,  // 60: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	4,   // 61: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
+	53,  // 62: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
+	38,  // 63: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
+	99,  // 64: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
+	99,  // 65: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
+	52,  // 66: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
+	100, // 67: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
+	52,  // 68: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
+	52,  // 69: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
+	61,  // 70: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
+	62,  // 71: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
+	99,  // 72: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
+	99,  // 73: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
+	99,  // 74: mayfly.v1.Generation.since:type_name -> google.protobuf.Timestamp
+	99,  // 75: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
+	60,  // 76: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
+	60,  // 77: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
+	69,  // 78: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
+	99,  // 79: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
+	99,  // 80: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
+	71,  // 81: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
+	99,  // 82: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
+	70,  // 83: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
+	99,  // 84: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	70,  // 85: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
+	80,  // 86: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
+	15,  // 87: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
+	81,  // 88: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
+	71,  // 89: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	99,  // 90: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	99,  // 91: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,   // 92: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	5,   // 93: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	7,   // 94: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	9,   // 95: mayfly.v1.MayflyService.GetSession:input_type -> mayfly.v1.GetSessionRequest
+	11,  // 96: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	13,  // 97: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	18,  // 98: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	20,  // 99: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	22,  // 100: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
+	27,  // 101: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	29,  // 102: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	31,  // 103: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	46,  // 104: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
+	48,  // 105: mayfly.v1.MayflyService.ListRoutes:input_type -> mayfly.v1.ListRoutesRequest
+	54,  // 106: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
+	56,  // 107: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
+	58,  // 108: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
+	34,  // 109: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	36,  // 110: mayfly.v1.MayflyService.CountRecords:input_type -> mayfly.v1.CountRecordsRequest
+	39,  // 111: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
+	41,  // 112: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
+	43,  // 113: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
+	63,  // 114: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	65,  // 115: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	67,  // 116: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	72,  // 117: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	74,  // 118: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	76,  // 119: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	78,  // 120: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	82,  // 121: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	84,  // 122: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	86,  // 123: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	88,  // 124: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,   // 125: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	6,   // 126: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	8,   // 127: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	10,  // 128: mayfly.v1.MayflyService.GetSession:output_type -> mayfly.v1.GetSessionResponse
+	12,  // 129: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	14,  // 130: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	19,  // 131: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	21,  // 132: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	23,  // 133: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
+	28,  // 134: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	30,  // 135: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	32,  // 136: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	47,  // 137: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
+	49,  // 138: mayfly.v1.MayflyService.ListRoutes:output_type -> mayfly.v1.ListRoutesResponse
+	55,  // 139: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
+	57,  // 140: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
+	59,  // 141: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
+	35,  // 142: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	37,  // 143: mayfly.v1.MayflyService.CountRecords:output_type -> mayfly.v1.CountRecordsResponse
+	40,  // 144: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
+	42,  // 145: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
+	44,  // 146: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
+	64,  // 147: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	66,  // 148: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	68,  // 149: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	73,  // 150: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	75,  // 151: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	77,  // 152: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	79,  // 153: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	83,  // 154: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	85,  // 155: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	87,  // 156: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	89,  // 157: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	125, // [125:158] is the sub-list for method output_type
+	92,  // [92:125] is the sub-list for method input_type
+	92,  // [92:92] is the sub-list for extension type_name
+	92,  // [92:92] is the sub-list for extension extendee
+	0,   // [0:92] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }
@@ -6838,20 +7482,20 @@ func file_mayfly_v1_mayfly_proto_init() {
 	if File_mayfly_v1_mayfly_proto != nil {
 		return
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[11].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[13].OneofWrappers = []any{
 		(*EnrollRequest_Token)(nil),
 		(*EnrollRequest_IdentityToken)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[18].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[20].OneofWrappers = []any{
 		(*IssueRequest_PublicKey)(nil),
 		(*IssueRequest_Csr)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[19].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[21].OneofWrappers = []any{
 		(*IssueResponse_X509)(nil),
 		(*IssueResponse_Ssh)(nil),
 		(*IssueResponse_Jwt)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[59].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[67].OneofWrappers = []any{
 		(*RevokeRequest_Agent)(nil),
 		(*RevokeRequest_Session)(nil),
 		(*RevokeRequest_Serial)(nil),
@@ -6863,7 +7507,7 @@ func file_mayfly_v1_mayfly_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mayfly_v1_mayfly_proto_rawDesc), len(file_mayfly_v1_mayfly_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   91,
+			NumMessages:   99,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

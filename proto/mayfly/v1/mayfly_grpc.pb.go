@@ -22,6 +22,7 @@ const (
 	MayflyService_GetStatus_FullMethodName            = "/mayfly.v1.MayflyService/GetStatus"
 	MayflyService_StartSession_FullMethodName         = "/mayfly.v1.MayflyService/StartSession"
 	MayflyService_ListSessions_FullMethodName         = "/mayfly.v1.MayflyService/ListSessions"
+	MayflyService_GetSession_FullMethodName           = "/mayfly.v1.MayflyService/GetSession"
 	MayflyService_EndSession_FullMethodName           = "/mayfly.v1.MayflyService/EndSession"
 	MayflyService_Enroll_FullMethodName               = "/mayfly.v1.MayflyService/Enroll"
 	MayflyService_ListDestinations_FullMethodName     = "/mayfly.v1.MayflyService/ListDestinations"
@@ -31,10 +32,12 @@ const (
 	MayflyService_VerifyWebhook_FullMethodName        = "/mayfly.v1.MayflyService/VerifyWebhook"
 	MayflyService_ApplyPolicy_FullMethodName          = "/mayfly.v1.MayflyService/ApplyPolicy"
 	MayflyService_Explain_FullMethodName              = "/mayfly.v1.MayflyService/Explain"
+	MayflyService_ListRoutes_FullMethodName           = "/mayfly.v1.MayflyService/ListRoutes"
 	MayflyService_ListApprovals_FullMethodName        = "/mayfly.v1.MayflyService/ListApprovals"
 	MayflyService_Approve_FullMethodName              = "/mayfly.v1.MayflyService/Approve"
 	MayflyService_Deny_FullMethodName                 = "/mayfly.v1.MayflyService/Deny"
 	MayflyService_ListRecords_FullMethodName          = "/mayfly.v1.MayflyService/ListRecords"
+	MayflyService_CountRecords_FullMethodName         = "/mayfly.v1.MayflyService/CountRecords"
 	MayflyService_GetCheckpoint_FullMethodName        = "/mayfly.v1.MayflyService/GetCheckpoint"
 	MayflyService_ExportLedger_FullMethodName         = "/mayfly.v1.MayflyService/ExportLedger"
 	MayflyService_PruneLedger_FullMethodName          = "/mayfly.v1.MayflyService/PruneLedger"
@@ -79,6 +82,8 @@ type MayflyServiceClient interface {
 	// ListSessions lists sessions, newest first. Operators, and control planes
 	// for their own agents.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// GetSession returns one session with its trail. Operators.
+	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// EndSession ends a session; ending it again changes nothing. Operators, and
 	// control planes for their own agents.
 	EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionResponse, error)
@@ -105,6 +110,9 @@ type MayflyServiceClient interface {
 	// Explain says whether the policy in force would grant a request, and by which
 	// line. It records and spends nothing. Operators.
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
+	// ListRoutes says which agent may reach which destination, and by which
+	// rules of the policy in force. Operators.
+	ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error)
 	// ListApprovals lists requests for approval, newest first. Approvers, for those
 	// that they may decide, and operators.
 	ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
@@ -114,6 +122,8 @@ type MayflyServiceClient interface {
 	Deny(ctx context.Context, in *DenyRequest, opts ...grpc.CallOption) (*DenyResponse, error)
 	// ListRecords reads the ledger. Operators.
 	ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error)
+	// CountRecords counts what was issued and refused over time. Operators.
+	CountRecords(ctx context.Context, in *CountRecordsRequest, opts ...grpc.CallOption) (*CountRecordsResponse, error)
 	// GetCheckpoint returns a signed statement of the ledger so far. Operators.
 	GetCheckpoint(ctx context.Context, in *GetCheckpointRequest, opts ...grpc.CallOption) (*GetCheckpointResponse, error)
 	// ExportLedger streams records with what proves them, as JSON Lines. Operators.
@@ -178,6 +188,16 @@ func (c *mayflyServiceClient) ListSessions(ctx context.Context, in *ListSessions
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListSessionsResponse)
 	err := c.cc.Invoke(ctx, MayflyService_ListSessions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetSessionResponse)
+	err := c.cc.Invoke(ctx, MayflyService_GetSession_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -283,6 +303,16 @@ func (c *mayflyServiceClient) Explain(ctx context.Context, in *ExplainRequest, o
 	return out, nil
 }
 
+func (c *mayflyServiceClient) ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRoutesResponse)
+	err := c.cc.Invoke(ctx, MayflyService_ListRoutes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *mayflyServiceClient) ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListApprovalsResponse)
@@ -317,6 +347,16 @@ func (c *mayflyServiceClient) ListRecords(ctx context.Context, in *ListRecordsRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListRecordsResponse)
 	err := c.cc.Invoke(ctx, MayflyService_ListRecords_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *mayflyServiceClient) CountRecords(ctx context.Context, in *CountRecordsRequest, opts ...grpc.CallOption) (*CountRecordsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CountRecordsResponse)
+	err := c.cc.Invoke(ctx, MayflyService_CountRecords_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -509,6 +549,8 @@ type MayflyServiceServer interface {
 	// ListSessions lists sessions, newest first. Operators, and control planes
 	// for their own agents.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// GetSession returns one session with its trail. Operators.
+	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// EndSession ends a session; ending it again changes nothing. Operators, and
 	// control planes for their own agents.
 	EndSession(context.Context, *EndSessionRequest) (*EndSessionResponse, error)
@@ -535,6 +577,9 @@ type MayflyServiceServer interface {
 	// Explain says whether the policy in force would grant a request, and by which
 	// line. It records and spends nothing. Operators.
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
+	// ListRoutes says which agent may reach which destination, and by which
+	// rules of the policy in force. Operators.
+	ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error)
 	// ListApprovals lists requests for approval, newest first. Approvers, for those
 	// that they may decide, and operators.
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
@@ -544,6 +589,8 @@ type MayflyServiceServer interface {
 	Deny(context.Context, *DenyRequest) (*DenyResponse, error)
 	// ListRecords reads the ledger. Operators.
 	ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error)
+	// CountRecords counts what was issued and refused over time. Operators.
+	CountRecords(context.Context, *CountRecordsRequest) (*CountRecordsResponse, error)
 	// GetCheckpoint returns a signed statement of the ledger so far. Operators.
 	GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error)
 	// ExportLedger streams records with what proves them, as JSON Lines. Operators.
@@ -593,6 +640,9 @@ func (UnimplementedMayflyServiceServer) StartSession(context.Context, *StartSess
 func (UnimplementedMayflyServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
 }
+func (UnimplementedMayflyServiceServer) GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSession not implemented")
+}
 func (UnimplementedMayflyServiceServer) EndSession(context.Context, *EndSessionRequest) (*EndSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method EndSession not implemented")
 }
@@ -620,6 +670,9 @@ func (UnimplementedMayflyServiceServer) ApplyPolicy(context.Context, *ApplyPolic
 func (UnimplementedMayflyServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
 }
+func (UnimplementedMayflyServiceServer) ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRoutes not implemented")
+}
 func (UnimplementedMayflyServiceServer) ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListApprovals not implemented")
 }
@@ -631,6 +684,9 @@ func (UnimplementedMayflyServiceServer) Deny(context.Context, *DenyRequest) (*De
 }
 func (UnimplementedMayflyServiceServer) ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRecords not implemented")
+}
+func (UnimplementedMayflyServiceServer) CountRecords(context.Context, *CountRecordsRequest) (*CountRecordsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CountRecords not implemented")
 }
 func (UnimplementedMayflyServiceServer) GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCheckpoint not implemented")
@@ -745,6 +801,24 @@ func _MayflyService_ListSessions_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MayflyServiceServer).ListSessions(ctx, req.(*ListSessionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_GetSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).GetSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_GetSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).GetSession(ctx, req.(*GetSessionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -904,6 +978,24 @@ func _MayflyService_Explain_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MayflyService_ListRoutes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRoutesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).ListRoutes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_ListRoutes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).ListRoutes(ctx, req.(*ListRoutesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MayflyService_ListApprovals_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListApprovalsRequest)
 	if err := dec(in); err != nil {
@@ -972,6 +1064,24 @@ func _MayflyService_ListRecords_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MayflyServiceServer).ListRecords(ctx, req.(*ListRecordsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MayflyService_CountRecords_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CountRecordsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MayflyServiceServer).CountRecords(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MayflyService_CountRecords_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MayflyServiceServer).CountRecords(ctx, req.(*CountRecordsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1234,6 +1344,10 @@ var MayflyService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _MayflyService_ListSessions_Handler,
 		},
 		{
+			MethodName: "GetSession",
+			Handler:    _MayflyService_GetSession_Handler,
+		},
+		{
 			MethodName: "EndSession",
 			Handler:    _MayflyService_EndSession_Handler,
 		},
@@ -1266,6 +1380,10 @@ var MayflyService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _MayflyService_Explain_Handler,
 		},
 		{
+			MethodName: "ListRoutes",
+			Handler:    _MayflyService_ListRoutes_Handler,
+		},
+		{
 			MethodName: "ListApprovals",
 			Handler:    _MayflyService_ListApprovals_Handler,
 		},
@@ -1280,6 +1398,10 @@ var MayflyService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRecords",
 			Handler:    _MayflyService_ListRecords_Handler,
+		},
+		{
+			MethodName: "CountRecords",
+			Handler:    _MayflyService_CountRecords_Handler,
 		},
 		{
 			MethodName: "GetCheckpoint",

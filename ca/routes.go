@@ -1,0 +1,133 @@
+package ca
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/mayfly-ca/mayfly/internal/duration"
+)
+
+// A Route is all that the policy says of one agent and one destination.
+type Route struct {
+	Agent       string
+	Destination *Destination
+	Grants      []*Grant // in the order in which they are tried
+	Denials     []*Denial
+
+	blocked bool
+}
+
+// State returns "granted", "denied", "ungranted" or "revoked". A route that is
+// granted still has its grants' terms, and may have a denial that the trail brings on.
+func (r Route) State() string {
+	switch {
+	case slices.ContainsFunc(r.Denials, (*Denial).outright):
+		return "denied"
+	case r.Grants == nil:
+		return "ungranted"
+	case r.blocked:
+		return "revoked"
+	default:
+		return "granted"
+	}
+}
+
+// Routes returns up to limit of the pairs that a rule is about, by agent and then by
+// destination, after skipping some. An agent or a destination, unless it is "", keeps only its own.
+func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit int) (list []Route, _ error) {
+	v := caller.view
+	if agent != "" && !v.policy.Agents[agent] {
+		return nil, v.noAgent(agent)
+	}
+	if destination != "" {
+		if _, err := v.destination(destination); err != nil {
+			return nil, err
+		}
+	}
+	for agent, name := range v.policy.pairs(agent, destination) {
+		if skip--; skip >= 0 {
+			continue
+		} else if len(list) == limit {
+			break
+		}
+		r := v.policy.rulesFor(agent, name)
+		list = append(list, Route{agent, v.policy.Destinations[name], r.grants, r.denials, blocked(v.blocks, agent, name) != nil})
+	}
+	return list, nil
+}
+
+// pairs goes by each agent's own rules, since most pairs of a large policy have none.
+func (p *Policy) pairs(onlyAgent, onlyDestination string) iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		x, all := p.indexed(), Set{}
+		for name := range p.Destinations {
+			all[name] = true
+		}
+		for _, agent := range p.Agents.Sorted() {
+			if agent != cmp.Or(onlyAgent, agent) {
+				continue
+			}
+			named := Set{}
+			for _, g := range x.grants.about(agent) {
+				maps.Copy(named, g.What)
+			}
+			// A denial that waits for the trail changes nothing where there is no grant, unless it ends the session.
+			for _, d := range x.denials.about(agent) {
+				if !d.outright() && !d.Tripwire {
+					continue
+				}
+				if maps.Copy(named, d.What); d.What == nil {
+					maps.Copy(named, all)
+				}
+			}
+			for _, name := range named.Sorted() {
+				if name == cmp.Or(onlyDestination, name) && !yield(agent, name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Terms says in words what the grant gives at a destination of that kind, and what it asks.
+func (g *Grant) Terms(kind Kind) (terms []string) {
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			terms = append(terms, fmt.Sprintf(format, args...))
+		}
+	}
+	add(true, "lasts %s", duration.Format(g.TTL))
+	add(kind != JWT && g.Login != nil, "as %s", g.Login)
+	add(kind == SSH && g.Command != nil, "runs only %s", g.Command)
+	add(kind == SSH && g.Extensions != nil, "with %s", strings.Join(g.Extensions, ", "))
+	add(kind == SSH && g.SourceAddress != nil, "logs in only from %s", strings.Join(g.SourceAddress, ", "))
+	add(g.When != nil, "on %s", g.When)
+	add(g.Where != nil, "from %s", strings.Trim(fmt.Sprint(g.Where), "[]"))
+	add(g.Requires != nil, "only after %s", strings.Join(g.Requires.Sorted(), " and "))
+	add(g.WhyRequired, "takes a reason")
+	for _, p := range g.Params {
+		add(p.Bind != nil, "binds %s", p.Name)
+		add(p.Pin, "pins %s", p.Name)
+		add(p.Assert != nil, "checks %s", p.Name)
+		add(p.Bind == nil && !p.Pin && p.Assert == nil, "takes any %s", p.Name)
+	}
+	add(g.Quota > 0, "%d per session", g.Quota)
+	add(g.Confirm != nil, "if %s approves", strings.Join(g.Confirm.Sorted(), " or "))
+	return terms
+}
+
+// Terms says in words when the denial holds, and what it does.
+func (d *Denial) Terms() []string {
+	terms := []string{"always"}
+	if !d.outright() {
+		terms[0] = "after " + strings.Join(d.After.Sorted(), " or ")
+	}
+	if d.Tripwire {
+		terms = append(terms, "asking ends the session")
+	}
+	return terms
+}

@@ -1,0 +1,88 @@
+package ca_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func (f *fixture) routes(agent, destination string, skip int64, limit int) ([]ca.Route, error) {
+	return as(f, f.operator, func(_ context.Context, caller *ca.Caller) ([]ca.Route, error) {
+		return f.Routes(caller, agent, destination, skip, limit)
+	})
+}
+
+func states(routes []ca.Route) string {
+	var list []string
+	for _, r := range routes {
+		list = append(list, r.Agent+">"+r.Destination.Name+" "+r.State())
+	}
+	return strings.Join(list, ", ")
+}
+
+// A map that showed less than the CA grants would be worse than none.
+func TestTheAccessMapAgreesWithWhatIsIssued(t *testing.T) {
+	f := newFixture(t, `
+destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}, d: {kind: x509}}
+agents: {bot: {}, idle: {}, intern: {}, other: {}}
+grants:
+  - {name: wide, who: [bot, intern], what: [a, b, c]}
+  - {name: narrow, who: other, what: [a, d]}
+denials:
+  - {name: nobody, what: c}
+  - {name: no-interns, who: intern}
+  - {name: later, what: b, after: d}
+`)
+	agents := map[string]agent{}
+	for _, name := range []string{"bot", "idle", "intern", "other"} {
+		agents[name] = f.agent(name, 0)
+	}
+	Must(as(f, f.operator, func(ctx context.Context, caller *ca.Caller) ([]ca.Reach, error) {
+		return f.Revoke(ctx, caller, ca.Target{By: ca.ByDestination, Name: "d"})
+	}))(t)
+	all := Must(f.routes("", "", 0, 100))(t)
+	Equal(t, "routes", states(all), "bot>a granted, bot>b granted, bot>c denied, idle>c denied, "+
+		"intern>a denied, intern>b denied, intern>c denied, intern>d denied, other>a granted, other>c denied, other>d revoked")
+	for name, a := range agents {
+		for _, destination := range []string{"a", "b", "c", "d"} {
+			shown := states(Must(f.routes(name, destination, 0, 100))(t))
+			Equal(t, "the CA issues for "+name+" at "+destination, f.try(a, destination) == nil, strings.HasSuffix(shown, " granted"))
+		}
+	}
+	Equal(t, "a page", states(Must(f.routes("", "", 3, 2))(t)), states(all[3:5]))
+	_, err := f.routes("bott", "", 0, 100)
+	FailsWith(t, err, ca.NotFound, "bot")
+	_, err = f.routes("", "e", 0, 100)
+	FailsWith(t, err, ca.NotFound)
+}
+
+func TestARouteTellsItsTerms(t *testing.T) {
+	f := newFixture(t, `
+destinations: {db: {kind: x509}, host: {kind: ssh}}
+agents: {bot: {}}
+approvers: {finance: {key: `+newKey(t).String()+`}}
+grants:
+  - {name: data, who: bot, what: db}
+  - name: by-day
+    who: bot
+    what: host
+    when: {hours: "08:00-20:00"}
+    where: [10.0.0.0/8]
+    why: required
+    requires: [db]
+    params: {customer: {bind: session.anchors.customer}, order: {pin: true, assert: "value != ''"}, note: {}}
+    how: {ttl: 1m, login: deploy, command: "/bin/ship {{order}}", extensions: [permit-pty], source_address: [10.1.0.0/16], quota: 3, confirm: [finance]}
+  - {name: else, who: bot, what: host, how: {login: guest}}
+denials:
+  - {name: trap, what: db, after: host, tripwire: true}
+`)
+	routes := Must(f.routes("", "", 0, 100))(t)
+	Equal(t, "a denial", fmt.Sprint(routes[0].Denials[0].Terms()), "[after host asking ends the session]")
+	Equal(t, "the grant that is tried last", strings.Join(routes[1].Grants[1].Terms(ca.SSH), "; "), "lasts 5m; as guest")
+	Contains(t, strings.Join(routes[1].Grants[0].Terms(ca.SSH), "; "), "lasts 1m; as deploy; runs only /bin/ship {{order}}; with permit-pty; logs in only from 10.1.0.0/16; on ", "08:00-20:00",
+		"from 10.0.0.0/8; only after db; takes a reason; binds customer; pins order; checks order; takes any note; 3 per session; if finance approves")
+}

@@ -1,0 +1,55 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {
+	opts := s.Policy
+	opts.ReadFile = policy.Sent(req.GetFiles())
+	p, err := policy.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), opts)
+	if err != nil {
+		return nil, err
+	}
+	caller := callerOf(ctx)
+	inForce, err := s.ca.ApplyPolicy(ctx, caller, p, req.GetRemoveDestinations(), req.GetDryRun())
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.ApplyPolicyResponse{Version: count(inForce)}
+	for _, c := range policy.Diff(caller.Policy(), p) {
+		reply.Changes = append(reply.Changes, &pb.PolicyChange{Action: c.Action, Section: c.Section, Name: c.Name, Detail: c.Detail})
+	}
+	return reply, nil
+}
+
+// ListRoutes has no seq to page by, so its token is how many came before.
+func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*pb.ListRoutesResponse, error) {
+	p, err := pageOf(req)
+	if err != nil {
+		return nil, err
+	}
+	caller := callerOf(ctx)
+	routes, err := s.ca.Routes(caller, req.GetAgent(), req.GetDestination(), p.before, p.size)
+	reply := &pb.ListRoutesResponse{
+		NextPageToken: p.next(len(routes), p.before+int64(len(routes))), PolicyVersion: count(caller.PolicyVersion()),
+		Agents: caller.Policy().Agents.Sorted(), Destinations: slices.Sorted(maps.Keys(caller.Policy().Destinations)),
+	}
+	for _, r := range routes {
+		route := &pb.Route{Agent: r.Agent, Destination: r.Destination.Name, Kind: string(r.Destination.Kind), State: r.State()}
+		for _, g := range r.Grants {
+			route.Grants = append(route.Grants, &pb.Rule{Name: g.Name, Line: count(g.Line), Terms: g.Terms(r.Destination.Kind)})
+		}
+		for _, d := range r.Denials {
+			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.Terms()})
+		}
+		reply.Routes = append(reply.Routes, route)
+	}
+	return reply, err
+}
