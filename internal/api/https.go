@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -9,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"google.golang.org/grpc/codes"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/rpcerror"
@@ -125,12 +124,6 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64, reason ca.Rea
 	return body, nil
 }
 
-var httpStatuses = map[codes.Code]int{
-	codes.Unauthenticated: http.StatusUnauthorized, codes.PermissionDenied: http.StatusForbidden, codes.NotFound: http.StatusNotFound,
-	codes.InvalidArgument: http.StatusBadRequest, codes.FailedPrecondition: http.StatusConflict, codes.AlreadyExists: http.StatusConflict,
-	codes.Aborted: http.StatusConflict, codes.ResourceExhausted: http.StatusTooManyRequests, codes.Unavailable: http.StatusServiceUnavailable,
-}
-
 // writeStatus is writeError for what has become a gRPC status.
 func writeStatus(w http.ResponseWriter, status int, err error) {
 	e := rpcerror.FromStatus(err)
@@ -142,15 +135,10 @@ func writeStatus(w http.ResponseWriter, status int, err error) {
 
 // writeError writes e as the command line does. A status of 0 means the one that goes with its reason.
 func writeError(w http.ResponseWriter, status int, e *ca.Error) {
-	if status == 0 {
-		if status = httpStatuses[rpcerror.Codes[e.Reason]]; status == 0 {
-			status = http.StatusInternalServerError
-		}
-	}
 	if e.RetryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(e.RetryAfter))
 	}
-	w.WriteHeader(status)
+	w.WriteHeader(cmp.Or(status, rpcerror.HTTPStatus(e.Reason)))
 	writeJSON(w, map[string]any{"error": e})
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -63,14 +64,14 @@ func approvalText(r *pb.Approval) string {
 	}
 	rows := [][]string{
 		{"request", r.GetId()},
-		{"state", state + ", until " + when(r.GetExpiresAt())},
+		{"state", state + ", until " + show.Time(r.GetExpiresAt())},
 		{"agent", r.GetAgent()},
 		{"destination", r.GetDestination() + ", by the grant " + r.GetRule()},
 	}
 	rows = append(rows, valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...)
-	rows = append(rows, []string{"session", s.GetId() + ", started by " + s.GetStartedBy() + " at " + when(s.GetStartedAt())}, []string{"anchors", pairs(s.GetAnchors())})
+	rows = append(rows, []string{"session", s.GetId() + ", started by " + s.GetStartedBy() + " at " + show.Time(s.GetStartedAt())}, []string{"anchors", show.Pairs(s.GetAnchors())})
 	for _, u := range r.GetTrail() {
-		rows = append(rows, []string{"trail", fmt.Sprintf("%s issued %d time(s), last at %s", u.GetDestination(), u.GetCount(), when(u.GetLastIssuedAt()))})
+		rows = append(rows, []string{"trail", fmt.Sprintf("%s issued %d time(s), last at %s", u.GetDestination(), u.GetCount(), show.Time(u.GetLastIssuedAt()))})
 	}
 	if len(r.GetTrail()) == 0 {
 		rows = append(rows, []string{"trail", "nothing was issued yet"})
@@ -80,7 +81,7 @@ func approvalText(r *pb.Approval) string {
 	}
 	for _, refusal := range r.GetRefusals() {
 		d := refusal.GetDetails()
-		rows = append(rows, []string{"refused", fmt.Sprintf("%s at %s: %s %s", cmp.Or(refusal.GetDestination(), "(no such destination)"), when(refusal.GetTime()), refusal.GetReason(), pairs(map[string]string{"field": d["field"], "value": d["value.masked"]}))})
+		rows = append(rows, []string{"refused", fmt.Sprintf("%s at %s: %s %s", cmp.Or(refusal.GetDestination(), "(no such destination)"), show.Time(refusal.GetTime()), refusal.GetReason(), show.Pairs(map[string]string{"field": d["field"], "value": d["value.masked"]}))})
 	}
 	// Last and quoted, so that it cannot pass for any of the above.
 	if r.GetUnverifiedReason() != "" {
@@ -102,12 +103,8 @@ func (a *app) approveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			r, what := reply.GetApproval(), "one credential"
-			if r.GetPeriod() {
-				what = "credentials"
-			}
-			return a.result(reply, plain(fmt.Sprintf("Approved: %s may have %s for %s, until %s.", r.GetAgent(), what, r.GetDestination(), when(r.GetExpiresAt())))+"\n"+
-				table(valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...))
+			r := reply.GetApproval()
+			return a.result(reply, show.Plain(show.Approved(r))+"\n"+table(valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...))
 		}),
 	}
 	cmd.Flags().Var(&period, "for", "allow the same request again and again for this long")
@@ -124,7 +121,7 @@ func (a *app) denyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.result(reply, "Denied. The session cannot ask for the same again until "+when(reply.GetApproval().GetExpiresAt())+".\n")
+			return a.result(reply, show.Denied(reply.GetApproval())+"\n")
 		}),
 	}
 }

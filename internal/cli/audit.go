@@ -3,18 +3,15 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -135,30 +132,5 @@ func (a *app) printRecords(rows [][]string, records []*pb.Record) error {
 var recordHeader = []string{"TIME", "EVENT", "OUTCOME", "CALLER", "SESSION", "DESTINATION", "DETAILS"}
 
 func recordRow(r *pb.Record) []string {
-	details := map[string]string{"serial": r.GetSerial(), "rule": r.GetRule(), "reason": r.GetReason()}
-	if r.GetCaller() != "agent/"+r.GetAgent() {
-		details["agent"] = r.GetAgent()
-	}
-	maps.Copy(details, r.GetDetails())
-	return []string{when(r.GetTime()), r.GetEvent(), r.GetOutcome(), r.GetCaller(), r.GetSession(), r.GetDestination(), pairs(details)}
-}
-
-// timeFlag is a moment, or how long ago it was.
-type timeFlag struct{ to **timestamppb.Timestamp }
-
-func (f timeFlag) Type() string   { return "time" }
-func (f timeFlag) String() string { return when(*f.to) }
-
-func (f timeFlag) Set(s string) error {
-	if ago, err := duration.Parse(s); err == nil {
-		*f.to = timestamppb.New(time.Now().Add(-ago.Abs()))
-		return nil
-	}
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if t, err := time.Parse(layout, s); err == nil {
-			*f.to = timestamppb.New(t)
-			return nil
-		}
-	}
-	return errors.New("write how long ago (90s, 2h, 7d), a date (2027-01-31), or a time with its zone (2027-01-31T09:00:00Z)")
+	return []string{show.Time(r.GetTime()), r.GetEvent(), r.GetOutcome(), r.GetCaller(), r.GetSession(), r.GetDestination(), show.Pairs(show.Details(r))}
 }

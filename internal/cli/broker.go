@@ -20,6 +20,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/child"
 	"github.com/mayfly-ca/mayfly/internal/mcptools"
 	"github.com/mayfly-ca/mayfly/internal/secret"
+	"github.com/mayfly-ca/mayfly/internal/show"
 )
 
 const (
@@ -154,7 +155,7 @@ prints the path of a file of variables, which points curl, psql, ssh and git at 
 		return b.withSite(ctx, slog.LevelInfo, func(session *broker.Broker, site *broker.Site) error {
 			env, s := filepath.Join(site.Dir(), broker.EnvFile), session.Session()
 			a.logger(slog.LevelInfo).InfoContext(ctx, "serving", "agent", s.GetAgent(), "session", s.GetId(), "proxy", site.Proxy, "dir", site.Dir())
-			if err := a.result(map[string]string{"env": env, "dir": site.Dir(), "proxy": site.Proxy, "session": s.GetId()}, plain(env)+"\n"); err != nil {
+			if err := a.result(map[string]string{"env": env, "dir": site.Dir(), "proxy": site.Proxy, "session": s.GetId()}, show.Plain(env)+"\n"); err != nil {
 				return err
 			}
 			<-ctx.Done()

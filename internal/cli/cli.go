@@ -20,7 +20,6 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 	"github.com/mayfly-ca/mayfly/internal/version"
@@ -103,7 +102,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 		{"Run a CA:", []*cobra.Command{a.devCommand(), a.initCommand(), a.serveCommand(), a.recoverCommand(), a.moveCommand()}},
 		{"As an agent:", []*cobra.Command{a.enrollCommand(), a.destinationsCommand(), a.issueCommand(), a.runCommand(), a.brokerCommand(), a.mcpCommand()}},
 		{"As a control plane:", []*cobra.Command{a.keygenCommand(), a.sessionCommand(), a.webhookCommand(), a.bearerCommand()}},
-		{"As an approver:", []*cobra.Command{a.approvalsCommand(), a.approveCommand(), a.denyCommand()}},
+		{"As an approver:", []*cobra.Command{a.approvalsCommand(), a.approveCommand(), a.denyCommand(), a.consoleCommand()}},
 		{"As an operator:", []*cobra.Command{a.statusCommand(), a.policyCommand(), a.trustCommand(), a.rotateCommand(), a.revokeCommand(), a.auditCommand()}},
 		{"Beside a destination:", []*cobra.Command{a.guardCommand()}},
 	} {
@@ -187,37 +186,5 @@ func (a *app) withClient(timeout time.Duration, body clientFunc) func(*cobra.Com
 			defer cancel()
 		}
 		return body(ctx, c, args)
-	}
-}
-
-// durationFlag is a positive length of time that may be given in days.
-type durationFlag time.Duration
-
-func (d *durationFlag) Type() string { return "duration" }
-
-func (d *durationFlag) String() string {
-	if *d == 0 {
-		return ""
-	}
-	return duration.Format(time.Duration(*d))
-}
-
-func (d *durationFlag) Set(s string) error {
-	parsed, err := duration.Parse(s)
-	if err == nil && parsed <= 0 {
-		err = errors.New("it must be more than zero")
-	}
-	*d = durationFlag(parsed)
-	return err
-}
-
-// completeWith offers fixed words for a flag.
-func completeWith(cmd *cobra.Command, flag string, words ...string) {
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
-}
-
-func required(cmd *cobra.Command, flags ...string) {
-	for _, flag := range flags {
-		_ = cmd.MarkFlagRequired(flag)
 	}
 }

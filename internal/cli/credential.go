@@ -20,6 +20,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -72,7 +73,7 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 		return fmt.Errorf("cannot write to --out: %w", err)
 	}
 
-	expiry := when(reply.GetExpiresAt()) + ", in " + duration.Format(result.ExpiresAt.Sub(reply.GetIssuedAt().AsTime().Truncate(time.Second)))
+	expiry := show.Time(reply.GetExpiresAt()) + ", in " + duration.Format(result.ExpiresAt.Sub(reply.GetIssuedAt().AsTime().Truncate(time.Second)))
 	if result.ShortenedBy != "" {
 		expiry += ", which is all that the " + result.ShortenedBy + " allows"
 	}

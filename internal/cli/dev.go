@@ -25,6 +25,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/environment"
 	"github.com/mayfly-ca/mayfly/internal/policy"
 	"github.com/mayfly-ca/mayfly/internal/secret"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -212,7 +213,7 @@ func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config
 
 // devSteps returns commands that work as they are pasted, with this policy.
 func devSteps(cfg *config.Config, policyFile string, p *ca.Policy) string {
-	in := func(name string) string { return word(filepath.Join(cfg.Dir, name)) }
+	in := func(name string) string { return show.Word(filepath.Join(cfg.Dir, name)) }
 	steps := []string{"export MAYFLY_HOME=" + in(deploy.OperatorHome)}
 	if len(p.Grants) > 0 {
 		agent, destination, home := p.Grants[0].Who.Sorted()[0], p.Grants[0].What.Sorted()[0], " --home "+in("agent")
@@ -226,5 +227,5 @@ func devSteps(cfg *config.Config, policyFile string, p *ca.Policy) string {
 		steps = append(steps, "echo '{}' | mayfly webhook verify dev $(echo '{}' | mayfly webhook sign --secret-file "+in(deploy.WebhookFile)+")")
 	}
 	return fmt.Sprintf("Mayfly is serving on %s (gRPC) and %s, with the policy in %s. Ctrl-C stops it.\n\nIn another terminal, try:\n\n  %s\n  mayfly audit list\n\n",
-		cfg.Address, cfg.URL(), plain(cmp.Or(policyFile, "its database")), strings.Join(steps, "\n  "))
+		cfg.Address, cfg.URL(), show.Plain(cmp.Or(policyFile, "its database")), strings.Join(steps, "\n  "))
 }

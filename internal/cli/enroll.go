@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -48,22 +49,15 @@ With --address and --pin, the token is a workload's OIDC token.`,
 				return err
 			}
 			if g := reply.GetGuard(); g != nil {
-				return a.result(reply, plain("Enrolled as guard "+g.GetName()+" of "+g.GetDestination()+".")+"\n")
+				return a.result(reply, show.Plain("Enrolled as guard "+g.GetName()+" of "+g.GetDestination()+".")+"\n")
 			}
 			s := reply.GetSession()
-			return a.result(reply, plain(fmt.Sprintf("Enrolled as %s, in session %s, until %s.", s.GetAgent(), s.GetId(), when(s.GetExpiresAt())))+"\n")
+			return a.result(reply, show.Plain(fmt.Sprintf("Enrolled as %s, in session %s, until %s.", s.GetAgent(), s.GetId(), show.Time(s.GetExpiresAt())))+"\n")
 		},
 	}
 	server.add(cmd)
 	cmd.MarkFlagsRequiredTogether("address", "pin")
 	return cmd
-}
-
-func (s *serverFlags) suits(token string) error {
-	if s.address == "" && strings.HasPrefix(strings.TrimSpace(token), "eyJ") {
-		return usagef("this is an OIDC token, which does not say where the CA is; add --address and --pin")
-	}
-	return nil
 }
 
 func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) }

@@ -13,6 +13,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/api"
 	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -110,7 +111,7 @@ func (a *app) explained(e *pb.ExplainResponse, err error) error {
 		rows = append(rows, []string{"lifetime", duration.Format(e.GetTtl().AsDuration())})
 	}
 	if len(e.GetEvidence()) > 0 {
-		rows = append(rows, []string{"the ledger gets", pairs(e.GetEvidence())})
+		rows = append(rows, []string{"the ledger gets", show.Pairs(e.GetEvidence())})
 	}
-	return errors.Join(a.result(e, plain(verdict.text)+"\n"+table(rows...)), verdict.status)
+	return errors.Join(a.result(e, show.Plain(verdict.text)+"\n"+table(rows...)), verdict.status)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/guard"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -67,7 +68,7 @@ func (a *app) guardAddCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.result(reply, plain(reply.GetToken())+"\n")
+			return a.result(reply, show.Plain(reply.GetToken())+"\n")
 		}),
 	}
 	cmd.Flags().StringSliceVar(&hosts, "host", nil, "a `NAME` or address of the server, within the destination's hosts; repeat for more")
@@ -104,9 +105,9 @@ func guardsText(guards []*pb.Guard) string {
 			revocations = "enforced"
 		}
 		if r.GetHostGeneration() != 0 {
-			host = fmt.Sprintf("generation %d, until %s", r.GetHostGeneration(), when(r.GetHostExpiresAt()))
+			host = fmt.Sprintf("generation %d, until %s", r.GetHostGeneration(), show.Time(r.GetHostExpiresAt()))
 		}
-		rows = append(rows, []string{g.GetName(), g.GetDestination(), g.GetState(), when(g.GetReportedAt()), strings.Trim(fmt.Sprint(r.GetRoots()), "[]"), revocations, host, r.GetProblem()})
+		rows = append(rows, []string{g.GetName(), g.GetDestination(), g.GetState(), show.Time(g.GetReportedAt()), strings.Trim(fmt.Sprint(r.GetRoots()), "[]"), revocations, host, r.GetProblem()})
 	}
 	return table(rows...)
 }
@@ -121,7 +122,7 @@ func (a *app) guardRemoveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.result(reply, plain("Removed guard "+args[1]+" of "+args[0]+".")+"\n")
+			return a.result(reply, show.Plain("Removed guard "+args[1]+" of "+args[0]+".")+"\n")
 		}),
 	}
 }

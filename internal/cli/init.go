@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/internal/deploy"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 )
 
@@ -58,13 +59,13 @@ Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
 			}
 			in := func(name string) string { return filepath.Join(args[0], name) }
 			written := map[string]string{"config": in(deploy.ConfigFile), "policy": in(deploy.PolicyFile), "operator_home": in(deploy.OperatorHome)}
-			steps := fmt.Sprintf("Wrote %s.\n\n", plain(written["config"]))
+			steps := fmt.Sprintf("Wrote %s.\n\n", show.Plain(written["config"]))
 			if cfg.Vault != nil {
 				written["vault_policy"] = in(deploy.VaultPolicyFile)
 				steps += "Have a Vault administrator run:\n\n" + vaultSteps(cfg.Vault.Mount, v.Auth, in) + "\n"
 			}
 			return a.result(written, steps+fmt.Sprintf("Start the CA:\n\n  mayfly serve --config %s\n\nThen edit the policy, and apply it:\n\n  export MAYFLY_HOME=%s\n  mayfly policy apply %s\n",
-				word(written["config"]), word(written["operator_home"]), word(written["policy"])))
+				show.Word(written["config"]), show.Word(written["operator_home"]), show.Word(written["policy"])))
 		},
 	}
 	f := cmd.Flags()
@@ -96,7 +97,7 @@ func vaultSteps(mount, auth string, in func(string) string) string {
 	steps := []string{
 		"vault secrets enable -path=" + mount + " transit",
 		"vault secrets enable -path=" + mount + vault.StateSuffix + " kv",
-		"vault policy write " + name + " " + word(in(deploy.VaultPolicyFile)),
+		"vault policy write " + name + " " + show.Word(in(deploy.VaultPolicyFile)),
 	}
 	role := " token_policies=" + name + " token_no_default_policy=true token_ttl=1h token_max_ttl=24h"
 	token := "vault token create -field=token -orphan -no-default-policy -period=24h -policy=" + name
@@ -104,14 +105,14 @@ func vaultSteps(mount, auth string, in func(string) string) string {
 	case "approle":
 		steps = append(steps, "vault auth list | grep -q '^approle/' || vault auth enable approle",
 			"vault write auth/approle/role/"+name+role,
-			"vault read -field=role_id auth/approle/role/"+name+"/role-id > "+word(in("vault-role-id")),
-			"(umask 077; vault write -f -field=secret_id auth/approle/role/"+name+"/secret-id > "+word(in("vault-secret-id"))+")")
+			"vault read -field=role_id auth/approle/role/"+name+"/role-id > "+show.Word(in("vault-role-id")),
+			"(umask 077; vault write -f -field=secret_id auth/approle/role/"+name+"/secret-id > "+show.Word(in("vault-secret-id"))+")")
 	case "kubernetes":
 		steps = append(steps, "vault write auth/kubernetes/role/"+name+" bound_service_account_names=mayfly bound_service_account_namespaces=mayfly"+role)
 	case "token":
 		steps = append(steps, "export VAULT_TOKEN=$("+token+")")
 	default:
-		steps = append(steps, "(umask 077; "+token+" > "+word(in("vault-token"))+")")
+		steps = append(steps, "(umask 077; "+token+" > "+show.Word(in("vault-token"))+")")
 	}
 	return "  " + strings.Join(steps, "\n  ") + "\n"
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -96,7 +97,7 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 	if ca.ReasonOf(err) == ca.ApprovalPending {
 		id := ca.AsError(err).Approval
 		if !i.wait {
-			return nil, errors.Join(err, i.result(map[string]string{"approval": id}, plain(id)+"\n"))
+			return nil, errors.Join(err, i.result(map[string]string{"approval": id}, show.Plain(id)+"\n"))
 		}
 		i.notef("Waiting for an approver to run `mayfly approve %s`.", id)
 		reply, err = c.Await(ctx, id, destination, public, options...)

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,33 +12,6 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/home"
 )
-
-var pinForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
-
-// serverFlags say where the CA is and how to recognise it.
-type serverFlags struct {
-	address string
-	pins    []string
-}
-
-func (s *serverFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&s.address, "address", "", "the CA's `HOST:PORT`, or its replicas' with commas between")
-	cmd.Flags().StringSliceVar(&s.pins, "pin", nil, "a fingerprint of the CA's root, `sha256:HEX`")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		s.address = strings.ReplaceAll(s.address, " ", "")
-		for one := range strings.SplitSeq(s.address, ",") {
-			if _, _, err := net.SplitHostPort(one); s.address != "" && err != nil {
-				return usagef("--address must be HOST:PORT, or several with commas between")
-			}
-		}
-		for i, pin := range s.pins {
-			if s.pins[i] = strings.ToLower(strings.TrimSpace(pin)); !pinForm.MatchString(s.pins[i]) {
-				return usagef("--pin must be sha256: and 64 hex digits, as an operator's `mayfly status` shows it")
-			}
-		}
-		return nil
-	}
-}
 
 func (a *app) keygenCommand() *cobra.Command {
 	var server serverFlags

@@ -5,57 +5,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/show"
 )
-
-// plain makes text safe for a terminal: whatever is not printable is spelt out.
-func plain(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
-
-// plainLines is plain for text that has lines of its own.
-func plainLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i := range lines {
-		lines[i] = plain(lines[i])
-	}
-	return strings.Join(lines, "\n")
-}
-
-var shellSafe = regexp.MustCompile(`^[\w./:@+=,-]+$`)
-
-// word quotes text for a command that the user will paste.
-func word(text string) string {
-	if shellSafe.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
 
 // notef tells the user something that is not a result.
 func (a *app) notef(format string, args ...any) {
-	fmt.Fprintln(a.stderr, plainLines(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(a.stderr, show.Lines(fmt.Sprintf(format, args...)))
 }
 
 // result prints v as JSON if that was asked for, and otherwise text.
@@ -118,7 +80,7 @@ func table(rows ...[]string) string {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = plain(cell); cell == "" {
+			if cells[i] = show.Plain(cell); cell == "" {
 				cells[i] = "-"
 			}
 		}
@@ -126,36 +88,4 @@ func table(rows ...[]string) string {
 	}
 	_ = w.Flush()
 	return b.String()
-}
-
-// pairs writes "key=value" in the order of the keys, quoting a value that could pass for more.
-func pairs(m map[string]string) string {
-	var words []string
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		if value := m[key]; shellSafe.MatchString(value) {
-			words = append(words, key+"="+value)
-		} else if value != "" {
-			words = append(words, key+"="+strconv.Quote(value))
-		}
-	}
-	return strings.Join(words, " ")
-}
-
-func when(t *timestamppb.Timestamp) string {
-	if t == nil {
-		return ""
-	}
-	return t.AsTime().UTC().Format(time.RFC3339)
-}
-
-// age returns how long ago t was, in whole days once it is more than one.
-func age(t *timestamppb.Timestamp) string {
-	if t == nil {
-		return ""
-	}
-	d := max(time.Since(t.AsTime()), 0).Truncate(time.Second)
-	if d > duration.Day {
-		d = d.Truncate(duration.Day)
-	}
-	return duration.Format(d)
 }

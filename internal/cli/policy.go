@@ -14,6 +14,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/config"
 	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -165,7 +166,7 @@ func sendPolicy(ctx context.Context, c *client.Client, req *pb.ApplyPolicyReques
 }
 
 func (a *app) confirmRemoval(changes []*pb.PolicyChange, removed []string) error {
-	names := plain(strings.Join(removed, ", "))
+	names := show.Plain(strings.Join(removed, ", "))
 	if !a.json {
 		fmt.Fprint(a.stderr, changesText(changes))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/config"
 	"github.com/mayfly-ca/mayfly/internal/deploy"
 	"github.com/mayfly-ca/mayfly/internal/server"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/store"
 )
 
@@ -61,7 +62,7 @@ func guardNames(r *ca.Recovery) (names []string) {
 
 func recoveryText(r *ca.Recovery) (string, []map[string]any) {
 	var b strings.Builder
-	line := func(format string, args ...any) { b.WriteString(plainLines(fmt.Sprintf(format, args...)) + "\n") }
+	line := func(format string, args ...any) { b.WriteString(show.Lines(fmt.Sprintf(format, args...)) + "\n") }
 	if r.Had > r.Has {
 		line("The records from %d on are lost. At %s there were %d.", r.Has+1, r.MarkedAt.Format(time.RFC3339), r.Had)
 	}
@@ -121,7 +122,7 @@ transaction, and renames the SQLite file. A password goes in $PGPASSWORD, not in
 			if err != nil {
 				return err
 			}
-			return a.result(map[string]any{"rows": rows, "old_file": kept}, plain("Moved. The old file is now "+kept+". In "+path+", set")+"\n\n"+plain(fmt.Sprintf("  store: %q", args[0]))+"\n")
+			return a.result(map[string]any{"rows": rows, "old_file": kept}, show.Plain("Moved. The old file is now "+kept+". In "+path+", set")+"\n\n"+show.Plain(fmt.Sprintf("  store: %q", args[0]))+"\n")
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")

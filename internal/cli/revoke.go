@@ -2,12 +2,11 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -43,9 +42,9 @@ An agent or a destination stays blocked until --lift. Certificates stay revoked.
 			case err != nil:
 				return err
 			case req.GetLift():
-				return a.result(reply, plain(agent+destination)+" can have new certificates. Those that were revoked stay revoked.\n")
+				return a.result(reply, show.Plain(agent+destination)+" can have new certificates. Those that were revoked stay revoked.\n")
 			default:
-				return a.result(reply, plainLines(done+"\n"+reachText(reply.GetDestinations())))
+				return a.result(reply, show.Lines(done+"\n"+show.Reach(reply.GetDestinations())))
 			}
 		}),
 	}
@@ -59,28 +58,4 @@ An agent or a destination stays blocked until --lift. Certificates stay revoked.
 	cmd.MarkFlagsMutuallyExclusive("agent", "session", "serial", "destination")
 	cmd.MarkFlagsMutuallyExclusive("lift", "session", "serial")
 	return cmd
-}
-
-func reachText(reach []*pb.Reach) string {
-	if len(reach) == 0 {
-		return "It had no valid certificate, and no command running under a guard.\n"
-	}
-	var b strings.Builder
-	for _, r := range reach {
-		fmt.Fprintf(&b, "%s: revoked %d valid certificate(s) and %d running command(s).\n", r.GetDestination(), r.GetCertificates(), r.GetCommands())
-		if len(r.GetConfirmed()) > 0 {
-			fmt.Fprintf(&b, "  Refused now by guard %s.\n", strings.Join(r.GetConfirmed(), ", "))
-		}
-		if len(r.GetUnconfirmed()) > 0 {
-			fmt.Fprintf(&b, "  NOT confirmed by guard %s; see `mayfly guard list`.\n", strings.Join(r.GetUnconfirmed(), ", "))
-		}
-		switch {
-		case r.GetCertificates() == 0:
-		case len(r.GetConfirmed()) == 0:
-			fmt.Fprintf(&b, "  No guard refuses them: they will only expire, the last at %s.\n", when(r.GetLastExpiry()))
-		default:
-			fmt.Fprintf(&b, "  On any other server they will only expire, the last at %s.\n", when(r.GetLastExpiry()))
-		}
-	}
-	return b.String()
 }

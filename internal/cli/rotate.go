@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -122,8 +122,8 @@ func (r *rotation) run(ctx context.Context) error {
 		failures error
 	)
 	for _, a := range before {
-		if r.step == ca.Drive && numberIn(a, ca.Retiring) != 0 && numberIn(a, ca.Retiring) < numberIn(a, ca.Active) {
-			r.notef("%s: the last rotation has yet to retire its old root. This finishes that one, and makes no new root.", title(a))
+		if r.step == ca.Drive && show.NumberIn(a, ca.Retiring) != 0 && show.NumberIn(a, ca.Retiring) < show.NumberIn(a, ca.Active) {
+			r.notef("%s: the last rotation has yet to retire its old root. This finishes that one, and makes no new root.", show.Title(a))
 		}
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		reply, err := r.api.Rotate(call, &pb.RotateRequest{Purpose: a.GetPurpose(), Destination: a.GetDestination(), Step: string(r.step)})
@@ -134,7 +134,7 @@ func (r *rotation) run(ctx context.Context) error {
 		case !r.all:
 			return err
 		case ca.ReasonOf(err) != ca.BadStep: // With --all, a step is for those that are at it.
-			r.printError(fmt.Errorf("%s: %w", title(a), err))
+			r.printError(fmt.Errorf("%s: %w", show.Title(a), err))
 			if failures == nil || ca.ReasonOf(failures) == ca.Waiting {
 				failures = ca.Errorf(ca.ReasonOf(err), "not every destination took the step").WithHint("see above, and run the command again for those")
 			}
@@ -159,40 +159,16 @@ func (r *rotation) run(ctx context.Context) error {
 
 // advice says what the operator must do now, if anything.
 func (r *rotation) advice(a *pb.Authority) string {
-	name, command := a.GetDestination(), (&ca.Authority{Purpose: ca.Purpose(a.GetPurpose()), Destination: a.GetDestination()}).Command
-	switch purpose, next := ca.Purpose(a.GetPurpose()), ca.Step(a.GetNextStep()); {
-	case r.compromised && purpose == ca.ForCA:
+	switch purpose := ca.Purpose(a.GetPurpose()); {
+	case !r.compromised || purpose == ca.ForHosts:
+		return show.NextStep(a)
+	case purpose == ca.ForCA:
 		return "Every other home is cut off until it runs `mayfly keygen --pin PIN`, with the pin that `mayfly status` shows here."
-	case r.compromised && a.GetKind() == string(ca.JWT):
-		return fmt.Sprintf("A verifier of %s trusts the leaked key until its cache runs out or, if it holds a copy, until you give it `mayfly trust %[1]s`.", name)
-	case next == ca.Activate && a.GetKind() == string(ca.JWT) && a.GetWait().GetForOperator():
-		return fmt.Sprintf("Give `mayfly trust %s`, which has both keys, to every verifier that holds a copy. Then, from %s on, run `%s`. If they all fetch the keys, `fetched: true` in the policy leaves that to the CA.",
-			name, cmp.Or(when(a.GetWait().GetUntil()), "now"), command(next))
-	case r.compromised && purpose == ca.ForClients:
-		return fmt.Sprintf("Guards install the new root by themselves. Any other server of %s trusts the leaked one, and refuses agents, until you install `mayfly trust %[1]s` and reload it.", name)
-	case next == ca.Activate && a.GetWait().GetForOperator():
-		return fmt.Sprintf("On every server of %s, install the output of `mayfly trust %[1]s`, which has both roots, and reload. Then run `%s`.", name, command(next))
-	case next != "" && !a.GetDriven():
-		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(ca.Drive))
-	case next != "":
-		return fmt.Sprintf("The CA will %s by itself.", next)
+	case a.GetKind() == string(ca.JWT):
+		return fmt.Sprintf("A verifier of %s trusts the leaked key until its cache runs out or, if it holds a copy, until you give it `mayfly trust %[1]s`.", a.GetDestination())
 	default:
-		return ""
+		return fmt.Sprintf("Guards install the new root by themselves. Any other server of %s trusts the leaked one, and refuses agents, until you install `mayfly trust %[1]s` and reload it.", a.GetDestination())
 	}
-}
-
-func title(a *pb.Authority) string {
-	return (&ca.Authority{Purpose: ca.Purpose(a.GetPurpose()), Destination: a.GetDestination()}).String()
-}
-
-// numberIn returns the number of the generation in that state, or 0.
-func numberIn(a *pb.Authority, state ca.State) int32 {
-	for _, g := range a.GetGenerations() {
-		if ca.State(g.GetState()) == state {
-			return g.GetNumber()
-		}
-	}
-	return 0
 }
 
 func progress(a *pb.Authority) string {
@@ -217,7 +193,7 @@ func authoritiesText(list []*pb.Authority) string {
 			if ca.State(g.GetState()) != ca.Active {
 				waiting = a.GetWait().GetWhy()
 			}
-			rows = append(rows, []string{title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(), age(g.GetCreatedAt()), when(g.GetExpiresAt()), waiting})
+			rows = append(rows, []string{show.Title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(), show.Age(g.GetCreatedAt()), show.Time(g.GetExpiresAt()), waiting})
 		}
 	}
 	return table(rows...)

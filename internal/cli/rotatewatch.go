@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -24,7 +25,7 @@ const (
 func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Authority, error) {
 	index, shown, wanted := map[string]int{}, make([]string, len(list)), make([]int32, len(list))
 	for i, a := range list {
-		index[title(a)], wanted[i] = i, max(numberIn(a, ca.Staged), numberIn(a, ca.Active))
+		index[show.Title(a)], wanted[i] = i, max(show.NumberIn(a, ca.Staged), show.NumberIn(a, ca.Active))
 	}
 	for began := time.Now(); ; time.Sleep(pollEvery) {
 		var (
@@ -33,20 +34,20 @@ func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Autho
 		)
 		for i, a := range list {
 			if line := progress(a); line != shown[i] && !r.json {
-				r.notef("%s: %s", title(a), line)
+				r.notef("%s: %s", show.Title(a), line)
 				shown[i] = line
 			}
 			switch w := a.GetWait(); {
-			case max(numberIn(a, ca.Staged), numberIn(a, ca.Active)) < wanted[i]:
-				err = fmt.Errorf("someone rolled back the rotation of %s", title(a))
+			case max(show.NumberIn(a, ca.Staged), show.NumberIn(a, ca.Active)) < wanted[i]:
+				err = fmt.Errorf("someone rolled back the rotation of %s", show.Title(a))
 			case a.GetNextStep() == "" && !a.GetDriven():
 			case !a.GetDriven() || w.GetForOperator() || w.GetUntil() != nil && time.Until(w.GetUntil().AsTime()) > longWait:
 				// Once the new root signs, the job is done but for the CA's own tidying.
 				if !a.GetDriven() || ca.Step(a.GetNextStep()) != ca.Retire {
-					err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", title(a), w.GetWhy())
+					err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", show.Title(a), w.GetWhy())
 				}
 			case r.timeout > 0 && time.Since(began) > time.Duration(r.timeout):
-				err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", title(a), w.GetWhy()).WithHint("the CA carries it on; run the command again to watch")
+				err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", show.Title(a), w.GetWhy()).WithHint("the CA carries it on; run the command again to watch")
 			default:
 				busy = true
 			}
@@ -60,7 +61,7 @@ func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Autho
 			return list, err
 		}
 		for _, a := range current {
-			if i, ok := index[title(a)]; ok {
+			if i, ok := index[show.Title(a)]; ok {
 				list[i] = a
 			}
 		}
@@ -75,7 +76,7 @@ func (r *rotation) awaitGuards(ctx context.Context, list []*pb.Authority) error 
 	fresh := map[string]int32{}
 	for _, a := range list {
 		if ca.Purpose(a.GetPurpose()) == ca.ForClients {
-			fresh[a.GetDestination()] = numberIn(a, ca.Active)
+			fresh[a.GetDestination()] = show.NumberIn(a, ca.Active)
 		}
 	}
 	for deadline := time.Now().Add(cmp.Or(time.Duration(r.timeout), guardWait)); ; time.Sleep(pollEvery) {

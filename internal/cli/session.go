@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -46,9 +47,9 @@ the environment has its key, leave AGENT out: the platform says which it is.`,
 			}
 			if !a.json {
 				s := reply.GetSession()
-				a.notef("Session %s of %s lasts until %s. This token works once, until %s.", s.GetId(), s.GetAgent(), when(s.GetExpiresAt()), when(reply.GetTokenExpiresAt()))
+				a.notef("Session %s of %s lasts until %s. This token works once, until %s.", s.GetId(), s.GetAgent(), show.Time(s.GetExpiresAt()), show.Time(reply.GetTokenExpiresAt()))
 			}
-			return a.result(reply, plain(reply.GetToken())+"\n")
+			return a.result(reply, show.Plain(reply.GetToken())+"\n")
 		}),
 	}
 	cmd.Flags().StringArrayVar(&anchors, "anchor", nil, "a fact about this run, `KEY=VALUE`, that the agent cannot change; repeat for more")
@@ -57,21 +58,6 @@ the environment has its key, leave AGENT out: the platform says which it is.`,
 	cmd.Flags().StringVar(&req.PlatformSession, "platform-session", "", "the platform's `ID` for this run")
 	cmd.MarkFlagsRequiredTogether("environment", "platform-session")
 	return cmd
-}
-
-func keyValues(flag string, words []string) (map[string]string, error) {
-	values := map[string]string{}
-	for _, w := range words {
-		key, value, ok := strings.Cut(w, "=")
-		if !ok {
-			return nil, usagef("--%s takes KEY=VALUE, and %q has no =", flag, w)
-		}
-		if _, twice := values[key]; twice {
-			return nil, usagef("--%s %q is given twice; keep one", flag, key)
-		}
-		values[key] = value
-	}
-	return values, nil
 }
 
 func (a *app) sessionListCommand() *cobra.Command {
@@ -88,7 +74,7 @@ func (a *app) sessionListCommand() *cobra.Command {
 				name:   "sessions",
 				header: []string{"SESSION", "AGENT", "STATE", "STARTED", "EXPIRES", "BY", "PLATFORM SESSION", "ANCHORS"},
 				row: func(s *pb.Session) []string {
-					return []string{s.GetId(), s.GetAgent(), s.GetState(), when(s.GetStartedAt()), when(s.GetExpiresAt()), s.GetStartedBy(), s.GetPlatformSession(), pairs(s.GetAnchors())}
+					return []string{s.GetId(), s.GetAgent(), s.GetState(), show.Time(s.GetStartedAt()), show.Time(s.GetExpiresAt()), s.GetStartedBy(), s.GetPlatformSession(), show.Pairs(s.GetAnchors())}
 				},
 				fetch: func(ctx context.Context, size int32, token string) ([]*pb.Session, string, error) {
 					req.PageSize, req.PageToken = size, token
@@ -115,7 +101,7 @@ func (a *app) sessionEndCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.result(reply, plain("Ended session "+reply.GetSession().GetId()+" of "+reply.GetSession().GetAgent()+".")+"\n")
+			return a.result(reply, show.Plain("Ended session "+reply.GetSession().GetId()+" of "+reply.GetSession().GetAgent()+".")+"\n")
 		}),
 	}
 }

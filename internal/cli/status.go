@@ -12,6 +12,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -53,14 +54,14 @@ func statusText(s *pb.GetStatusResponse) string {
 		{"you are", s.GetRole() + "/" + s.GetName()},
 	}
 	if session := s.GetSession(); session != nil {
-		rows = append(rows, []string{"session", session.GetId() + ", until " + when(session.GetExpiresAt())})
+		rows = append(rows, []string{"session", session.GetId() + ", until " + show.Time(session.GetExpiresAt())})
 	}
 	if ca.Role(s.GetRole()) == ca.RoleOperator {
 		failed := map[string]string{}
 		for reason, n := range s.GetFailedCalls() {
 			failed[reason] = strconv.FormatInt(n, 10)
 		}
-		rows = append(rows, []string{"root keys", s.GetKeyHolder()}, []string{"policy", fmt.Sprint("version ", s.GetPolicyVersion())}, []string{"failed calls", pairs(failed)})
+		rows = append(rows, []string{"root keys", s.GetKeyHolder()}, []string{"policy", fmt.Sprint("version ", s.GetPolicyVersion())}, []string{"failed calls", show.Pairs(failed)})
 	}
 	var b strings.Builder
 	for _, target := range s.GetBlocks() {
@@ -73,7 +74,7 @@ func statusText(s *pb.GetStatusResponse) string {
 		}
 	}
 	for _, p := range s.GetProblems() {
-		fmt.Fprintf(&b, "\n%s: %s\n  remedy: %s\n", plain(p.GetReason()), plain(p.GetMessage()), plain(p.GetHint()))
+		fmt.Fprintf(&b, "\n%s: %s\n  remedy: %s\n", show.Plain(p.GetReason()), show.Plain(p.GetMessage()), show.Plain(p.GetHint()))
 	}
 	return b.String()
 }
@@ -88,9 +89,9 @@ func secretsText(secrets []*pb.SecretStatus) string {
 		if s.GetProblem() != "" {
 			state = "FAILING"
 		} else if s.GetUntil() != nil {
-			state = "works until " + when(s.GetUntil())
+			state = "works until " + show.Time(s.GetUntil())
 		}
-		rows = append(rows, []string{s.GetEnvironment(), s.GetUse(), s.GetVersion(), age(s.GetSince()), state, when(s.GetLastUsed()), s.GetSource()})
+		rows = append(rows, []string{s.GetEnvironment(), s.GetUse(), s.GetVersion(), show.Age(s.GetSince()), state, show.Time(s.GetLastUsed()), s.GetSource()})
 	}
 	return table(rows...)
 }

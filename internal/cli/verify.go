@@ -13,6 +13,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -44,7 +45,7 @@ An export says whose it is, so by itself it proves only that it is whole. --chec
 			if err := v.Finish(); err != nil {
 				return broken("the ledger", err)
 			}
-			text := "Verified " + covered(v) + ", signed by " + plain(v.Key.String()) + ".\n"
+			text := "Verified " + covered(v) + ", signed by " + show.Plain(v.Key.String()) + ".\n"
 			if v.Saved != "" {
 				text += fmt.Sprintf("They agree with the saved checkpoint of %d records.\n", known)
 			} else if key == "" && len(files) > 0 && !a.json {

@@ -12,6 +12,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/secret"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/webhook"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -56,7 +57,7 @@ you should acknowledge and not act on.`,
 			if id := reply.GetEndedSession(); id != "" {
 				text += " It ended session " + id + "."
 			}
-			return a.result(reply, plain(text)+"\n")
+			return a.result(reply, show.Plain(text)+"\n")
 		}),
 	}
 	cmd.Flags().StringVar(&d.ID, "id", "", "the webhook-id header")

@@ -2,6 +2,7 @@
 package duration
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -39,4 +40,17 @@ func Format(d time.Duration) string {
 		text = strings.TrimSuffix(text, "0m")
 	}
 	return text
+}
+
+// Moment reads a time, a date in UTC, or how long before now.
+func Moment(s string, now time.Time) (time.Time, error) {
+	if ago, err := Parse(s); err == nil {
+		return now.Add(-ago.Abs()), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if t, err := time.Parse(layout, strings.ToUpper(strings.TrimSpace(s))); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, errors.New("write how long ago (90s, 2h, 7d), a date (2027-01-31), or a time with its zone (2027-01-31T09:00:00Z)")
 }

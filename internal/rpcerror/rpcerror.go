@@ -2,7 +2,9 @@
 package rpcerror
 
 import (
+	"cmp"
 	"maps"
+	"net/http"
 	"strings"
 	"time"
 
@@ -70,6 +72,17 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.Conflict:            codes.Aborted,
 	ca.Internal:            codes.Internal,
 	ca.Unreachable:         codes.Unavailable,
+}
+
+var httpStatuses = map[codes.Code]int{
+	codes.Unauthenticated: http.StatusUnauthorized, codes.PermissionDenied: http.StatusForbidden, codes.NotFound: http.StatusNotFound,
+	codes.InvalidArgument: http.StatusBadRequest, codes.FailedPrecondition: http.StatusConflict, codes.AlreadyExists: http.StatusConflict,
+	codes.Aborted: http.StatusConflict, codes.ResourceExhausted: http.StatusTooManyRequests, codes.Unavailable: http.StatusServiceUnavailable,
+}
+
+// HTTPStatus returns the one that goes with a reason's gRPC code.
+func HTTPStatus(reason ca.Reason) int {
+	return cmp.Or(httpStatuses[Codes[reason]], http.StatusInternalServerError)
 }
 
 // ToStatus returns all of e but its cause, as a gRPC error.

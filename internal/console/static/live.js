@@ -1,0 +1,83 @@
+// Keeps a page current by fetching it again. The server renders; this only moves nodes.
+
+const refreshEvery = 1500;
+// An agent chooses when its request appears and how long its card is, and so could
+// bring its own button under the pointer. A button that has just moved waits this long.
+const settleFor = 800;
+
+/** @type {number | undefined} */
+let settling;
+
+const buttons = () => [...document.querySelectorAll(".decide button")];
+const places = () => buttons().map((b) => `${b.closest("form")?.action} ${b.getBoundingClientRect().top}`).join();
+
+function holdButtons() {
+  for (const b of buttons()) b.setAttribute("aria-disabled", "true");
+  clearTimeout(settling);
+  settling = setTimeout(() => buttons().forEach((b) => b.removeAttribute("aria-disabled")), settleFor);
+}
+
+document.addEventListener("submit", (event) => {
+  if (event.submitter?.hasAttribute("aria-disabled")) event.preventDefault();
+  else holdButtons(); // The second half of a double click.
+});
+
+/** @param {Node | undefined} node */
+const idOf = (node) => (node instanceof Element ? node.id : "");
+
+/**
+ * Makes old look like fresh, and keeps the nodes that it can, with their focus and
+ * their choices. An element with an id never becomes another.
+ * @param {ChildNode} old
+ * @param {ChildNode} fresh
+ */
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (!old.cloneNode().isEqualNode(fresh.cloneNode())) return old.replaceWith(fresh);
+  const wanted = [...fresh.childNodes];
+  wanted.forEach((node, i) => {
+    const left = [...old.childNodes].slice(i);
+    const at = idOf(node) ? left.findIndex((n) => idOf(n) === idOf(node)) : 0;
+    for (const gone of left.slice(0, Math.max(at, 0))) gone.remove();
+    const have = left[at];
+    if (have && idOf(have) === idOf(node)) morph(have, node);
+    else old.insertBefore(node, old.childNodes[i] ?? null);
+  });
+  for (const gone of [...old.childNodes].slice(wanted.length)) gone.remove();
+}
+
+/** @param {Document | null} page */
+function show(page) {
+  const stale = document.getElementById("stale");
+  const main = document.querySelector("main");
+  const fresh = page?.querySelector("main");
+  const problem = page?.getElementById("problem");
+  if (!stale || !main) return;
+  const before = places();
+  // What was last seen is worth more than an error, unless it was one too.
+  if (page && fresh && (!problem || document.getElementById("problem"))) {
+    stale.hidden = true;
+    morph(main, fresh);
+    document.title = page.title;
+  } else {
+    const text = `This page is out of date. ${problem?.textContent ?? "The console does not answer. Start it again, and open its new address."}`;
+    if (stale.textContent !== text) stale.textContent = text; // Or a screen reader would say it each time.
+    stale.hidden = false;
+  }
+  if (places() !== before) holdButtons();
+}
+
+// XMLHttpRequest parses the page itself, so no text is ever made into markup here.
+function refresh() {
+  const request = new XMLHttpRequest();
+  request.open("GET", location.href);
+  request.responseType = "document";
+  request.onloadend = () => {
+    setTimeout(refresh, refreshEvery);
+    show(request.responseXML);
+  };
+  request.send();
+}
+
+holdButtons(); // After a decision, the next request's buttons are where the last one's were.
+setTimeout(refresh, refreshEvery);
