@@ -16,6 +16,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/renew"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -68,8 +69,8 @@ func (b *Broker) Session() *pb.Session { return b.standing.Load().session }
 // follow watches again after each failure, until the CA says that the session is over.
 func (b *Broker) follow(err error) {
 	for told := int64(0); b.life.Err() == nil; err = b.watch() {
-		if reason := ca.ReasonOf(err); reason.Refusal() && reason != ca.RateLimited {
-			b.log.Warn("the session is over, and its connections are closed", "reason", reason, "problem", err)
+		if renew.Refused(err) {
+			b.log.Warn("the session is over, and its connections are closed", "reason", ca.ReasonOf(err), "problem", err)
 			b.replace(&standing{session: b.Session(), over: err, replaced: make(chan struct{})})
 			return
 		}

@@ -100,7 +100,7 @@ func (b *Broker) credential(ctx context.Context, r *route, terms Terms) (*creden
 		cred, err = k.Get(ctx)
 	}
 	// The keeper would repeat the answer for a moment, though the agent may already have put things right.
-	if reason := ca.ReasonOf(err); err != nil && (reason.Refusal() && reason != ca.RateLimited || reason == ca.ApprovalPending || reason == ca.BadRequest) {
+	if reason := ca.ReasonOf(err); renew.Refused(err) || reason == ca.ApprovalPending || reason == ca.BadRequest {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if b.keepers[req] == k && k.Empty() {

@@ -40,6 +40,12 @@ func Next(expires time.Time) time.Time {
 	return Now().Add(max(minGap, time.Duration(float64(time.Until(expires))*(0.5+rand.Float64()/6)))) //nolint:gosec // Jitter is no secret.
 }
 
+// Refused reports whether the CA has said no. A rate limit counts as a refusal elsewhere, but says only "not now".
+func Refused(err error) bool {
+	reason := ca.ReasonOf(err)
+	return reason.Refusal() && reason != ca.RateLimited
+}
+
 // A Keeper holds one credential. It fetches on first use, and renews in the
 // background for as long as each credential gets used, so an idle program holds
 // nothing that is valid.
@@ -121,7 +127,7 @@ func (k *Keeper[T]) start() {
 		defer k.mu.Unlock()
 		if k.err = err; err == nil {
 			k.current, k.expires, k.used = credential, asked.Add(term.Lifetime-lastMoments), false
-		} else if reason := ca.ReasonOf(err); reason.Refusal() && reason != ca.RateLimited {
+		} else if Refused(err) {
 			k.current, k.expires = nil, time.Time{} // The CA has said no, and that holds from now on.
 		}
 		if k.timer != nil {
