@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"os/exec"
 	"os/user"
 	"strconv"
+	"syscall"
 )
 
 // A shell's statuses for a command that did not start.
@@ -22,6 +24,14 @@ func StatusOf(err error) int {
 		return notFound
 	}
 	return cannotRun
+}
+
+// ExitStatus returns the status that a shell would for a command that has ended: 128 more than a signal that ended it.
+func ExitStatus(state *os.ProcessState) int {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return state.ExitCode()
 }
 
 // A User is whom a command runs as.

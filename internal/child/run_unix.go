@@ -13,7 +13,7 @@ import (
 )
 
 // Run runs cmd, as the user unless that is nil, and passes signals on. It returns
-// the status that a shell would: 128 more than a signal that ended it.
+// the status that a shell would.
 func Run(cmd *exec.Cmd, as *User) (int, error) {
 	// What confine sets is the thread's, which so ends with this goroutine.
 	runtime.LockOSThread()
@@ -43,10 +43,7 @@ func Run(cmd *exec.Cmd, as *User) (int, error) {
 	if err := cmd.Wait(); cmd.ProcessState == nil {
 		return cannotRun, err
 	}
-	if status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
-		return 128 + int(status.Signal()), nil
-	}
-	return cmd.ProcessState.ExitCode(), nil
+	return ExitStatus(cmd.ProcessState), nil
 }
 
 func inForeground() bool {

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/child"
 )
 
 const forceCommand = "force-command"
@@ -67,10 +68,7 @@ func Exec(ctx context.Context, socket string) (int, error) {
 			killSession()
 			return 0, err
 		case <-exited:
-			if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return 128 + int(status.Signal()), nil
-			}
-			return cmd.ProcessState.ExitCode(), nil
+			return child.ExitStatus(cmd.ProcessState), nil
 		}
 	}
 }
