@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgproto3"
+
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
@@ -20,6 +22,8 @@ const (
 
 	maxOpening = 10000 // the server's own limit
 )
+
+const invalidAuthorization = "28000" // an SQLSTATE
 
 // declineTLS tells a client to go on in the clear, and returns its first other message.
 func declineTLS(conn net.Conn) ([]byte, error) {
@@ -71,7 +75,12 @@ func askForTLS(conn net.Conn) error {
 
 // tellPostgres sends e as a server's refusal to log in, which psql and drivers show.
 func tellPostgres(w io.Writer, e *ca.Error) {
-	clean := strings.NewReplacer("\x00", "").Replace
-	fields := fmt.Sprintf("SFATAL\x00VFATAL\x00C28000\x00Mmayfly: %s (%s)\x00H%s\x00\x00", clean(e.Message), e.Reason, clean(e.Hint))
-	_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{'E'}, uint32(4+len(fields))), fields...)) //nolint:gosec // It is short.
+	clean := strings.NewReplacer("\x00", "").Replace // A NUL would end its field, and start another.
+	refusal := pgproto3.ErrorResponse{
+		Severity: "FATAL", SeverityUnlocalized: "FATAL", Code: invalidAuthorization,
+		Message: fmt.Sprintf("mayfly: %s (%s)", clean(e.Message), e.Reason), Hint: clean(e.Hint),
+	}
+	if message, err := refusal.Encode(nil); err == nil {
+		_, _ = w.Write(message)
+	}
 }
