@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -81,13 +82,13 @@ func takeTerms(header http.Header) (Terms, error) {
 		return terms, nil
 	}
 	values, err := url.ParseQuery(query)
+	readable := err == nil
 	terms.Params = map[string]string{}
 	for name, list := range values {
-		if terms.Params[name] = list[0]; len(list) > 1 || strings.ToValidUTF8(name+"="+list[0], "") != name+"="+list[0] {
-			err = http.ErrNotSupported
-		}
+		terms.Params[name] = list[0]
+		readable = readable && len(list) == 1 && utf8.ValidString(name) && utf8.ValidString(list[0])
 	}
-	if err != nil {
+	if !readable {
 		return terms, ca.Errorf(ca.BadRequest, "%s cannot be read", paramsHeader).WithHint("write it like a URL's query, in UTF-8 and with each name once: order=A-1&amount=1200")
 	}
 	return terms, nil
