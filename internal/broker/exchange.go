@@ -45,16 +45,7 @@ type Exchange struct {
 	credential  *credential
 }
 
-// Exchange readies one for req, whose Host names a destination or one of its hosts.
-func (b *Broker) Exchange(req *http.Request, terms Terms) (*Exchange, error) {
-	r, host, err := b.routeFor(req.Context(), req.Host)
-	if err != nil {
-		return nil, err
-	}
-	return b.exchange(req, r, host, terms)
-}
-
-// ExchangeWith readies one for a destination's host, or for "" its first.
+// ExchangeWith readies an exchange with a destination's host, or for "" its first.
 func (b *Broker) ExchangeWith(req *http.Request, destination, host string, terms Terms) (*Exchange, error) {
 	r, host, err := b.routeTo(req.Context(), destination, host, overHTTP)
 	if err != nil {

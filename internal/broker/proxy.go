@@ -95,7 +95,11 @@ func takeTerms(header http.Header) (Terms, error) {
 }
 
 func (p proxy) forward(w http.ResponseWriter, r *http.Request, terms Terms) (err error) {
-	e, err := p.Exchange(r, terms)
+	route, host, err := p.routeFor(r.Context(), r.Host)
+	if err != nil {
+		return err
+	}
+	e, err := p.exchange(r, route, host, terms)
 	if err != nil {
 		return err
 	}

@@ -85,7 +85,7 @@ func (r *route) usage() string {
 	case overPostgres:
 		return "psql 'service=" + r.name + " dbname=DATABASE'"
 	case overTCP:
-		return "the socket $" + DirVariable + "/" + r.name + tunnelSuffix
+		return "the socket $" + dirVariable + "/" + r.name + tunnelSuffix
 	default:
 		return "http://" + r.name + "/"
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// DirVariable names the site's folder in the agent's environment.
-const DirVariable = "MAYFLY_BROKER"
+// dirVariable names the site's folder in the agent's environment.
+const dirVariable = "MAYFLY_BROKER"
 
 // What a site's folder holds. A suffix follows a destination's name.
 const (
@@ -160,7 +160,7 @@ func (s *Site) Environ(getenv func(string) string) []string {
 	// The agent's own servers stay within its reach, and so does all that is https.
 	direct := strings.TrimSuffix("localhost,127.0.0.1,::1,"+cmp.Or(getenv("no_proxy"), getenv("NO_PROXY")), ",")
 	return []string{
-		DirVariable + "=" + s.Dir(), "http_proxy=" + proxy, "HTTP_PROXY=" + proxy, "no_proxy=" + direct,
+		dirVariable + "=" + s.Dir(), "http_proxy=" + proxy, "HTTP_PROXY=" + proxy, "no_proxy=" + direct,
 		"SSH_AUTH_SOCK=" + s.path(agentSocket), "PGSERVICEFILE=" + s.path(servicesFile), "PATH=" + s.Path(getenv("PATH")),
 	}
 }
