@@ -102,6 +102,20 @@ func TestMaskingDoesNotDependOnHowAReplyIsCutUp(t *testing.T) {
 	})
 }
 
+func TestTheFileOfVariablesKeepsWhatWentDirect(t *testing.T) {
+	site := Must(NewSite(t.Context(), Options{Dir: Dir(t), Owner: Owner{-1, -1}}))(t)
+	defer site.Close()
+	Check(t, site.Serve(told(t.Context())))
+	for before, want := range map[string]string{
+		"": "", "no_proxy=a.test": "a.test", "NO_PROXY=b.test": "b.test", "no_proxy=a.test NO_PROXY=b.test": "a.test",
+	} {
+		// With -u, as in many a container's entry script.
+		cmd := Command("sh", "-euc", `. "$0"; printf %s "$no_proxy"`, site.path(EnvFile))
+		cmd.Env = append(strings.Fields(before), "PATH=/bin")
+		Equal(t, "no_proxy after "+before, Must(Run(cmd))(t), "localhost,127.0.0.1,::1,"+want)
+	}
+}
+
 // FuzzWhatAnAgentSends gives each of the broker's parsers the same bytes.
 func FuzzWhatAnAgentSends(f *testing.F) {
 	for _, seed := range []string{"a=1&b=%ff", "x.acme.example:443", "\x00\x00\x00\x08\x04\xd2\x16\x2f", "\x00\x00\x00\x01\x0b", "\x00\x00\x00\x21\x1b\x00\x00\x00\x18session-bind@openssh.com\x00\x00\x00\x00"} {

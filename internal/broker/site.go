@@ -153,15 +153,19 @@ func (s *Site) Dir() string { return s.root.Name() }
 
 // Environ returns the variables that point tools at the site, given those that are set now.
 func (s *Site) Environ(getenv func(string) string) []string {
+	return s.variables(cmp.Or(getenv("no_proxy"), getenv("NO_PROXY")), getenv("PATH"))
+}
+
+func (s *Site) variables(noProxy, path string) []string {
 	proxy := "http://" + s.Proxy
 	if s.password != "" {
 		proxy = "http://" + proxyUser + ":" + s.password + "@" + s.Proxy
 	}
 	// The agent's own servers stay within its reach, and so does all that is https.
-	direct := strings.TrimSuffix("localhost,127.0.0.1,::1,"+cmp.Or(getenv("no_proxy"), getenv("NO_PROXY")), ",")
+	direct := strings.TrimSuffix("localhost,127.0.0.1,::1,"+noProxy, ",")
 	return []string{
 		dirVariable + "=" + s.Dir(), "http_proxy=" + proxy, "HTTP_PROXY=" + proxy, "no_proxy=" + direct,
-		"SSH_AUTH_SOCK=" + s.path(agentSocket), "PGSERVICEFILE=" + s.path(servicesFile), "PATH=" + s.Path(getenv("PATH")),
+		"SSH_AUTH_SOCK=" + s.path(agentSocket), "PGSERVICEFILE=" + s.path(servicesFile), "PATH=" + s.Path(path),
 	}
 }
 

@@ -95,10 +95,11 @@ func (s *Site) services(routes []*route) string {
 	return b.String()
 }
 
-// exports writes variables for a shell to read. None of their values has a quote.
+// exports is [Site.Environ] for a shell to read. No value has a quote, but for the
+// two that step out of theirs to take in what that shell has set.
 func (s *Site) exports() string {
 	var b strings.Builder
-	for _, variable := range s.Environ(func(name string) string { return `'"$` + name + `"'` }) {
+	for _, variable := range s.variables(`'"${no_proxy:-${NO_PROXY-}}"'`, `'"$PATH"'`) {
 		name, value, _ := strings.Cut(variable, "=")
 		fmt.Fprintf(&b, "export %s='%s'\n", name, value)
 	}
