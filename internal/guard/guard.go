@@ -79,9 +79,9 @@ func Run(ctx context.Context, c *client.Client, opts Options, log *slog.Logger) 
 	if err := os.MkdirAll(g.Dir, 0o755); err != nil { //nolint:gosec // Servers and their users must reach the files.
 		return err
 	}
-	lock := flock.New(filepath.Join(g.Dir, "."+d.GetName()+".lock"))
-	if locked, err := lock.TryLock(); !locked {
-		return errors.Join(err, fmt.Errorf("another guard keeps the files of %s in %s; stop it, or choose another --dir", d.GetName(), g.Dir))
+	lock, err := lockFiles(g.Dir, d.GetName())
+	if err != nil {
+		return err
 	}
 	defer lock.Close()
 
@@ -99,6 +99,17 @@ func Run(ctx context.Context, c *client.Client, opts Options, log *slog.Logger) 
 	group.Go(func() error { return g.logFeed(ctx) })
 	log.InfoContext(ctx, "guarding", "destination", d.GetName(), "roots", g.Roots)
 	return group.Wait()
+}
+
+// lockFiles takes a destination's files for one guard alone. A crash lets go of them.
+func lockFiles(dir, destination string) (*flock.Flock, error) {
+	lock := flock.New(filepath.Join(dir, "."+destination+".lock"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("%w; run the guard as a user who can write there, or choose another --dir", err)
+	} else if !locked {
+		return nil, fmt.Errorf("another guard keeps the files of %s in %s; stop it, or choose another --dir", destination, dir)
+	}
+	return lock, nil
 }
 
 // connect waits for a CA that is away, since a host may well boot before it.
