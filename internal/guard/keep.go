@@ -113,7 +113,7 @@ func (g *guard) bringInLine(ctx context.Context, s *client.State, host *hostCert
 
 	seen, err := g.look(ctx, s)
 	// A server that is down will read its files when it starts. sshd reads roots at each login.
-	if err == nil && inLine(seen) == nil && (!wrote || g.isSSH) || err != nil || g.Reload == "" {
+	if err != nil || g.Reload == "" || inLine(seen) == nil && (!wrote || g.isSSH) {
 		return seen, errors.Join(cmp.Or(err, inLine(seen)), hostErr)
 	}
 	reloadErr := g.reload(ctx)
