@@ -14,10 +14,10 @@ import (
 // signs for this CA's servers and nothing else, so the host name adds nothing,
 // and the CA can be reached by any route.
 func (c *Client) verify(state tls.ConnectionState) error {
-	err := c.verifyAgainst(*c.pins.Load(), state)
+	err := verifyAgainst(*c.pins.Load(), state)
 	// The home may have been pinned again while this process ran.
 	if err != nil && c.home != "" {
-		if stored, _ := c.home.Server(); c.verifyAgainst(stored.Pins, state) == nil {
+		if stored, _ := c.home.Server(); verifyAgainst(stored.Pins, state) == nil {
 			c.pins.Store(&stored.Pins)
 			return nil
 		}
@@ -25,7 +25,7 @@ func (c *Client) verify(state tls.ConnectionState) error {
 	return err
 }
 
-func (c *Client) verifyAgainst(pins []string, state tls.ConnectionState) error {
+func verifyAgainst(pins []string, state tls.ConnectionState) error {
 	roots, others, pinned := x509.NewCertPool(), x509.NewCertPool(), false
 	for _, cert := range state.PeerCertificates[1:] {
 		if slices.Contains(pins, ca.Fingerprint(cert.Raw)) {
@@ -35,10 +35,10 @@ func (c *Client) verifyAgainst(pins []string, state tls.ConnectionState) error {
 			others.AddCert(cert) // During a rotation, the old root's word for the new.
 		}
 	}
-	err := errors.New("the server's root is not pinned")
-	if pinned {
-		_, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: others})
+	if !pinned {
+		return errors.New("the server's root is not pinned")
 	}
+	_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: others})
 	return err
 }
 
