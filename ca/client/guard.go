@@ -104,31 +104,32 @@ func (g *Guard) follow(ctx context.Context) error {
 	silence := time.AfterFunc(missedBeats*ca.Heartbeat, cancel)
 	defer silence.Stop()
 	stream, err := g.client.API.Follow(ctx, &pb.FollowRequest{})
-	for current := false; err == nil; {
-		var message *pb.FollowResponse
-		if message, err = stream.Recv(); err != nil {
-			break
+	if err != nil {
+		return err
+	}
+	var latest *State // of this stream: a heartbeat vouches for no other's
+	for {
+		message, err := stream.Recv()
+		if err != nil {
+			return err
 		}
 		silence.Reset(missedBeats * ca.Heartbeat)
-		var next *State
 		if feed := message.GetFeed(); feed != nil {
-			if next, err = newState(feed); err != nil {
+			if latest, err = newState(feed); err != nil {
 				return err // The last good state stays, and ages.
 			}
-			current = true
 		}
-		if !current {
+		if latest == nil {
 			continue
 		}
 		g.err.Store(nil)
-		old := g.State()
-		g.state.Store(cmp.Or(next, old))
+		// The state comes first, so that an old one never passes for fresh.
+		old := g.state.Swap(latest)
 		g.heard.Store(time.Now().UnixNano())
-		if next != nil {
+		if old != latest {
 			close(old.Replaced)
 		}
 	}
-	return err
 }
 
 // newState takes a feed only if every root in it is whole, and there is one.
