@@ -9,7 +9,9 @@ import (
 	"time"
 )
 
-// A replaced version of a set stays this long, for a reader that is just opening it.
+// No version of a set is removed within this long of being written: another writer
+// may be about to link it, or a reader be opening it. An older one goes as soon as
+// it is replaced.
 const linger = 10 * time.Second
 
 // A File is one member of a set.

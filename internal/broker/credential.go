@@ -52,7 +52,8 @@ type routePool struct {
 	route *route
 }
 
-// poolFor drops the connections of an earlier route, whose servers may no longer be trusted.
+// poolFor never reuses the connections of an earlier route, whose servers may no
+// longer be trusted. They close once they are idle.
 func (c *credential) poolFor(r *route) *http.Transport {
 	if c.tls == nil {
 		return r.tokenPool()

@@ -20,7 +20,7 @@ const (
 // credential, as it would without a broker, but not the right to have had it.
 type use struct {
 	destination string
-	credential  *credential // nil for an SSH connection that has yet to log in
+	credential  *credential // nil for an SSH connection that has yet to log in, and for cancelling a query
 	cut         context.CancelCauseFunc
 
 	// The broker cannot see into an SSH connection. It may have logged in with any

@@ -42,6 +42,7 @@ func (d Dir) Enroll(token ca.Token, spend func(crypto.Signer) error) error {
 		}
 		return err
 	}
+	// A crash between these two leaves the new CA with the old key, which a retry mends.
 	if err := d.SetServer(Server{Address: token.Address, Pins: token.Pins, Enrolment: enrolment}); err != nil {
 		return err
 	}
