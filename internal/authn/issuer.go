@@ -81,7 +81,7 @@ func (i *Issuer) verify(ctx context.Context, signed *jose.JSONWebSignature, now 
 	}
 	keys := cache.usable(header, now)
 	if len(keys) == 0 && cache.err != nil {
-		return nil, i.Warning()
+		return nil, i.unavailable(cache.err) // Not Warning: another caller's fetch may have worked since.
 	}
 	for _, key := range keys {
 		if payload, err := signed.Verify(key); err == nil {
@@ -121,10 +121,14 @@ func (i *Issuer) Examine(ctx context.Context) {
 // Warning returns why the keys could not be fetched last time, or nil.
 func (i *Issuer) Warning() error {
 	if err := i.cache.Load().err; err != nil {
-		return ca.Errorf(ca.IssuerUnavailable, "the CA cannot get the keys of issuer %s", i.Name).
-			WithHint("try again; an operator must check that issuer, and its entry in mayfly.yaml").WithCause(err)
+		return i.unavailable(err)
 	}
 	return nil
+}
+
+func (i *Issuer) unavailable(cause error) error {
+	return ca.Errorf(ca.IssuerUnavailable, "the CA cannot get the keys of issuer %s", i.Name).
+		WithHint("try again; an operator must check that issuer, and its entry in mayfly.yaml").WithCause(cause)
 }
 
 func (i *Issuer) fetchKeys(ctx context.Context) (keys []jose.JSONWebKey, err error) {
