@@ -72,13 +72,8 @@ func NewIssuer(ctx context.Context, cfg IssuerConfig) (*Issuer, error) {
 
 // verify returns the payload if one of the issuer's keys signed it.
 func (i *Issuer) verify(ctx context.Context, signed *jose.JSONWebSignature, now time.Time) ([]byte, error) {
-	header, cache := signed.Signatures[0].Protected, i.cache.Load()
-	if len(cache.usable(header, now)) == 0 {
-		i.fetching.Lock()
-		cache = i.refetch(ctx, now)
-	} else if now.Sub(cache.fetched) >= maxAge && i.fetching.TryLock() { // One caller waits for an issuer that hangs, not all.
-		cache = i.refetch(ctx, now)
-	}
+	header := signed.Signatures[0].Protected
+	cache := i.cacheFor(ctx, header, now)
 	keys := cache.usable(header, now)
 	if len(keys) == 0 && cache.err != nil {
 		return nil, i.unavailable(cache.err) // Not Warning: another caller's fetch may have worked since.
@@ -91,15 +86,26 @@ func (i *Issuer) verify(ctx context.Context, signed *jose.JSONWebSignature, now 
 	return nil, invalid("no key of the issuer signed the token", "get a new one; a key that is new to the issuer is known here within 10 seconds")
 }
 
+// cacheFor fetches the keys first if none fits the header, or if they are old.
+func (i *Issuer) cacheFor(ctx context.Context, header jose.Header, now time.Time) *keyCache {
+	cache := i.cache.Load()
+	if len(cache.usable(header, now)) == 0 {
+		i.fetching.Lock()
+	} else if now.Sub(cache.fetched) < maxAge || !i.fetching.TryLock() { // One caller waits for an issuer that hangs, not all.
+		return cache
+	}
+	defer i.fetching.Unlock()
+	return i.refetch(ctx, now)
+}
+
 func (c *keyCache) usable(header jose.Header, now time.Time) []jose.JSONWebKey {
 	return slices.DeleteFunc(slices.Clone(c.keys), func(k jose.JSONWebKey) bool {
 		return now.Sub(c.fetched) > maxStale || header.KeyID != "" && k.KeyID != header.KeyID || k.Algorithm != "" && k.Algorithm != header.Algorithm
 	})
 }
 
-// refetch releases i.fetching, which the caller holds. A failure keeps the last good keys.
+// refetch needs i.fetching held. A failure keeps the last good keys.
 func (i *Issuer) refetch(ctx context.Context, now time.Time) *keyCache {
-	defer i.fetching.Unlock()
 	cache := *i.cache.Load()
 	if now.Sub(cache.tried) >= refetchEvery {
 		var keys []jose.JSONWebKey
@@ -115,6 +121,7 @@ func (i *Issuer) refetch(ctx context.Context, now time.Time) *keyCache {
 // Examine fetches the keys, unless that was just done.
 func (i *Issuer) Examine(ctx context.Context) {
 	i.fetching.Lock()
+	defer i.fetching.Unlock()
 	i.refetch(ctx, time.Now())
 }
 
