@@ -218,6 +218,9 @@ func TestDiff(t *testing.T) {
 	first := good[strings.Index(good, "  - name: invoices"):strings.Index(good, "  - name: builds")]
 	Equal(t, "a new order", diff(strings.Replace(edit(t, first, ""), "denials:", first+"denials:", 1)),
 		"[{change grant builds its place in the order} {change grant invoices its place in the order}]")
+	for _, bare := range []string{"{note: {}}", "{note: }"} {
+		Equal(t, "a parameter with no rule", diff(edit(t, "how: {ttl: 2m}", "how: {ttl: 2m}\n    params: "+bare)), "[{change grant invoices params.note: (unset) -> {}}]")
+	}
 	Equal(t, "changes in the first policy", len(policy.Diff(&ca.Policy{}, before)), 7)
 }
 

@@ -187,17 +187,19 @@ func (v Value) Duration(low, high time.Duration) time.Duration {
 }
 
 // Flatten returns everything under a mapping by dotted path, each value on one
-// line, for comparing two files whatever their layout.
+// line, for comparing two files whatever their layout. A key with nothing under
+// it counts, as "{}": that is enough to grant a parameter.
 func (v Value) Flatten() map[string]string {
 	flat := map[string]string{}
 	if !v.Present() || v.node.Kind != yaml.MappingNode {
 		return flat
 	}
 	for key, value := range v.Entries() {
-		if value.node.Kind != yaml.MappingNode {
+		under := value.Flatten()
+		if len(under) == 0 {
 			flat[key.node.Value] = value.oneLine()
 		}
-		for path, text := range value.Flatten() {
+		for path, text := range under {
 			flat[key.node.Value+"."+path] = text
 		}
 	}
@@ -206,13 +208,13 @@ func (v Value) Flatten() map[string]string {
 
 func (v Value) oneLine() string {
 	var parts []string
-	switch v.node.Kind {
-	case yaml.SequenceNode:
+	switch {
+	case v.node.Kind == yaml.SequenceNode:
 		for _, item := range v.List() {
 			parts = append(parts, item.oneLine())
 		}
 		return "[" + strings.Join(parts, ", ") + "]"
-	case yaml.MappingNode:
+	case v.node.Kind == yaml.MappingNode, isNull(v.node):
 		flat := v.Flatten()
 		for _, path := range slices.Sorted(maps.Keys(flat)) {
 			parts = append(parts, path+": "+flat[path])
