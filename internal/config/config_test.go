@@ -83,6 +83,14 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 	}
 }
 
+func TestABlankValueIsOneMistake(t *testing.T) {
+	for _, value := range []string{`"https://token.example"`, "mayfly.db"} {
+		_, err := config.Parse("m.yaml", []byte(strings.Replace(good, value, `""`, 1)))
+		Fails(t, err, "has no value")
+		Equal(t, "lines in "+err.Error(), strings.Count(err.Error(), "\n"), 0)
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	f.Add(good)
 	f.Fuzz(func(t *testing.T, source string) {

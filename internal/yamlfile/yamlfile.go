@@ -121,7 +121,10 @@ func (f *File) Err() error {
 	slices.SortStableFunc(f.mistakes, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
 	var lines []string
 	for _, m := range f.mistakes {
-		lines = append(lines, fmt.Sprintf("%s:%d: %s", f.name, m.line, m.text))
+		// A value that is read twice notes its mistake twice.
+		if line := fmt.Sprintf("%s:%d: %s", f.name, m.line, m.text); !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
 	}
 	if f.full() {
 		lines = append(lines, "there may be more mistakes")
