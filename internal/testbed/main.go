@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
+	"sync"
 	"syscall"
 )
 
@@ -15,16 +16,22 @@ import (
 func Main(f func(TB) int) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	t, status, done := &standalone{ctx: ctx}, 1, make(chan struct{})
-	go func() {
-		defer close(done)
-		status = f(t)
-	}()
-	<-done
+	t, status := &standalone{ctx: ctx}, 1
+	apart(func() { status = f(t) })
 	for _, cleanup := range slices.Backward(t.cleanups) {
-		cleanup()
+		apart(cleanup)
+	}
+	if t.failed {
+		return 1
 	}
 	return status
+}
+
+// apart runs f on a goroutine of its own, which is all that Fatalf then ends.
+func apart(f func()) {
+	var wg sync.WaitGroup
+	wg.Go(f)
+	wg.Wait()
 }
 
 type standalone struct {
