@@ -90,7 +90,7 @@ func Parse(path string, source []byte) (*Config, error) {
 		c.readHTTPS(f["https"])
 	}
 	c.readStore(f["store"])
-	c.Metrics, _ = hostPort(f["metrics"])
+	c.Metrics = listener(f["metrics"])
 	c.MaxConnections = cmp.Or(f["max_connections"].Int(1, 10_000_000), DefaultMaxConnections)
 
 	keys := f["keys"].Fields("folder", "vault")

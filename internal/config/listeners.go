@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"net"
 	"net/netip"
 	"net/url"
@@ -12,41 +11,47 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 )
 
-// hostPort reads an address, and also returns its host, which after a mistake is "-".
-func hostPort(v yamlfile.Value) (text, host string) { return splitAddress(v, v.String()) }
-
-func splitAddress(v yamlfile.Value, given string) (text, host string) {
-	text = strings.ToLower(strings.TrimSpace(given))
+// hostPort checks an address that v gives, and returns it as callers will spell it, or "" after a mistake.
+func hostPort(v yamlfile.Value, given string) string {
+	text := strings.ToLower(strings.TrimSpace(given))
 	host, port, err := net.SplitHostPort(text)
 	if n, _ := strconv.Atoi(port); text != "" && (err != nil || n < 1 || n > 65535 || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' })) {
 		v.Errorf("%.80q is not an address; write host:port, such as 127.0.0.1:7443", text)
-		return "", "-"
+		return ""
 	}
-	if trimmed := strings.TrimSuffix(host, "."); trimmed != host {
-		text = net.JoinHostPort(trimmed, port)
+	if trimmed, dotted := strings.CutSuffix(host, "."); dotted {
+		return net.JoinHostPort(trimmed, port)
 	}
-	return text, host
+	return text
 }
 
+func listener(v yamlfile.Value) string { return hostPort(v, v.String()) }
+
 func (c *Config) readAddresses(listen, address yamlfile.Value) {
-	c.Listen, _ = hostPort(listen)
-	if address.Empty() {
+	c.Listen = listener(listen)
+	if !address.Present() {
+		c.addAddress(listen, c.Listen)
+	} else if address.Empty() {
 		address.Errorf("address has no value; give it one or remove it")
 	}
-	for _, v := range cmp.Or(address, listen).List() {
+	for _, v := range address.List() {
 		for given := range strings.SplitSeq(v.String(), ",") {
-			if !address.Present() {
-				given = c.Listen // Its mistakes were noted.
-			}
-			one, reached := splitAddress(v, given)
-			if ip, _ := netip.ParseAddr(reached); one != "" && (reached == "" || ip.IsUnspecified()) {
-				v.Errorf("callers cannot connect to %q; set address to the host:port at which they reach this server", one)
-			} else if one != "" {
-				c.Addresses = append(c.Addresses, one)
-			}
+			c.addAddress(v, hostPort(v, given))
 		}
 	}
 	c.Address = strings.Join(c.Addresses, ",")
+}
+
+func (c *Config) addAddress(v yamlfile.Value, address string) {
+	if address == "" {
+		return
+	}
+	host, _, _ := net.SplitHostPort(address)
+	if ip, _ := netip.ParseAddr(host); host == "" || ip.IsUnspecified() {
+		v.Errorf("callers cannot connect to %q; set address to the host:port at which they reach this server", address)
+		return
+	}
+	c.Addresses = append(c.Addresses, address)
 }
 
 // first returns the address that URLs are made from.
@@ -58,7 +63,7 @@ func (c *Config) first() string {
 func (c *Config) readHTTPS(v yamlfile.Value) {
 	f := v.Fields("listen!", "url", "cert", "key")
 	h := &HTTPS{URL: strings.TrimSuffix(strings.ToLower(f["url"].String()), "/"), Cert: c.path(f["cert"]), Key: c.path(f["key"])}
-	if h.Listen, _ = hostPort(f["listen"]); h.Listen == c.Listen {
+	if h.Listen = listener(f["listen"]); h.Listen == c.Listen {
 		f["listen"].Errorf("gRPC listens there; choose another port")
 	}
 	if f["cert"].Present() != f["key"].Present() {
