@@ -36,8 +36,8 @@ var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 
 // A compiler does each piece of work once, as large policies repeat themselves.
 type compiler struct {
-	envs        map[string]*cel.Env // by what they declare
-	expressions map[[2]string]compiled
+	envs        map[string]*cel.Env    // by what they declare
+	expressions map[[2]string]compiled // by that, and their source
 }
 
 type compiled struct {
@@ -49,35 +49,40 @@ type compiled struct {
 // compile returns the expression at v and the type that it gives. It may read
 // the parameters and, unless that type is "", a value.
 func (l *loader) compile(v yamlfile.Value, value ca.ParamType, params []*ca.Param) (ca.Expression, ca.ParamType) {
-	c, source, declared, variables := &l.compiler, v.String(), string(value), []cel.EnvOption{}
-	if c.envs == nil {
-		c.envs, c.expressions = map[string]*cel.Env{}, map[[2]string]compiled{}
-	}
-	if value != "" {
-		variables = append(variables, cel.Variable("value", celTypes[value]))
-	}
-	for _, p := range params {
-		if strings.Contains(source, "params") {
-			declared, variables = declared+" "+p.Name+":"+string(p.Type), append(variables, cel.Variable("params."+p.Name, celTypes[p.Type]))
-		}
-	}
-	result, known := c.expressions[[2]string{declared, source}]
-	if !known {
-		if c.envs[declared] == nil {
-			if c.envs[declared], result.err = baseEnv(); result.err == nil {
-				c.envs[declared], result.err = c.envs[declared].Extend(variables...)
-			}
-		}
-		if result.err == nil {
-			result = compile(c.envs[declared], source)
-		}
-		c.expressions[[2]string{declared, source}] = result
-	}
+	result := l.compiler.expression(v.String(), value, params)
 	if result.err != nil {
 		v.Errorf("%v", result.err)
 		return nil, ca.String
 	}
 	return result.run, result.gives
+}
+
+func (c *compiler) expression(source string, value ca.ParamType, params []*ca.Param) compiled {
+	declared, variables := string(value), []cel.EnvOption{}
+	if value != "" {
+		variables = append(variables, cel.Variable("value", celTypes[value]))
+	}
+	// One that reads no parameter is shared by all grants, whichever they have.
+	if strings.Contains(source, "params") {
+		for _, p := range params {
+			declared += " " + p.Name + ":" + string(p.Type)
+			variables = append(variables, cel.Variable("params."+p.Name, celTypes[p.Type]))
+		}
+	}
+	if c.envs[declared] == nil {
+		base, err := baseEnv()
+		if err == nil {
+			c.envs[declared], err = base.Extend(variables...)
+		}
+		if err != nil {
+			return compiled{err: err}
+		}
+	}
+	key := [2]string{declared, source}
+	if _, known := c.expressions[key]; !known {
+		c.expressions[key] = compile(c.envs[declared], source)
+	}
+	return c.expressions[key]
 }
 
 func compile(env *cel.Env, source string) (c compiled) {

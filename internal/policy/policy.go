@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"cel.dev/cel-go/cel"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 )
@@ -34,6 +36,18 @@ type loader struct {
 	compiler  compiler
 }
 
+func newLoader(source []byte, opts Options) *loader {
+	return &loader{
+		Policy: &ca.Policy{
+			Source: source, Files: map[string]string{}, Destinations: map[string]*ca.Destination{},
+			Agents: ca.Set{}, PlatformAgents: map[string]string{}, Limits: map[string]ca.Limits{},
+		},
+		Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, approvers: ca.Set{},
+		zones: map[string]*time.Location{}, windows: map[string]*ca.Window{}, networks: map[string][]netip.Prefix{},
+		compiler: compiler{envs: map[string]*cel.Env{}, expressions: map[[2]string]compiled{}},
+	}
+}
+
 // Parse reads a policy. Its error, of reason [ca.BadPolicy], has a line for
 // each mistake, which starts with name and the line's number.
 func Parse(name string, source []byte, opts Options) (*ca.Policy, error) {
@@ -54,10 +68,7 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := loader{Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, approvers: ca.Set{}, Policy: &ca.Policy{
-		Source: source, Files: map[string]string{}, Destinations: map[string]*ca.Destination{}, Agents: ca.Set{}, PlatformAgents: map[string]string{}, Limits: map[string]ca.Limits{},
-	}}
-	l.zones, l.windows, l.networks = map[string]*time.Location{}, map[string]*ca.Window{}, map[string][]netip.Prefix{}
+	l := newLoader(source, opts)
 	f := top.Fields("destinations", "agents", "control_planes", "approvers", "grants", "denials")
 	for name, v := range f["destinations"].Entries() {
 		d := l.destination(name, v)
