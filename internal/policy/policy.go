@@ -7,7 +7,6 @@ package policy
 import (
 	"maps"
 	"net/netip"
-	"strings"
 	"time"
 
 	"cel.dev/cel-go/cel"
@@ -93,16 +92,7 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	if err := file.Err(); err != nil {
 		return nil, err
 	}
-
-	for i, g := range l.Grants {
-		if earlier := l.ShadowedBy(g); earlier != nil {
-			grants[i].Errorf("grant %s can never be reached, since the first match decides and %s comes before it; move it up or remove it",
-				g.Name, strings.Join(earlier[:min(len(earlier), 5)], " or "))
-		}
-	}
-	for _, i := range neverOpened(l.Grants) {
-		grants[i].Errorf("grant %s can never be reached, since its agents cannot first get all that it requires; grant them that, or break the circle", l.Grants[i].Name)
-	}
+	l.checkReach(grants)
 	return l.Policy, file.Err()
 }
 

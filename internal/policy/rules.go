@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -96,42 +95,4 @@ func (l *loader) checkKinds(g *ca.Grant, v yamlfile.Value, how yamlfile.Fields) 
 			how[key].Errorf("%s is for SSH, and this grant has no ssh destination; remove it", key)
 		}
 	}
-}
-
-// neverOpened returns the grants whose requirements none of their agents can meet, in any order.
-func neverOpened(grants []*ca.Grant) (indexes []int) {
-	if !slices.ContainsFunc(grants, func(g *ca.Grant) bool { return g.Requires != nil }) {
-		return nil
-	}
-	type pair struct{ agent, destination string }
-	had, waiting, opened := map[pair]bool{}, map[pair][]int{}, make([]bool, len(grants))
-	var try func(i int, agent string)
-	try = func(i int, agent string) {
-		for name := range grants[i].Requires {
-			if p := (pair{agent, name}); !had[p] {
-				waiting[p] = append(waiting[p], i)
-				return
-			}
-		}
-		opened[i] = true
-		for name := range grants[i].What {
-			if p := (pair{agent, name}); !had[p] {
-				had[p] = true
-				for _, j := range waiting[p] {
-					try(j, agent)
-				}
-			}
-		}
-	}
-	for i, g := range grants {
-		for agent := range g.Who {
-			try(i, agent)
-		}
-	}
-	for i := range grants {
-		if !opened[i] {
-			indexes = append(indexes, i)
-		}
-	}
-	return indexes
 }
