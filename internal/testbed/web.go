@@ -3,7 +3,6 @@ package testbed
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 )
 
@@ -67,6 +66,3 @@ func StartHAProxy(t TB, frontend string) *Web {
 	w.AwaitListener(t, w.Address)
 	return w
 }
-
-// PID returns the id of the process, for a reload command.
-func (p *Process) PID() string { return strconv.Itoa(p.Cmd.Process.Pid) }
