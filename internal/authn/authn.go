@@ -22,8 +22,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/duration"
 )
 
-// CallType is the typ of a token that a caller signs, so that nothing else it signs can pass for one.
-const CallType = "mayfly-call+jwt"
+// callType is the typ of a token that a caller signs, so that nothing else it signs can pass for one.
+const callType = "mayfly-call+jwt"
 
 const (
 	maxToken    = 16 << 10
@@ -61,7 +61,7 @@ func (v *Verifier) Verify(ctx context.Context, token string, now time.Time) (ca.
 		return ca.Proof{}, invalid("the token is not a whole JWT", "send its three parts, with dots between")
 	}
 	// Each branch checks the signature before it believes any of the claims.
-	if signed.Signatures[0].Protected.ExtraHeaders[jose.HeaderType] == CallType {
+	if signed.Signatures[0].Protected.ExtraHeaders[jose.HeaderType] == callType {
 		return v.verifyCall(signed, &claims, now)
 	}
 	return v.verifyIdentity(ctx, signed, &claims, now)
@@ -95,7 +95,7 @@ func (v *Verifier) verifyCall(signed *jose.JSONWebSignature, claims *jwt.Claims,
 func (v *Verifier) verifyIdentity(ctx context.Context, signed *jose.JSONWebSignature, claims *jwt.Claims, now time.Time) (ca.Proof, error) {
 	known := slices.DeleteFunc(slices.Clone(v.Issuers), func(i *Issuer) bool { return i.URL != claims.Issuer })
 	if len(known) == 0 {
-		return ca.Proof{}, invalid("the token's iss is not an issuer of this deployment", "list it under `issuers` in mayfly.yaml or, for a token that a caller signs, set typ to "+CallType)
+		return ca.Proof{}, invalid("the token's iss is not an issuer of this deployment", "list it under `issuers` in mayfly.yaml or, for a token that a caller signs, set typ to "+callType)
 	}
 	known = slices.DeleteFunc(known, func(i *Issuer) bool { return !claims.Audience.Contains(i.Audience) })
 	if len(known) != 1 {
@@ -136,7 +136,7 @@ func invalid(message, hint string) error {
 
 // Sign returns a token by which the holder of a P-256 key can make one call to audience.
 func Sign(key crypto.Signer, audience string, now time.Time) (string, error) {
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: cryptosigner.Opaque(key)}, (&jose.SignerOptions{EmbedJWK: true}).WithType(CallType))
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: cryptosigner.Opaque(key)}, (&jose.SignerOptions{EmbedJWK: true}).WithType(callType))
 	if err != nil {
 		return "", err
 	}

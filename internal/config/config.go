@@ -48,8 +48,8 @@ type Config struct {
 	ReplaceUnsafeRoot bool
 }
 
-// DefaultMaxConnections is for each of the two listeners.
-const DefaultMaxConnections = 20_000
+// defaultMaxConnections is for each of the two listeners.
+const defaultMaxConnections = 20_000
 
 // HTTPS is the listener for JSON, webhooks and JWKS.
 type HTTPS struct {
@@ -91,7 +91,7 @@ func Parse(path string, source []byte) (*Config, error) {
 	}
 	c.readStore(f["store"])
 	c.Metrics = listener(f["metrics"])
-	c.MaxConnections = cmp.Or(f["max_connections"].Int(1, 10_000_000), DefaultMaxConnections)
+	c.MaxConnections = cmp.Or(f["max_connections"].Int(1, 10_000_000), defaultMaxConnections)
 
 	keys := f["keys"].Fields("folder", "vault")
 	if len(keys) != 1 {

@@ -17,8 +17,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/textfile"
 )
 
-// Timeout bounds one call.
-const Timeout = 5 * time.Second
+// timeout bounds one call.
+const timeout = 5 * time.Second
 
 // Transport trusts the certificates in rootsFile or, if that is "", the system's.
 func Transport(rootsFile string) (*http.Transport, error) {
@@ -68,7 +68,7 @@ func Post(ctx context.Context, transport http.RoundTripper, address string, head
 }
 
 func do(ctx context.Context, transport http.RoundTripper, method, address string, header http.Header, content io.Reader, limit int64) (*Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, method, address, content)
 	if err != nil {

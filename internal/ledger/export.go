@@ -58,7 +58,7 @@ func NewWriter(w io.Writer, key *Key, sign SignFunc, stored tlog.HashReader, las
 	if err != nil {
 		return nil, err
 	}
-	start, err := TreeAt(after, stored)
+	start, err := treeAt(after, stored)
 	if err != nil {
 		return nil, err
 	}

@@ -17,8 +17,8 @@ type Tree struct {
 	Edge []tlog.Hash
 }
 
-// TreeAt returns the tree as it was at a size.
-func TreeAt(size int64, stored tlog.HashReader) (t Tree, err error) {
+// treeAt returns the tree as it was at a size.
+func treeAt(size int64, stored tlog.HashReader) (t Tree, err error) {
 	t.Size = size
 	_, err = tlog.TreeHash(size, tlog.HashReaderFunc(func(indexes []int64) ([]tlog.Hash, error) {
 		t.Edge, err = stored.ReadHashes(indexes)

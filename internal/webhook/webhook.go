@@ -17,9 +17,9 @@ import (
 
 // The limits on a delivery.
 const (
-	MaxBody   = 4 << 20
-	Tolerance = 5 * time.Minute // in either direction
+	MaxBody = 4 << 20
 
+	tolerance    = 5 * time.Minute // in either direction
 	maxID        = 256
 	maxSignature = 4096
 	// Each v1a signature costs a pass over the body, and a sender needs two at most.
@@ -50,7 +50,7 @@ func (secrets Secrets) Verify(d ca.Delivery, now time.Time) (int, error) {
 			continue
 		}
 		// Only now: "stale" tells the caller that the delivery is genuine.
-		if off := now.Sub(sent).Abs(); off > Tolerance {
+		if off := now.Sub(sent).Abs(); off > tolerance {
 			return 0, ca.Errorf(ca.WebhookStale, "the delivery's timestamp is %s away from the CA's clock, and 5m is the limit", off.Round(time.Second)).
 				WithHint("verify deliveries as they arrive, and check the clocks")
 		}

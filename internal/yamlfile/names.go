@@ -21,8 +21,8 @@ func (v Value) Name(what string) string {
 	return name
 }
 
-// CallerKey reads a caller's public key, and returns its fingerprint.
-func (v Value) CallerKey() string {
+// callerKey reads a caller's public key, and returns its fingerprint.
+func (v Value) callerKey() string {
 	text := v.String()
 	if text == "" {
 		return ""
@@ -37,7 +37,7 @@ func (v Value) CallerKey() string {
 
 // Principal reads who a caller is from f, the fields of v: a key, or an issuer and claims.
 func (v Value) Principal(role ca.Role, name Value, f Fields, issuers ca.Set) *ca.Principal {
-	p := &ca.Principal{Role: role, Name: name.Name("a caller"), Key: f["key"].CallerKey()}
+	p := &ca.Principal{Role: role, Name: name.Name("a caller"), Key: f["key"].callerKey()}
 	if byKey := f["key"].Present(); byKey == f["issuer"].Present() || byKey == f["claims"].Present() {
 		v.Errorf("%s takes either the key that `mayfly keygen` prints, or an issuer and claims", v.name())
 	} else if !byKey {
