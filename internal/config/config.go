@@ -119,7 +119,8 @@ func Parse(path string, source []byte) (*Config, error) {
 	for name, v := range f["environments"].Entries() {
 		c.Environments[name.Name("an environment")] = c.readEnvironment(v)
 	}
-	if c.TrustedProxies = f["trusted_proxies"].Networks(); f["announce"].Present() {
+	c.TrustedProxies = f["trusted_proxies"].Networks()
+	if f["announce"].Present() {
 		f := f["announce"].Fields("url!", "secret!", "ca_cert")
 		c.Announce = &Announce{URL: secureURL(f["url"]), CACert: c.path(f["ca_cert"]), Secret: c.readSource(f["secret"], "secret")}
 	}
@@ -152,7 +153,8 @@ var notAPath = regexp.MustCompile(`(?i)://|^postgres(ql)?:|:.*@|\b(host|user|pas
 func (c *Config) readStore(v yamlfile.Value) {
 	if len(v.Flatten()) > 0 {
 		f := v.Fields("env", "file")
-		if c.Store = (secret.Source{Env: variable(f["env"]), File: c.path(f["file"])}); len(f) > 1 {
+		c.Store = secret.Source{Env: variable(f["env"]), File: c.path(f["file"])}
+		if len(f) > 1 {
 			v.Errorf("store takes either env or file")
 		}
 		return

@@ -69,7 +69,8 @@ func (c *Config) readHTTPS(v yamlfile.Value) {
 	if f["cert"].Present() != f["key"].Present() {
 		v.Errorf("https takes both cert and key, which may be one file, or neither")
 	}
-	if c.HTTPS = h; h.URL == "" {
+	c.HTTPS = h
+	if h.URL == "" {
 		host, _, _ := net.SplitHostPort(c.first())
 		_, port, _ := net.SplitHostPort(h.Listen)
 		h.URL = strings.TrimSuffix("https://"+net.JoinHostPort(host, port), ":443")

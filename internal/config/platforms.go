@@ -60,7 +60,8 @@ func (c *Config) readPlatform(v yamlfile.Value) *environment.Platform {
 func (c *Config) readSource(v yamlfile.Value, field string, more ...string) environment.Source {
 	f := v.Fields(append([]string{"file", "env", "vault"}, more...)...)
 	s := environment.Source{Source: secret.Source{File: c.path(f["file"]), Env: variable(f["env"])}, Raw: f["raw"].Bool()}
-	if delete(f, "raw"); len(f) != 1 {
+	delete(f, "raw")
+	if len(f) != 1 {
 		v.Errorf("a secret is one of {file: PATH}, {env: NAME} and {vault: {path: PATH}}, and is never written here")
 	}
 	if path := f["file"].String(); strings.HasPrefix(path, "whsec_") || strings.HasPrefix(path, "sk-ant-") {

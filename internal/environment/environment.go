@@ -78,8 +78,9 @@ func Open(ctx context.Context, name string, cfg Config, kv *vault.Client, sweeps
 	}
 	for _, w := range e.all() {
 		w.held.Store(&held{})
-		if _ = w.refresh(ctx, kv); w.held.Load().problem != nil {
-			return nil, fmt.Errorf("environment %s, %s: %w", name, w.Source, w.held.Load().problem)
+		_ = w.refresh(ctx, kv) // Its error is one of the problems that it keeps.
+		if problem := w.held.Load().problem; problem != nil {
+			return nil, fmt.Errorf("environment %s, %s: %w", name, w.Source, problem)
 		}
 	}
 	return e, nil
@@ -191,7 +192,8 @@ func (e *Environment) probe(ctx context.Context) {
 		return
 	}
 	err := e.platform.Check(ctx)
-	if e.refused.Store(&err); err == nil {
+	e.refused.Store(&err)
+	if err == nil {
 		e.key.used.Store(new(time.Now()))
 	}
 }
@@ -216,7 +218,8 @@ func (e *Environment) Status() (list []Status) {
 			list = append(list, s)
 		}
 		for _, v := range h.versions {
-			if s.Version, s.Since, s.Until = v.label, v.since, v.until; !v.until.IsZero() {
+			s.Version, s.Since, s.Until = v.label, v.since, v.until
+			if !v.until.IsZero() {
 				s.Problem, s.LastUsed = nil, time.Time{}
 			}
 			if v.worksAt(time.Now()) {

@@ -71,7 +71,8 @@ func (v *Verifier) Read(r io.Reader) error {
 	lines.Buffer(make([]byte, 64<<10), maxLine)
 	closed, take := false, p.begin
 	for lines.Scan() {
-		if number++; len(bytes.TrimSpace(lines.Bytes())) == 0 {
+		number++
+		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
 			continue
 		}
 		var err error
@@ -152,7 +153,8 @@ func (p *pass) begin(text []byte) (_ bool, err error) {
 		if err != nil {
 			return false, fmt.Errorf("the saved checkpoint does not hold: %w", err)
 		}
-		if p.earlier[theSaved] = saved; h.Proof != nil && saved.Size < h.After {
+		p.earlier[theSaved] = saved
+		if h.Proof != nil && saved.Size < h.After {
 			if p.savedMet = p.end.extends(saved, h.Proof); !p.savedMet {
 				return false, fmt.Errorf("the first %d records are not those of the saved checkpoint", saved.Size)
 			}
@@ -216,7 +218,8 @@ func (p *pass) checkpoint(text string) (bool, error) {
 	case claimed != actual || actual.Size == p.end.Size && actual != p.end:
 		return false, fmt.Errorf("a record from %d to %d was changed, and its hash with it: they are not those that the CA signed", p.signed+1, actual.Size)
 	}
-	if p.signed = actual.Size; actual == p.end {
+	p.signed = actual.Size
+	if actual == p.end {
 		p.Checkpoint = text
 	}
 	return actual == p.end, nil

@@ -148,8 +148,10 @@ func (c *Client) explain(reply *fetch.Reply) error {
 func (c *Client) note(worked bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pause = min(max(2*c.pause, minPause), maxPause); worked {
+	if worked {
 		c.pause = 0
+	} else {
+		c.pause = min(max(2*c.pause, minPause), maxPause)
 	}
 }
 

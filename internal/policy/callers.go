@@ -52,16 +52,19 @@ func (l *loader) workload(agent string, v yamlfile.Value) {
 	f := v.Fields("issuer!", "claims!", "instance!", "anchors", "ttl")
 	w := &ca.Workload{Agent: agent, Identity: f.Identity(l.Issuers), Anchors: map[string]string{}, TTL: f["ttl"].Duration(time.Second, ca.MaxSessionTTL)}
 	for _, claim := range f["instance"].List() {
-		switch w.Instance = append(w.Instance, claim.String()); claim.String() {
+		name := claim.String()
+		w.Instance = append(w.Instance, name)
+		switch name {
 		case "jti", "iat", "nbf", "exp":
-			claim.Errorf("%s is new in each token, so a run could enrol again and again; name what stays, such as /kubernetes.io/pod/uid or run_id", claim.String())
+			claim.Errorf("%s is new in each token, so a run could enrol again and again; name what stays, such as /kubernetes.io/pod/uid or run_id", name)
 		}
 	}
 	if f["instance"].Empty() {
 		f["instance"].Errorf("this list is empty; name the claim that tells one run from another, such as /kubernetes.io/pod/uid or run_id")
 	}
 	for name, claim := range f["anchors"].Entries() {
-		if w.Anchors[name.String()] = claim.String(); !ca.ValidAnchorName(name.String()) || len(w.Anchors) > ca.MaxAnchors {
+		w.Anchors[name.String()] = claim.String()
+		if !ca.ValidAnchorName(name.String()) || len(w.Anchors) > ca.MaxAnchors {
 			name.Errorf("a session has up to %d anchors, each named with 1 to 63 letters, digits, _ and -", ca.MaxAnchors)
 		}
 	}

@@ -33,7 +33,8 @@ func (l *loader) destination(name, v yamlfile.Value) *ca.Destination {
 		d.Protocol, d.ServerCA = cmp.Or(d.Protocol, "http"), l.serverCA(f["server_ca"])
 	} else {
 		f["server_ca"].Errorf("server_ca is for servers that speak TLS; list host_keys instead")
-		if d.HostKeys = hostKeys(f["host_keys"]); len(d.Hosts) == 0 {
+		d.HostKeys = hostKeys(f["host_keys"])
+		if len(d.Hosts) == 0 {
 			f["host_keys"].Errorf("host_keys needs hosts, to say whose they are; add them")
 		}
 	}

@@ -70,7 +70,8 @@ func template(v yamlfile.Value, params []*ca.Param, mark string) (t ca.Template,
 	}
 	literals := placeholder.Split(text, -1)
 	for i, m := range placeholder.FindAllStringSubmatch(text, -1) {
-		if t = append(t, literals[i], m[1]); !slices.Contains(names, m[1]) {
+		t = append(t, literals[i], m[1])
+		if !slices.Contains(names, m[1]) {
 			v.Errorf("this grant has no parameter %.80q; %s", m[1], suggest.From(m[1], names))
 		}
 	}

@@ -56,7 +56,8 @@ func (f Fields) Identity(issuers ca.Set) ca.Identity {
 	for claim, values := range f["claims"].Entries() {
 		allowed := ca.Set{}
 		for _, value := range values.List() {
-			if allowed[value.String()] = true; strings.Contains(value.String(), "*") {
+			allowed[value.String()] = true
+			if strings.Contains(value.String(), "*") {
 				value.Errorf("a claim is matched whole, and * is no wildcard; list each value, or match a claim that they share")
 			}
 		}
