@@ -35,6 +35,7 @@ type login struct {
 	renewing bool          // false once only a new login will do
 	next     time.Time     // when to renew or log in; zero for never
 	renewErr error
+	missed   int // renewals that failed in a row
 	// Of the logins that failed since the last that did not:
 	loginErr error
 	failures int
@@ -47,7 +48,7 @@ type login struct {
 func (l *login) run(ctx context.Context) {
 	tick := time.NewTicker(tendEvery)
 	defer tick.Stop()
-	for failures := 0; ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -58,19 +59,15 @@ func (l *login) run(ctx context.Context) {
 		l.mu.Unlock()
 		switch {
 		case due && renewing:
-			if l.renew(ctx, failures) {
-				failures = 0
-			} else {
-				failures++
-			}
+			l.renew(ctx)
 		case due:
 			_ = l.replace(ctx, l.api.Token()) // It keeps its error for warning, and its own pace.
 		}
 	}
 }
 
-// renew extends the token, and reports whether Vault answered.
-func (l *login) renew(ctx context.Context, failures int) bool {
+// renew extends the token. The answer says nothing of one that replaced it meanwhile.
+func (l *login) renew(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
 	defer cancel()
 	token := l.api.Token()
@@ -79,13 +76,17 @@ func (l *login) renew(ctx context.Context, failures int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.api.Token() == token {
-		l.renewed(got, err, failures)
+		l.renewed(got, err)
 	}
-	return err == nil
+	if err == nil {
+		l.missed = 0
+	} else {
+		l.missed++
+	}
 }
 
-// renewed plans the next step from the answer to a renewal.
-func (l *login) renewed(got lease, err error, failures int) {
+// renewed plans the next step from the answer to a renewal. It needs l.mu held.
+func (l *login) renewed(got lease, err error) {
 	now, static := time.Now().Round(0), l.auth.Method == Token
 	l.renewErr = nil
 	switch status := statusOf(err); {
@@ -105,7 +106,7 @@ func (l *login) renewed(got lease, err error, failures int) {
 			l.next = now.Add(longestRefusalPause)
 		}
 	default:
-		l.next = now.Add(pause(failures, longestOutagePause))
+		l.next = now.Add(pause(l.missed, longestOutagePause))
 	}
 }
 
