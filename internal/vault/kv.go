@@ -2,7 +2,6 @@ package vault
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -15,9 +14,6 @@ type KV struct{ Mount, Path, Field string }
 func (k KV) String() string {
 	return fmt.Sprintf("field %q of Vault secret %s/%s", k.Field, k.Mount, k.Path)
 }
-
-// ErrNotFound is the cause of an error if Vault says that something is not, or no longer, there.
-var ErrNotFound = errors.New("404")
 
 // A Version is one version of a KV field. Its text is "" if the secret lacks the field.
 type Version struct {
