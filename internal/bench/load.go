@@ -22,11 +22,14 @@ const (
 	verifyEvery = 50
 )
 
+// A call sends a request over one caller's connection.
+type call func(ctx context.Context, request any) (reply any, err error)
+
 // A target is a running server. Only the calls that connect returns are timed.
 type target struct {
 	processes []*Process // whose CPU counts; the first is the CA
 	prepare   func(*subject) any
-	connect   func() func(ctx context.Context, request any) (reply any, err error)
+	connect   func() call
 	verify    func(s *subject, reply any) error
 }
 
@@ -40,11 +43,11 @@ type result struct {
 
 // measure runs a closed loop of callers. A failed request or a bad certificate ends the benchmark.
 func measure(t TB, server *target, subjects []*subject) result {
-	calls := make([]func(context.Context, any) (any, error), *callers)
+	calls := make([]call, *callers)
 	for i := range calls {
 		calls[i] = server.connect()
 	}
-	run := func(subjects []*subject, calls []func(context.Context, any) (any, error)) result {
+	run := func(subjects []*subject, calls []call) result {
 		requests, replies, took := make([]any, len(subjects)), make([]any, len(subjects)), make([]time.Duration, len(subjects))
 		for i, s := range subjects {
 			requests[i] = server.prepare(s)
@@ -54,14 +57,14 @@ func measure(t TB, server *target, subjects []*subject) result {
 		var next atomic.Int64
 		g, ctx := errgroup.WithContext(t.Context())
 		cpu, began := cpuTime(t, server.processes), time.Now()
-		for _, call := range calls {
+		for _, send := range calls {
 			g.Go(func() error {
 				for sent := began; sent.Sub(began) < *period; {
 					i := int(next.Add(1)) - 1
 					if i >= len(requests) {
 						break
 					}
-					reply, err := call(ctx, requests[i])
+					reply, err := send(ctx, requests[i])
 					if err != nil {
 						return err
 					}

@@ -88,8 +88,8 @@ func (d *deployment) recorded(t TB, serial string) {
 }
 
 // issuer connects as a session of its own each time.
-func (d *deployment) issuer(t TB) func() func(context.Context, any) (any, error) {
-	return func() func(context.Context, any) (any, error) {
+func (d *deployment) issuer(t TB) func() call {
+	return func() call {
 		c := d.agent(t)
 		return func(ctx context.Context, request any) (any, error) {
 			return c.API.Issue(ctx, request.(*pb.IssueRequest))

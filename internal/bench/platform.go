@@ -45,7 +45,7 @@ func overJSON(bearer bool) func(TB) *target {
 				}
 				return p
 			},
-			connect: func() func(context.Context, any) (any, error) { return poster(t, d.url+"/v1/Issue", config) },
+			connect: func() call { return poster(t, d.url+"/v1/Issue", config) },
 			verify: func(s *subject, reply any) error {
 				var r pb.IssueResponse
 				Check(t, protojson.Unmarshal(reply.([]byte), &r))
@@ -82,7 +82,7 @@ func webhooks(t TB) *target {
 			w := Must(secret.Sign(rand.Text(), time.Now(), body))(t)
 			return &pb.VerifyWebhookRequest{Environment: "bench", Id: w.ID, Timestamp: w.Timestamp, Signature: w.Signature, Body: w.Body}
 		},
-		connect: func() func(context.Context, any) (any, error) {
+		connect: func() call {
 			c := Must(client.Open(d.home))(t)
 			t.Cleanup(func() { _ = c.Close() })
 			return func(ctx context.Context, request any) (any, error) {
@@ -104,7 +104,7 @@ func emptyCalls(t TB) *target {
 	return &target{
 		processes: d.processes,
 		prepare:   func(*subject) any { return nil },
-		connect: func() func(context.Context, any) (any, error) {
+		connect: func() call {
 			health := healthpb.NewHealthClient(dialGRPC(t, status.GetAddress(), credentials.NewTLS(config)))
 			return func(ctx context.Context, _ any) (any, error) {
 				return health.Check(ctx, &healthpb.HealthCheckRequest{})

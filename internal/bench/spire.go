@@ -46,7 +46,7 @@ func spireServer(t TB) *target {
 	return &target{
 		processes: []*Process{server},
 		prepare:   func(s *subject) any { return wrapperspb.Bytes(s.csr) },
-		connect: func() func(context.Context, any) (any, error) {
+		connect: func() call {
 			conn := dialGRPC(t, "unix://"+dir+"/api.sock", insecure.NewCredentials())
 			return func(ctx context.Context, request any) (any, error) {
 				reply := &wrapperspb.BytesValue{}

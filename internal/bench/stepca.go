@@ -69,7 +69,7 @@ func stepCA(forSSH bool) func(TB) *target {
 				request["ott"] = Must(jwt.Signed(tokens).Claims(claims).Serialize())(t)
 				return post{body: Must(json.Marshal(request))(t)}
 			},
-			connect: func() func(context.Context, any) (any, error) { return poster(t, url, &tls.Config{RootCAs: roots}) },
+			connect: func() call { return poster(t, url, &tls.Config{RootCAs: roots}) },
 			verify: func(s *subject, reply any) error {
 				if forSSH {
 					var r struct{ Crt []byte }
@@ -99,7 +99,7 @@ type post struct {
 }
 
 // poster posts JSON over one connection that is kept alive.
-func poster(t TB, url string, config *tls.Config) func(context.Context, any) (any, error) {
+func poster(t TB, url string, config *tls.Config) call {
 	web := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
 	t.Cleanup(web.CloseIdleConnections)
 	return func(ctx context.Context, body any) (any, error) {

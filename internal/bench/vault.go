@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
@@ -41,7 +40,7 @@ func vaultEngine(forSSH bool) func(TB) *target {
 				}
 				return post{Must(json.Marshal(request))(t), token}
 			},
-			connect: func() func(context.Context, any) (any, error) {
+			connect: func() call {
 				return poster(t, v.Address+"/v1/"+path, &tls.Config{RootCAs: Pool(t, Read(t, v.CACert))})
 			},
 			verify: func(s *subject, reply any) error {
