@@ -54,17 +54,14 @@ func brokering(t TB) {
 	const answer = "keepalive_requests 1000000; default_type text/plain; return 200 ok;"
 	api, crm := StartNginx(t, "", "ssl_verify_client on; ssl_client_certificate "+Write(t, dir, "roots.pem", d.trust(t, "api"))+";"+answer), StartNginx(t, "", answer)
 	big, bigCert := startBigServer(t)
-	mayfly := func(args ...string) { Must(Run(Command("mayfly", args...)))(t) }
-	mayfly("policy", "apply", "--home", d.home, Write(t, dir, "policy.yaml", fmt.Sprintf(brokerPolicy, portOf(t, api.Address), api.CertFile, portOf(t, crm.Address), crm.CertFile, portOf(t, big), bigCert)))
+	mayfly(t, d.home, "policy", "apply", Write(t, dir, "policy.yaml", fmt.Sprintf(brokerPolicy, portOf(t, api.Address), api.CertFile, portOf(t, crm.Address), crm.CertFile, portOf(t, big), bigCert)))
 
 	home := filepath.Join(dir, "agent")
 	Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
-	mayfly("issue", "api", "--home", home, "--out", dir)
+	mayfly(t, home, "issue", "api", "--out", dir)
 	peer, _ := Address(t)
 	RunNginx(t, dir, fmt.Sprintf(nginxProxy, api.Address, peer)).AwaitListener(t, peer)
-	proxy, _ := Address(t)
-	broker := Start(t, Command("mayfly", "broker", "--home", home, "--listen", proxy))
-	broker.AwaitListener(t, proxy)
+	broker, proxy := startBroker(t, home)
 	time.Sleep(2 * time.Second)
 	idle := memory(t, broker)
 
@@ -113,6 +110,13 @@ func brokering(t TB) {
 	fmt.Printf("| `run -- true`, enrolling | %.0f ms | |\n", p50)
 	atMost("The broker's memory, at ten times the body", peaks[1]/peaks[0], 1.25, "x")
 	atMost("`run -- true`", p50, 50, " ms")
+}
+
+func startBroker(t TB, home string) (*Process, string) {
+	proxy, _ := Address(t)
+	broker := Start(t, Command("mayfly", "broker", "--home", home, "--listen", proxy))
+	broker.AwaitListener(t, proxy)
+	return broker, proxy
 }
 
 func portOf(t TB, address string) int {
@@ -195,9 +199,7 @@ func startBigServer(t TB) (address, certFile string) {
 
 // passBody uses a new broker, so that its peak is the body's doing.
 func passBody(t TB, home string, size int64) (took time.Duration, peak float64) {
-	proxy, _ := Address(t)
-	broker := Start(t, Command("mayfly", "broker", "--home", home, "--listen", proxy))
-	broker.AwaitListener(t, proxy)
+	broker, proxy := startBroker(t, home)
 	req, began := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+proxy, io.LimitReader(zeros{}, size)))(t), time.Now()
 	req.Host = "big"
 	resp, err := new(http.Transport).RoundTrip(req)

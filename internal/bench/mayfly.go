@@ -51,8 +51,7 @@ func deploy(t TB, s setup, policy string) *deployment {
 	Write(t, d.dir, "secret", webhookSecret)
 	Write(t, d.dir, "mayfly.yaml", Read(t, d.dir, "mayfly.yaml")+"environments: {bench: {secrets: [{file: secret}]}}\n")
 	d.serve(t)
-	d.operator = Must(client.Open(d.home))(t)
-	t.Cleanup(func() { _ = d.operator.Close() })
+	d.operator = openHome(t, d.home)
 	Must(d.operator.API.ApplyPolicy(t.Context(), &pb.ApplyPolicyRequest{Source: []byte(policy)}))(t)
 	return d
 }
@@ -73,6 +72,17 @@ func (d *deployment) serve(t TB) {
 		return nil
 	})
 	d.processes[0] = server
+}
+
+func openHome(t TB, home string) *client.Client {
+	c := Must(client.Open(home))(t)
+	t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+// mayfly runs a command to its end, as the caller whose home that is.
+func mayfly(t TB, home string, args ...string) string {
+	return Must(Run(Command("mayfly", append(args, "--home", home)...)))(t)
 }
 
 func (d *deployment) token(t TB) string {

@@ -29,8 +29,7 @@ func overJSON(bearer bool) func(TB) *target {
 	return func(t TB) *target {
 		d, home := deploy(t, setup{}, benchPolicy), Dir(t)
 		Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
-		agent := Must(client.Open(home))(t)
-		t.Cleanup(func() { _ = agent.Close() })
+		agent := openHome(t, home)
 		config := &tls.Config{RootCAs: Pool(t, Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetCaRoots())}
 		if identity := filepath.Join(home, "identity.pem"); !bearer {
 			config.Certificates = []tls.Certificate{Must(tls.LoadX509KeyPair(identity, identity))(t)}
@@ -83,8 +82,7 @@ func webhooks(t TB) *target {
 			return &pb.VerifyWebhookRequest{Environment: "bench", Id: w.ID, Timestamp: w.Timestamp, Signature: w.Signature, Body: w.Body}
 		},
 		connect: func() call {
-			c := Must(client.Open(d.home))(t)
-			t.Cleanup(func() { _ = c.Close() })
+			c := openHome(t, d.home)
 			return func(ctx context.Context, request any) (any, error) {
 				return c.API.VerifyWebhook(ctx, request.(*pb.VerifyWebhookRequest))
 			}

@@ -24,11 +24,8 @@ const revocations = 200
 func revoking(t TB) {
 	d := deploy(t, setup{}, strings.Replace(benchPolicy, "login: bot", "login: "+Login(t), 1))
 	dir := Dir(t)
-	mayfly := func(args ...string) string {
-		return Must(Run(Command("mayfly", append(args, "--home", d.home)...)))(t)
-	}
 	configure := func(destination, file, server string) string {
-		return mayfly("trust", destination, "--for", server, "--guard", "--roots-file", Write(t, dir, file, mayfly("trust", destination)))
+		return mayfly(t, d.home, "trust", destination, "--for", server, "--guard", "--roots-file", Write(t, dir, file, mayfly(t, d.home, "trust", destination)))
 	}
 	nginx := StartNginx(t, "", configure("x509", "x509.pem", "nginx"))
 	config, _, _ := strings.Cut(configure("ssh", "ssh.pub", "sshd"), "Match User")
@@ -38,11 +35,11 @@ func revoking(t TB) {
 		"ssh":  {"--sshd-config", sshd.Config},
 	} {
 		home := filepath.Join(dir, destination)
-		Must(client.EnrollHome(t.Context(), home, mayfly("guard", "add", destination, "--host", "server")))(t)
+		Must(client.EnrollHome(t.Context(), home, mayfly(t, d.home, "guard", "add", destination, "--host", "server")))(t)
 		Start(t, Command("mayfly", append([]string{"guard", "--home", home, "--dir", dir}, flags...)...))
 	}
 	Eventually(t, "the guards", func() error {
-		if list := mayfly("guard", "list"); strings.Contains(list, "not enforced") {
+		if list := mayfly(t, d.home, "guard", "list"); strings.Contains(list, "not enforced") {
 			return fmt.Errorf("%s", list)
 		}
 		return nil
