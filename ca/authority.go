@@ -260,15 +260,21 @@ func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, logins := v.policy.Destinations[destination], Set{}
-	for _, g := range v.policy.Grants {
-		if g.What[destination] && g.Login != nil {
-			logins[g.Login.fill(func(string) string { return "*" })] = true
-		}
-	}
-	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: logins.Sorted()}
+	d := v.policy.Destinations[destination]
+	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: v.policy.logins(destination)}
 	if d.Kind == JWT {
 		t.Issuer = c.jwtIssuer(a)
 	}
 	return t, nil
+}
+
+// logins returns those that are granted at a destination, with * for a parameter.
+func (p *Policy) logins(destination string) []string {
+	logins := Set{}
+	for _, g := range p.Grants {
+		if g.What[destination] && g.Login != nil {
+			logins[g.Login.fill(func(string) string { return "*" })] = true
+		}
+	}
+	return logins.Sorted()
 }

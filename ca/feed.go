@@ -12,6 +12,7 @@ const Heartbeat = time.Second
 type Feed struct {
 	Guard       *Guard
 	Destination *Destination
+	Logins      []string // see [Trust]
 	Roots       []Root
 	// HostGeneration is that of the root that signs host certificates, or 0.
 	HostGeneration int
@@ -56,7 +57,7 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, send func(*Feed) error)
 				return storeError(err)
 			}
 			if now != sent {
-				feed = &Feed{Guard: caller.Guard, Destination: now.destination, Roots: v.clients(name).roots(), HostGeneration: now.hostGeneration, Revision: now.revision}
+				feed = &Feed{Guard: caller.Guard, Destination: now.destination, Logins: v.policy.logins(name), Roots: v.clients(name).roots(), HostGeneration: now.hostGeneration, Revision: now.revision}
 				if feed.Revoked, err = c.store.Revoked(ctx, Target{ByDestination, name}); err != nil {
 					return storeError(err)
 				}

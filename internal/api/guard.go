@@ -52,7 +52,7 @@ func (s *service) Follow(_ *pb.FollowRequest, stream grpc.ServerStreamingServer[
 		if f == nil {
 			return stream.Send(&pb.FollowResponse{})
 		}
-		feed := &pb.Feed{Destination: destination(f.Destination), Hosts: f.Guard.Hosts, HostGeneration: count(f.HostGeneration), Revoked: f.Revoked, Revision: f.Revision}
+		feed := &pb.Feed{Destination: destination(f.Destination), Hosts: f.Guard.Hosts, Logins: f.Logins, HostGeneration: count(f.HostGeneration), Revoked: f.Revoked, Revision: f.Revision}
 		for _, r := range f.Roots {
 			feed.Roots = append(feed.Roots, &pb.Root{Generation: count(r.Generation), Text: r.Text})
 		}

@@ -28,7 +28,7 @@ for that. For sshd it also keeps a revocation list.
 
 "mayfly trust DESTINATION --for SERVER --guard" prints the server's side.`,
 		Example: `  mayfly guard --home /var/lib/mayfly-guard --server 127.0.0.1:443 --reload 'nginx -s reload' --check
-  mayfly guard --home /var/lib/mayfly-guard --host-cert --server 127.0.0.1:22 --reload 'systemctl reload ssh'`,
+  mayfly guard --home /var/lib/mayfly-guard --host-cert --reload 'systemctl reload ssh'`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fmt.Errorf("unknown command %.20q; choose from add, list, remove and exec, or give only flags to run a guard", args[0])

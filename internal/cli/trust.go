@@ -34,7 +34,7 @@ servers go on serving an expired certificate through resumption and keep-alive.`
 			case own == (len(args) == 1):
 				return usagef("name a destination, or give --ca")
 			case opts != verifier.Options{} && server == "":
-				return usagef("--roots-file and --guard go with --for")
+				return usagef("--roots-file, --guard and --host-cert go with --for")
 			case own:
 				s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
 				if err != nil {
@@ -67,7 +67,8 @@ servers go on serving an expired certificate through resumption and keep-alive.`
 	cmd.Flags().StringVar(&server, "for", "", "print the configuration of this `SERVER`: "+strings.Join(verifier.Names(), ", "))
 	cmd.Flags().StringVar(&opts.RootsFile, "roots-file", "", "the `PATH` at which that server reads the roots (default /etc/mayfly/DESTINATION.pem or .pub)")
 	cmd.Flags().BoolVar(&own, "ca", false, "print the roots of the CA's own TLS certificate, for tools such as grpcurl")
-	cmd.Flags().BoolVar(&opts.Guard, "guard", false, "the server has a guard, whose --dir is the folder of the roots")
+	cmd.Flags().BoolVar(&opts.Guard, "guard", false, "the server has a guard; if that has a --dir, give --roots-file too")
+	cmd.Flags().BoolVar(&opts.HostCert, "host-cert", false, "that guard runs with --host-cert, and keeps the server's own certificate")
 	cmd.Flags().BoolVar(&hosts, "hosts", false, "print what clients check the servers against: PEM roots, or known_hosts")
 	cmd.MarkFlagsMutuallyExclusive("ca", "for", "hosts")
 	completeWith(cmd, "for", verifier.Names()...)

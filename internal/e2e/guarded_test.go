@@ -31,7 +31,7 @@ type guarded struct {
 
 // prepareGuard enrols a guard and returns the server's configuration. The roots are in place, as
 // an earlier run of the guard would have left them.
-func (d *deployment) prepareGuard(t *testing.T, destination, name, server, dir string) (*guarded, string) {
+func (d *deployment) prepareGuard(t *testing.T, destination, name, server, dir string, flags ...string) (*guarded, string) {
 	t.Helper()
 	roots := destination + ".pem"
 	if server == "sshd" {
@@ -39,7 +39,7 @@ func (d *deployment) prepareGuard(t *testing.T, destination, name, server, dir s
 	}
 	roots = Write(t, dir, roots, d.run(t, "trust", destination).ok(t))
 	return &guarded{d: d, destination: destination, name: name, dir: dir, home: d.guardHome(t, destination, name)},
-		d.run(t, "trust", destination, "--for", server, "--guard", "--roots-file", roots).ok(t)
+		d.run(t, append([]string{"trust", destination, "--for", server, "--guard", "--roots-file", roots}, flags...)...).ok(t)
 }
 
 // start runs the guard until it says phrase.
@@ -77,20 +77,17 @@ func (d *deployment) guardedNginx(t *testing.T, name string, flags ...string) (*
 
 func (d *deployment) guardedSSHD(t *testing.T, wrapped, hostCert bool) (*guarded, *SSHD) {
 	t.Helper()
-	g, config := d.prepareGuard(t, "host", "127.0.0.1", "sshd", Dir(t))
+	g, config := d.prepareGuard(t, "host", "127.0.0.1", "sshd", Dir(t), fmt.Sprint("--host-cert=", hostCert))
 	if !wrapped {
 		config, _, _ = strings.Cut(config, "Match User")
 	}
 	// sshd gives a command its own PATH, and the race detector a pause at exit.
 	config = strings.Replace(config, "ForceCommand mayfly", "ForceCommand GORACE=atexit_sleep_ms=0 "+Program(t, "mayfly"), 1)
 	hostKey := NewHostKey(t, g.dir)
-	if hostCert {
-		config = "HostCertificate " + filepath.Join(g.dir, "host.host-cert.pub") + "\n" + config
-	}
 	s := StartSSHD(t, hostKey, config)
 	g.flags = []string{"--sshd-config", s.Config}
 	if hostCert {
-		g.flags = append(g.flags, "--host-cert", "--host-key", hostKey+".pub", "--server", s.Address, "--reload", "kill -HUP "+s.PID())
+		g.flags = append(g.flags, "--host-cert", "--host-key", hostKey+".pub", "--reload", "kill -HUP "+s.PID())
 	}
 	g.start(t, inLine).await(t, " 1 enforced")
 	Must(os.Stat(filepath.Join(g.dir, "host.krl")))(t)

@@ -135,9 +135,11 @@ func (g *guard) checkOptions(d *pb.Destination) error {
 	switch {
 	case g.isSSH && g.AnswerChecks:
 		return fmt.Errorf("--check is for x509 destinations, and %s is of kind ssh; leave it out", d.GetName())
-	case g.Server == "" && (!g.isSSH || g.KeepHostCert):
+	case g.Server == "" && !g.isSSH:
 		return errors.New("the guard confirms only what it sees the server take; give --server HOST:PORT")
-	case g.Reload == "" && (!g.isSSH || g.KeepHostCert):
+	case g.Reload == "" && g.isSSH && g.KeepHostCert:
+		return errors.New("sshd reads a host certificate only when it is told to, so --host-cert needs --reload, such as --reload 'systemctl reload ssh'")
+	case g.Reload == "" && !g.isSSH:
 		return errors.New("the server reads these files only when it is told to; give --reload, such as --reload 'nginx -s reload'")
 	default:
 		return nil

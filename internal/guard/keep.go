@@ -42,6 +42,9 @@ func (g *guard) keepServer(ctx context.Context) {
 	for {
 		s := g.State()
 		seen, err := g.bringInLine(ctx, s, &host)
+		if err == nil && g.isSSH {
+			err = g.checkLogins(ctx, s)
+		}
 		if ctx.Err() != nil {
 			return
 		}
@@ -75,11 +78,11 @@ func (g *guard) keepServer(ctx context.Context) {
 	}
 }
 
-// awaitChange waits until the roots differ from those of s, or for at most d.
+// awaitChange waits until the roots or the logins differ from those of s, or for at most d.
 func (g *guard) awaitChange(ctx context.Context, s *client.State, d time.Duration) bool {
 	for deadline, now := time.Now().Add(d), s; sleep(ctx, time.Until(deadline), now.Replaced); {
 		now = g.State()
-		if time.Now().After(deadline) || !slices.Equal(now.Generations(), s.Generations()) || now.GetHostGeneration() != s.GetHostGeneration() {
+		if time.Now().After(deadline) || !slices.Equal(now.Generations(), s.Generations()) || now.GetHostGeneration() != s.GetHostGeneration() || !slices.Equal(now.GetLogins(), s.GetLogins()) {
 			return true
 		}
 	}

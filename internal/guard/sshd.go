@@ -61,6 +61,25 @@ func (g *guard) lookAtSSHD(ctx context.Context, s *client.State) (seen sight, er
 	return seen, nil
 }
 
+// NoRoots is what the printed configuration trusts for an account that has no command wrapper.
+const NoRoots = "/dev/null"
+
+// Each takes a run of sshd, at every look.
+const checkedLogins = 32
+
+// checkLogins fails if the policy has come to grant a login that sshd's configuration shuts out.
+func (g *guard) checkLogins(ctx context.Context, s *client.State) error {
+	for _, login := range s.GetLogins()[:min(len(s.GetLogins()), checkedLogins)] {
+		settings, err := g.sshdSettings(ctx, "-C", "host=localhost,addr=127.0.0.1,user="+strings.ReplaceAll(login, "*", "any"))
+		if err != nil {
+			return err
+		} else if settings["trustedusercakeys"] == NoRoots {
+			return fmt.Errorf("the policy grants the login %s, which %s shuts out; put in the Match blocks that `mayfly trust %s --for sshd --guard` prints now, and reload", login, g.SSHDConfig, s.GetDestination().GetName())
+		}
+	}
+	return nil
+}
+
 // overheard is a connection of which something was read already.
 type overheard struct {
 	net.Conn
@@ -70,9 +89,9 @@ type overheard struct {
 
 func (o overheard) Read(p []byte) (int, error) { return o.reader.Read(p) }
 
-func (g *guard) sshdSettings(ctx context.Context) (map[string]string, error) {
+func (g *guard) sshdSettings(ctx context.Context, more ...string) (map[string]string, error) {
 	program, _ := exec.LookPath("sshd")
-	out, err := exec.CommandContext(ctx, cmp.Or(program, "/usr/sbin/sshd"), "-T", "-f", g.SSHDConfig).CombinedOutput()
+	out, err := exec.CommandContext(ctx, cmp.Or(program, "/usr/sbin/sshd"), append([]string{"-T", "-f", g.SSHDConfig}, more...)...).CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("`sshd -T -f %s` failed: %w: %.300s", g.SSHDConfig, err, out)
 	}

@@ -5,6 +5,7 @@ package verifier
 import (
 	"cmp"
 	"embed"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -36,6 +37,7 @@ func Names() []string { return slices.Sorted(maps.Keys(kinds)) }
 type Options struct {
 	RootsFile string // by default in guard.DefaultDir
 	Guard     bool   // a guard keeps them, in the folder of RootsFile
+	HostCert  bool   // and the server's own certificate
 }
 
 // plainPath means the same in every one of these configuration languages.
@@ -51,6 +53,8 @@ func Configure(name string, trust *pb.GetTrustResponse, opts Options) (string, e
 		return "", fmt.Errorf("there is no configuration for %.40q; %s", name, suggest.From(name, Names()))
 	case kind != ca.Kind(d.GetKind()):
 		return "", fmt.Errorf("%s takes %s certificates, and %s is of kind %s; choose another server or destination", name, kind, d.GetName(), d.GetKind())
+	case opts.HostCert && !opts.Guard:
+		return "", errors.New("it is a guard that keeps a host certificate; add --guard")
 	case name == "cloudflare" && opts.Guard:
 		return "", fmt.Errorf("no guard can run beside %s; leave out --guard", name)
 	case name == "cloudflare" && !d.GetDirect():
@@ -61,7 +65,7 @@ func Configure(name string, trust *pb.GetTrustResponse, opts Options) (string, e
 		return "", fmt.Errorf("a guard whose --dir is that folder calls the file %s; give that", files.Roots)
 	}
 	files.Roots = roots
-	t, err := template.ParseFS(templates, name+".conf")
+	t, err := template.New(name+".conf").Funcs(template.FuncMap{"join": strings.Join}).ParseFS(templates, name+".conf")
 	if err != nil {
 		return "", err
 	}
@@ -72,8 +76,8 @@ func Configure(name string, trust *pb.GetTrustResponse, opts Options) (string, e
 		fmt.Fprintf(&text, "# First: mayfly trust %s > %s\n\n", d.GetName(), roots)
 	}
 	err = t.Execute(&text, map[string]any{
-		"Name": d.GetName(), "Port": cmp.Or(d.GetPort(), 443), "Files": files, "Guard": opts.Guard,
-		"Logins": strings.Join(trust.GetLogins(), ","), "Header": guard.CertificateHeader,
+		"Name": d.GetName(), "Port": cmp.Or(d.GetPort(), 443), "Files": files, "Guard": opts.Guard, "HostCert": opts.HostCert,
+		"Logins": trust.GetLogins(), "NoRoots": guard.NoRoots, "Header": guard.CertificateHeader,
 	})
 	return text.String(), err
 }

@@ -6099,7 +6099,9 @@ type Feed struct {
 	// The serials to refuse: hex for X.509, decimal for SSH.
 	Revoked []string `protobuf:"bytes,5,rep,name=revoked,proto3" json:"revoked,omitempty"`
 	// Identifies those revocations in a report.
-	Revision      int64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision int64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The logins that the policy grants there, with * for a parameter.
+	Logins        []string `protobuf:"bytes,7,rep,name=logins,proto3" json:"logins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6174,6 +6176,13 @@ func (x *Feed) GetRevision() int64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *Feed) GetLogins() []string {
+	if x != nil {
+		return x.Logins
+	}
+	return nil
 }
 
 // Root is one root that a server must trust.
@@ -7118,14 +7127,15 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x13RemoveGuardResponse\"\x0f\n" +
 	"\rFollowRequest\"5\n" +
 	"\x0eFollowResponse\x12#\n" +
-	"\x04feed\x18\x01 \x01(\v2\x0f.mayfly.v1.FeedR\x04feed\"\xdc\x01\n" +
+	"\x04feed\x18\x01 \x01(\v2\x0f.mayfly.v1.FeedR\x04feed\"\xf4\x01\n" +
 	"\x04Feed\x128\n" +
 	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12%\n" +
 	"\x05roots\x18\x03 \x03(\v2\x0f.mayfly.v1.RootR\x05roots\x12'\n" +
 	"\x0fhost_generation\x18\x04 \x01(\x05R\x0ehostGeneration\x12\x18\n" +
 	"\arevoked\x18\x05 \x03(\tR\arevoked\x12\x1a\n" +
-	"\brevision\x18\x06 \x01(\x03R\brevision\":\n" +
+	"\brevision\x18\x06 \x01(\x03R\brevision\x12\x16\n" +
+	"\x06logins\x18\a \x03(\tR\x06logins\":\n" +
 	"\x04Root\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x05R\n" +
