@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -183,11 +184,14 @@ func (c *CA) principal(v *view, key string) *Principal {
 	return cmp.Or(c.operators.ByKey(key), v.policy.Principals.ByKey(key))
 }
 
-// Forbid records that the caller tried a method that its role does not have,
-// and returns the refusal.
-func (c *CA) Forbid(ctx context.Context, caller *Caller, method string) error {
+// Forbid records that the caller tried a method that only other roles have, and returns the refusal.
+func (c *CA) Forbid(ctx context.Context, caller *Caller, method string, others ...Role) error {
 	r := caller.record("call", Refused)
 	r.Details = map[string]string{"method": method}
+	var names []string
+	for _, role := range others {
+		names = append(names, string(role))
+	}
 	return c.refuse(ctx, caller, r, Errorf(Forbidden, "the role %s may not call %s", caller.Role, method).
-		WithHint("use the home of a caller that may; `mayfly status` shows whose this one is"))
+		WithHint("use the home of a caller that may (%s), with --home or MAYFLY_HOME", strings.Join(names, " or ")))
 }

@@ -139,7 +139,7 @@ func (e *enrolled) standing(now time.Time) error {
 	switch {
 	case e == nil:
 		return Errorf(UnknownCaller, "the CA does not know this key").
-			WithHint("enrol with `mayfly enroll` (a later enrolment of a session replaces its key), or have the key from `mayfly keygen` added to the policy or to mayfly.yaml")
+			WithHint("a key from `mayfly keygen` must be in a policy that was applied, or in mayfly.yaml; an agent gets its key from `mayfly enroll`, and loses it to a later enrolment of its session")
 	case e.guard != nil:
 		return e.guard.standing()
 	default:

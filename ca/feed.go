@@ -47,7 +47,7 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, send func(*Feed) error)
 		if err != nil {
 			return err
 		} else if caller.Guard == nil {
-			return c.Forbid(ctx, caller, "Follow")
+			return c.Forbid(ctx, caller, "Follow", RoleGuard)
 		}
 		var feed *Feed
 		v, name := caller.view, caller.Guard.Destination

@@ -47,7 +47,7 @@ type Credential struct {
 // commit, reply.
 func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credential, error) {
 	if caller.Role != RoleAgent {
-		return nil, c.Forbid(ctx, caller, "Issue")
+		return nil, c.Forbid(ctx, caller, "Issue", RoleAgent)
 	}
 	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (PublicKey, error) { return req.key(caller) })}
 	pr.ruling = caller.view.policy.consider(&Question{Session: caller.Session, Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})

@@ -82,8 +82,10 @@ func Example_webhook() {
 			fmt.Println("act on it, and answer 204")
 		case reason == ca.WebhookReplayed:
 			fmt.Println("a repeat: answer 204")
-		case reason.Refusal():
+		case reason == ca.WebhookForged, reason == ca.WebhookStale:
 			fmt.Println("answer 401")
+		case reason == ca.WebhookMalformed:
+			fmt.Println("answer 400")
 		default:
 			fmt.Println("answer 503, so that it is sent again")
 		}

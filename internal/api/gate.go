@@ -134,7 +134,7 @@ func (s *service) gate(ctx context.Context, method string, unary bool, handler f
 	}
 	return s.ca.As(ctx, proof, func(caller *ca.Caller) error {
 		if call.caller = caller; !slices.Contains(roles[method], caller.Role) {
-			return s.ca.Forbid(ctx, caller, call.method)
+			return s.ca.Forbid(ctx, caller, call.method, roles[method]...)
 		}
 		return handler(context.WithValue(ctx, callerKey{}, caller))
 	})

@@ -69,7 +69,7 @@ func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string)
 }
 
 // protojson goes on to quote the value, which may be a secret.
-var jsonMistake = regexp.MustCompile(`\(line \d+:\d+\)(: (unknown|duplicate) field "\w{1,63}"|: invalid value for \w+ field \w+)?`)
+var jsonMistake = regexp.MustCompile(`\(line \d+:\d+\)(: (unknown|duplicate) field "\w{1,63}"|: invalid value for \w+ field \w+|: invalid google\.protobuf\.\w+ value)?`)
 
 func decodeJSON(w http.ResponseWriter, r *http.Request, req proto.Message) error {
 	body, err := readBody(w, r, maxJSON, ca.BadRequest)

@@ -26,6 +26,9 @@ func (r *route) unreachable(ctx context.Context, err error) error {
 	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "remote error" {
 		return ca.Errorf(ca.ServerUnreachable, "%s turned the connection down: %v", r.name, e.Err).WithHint("an operator must check that its server trusts what `mayfly trust %s` prints", r.name)
 	}
+	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "dial" {
+		return ca.Errorf(ca.ServerUnreachable, "no answer from %s: %v", r.name, err).WithHint("try again; an operator must check its server, and its hosts and port in the policy")
+	}
 	return ca.Errorf(ca.ServerUnreachable, "no answer from %s: %v", r.name, err).WithHint("try again; a request that was sent may have taken effect")
 }
 

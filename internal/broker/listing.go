@@ -10,7 +10,7 @@ func (r *route) usage() string {
 	case overPostgres:
 		return "psql 'service=" + r.name + " dbname=DATABASE'"
 	case overTCP:
-		return "the socket $" + dirVariable + "/" + r.name + tunnelSuffix
+		return "the socket $" + DirVariable + "/" + r.name + tunnelSuffix
 	default:
 		return "http://" + r.name + "/"
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// dirVariable names the site's folder in the agent's environment.
-const dirVariable = "MAYFLY_BROKER"
+// DirVariable names the site's folder in the agent's environment.
+const DirVariable = "MAYFLY_BROKER"
 
 // What a site's folder holds. A suffix follows a destination's name.
 const (
@@ -164,7 +164,7 @@ func (s *Site) variables(noProxy, path string) []string {
 	// The agent's own servers stay within its reach, and so does all that is https.
 	direct := strings.TrimSuffix("localhost,127.0.0.1,::1,"+noProxy, ",")
 	return []string{
-		dirVariable + "=" + s.Dir(), "http_proxy=" + proxy, "HTTP_PROXY=" + proxy, "no_proxy=" + direct,
+		DirVariable + "=" + s.Dir(), "http_proxy=" + proxy, "HTTP_PROXY=" + proxy, "no_proxy=" + direct,
 		"SSH_AUTH_SOCK=" + s.path(agentSocket), "PGSERVICEFILE=" + s.path(servicesFile), "PATH=" + s.Path(path),
 	}
 }

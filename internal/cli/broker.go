@@ -127,7 +127,12 @@ func (b *brokering) session(ctx context.Context) (_ *client.Client, err error) {
 	if b.server.address != "" {
 		return client.Workload{Address: b.server.address, Pins: b.server.pins, Token: token}.Enroll(ctx)
 	}
-	return client.Enroll(ctx, token)
+	c, err := client.Enroll(ctx, token)
+	if ca.ReasonOf(err) == ca.TokenUsed {
+		e := ca.AsError(err)
+		return nil, e.WithHint("each start takes a new token, or else a home from `mayfly enroll` with $%s unset; %s", tokenVariable, e.Hint)
+	}
+	return c, err
 }
 
 func (a *app) brokerCommand() *cobra.Command {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/broker"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 	"github.com/mayfly-ca/mayfly/internal/version"
@@ -172,7 +173,9 @@ type clientFunc func(ctx context.Context, c *client.Client, args []string) error
 func (a *app) withClient(timeout time.Duration, body clientFunc) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := client.Open(a.home)
-		if err != nil {
+		if err != nil && a.home == "" && os.Getenv(broker.DirVariable) != "" {
+			return fmt.Errorf("behind a broker an agent has no home; `curl http://%s/destinations` lists what it may reach, and how", broker.OwnHost)
+		} else if err != nil {
 			return err
 		}
 		defer c.Close()

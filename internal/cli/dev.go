@@ -226,6 +226,6 @@ func devSteps(cfg *config.Config, policyFile string, p *ca.Policy) string {
 	if os.Getenv(devSecretVariable) == "" && cfg.PolicyOptions().Environments["dev"] {
 		steps = append(steps, "echo '{}' | mayfly webhook verify dev $(echo '{}' | mayfly webhook sign --secret-file "+in(deploy.WebhookFile)+")")
 	}
-	return fmt.Sprintf("Mayfly is serving on %s (gRPC) and %s, with the policy in %s. Ctrl-C stops it.\n\nIn another terminal, try:\n\n  %s\n  mayfly audit list\n\n",
+	return fmt.Sprintf("Mayfly is serving on %s (gRPC) and %s, with the policy in %s. Ctrl-C stops it.\n\nIn another terminal, try:\n\n  %s\n  mayfly audit list\n\nTo see it all in a browser, run `mayfly console`.\n",
 		cfg.Address, cfg.URL(), show.Plain(cmp.Or(policyFile, "its database")), strings.Join(steps, "\n  "))
 }

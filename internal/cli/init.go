@@ -64,6 +64,9 @@ Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
 				written["vault_policy"] = in(deploy.VaultPolicyFile)
 				steps += "Have a Vault administrator run:\n\n" + vaultSteps(cfg.Vault.Mount, v.Auth, in) + "\n"
 			}
+			if opts.Store != "" {
+				steps += "Make the database, and put its password in PGPASSWORD or in the URL's passfile, as HOST:PORT:DATABASE:USER:PASSWORD.\n\n"
+			}
 			return a.result(written, steps+fmt.Sprintf("Start the CA:\n\n  mayfly serve --config %s\n\nThen edit the policy, and apply it:\n\n  export MAYFLY_HOME=%s\n  mayfly policy apply %s\n",
 				show.Word(written["config"]), show.Word(written["operator_home"]), show.Word(written["policy"])))
 		},

@@ -49,7 +49,9 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 	if enrolled && address == "" && pins == nil {
 		return fmt.Errorf("%s is the home of a session or a guard; name a new one with --home", h)
 	}
-	if _, err := h.Key(); err == nil {
+	_, err = h.Key()
+	isNew := err != nil
+	if !isNew {
 		a.notef("The home %s keeps the key that it has.", h)
 	}
 	key, err := h.EnsureKey()
@@ -74,6 +76,9 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 	}
 	if enrolled {
 		return a.result(map[string]string{"home": string(h)}, "")
+	}
+	if isNew && !a.json {
+		a.notef("This key can do nothing until an operator has put it in the policy, under control_planes or approvers, and applied that; or in mayfly.yaml, under operators.")
 	}
 	return a.result(map[string]string{"key": public.String(), "home": string(h)}, public.String()+"\n")
 }

@@ -55,7 +55,7 @@ activation, has the old one sign again.`,
 	}
 	f := cmd.Flags()
 	f.BoolVar(&r.own, "ca", false, "rotate the root of the CA's own TLS certificate")
-	f.BoolVar(&r.all, "all", false, "rotate every destination")
+	f.BoolVar(&r.all, "all", false, "rotate every destination's root for agents or, with --hosts, for servers")
 	f.BoolVar(&r.hosts, "hosts", false, "rotate the root of the servers' certificates, not that of the agents'")
 	f.BoolVar(&r.compromised, "compromised", false, "the key has leaked: skip every wait and drop the old roots, for hosts too")
 	f.Var(&r.timeout, "timeout", "stop watching after this long, and exit 4")

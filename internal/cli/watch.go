@@ -24,7 +24,7 @@ func (i *issuing) keepFresh(ctx context.Context, c *client.Client, destination s
 			return nil
 		case err == nil:
 			expires = asked.Add(renew.TermOf(reply).Lifetime)
-		case expires.IsZero() || reason == ca.BadRequest || reason.Refusal() && reason != ca.RateLimited:
+		case expires.IsZero() || reason == ca.BadRequest || renew.Refused(err):
 			return err
 		case reason != told:
 			i.notef("%v. Trying again.", err)

@@ -23,3 +23,7 @@ denials:
   - name: no-production-data
     who: [invoice-bot]
     what: [prod-db]
+
+# Who may start sessions, and have the webhooks of an environment in mayfly.yaml verified.
+# control_planes:
+#   worker: {key: KEY-FROM-MAYFLY-KEYGEN, agents: [invoice-bot], environments: [dev]}

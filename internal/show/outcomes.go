@@ -14,6 +14,9 @@ func Details(r *pb.Record) map[string]string {
 	if r.GetCaller() != "agent/"+r.GetAgent() {
 		details["agent"] = r.GetAgent()
 	}
+	if strings.HasPrefix(r.GetEvent(), "root.") {
+		details["generation"] = fmt.Sprint(r.GetGeneration())
+	}
 	maps.Copy(details, r.GetDetails())
 	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
 	return details

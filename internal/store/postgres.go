@@ -67,8 +67,8 @@ func parseURL(location string) (*pgxpool.Config, error) {
 		return nil, errNotAURL
 	}
 	// libpq's default checks no certificate, and falls back on no TLS at all.
-	if _, query, _ := strings.Cut(location, "?"); !strings.Contains("&"+query, "&sslmode=") && os.Getenv("PGSSLMODE") == "" && !isLocal(cfg.ConnConfig) {
-		return parseURL(location + map[bool]string{true: "?", false: "&"}[!strings.Contains(location, "?")] + "sslmode=verify-full")
+	if base, query, _ := strings.Cut(location, "?"); !strings.Contains("&"+query, "&sslmode=") && os.Getenv("PGSSLMODE") == "" && !isLocal(cfg.ConnConfig) {
+		return parseURL(base + "?" + strings.TrimPrefix(query+"&sslmode=verify-full", "&"))
 	}
 	c := cfg.ConnConfig
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, connectTimeout)
@@ -116,9 +116,22 @@ func openPostgres(ctx context.Context, location string, alone bool) (engine, err
 	if err := p.writer.Ping(ctx); errors.Is(err, errNotAlone) {
 		return nil, errors.Join(errNotAlone, p.close())
 	} else if err != nil {
-		return nil, errors.Join(fmt.Errorf("%w; check `store` in mayfly.yaml, and that the database exists and takes this user, over TLS unless it is local", err), p.close())
+		return nil, errors.Join(unreachable(cfg.ConnConfig, err), p.close())
 	}
 	return p, nil
+}
+
+// unreachable words a failure to connect. pgx lists every try, and skips a passfile that it cannot use without a word.
+func unreachable(c *pgx.ConnConfig, err error) error {
+	const invalidPassword = "28P01"
+	switch refusal, _ := errors.AsType[*pgconn.PgError](err); {
+	case refusal == nil || refusal.Code != invalidPassword:
+		return fmt.Errorf("%s; check `store` in mayfly.yaml, and that the database exists and takes this user, over TLS unless it is local", strings.Join(strings.Fields(err.Error()), " "))
+	case c.Password == "":
+		return fmt.Errorf("PostgreSQL wants a password, and there is none; set PGPASSWORD, or give the URL a ?passfile= that this user can read, with the line %s:%d:%s:%s:PASSWORD", c.Host, c.Port, c.Database, c.User)
+	default:
+		return fmt.Errorf("PostgreSQL refused the password of %s; mend it in the passfile or in PGPASSWORD", c.User)
+	}
 }
 
 func (p *postgres) close() error {
