@@ -130,7 +130,7 @@ func newCA(cfg Config) *CA {
 	c.view.Store(&view{policy: &Policy{}})
 	c.latest.Store(&Head{})
 	c.doubts.Add(1)
-	c.announce()
+	c.wakeFeeds()
 	return c
 }
 
@@ -199,3 +199,6 @@ func (c *CA) TrustDomain() string { return c.trustDomain }
 
 // Address returns where callers reach the CA; see [Config].
 func (c *CA) Address() string { return c.address }
+
+// KeyHolder says where the root keys are.
+func (c *CA) KeyHolder() string { return c.keys.String() }

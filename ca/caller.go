@@ -63,6 +63,9 @@ func (c *Caller) persons() []string {
 // Policy returns the policy that the request is judged by.
 func (c *Caller) Policy() *Policy { return c.view.policy }
 
+// PolicyVersion returns the version of the policy that the request is judged by.
+func (c *Caller) PolicyVersion() int { return c.view.Policy }
+
 // Now returns the time at which the request arrived.
 func (c *Caller) Now() time.Time { return c.now }
 

@@ -75,7 +75,7 @@ func (c *CA) commitBatch(changes []*change) error {
 	})
 	if err != nil {
 		c.doubts.Add(1) // The commit may have happened all the same.
-		c.announce()
+		c.wakeFeeds()
 		return err
 	}
 	c.observe(t.head)

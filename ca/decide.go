@@ -3,11 +3,7 @@ package ca
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"time"
-
-	"github.com/mayfly-ca/mayfly/internal/suggest"
 )
 
 // A proposal is a request with the policy's ruling on it.
@@ -99,58 +95,4 @@ func (p *permit) endBy(limit time.Time, what string) bool {
 	}
 	p.expiresAt = p.expiresAt.UTC().Truncate(time.Second) // Certificates count in whole seconds.
 	return p.expiresAt.Sub(p.At) >= time.Second
-}
-
-// An Access is a destination with the grant by which a session may reach it.
-type Access struct {
-	Destination *Destination
-	Grant       *Grant
-	HostTrust   string // see [Credential]
-	// OldestRoot is the generation below which no credential opens it any more.
-	OldestRoot int
-}
-
-// Destinations returns what an agent may ask for from where it is, by name: now
-// or, failing that, at another time. Its trail may close some.
-func (c *CA) Destinations(caller *Caller) []Access {
-	var list []Access
-	v, agent := caller.view, caller.Session.Agent
-	for _, name := range slices.Sorted(maps.Keys(v.policy.Destinations)) {
-		r, d := v.policy.rulesFor(agent, name), v.policy.Destinations[name]
-		i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.reachableFrom(caller.from) })
-		if i >= 0 && r.visible() && blocked(v.blocks, agent, name) == nil && v.clients(name) != nil {
-			list = append(list, Access{d, cmp.Or(r.match(caller.now, caller.from), r.grants[i]), v.hostTrust(d), v.clients(name).trusted[0].number})
-		}
-	}
-	return list
-}
-
-// destination looks one up for an operator, who may be told which there are.
-func (v *view) destination(name string) (*Destination, error) {
-	if v.Policy == 0 {
-		return nil, errNoPolicy()
-	}
-	return v.policy.destination(name)
-}
-
-func (p *Policy) destination(name string) (*Destination, error) {
-	if d := p.Destinations[name]; d != nil {
-		return d, nil
-	}
-	return nil, notInPolicy("destination", name, slices.Collect(maps.Keys(p.Destinations)))
-}
-
-func (v *view) noAgent(name string) error {
-	if v.Policy == 0 {
-		return errNoPolicy()
-	}
-	return notInPolicy("agent", name, v.policy.Agents.Sorted())
-}
-
-func notInPolicy(what, name string, known []string) error {
-	return Errorf(NotFound, "the policy has no %s %.63q", what, name).WithHint("%s", suggest.From(name, known))
-}
-
-func errNoPolicy() *Error {
-	return Errorf(NoPolicy, "no policy was applied yet, so every request is refused").WithHint("run `mayfly policy apply FILE`")
 }

@@ -84,8 +84,8 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, send func(*Feed) error)
 
 func errStopping() error { return Errorf(Unreachable, "the CA is stopping").WithHint("connect again") }
 
-// announce wakes every feed.
-func (c *CA) announce() {
+// wakeFeeds wakes all who wait on c.changed.
+func (c *CA) wakeFeeds() {
 	if old := c.changed.Swap(new(make(chan struct{}))); old != nil {
 		close(*old)
 	}

@@ -2,7 +2,6 @@ package ca
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -118,10 +117,6 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 		return nil, Token{}, err
 	}
 	return g, token, nil
-}
-
-func (c *CA) newToken() Token {
-	return Token{Address: c.address, Pins: c.served.Load().pins, Secret: rand.Text()}
 }
 
 func (t *tx) guardNamed(destination, name string) (*Guard, error) {

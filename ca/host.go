@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,23 +13,6 @@ import (
 
 // HostTTL is the lifetime of a host certificate.
 const HostTTL = 24 * time.Hour
-
-var hostName = regexp.MustCompile(`^(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
-
-// ParseHost returns the one spelling of an address, a name or a "*." pattern
-// that both the policy and certificates use.
-func ParseHost(text string) (string, error) {
-	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
-		return addr.Unmap().String(), nil
-	}
-	name := strings.TrimSuffix(strings.ToLower(text), ".")
-	// Lowering the case can turn a Kelvin sign into a k, and so change the length.
-	if !hostName.MatchString(name) || len(name) > 253 || len(strings.ToLower(text)) != len(text) {
-		return "", Errorf(BadRequest, "%.80q is not a host", text).
-			WithHint("write an IP address or an ASCII name (xn-- for others), with no scheme or port, and with * only as a whole first label")
-	}
-	return name, nil
-}
 
 // within fails unless each of the names is one of the destination's hosts.
 func (d *Destination) within(names []string) error {
@@ -105,39 +86,4 @@ func (c *CA) addHostAuthority(ctx context.Context, caller *Caller, d *Destinatio
 		}
 		return errConflict
 	})
-}
-
-// hostTrust returns what a client checks the destination's servers against: PEM
-// roots, or lines for known_hosts. Once a guard has asked for a host certificate
-// that is the authority for hosts, and until then what the policy says, if anything.
-func (v *view) hostTrust(d *Destination) string {
-	a := v.hosts(d.Name)
-	if d.Kind != SSH {
-		if a == nil {
-			return d.ServerCA
-		}
-		return a.trustFile()
-	}
-	marker, keys := "", d.HostKeys
-	if a != nil {
-		marker, keys = "@cert-authority ", nil
-		for _, r := range a.trusted {
-			keys = append(keys, r.text)
-		}
-	}
-	var b strings.Builder
-	for _, key := range keys {
-		// OpenSSH takes a name with no port for an authority on any port.
-		for _, host := range d.Hosts {
-			b.WriteString(marker + knownHost(host, d.Port) + " " + key)
-		}
-	}
-	return b.String()
-}
-
-func knownHost(host string, port int) string {
-	if port == 0 || port == 22 {
-		return host
-	}
-	return "[" + host + "]:" + strconv.Itoa(port)
 }

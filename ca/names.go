@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"net/netip"
+	"regexp"
 	"strings"
 )
 
@@ -36,4 +38,21 @@ func newID() string { return strings.ToLower(rand.Text()) }
 func Fingerprint(der []byte) string {
 	sum := sha256.Sum256(der)
 	return "sha256:" + hex.EncodeToString(sum[:])
+}
+
+var hostName = regexp.MustCompile(`^(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+
+// ParseHost returns the one spelling of an address, a name or a "*." pattern
+// that both the policy and certificates use.
+func ParseHost(text string) (string, error) {
+	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
+		return addr.Unmap().String(), nil
+	}
+	name := strings.TrimSuffix(strings.ToLower(text), ".")
+	// Lowering the case can turn a Kelvin sign into a k, and so change the length.
+	if !hostName.MatchString(name) || len(name) > 253 || len(strings.ToLower(text)) != len(text) {
+		return "", Errorf(BadRequest, "%.80q is not a host", text).
+			WithHint("write an IP address or an ASCII name (xn-- for others), with no scheme or port, and with * only as a whole first label")
+	}
+	return name, nil
 }

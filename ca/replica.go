@@ -19,7 +19,7 @@ func (c *CA) observe(head Head) {
 		}
 		if c.latest.CompareAndSwap(old, &head) {
 			if old.Versions != head.Versions {
-				c.announce()
+				c.wakeFeeds()
 			}
 			return
 		}

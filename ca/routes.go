@@ -131,3 +131,27 @@ func (d *Denial) Terms() []string {
 	}
 	return terms
 }
+
+// An Access is a destination with the grant by which a session may reach it.
+type Access struct {
+	Destination *Destination
+	Grant       *Grant
+	HostTrust   string // see [Credential]
+	// OldestRoot is the generation below which no credential opens it any more.
+	OldestRoot int
+}
+
+// Destinations returns what an agent may ask for from where it is, by name: now
+// or, failing that, at another time. Its trail may close some.
+func (c *CA) Destinations(caller *Caller) []Access {
+	var list []Access
+	v, agent := caller.view, caller.Session.Agent
+	for _, name := range slices.Sorted(maps.Keys(v.policy.Destinations)) {
+		r, d := v.policy.rulesFor(agent, name), v.policy.Destinations[name]
+		i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.reachableFrom(caller.from) })
+		if i >= 0 && r.visible() && blocked(v.blocks, agent, name) == nil && v.clients(name) != nil {
+			list = append(list, Access{d, cmp.Or(r.match(caller.now, caller.from), r.grants[i]), v.hostTrust(d), v.clients(name).trusted[0].number})
+		}
+	}
+	return list
+}

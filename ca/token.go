@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
 	"strings"
@@ -36,4 +37,8 @@ func ParseToken(s string) (Token, error) {
 			WithHint("give the one word that `mayfly session start` prints, which starts with %s", tokenPrefix)
 	}
 	return t, nil
+}
+
+func (c *CA) newToken() Token {
+	return Token{Address: c.address, Pins: c.served.Load().pins, Secret: rand.Text()}
 }

@@ -3,7 +3,11 @@ package ca
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+
+	"github.com/mayfly-ca/mayfly/internal/suggest"
 )
 
 // A view is the store's slow-changing state at some Versions, held in memory so
@@ -129,4 +133,34 @@ func (v *view) authority(purpose Purpose, destination string) (*authority, error
 	default:
 		return nil, Errorf(NotFound, "%s has no root for %.20s", destination, purpose).WithHint("it gets one when a guard first asks for a host certificate")
 	}
+}
+
+// destination looks one up for an operator, who may be told which there are.
+func (v *view) destination(name string) (*Destination, error) {
+	if v.Policy == 0 {
+		return nil, errNoPolicy()
+	}
+	return v.policy.destination(name)
+}
+
+func (p *Policy) destination(name string) (*Destination, error) {
+	if d := p.Destinations[name]; d != nil {
+		return d, nil
+	}
+	return nil, notInPolicy("destination", name, slices.Collect(maps.Keys(p.Destinations)))
+}
+
+func (v *view) noAgent(name string) error {
+	if v.Policy == 0 {
+		return errNoPolicy()
+	}
+	return notInPolicy("agent", name, v.policy.Agents.Sorted())
+}
+
+func notInPolicy(what, name string, known []string) error {
+	return Errorf(NotFound, "the policy has no %s %.63q", what, name).WithHint("%s", suggest.From(name, known))
+}
+
+func errNoPolicy() *Error {
+	return Errorf(NoPolicy, "no policy was applied yet, so every request is refused").WithHint("run `mayfly policy apply FILE`")
 }

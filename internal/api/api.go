@@ -3,7 +3,6 @@
 package api
 
 import (
-	"context"
 	"crypto/tls"
 	"log/slog"
 	"net/http"
@@ -14,12 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/status"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/authn"
@@ -88,44 +85,4 @@ func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
 	healthpb.RegisterHealthServer(server, health{ca: authority})
 	reflection.Register(server)
 	return server, s.httpServer()
-}
-
-// health is the standard gRPC health service.
-type health struct {
-	healthpb.UnimplementedHealthServer
-
-	ca *ca.CA
-}
-
-func (h health) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
-	if name := req.GetService(); name != "" && name != pb.MayflyService_ServiceDesc.ServiceName {
-		return nil, status.Error(codes.NotFound, "unknown service")
-	}
-	if h.ca.Serving() {
-		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVING}, nil
-	}
-	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}, nil
-}
-
-func (h health) Watch(req *healthpb.HealthCheckRequest, stream grpc.ServerStreamingServer[healthpb.HealthCheckResponse]) error {
-	received(stream.Context())
-	for last := healthpb.HealthCheckResponse_UNKNOWN; ; {
-		now, err := h.Check(stream.Context(), req)
-		if err != nil {
-			now = &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVICE_UNKNOWN}
-		}
-		if now.GetStatus() != last {
-			if err := stream.Send(now); err != nil {
-				return err
-			}
-			last = now.GetStatus()
-		}
-		select {
-		case <-stream.Context().Done():
-			return status.FromContextError(stream.Context().Err()).Err()
-		case <-h.ca.Stopping():
-			return stream.Send(&healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING})
-		case <-time.After(time.Second):
-		}
-	}
 }

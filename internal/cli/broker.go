@@ -6,10 +6,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
-	"os/signal"
 	"path/filepath"
-	"slices"
-	"syscall"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
@@ -168,11 +165,6 @@ prints the path of a file of variables, which points curl, psql, ssh and git at 
 		})
 	}
 	return cmd
-}
-
-// hangUp returns that signal, unless nohup has it ignored.
-func hangUp() []os.Signal {
-	return slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored)
 }
 
 func (a *app) mcpCommand() *cobra.Command {

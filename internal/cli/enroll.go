@@ -1,21 +1,15 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/show"
-	"github.com/mayfly-ca/mayfly/internal/textfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
-
-const maxToken = 64 << 10
 
 func (a *app) enrollCommand() *cobra.Command {
 	var server serverFlags
@@ -58,21 +52,4 @@ With --address and --pin, the token is a workload's OIDC token.`,
 	server.add(cmd)
 	cmd.MarkFlagsRequiredTogether("address", "pin")
 	return cmd
-}
-
-func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) }
-
-func (a *app) readToken() (string, error) {
-	if a.interactive() {
-		return a.ask("Paste the enrolment token: "), nil
-	}
-	token, err := textfile.Read(a.stdin, "the token on stdin", maxToken)
-	return string(token), err
-}
-
-// ask returns a line of the user's, or "" if there is none.
-func (a *app) ask(question string) string {
-	fmt.Fprint(a.stderr, question)
-	answer, _ := bufio.NewReader(a.stdin).ReadString('\n')
-	return strings.TrimSpace(answer)
 }

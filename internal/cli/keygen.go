@@ -2,14 +2,12 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/home"
 )
 
@@ -81,21 +79,4 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 		a.notef("This key can do nothing until an operator has put it in the policy, under control_planes or approvers, and applied that; or in mayfly.yaml, under operators.")
 	}
 	return a.result(map[string]string{"key": public.String(), "home": string(h)}, public.String()+"\n")
-}
-
-func (a *app) bearerCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "bearer",
-		Short:   "Print a token for one call over HTTPS",
-		Long:    "Bearer signs a token with the home's key. It is good for one call, within a minute.",
-		Example: `  curl --json '{}' -H @<(echo "Authorization: Bearer $(mayfly bearer)") https://ca.acme.example/v1/GetStatus`,
-		Args:    arguments,
-		RunE: a.withClient(0, func(_ context.Context, c *client.Client, _ []string) error {
-			token, err := c.Bearer()
-			if err != nil {
-				return err
-			}
-			return a.result(map[string]string{"token": token}, token+"\n")
-		}),
-	}
 }

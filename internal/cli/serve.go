@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
 	"runtime/pprof"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -64,25 +62,6 @@ func (a *app) serveCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&replaceRoot, "replace-unsafe-root", false, "replace the CA's own root if it is exportable or has expired; every home must then be pinned again")
 	return cmd
 }
-
-func untilSignal(ctx context.Context, more ...os.Signal) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(ctx, append(more, os.Interrupt, syscall.SIGTERM)...)
-}
-
-func (a *app) logger(level slog.Level) *slog.Logger {
-	options := &slog.HandlerOptions{Level: level}
-	if a.json {
-		return slog.New(slog.NewJSONHandler(a.stderr, options))
-	}
-	return slog.New(slog.NewTextHandler(a.stderr, options))
-}
-
-// ballast is never touched, and so takes no memory.
-var ballast []byte //nolint:unused // Being there is its use.
-
-// collectLess suits a process whose live heap is a few MiB, where at Go's default pace the
-// collector would run every few dozen requests. A higher GOGC would multiply a large heap too.
-func collectLess() { ballast = make([]byte, 12<<20) }
 
 // start starts a server, and pins the operator's home beside its configuration.
 func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {

@@ -90,10 +90,3 @@ func (t *tx) LastExpiry(ctx context.Context, destination string) (last time.Time
 		[]any{string(ca.ForClients), destination}, instant{&last})
 	return last, err
 }
-
-func first[T any](list []*T, err error) (*T, error) {
-	if err != nil || len(list) == 0 {
-		return nil, err
-	}
-	return list[0], nil
-}

@@ -3,9 +3,12 @@ package store
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"math"
 	"strings"
 	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
 )
 
 // queries reads, outside a transaction or inside.
@@ -76,4 +79,17 @@ func (i instant) Scan(column any) error {
 		*i.to = time.UnixMicro(n.Int64).UTC()
 	}
 	return err
+}
+
+func first[T any](list []*T, err error) (*T, error) {
+	if err != nil || len(list) == 0 {
+		return nil, err
+	}
+	return list[0], nil
+}
+
+// asJSON encodes what cannot fail to encode.
+func asJSON[T []string | map[string]string | ca.Report | ca.Values | *ca.Receipt](v T) string {
+	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
+	return string(text)
 }

@@ -76,9 +76,3 @@ func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
 func (t *tx) EndSessions(ctx context.Context, agent string, now time.Time) (int64, error) {
 	return t.count(ctx, "UPDATE sessions SET ended_at = ?1 WHERE ?2 IN (agent, '') AND ended_at = 0 AND expires_at > ?1", micros(now), agent)
 }
-
-// asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string | ca.Report | ca.Values | *ca.Receipt](v T) string {
-	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
-	return string(text)
-}

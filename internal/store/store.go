@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -47,11 +46,6 @@ type Store struct {
 
 	engine  engine
 	writing sync.Mutex // held for a transaction
-}
-
-// IsPostgres reports whether a store's location is a URL of PostgreSQL's, and not the path of an SQLite file.
-func IsPostgres(location string) bool {
-	return strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")
 }
 
 // Open opens the database at location, and sets it up or migrates it as needed.

@@ -1,0 +1,76 @@
+package ca
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Trust is what the two sides of a destination check each other against.
+type Trust struct {
+	Destination *Destination
+	Clients     string   // the content of the file that its servers must trust
+	Hosts       string   // see [Credential]
+	Logins      []string // that the policy grants there, with * for a parameter
+	Issuer      string   // of its JWTs
+}
+
+// Trust returns a destination's roots.
+func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
+	v := caller.view
+	a, err := v.authority(ForClients, destination)
+	if err != nil {
+		return nil, err
+	}
+	d := v.policy.Destinations[destination]
+	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: v.policy.logins(destination)}
+	if d.Kind == JWT {
+		t.Issuer = c.jwtIssuer(a)
+	}
+	return t, nil
+}
+
+// logins returns those that are granted at a destination, with * for a parameter.
+func (p *Policy) logins(destination string) []string {
+	logins := Set{}
+	for _, g := range p.Grants {
+		if g.What[destination] && g.Login != nil {
+			logins[g.Login.fill(func(string) string { return "*" })] = true
+		}
+	}
+	return logins.Sorted()
+}
+
+// hostTrust returns what a client checks the destination's servers against: PEM
+// roots, or lines for known_hosts. Once a guard has asked for a host certificate
+// that is the authority for hosts, and until then what the policy says, if anything.
+func (v *view) hostTrust(d *Destination) string {
+	a := v.hosts(d.Name)
+	if d.Kind != SSH {
+		if a == nil {
+			return d.ServerCA
+		}
+		return a.trustFile()
+	}
+	marker, keys := "", d.HostKeys
+	if a != nil {
+		marker, keys = "@cert-authority ", nil
+		for _, r := range a.trusted {
+			keys = append(keys, r.text)
+		}
+	}
+	var b strings.Builder
+	for _, key := range keys {
+		// OpenSSH takes a name with no port for an authority on any port.
+		for _, host := range d.Hosts {
+			b.WriteString(marker + knownHost(host, d.Port) + " " + key)
+		}
+	}
+	return b.String()
+}
+
+func knownHost(host string, port int) string {
+	if port == 0 || port == 22 {
+		return host
+	}
+	return "[" + host + "]:" + strconv.Itoa(port)
+}

@@ -1,0 +1,34 @@
+package api
+
+import (
+	"context"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (s *service) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.RevokeResponse, error) {
+	var target ca.Target
+	switch t := req.GetTarget().(type) {
+	case *pb.RevokeRequest_Agent:
+		target = ca.Target{By: ca.ByAgent, Name: t.Agent}
+	case *pb.RevokeRequest_Session:
+		target = ca.Target{By: ca.BySession, Name: t.Session}
+	case *pb.RevokeRequest_Serial:
+		target = ca.Target{By: ca.BySerial, Name: t.Serial}
+	case *pb.RevokeRequest_Destination:
+		target = ca.Target{By: ca.ByDestination, Name: t.Destination}
+	}
+	reply := &pb.RevokeResponse{}
+	if req.GetLift() {
+		return reply, s.ca.Lift(ctx, callerOf(ctx), target)
+	}
+	reach, err := s.ca.Revoke(ctx, callerOf(ctx), target)
+	for _, r := range reach {
+		reply.Destinations = append(reply.Destinations, &pb.Reach{
+			Destination: r.Destination, Certificates: count(r.Certificates), LastExpiry: timestamp(r.LastExpiry), Commands: count(r.Commands),
+			Confirmed: r.Confirmed, Unconfirmed: r.Unconfirmed,
+		})
+	}
+	return reply, err
+}

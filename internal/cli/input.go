@@ -1,0 +1,30 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+
+	"golang.org/x/term"
+
+	"github.com/mayfly-ca/mayfly/internal/textfile"
+)
+
+const maxToken = 64 << 10
+
+func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) }
+
+func (a *app) readToken() (string, error) {
+	if a.interactive() {
+		return a.ask("Paste the enrolment token: "), nil
+	}
+	token, err := textfile.Read(a.stdin, "the token on stdin", maxToken)
+	return string(token), err
+}
+
+// ask returns a line of the user's, or "" if there is none.
+func (a *app) ask(question string) string {
+	fmt.Fprint(a.stderr, question)
+	answer, _ := bufio.NewReader(a.stdin).ReadString('\n')
+	return strings.TrimSpace(answer)
+}

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/deploy"
+	"github.com/mayfly-ca/mayfly/internal/server"
+	"github.com/mayfly-ca/mayfly/internal/show"
+	"github.com/mayfly-ca/mayfly/internal/store"
+)
+
+func (a *app) moveCommand() *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use:   "move URL",
+		Short: "Move a deployment from SQLite to PostgreSQL",
+		Long: `With the server stopped, move copies everything into the empty database at URL, in one
+transaction, and renames the SQLite file. A password goes in $PGPASSWORD, not in the URL.`,
+		Example: "  mayfly move postgres://mayfly@db.internal/mayfly --config /var/lib/mayfly/mayfly.yaml",
+		Args:    arguments,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := store.CheckURL(args[0]); err != nil {
+				return usageError{err}
+			}
+			cfg, err := config.Load(path)
+			if err != nil {
+				return err
+			}
+			rows := map[string]int64{}
+			kept, err := server.Move(cmd.Context(), cfg, args[0], func(table string, n int64) {
+				if rows[table] = n; !a.json {
+					a.notef("Copied %d row(s) of %s.", n, table)
+				}
+			})
+			if err != nil {
+				return err
+			}
+			return a.result(map[string]any{"rows": rows, "old_file": kept}, show.Plain("Moved. The old file is now "+kept+". In "+path+", set")+"\n\n"+show.Plain(fmt.Sprintf("  store: %q", args[0]))+"\n")
+		},
+	}
+	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
+	return cmd
+}

@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (a *app) auditPruneCommand() *cobra.Command {
+	var (
+		req   pb.PruneLedgerRequest
+		force bool
+	)
+	cmd := &cobra.Command{
+		Use:   "prune EXPORT",
+		Short: "Remove from the CA the records that an export holds",
+		Long: `Prune verifies the export and the live ledger, then has the CA remove the export's records, of which
+it is from then on the only copy. Limits, revocations and proofs work as before.`,
+		Example: "  mayfly audit export --out january.jsonl && mayfly audit prune january.jsonl --before 30d",
+		Args:    arguments,
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) error {
+			if info, err := os.Stat(args[0]); args[0] == "-" || err == nil && !info.Mode().IsRegular() {
+				return usagef("the export will be the only copy of its records, so it must be a file; write one with `mayfly audit export --out FILE`")
+			}
+			v := &ledger.Verifier{Progress: a.progress("Verified")}
+			if err := a.verifyFiles(v, args); err != nil {
+				return err
+			}
+			if !force {
+				if err := verifyLive(ctx, c, &ledger.Verifier{Progress: a.progress("Verified")}, 0); ca.ReasonOf(err) == ca.LedgerBroken {
+					return ca.AsError(err).WithHint("pruning could hide that; keep a copy of the database, then add --force")
+				} else if err != nil {
+					return err
+				}
+			}
+			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			defer cancel()
+			req.After, req.Checkpoint = v.After, v.Checkpoint
+			reply, err := c.API.PruneLedger(ctx, &req)
+			if err != nil {
+				return err
+			}
+			return a.result(reply, fmt.Sprintf("The CA now keeps the records from %d on.\n", reply.GetPruned()+1))
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "prune even if the live ledger was changed")
+	cmd.Flags().Var(timeFlag{&req.Before}, "before", "only records from before this `TIME`: 30d (ago), 2027-01-31 (UTC) or RFC 3339")
+	return cmd
+}
