@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -93,7 +94,7 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 
 // suppose counts each credential against the grant that would give it now.
 func (p *Policy) suppose(s *Scenario, trail Trail) (*Trail, error) {
-	for i, name := range append(s.Issued[:len(s.Issued):len(s.Issued)], s.Holding...) {
+	for i, name := range slices.Concat(s.Issued, s.Holding) {
 		if _, err := p.destination(name); err != nil {
 			return nil, err
 		}

@@ -133,7 +133,7 @@ func (g *Grant) reachableFrom(address netip.Addr) bool {
 	return g.Where == nil || slices.ContainsFunc(g.Where, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
-// Sorted returns the names in order.
+// Sorted returns the names in order. It is never nil, which a filter would take for all.
 func (s Set) Sorted() []string {
 	names := make([]string, 0, len(s))
 	for name := range s {

@@ -133,7 +133,10 @@ func (t *tx) recover(r *Recovery, lost string) (err error) {
 	}
 	for _, a := range r.Authorities {
 		// No rotation may retire a root before what it signed in the lost records has expired.
-		longest := map[bool]time.Duration{true: MaxTTL, false: HostTTL}[a.Purpose == ForClients]
+		longest := HostTTL
+		if a.Purpose == ForClients {
+			longest = MaxTTL
+		}
 		if err := t.Cover(t.ctx, a.ID, a.in(Active).Number, t.head.Time.Add(longest)); err != nil {
 			return err
 		}

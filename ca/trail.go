@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -50,7 +51,7 @@ func (t *Trail) lacks(destinations Set) string {
 	for _, u := range t.Uses {
 		delete(missing, u.Destination)
 	}
-	return append(missing.Sorted(), "")[0]
+	return cmp.Or(missing.Sorted()...)
 }
 
 func (t *Trail) spent(g *Grant) (count int) {

@@ -118,9 +118,12 @@ func caTemplate(a *Authority, title string, key crypto.PublicKey, below int) *x5
 	return t
 }
 
+// RootTitle is how the common name of each X.509 root of that purpose starts.
+func (p Purpose) RootTitle() string { return "Mayfly " + string(p) + " root" }
+
 // selfSign makes the certificate of a root.
 func selfSign(a *Authority, generation int, key crypto.Signer, now time.Time) ([]byte, error) {
-	template := caTemplate(a, fmt.Sprintf("Mayfly %s root %d", a.Purpose, generation), key.Public(), 1)
+	template := caTemplate(a, fmt.Sprint(a.Purpose.RootTitle(), " ", generation), key.Public(), 1)
 	cert, err := (&issuer{template, key}).sign(template, now, now.Add(rootTTL))
 	if err != nil {
 		return nil, err

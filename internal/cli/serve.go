@@ -46,7 +46,10 @@ func (a *app) serveCommand() *cobra.Command {
 			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
-			log := a.logger(map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelInfo}[verbose])
+			log := a.logger(slog.LevelInfo)
+			if verbose {
+				log = a.logger(slog.LevelDebug)
+			}
 			s, err := start(ctx, cfg, log)
 			if err != nil {
 				return err

@@ -12,6 +12,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 )
 
@@ -73,6 +74,6 @@ func (g *guard) lookAtTLS(ctx context.Context, s *client.State) (seen sight, err
 			seen.roots, named = append(seen.roots, r.GetGeneration()), slices.Delete(named, i, i+1)
 		}
 	}
-	seen.stray = slices.ContainsFunc(named, func(name []byte) bool { return bytes.Contains(name, []byte("Mayfly clients root")) })
+	seen.stray = slices.ContainsFunc(named, func(name []byte) bool { return bytes.Contains(name, []byte(ca.ForClients.RootTitle())) })
 	return seen, nil
 }
