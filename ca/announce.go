@@ -26,7 +26,8 @@ func (c *CA) keepAnnouncing(ctx context.Context) {
 		}
 		err := c.announcePending(ctx)
 		c.unannounced.Store(&err)
-		if wait = min(2*wait, announceAgain); err == nil {
+		wait = min(2*wait, announceAgain)
+		if err == nil {
 			wait = announceEvery
 		}
 	}

@@ -57,7 +57,8 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 		if len(p.Files) > 0 {
 			r.note("files", Fingerprint(fmt.Appendf(nil, "%q", p.Files)))
 		}
-		if t.record(r); held {
+		t.record(r)
+		if held {
 			t.head.Standing++
 			if err := t.PutBlock(t.ctx, hold, false); err != nil {
 				return err

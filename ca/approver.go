@@ -26,7 +26,8 @@ type Case struct {
 // Approvals lists those that match and that the caller may decide, newest first.
 // An operator sees all, and decides none.
 func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (cases []Case, _ error) {
-	if f.LiveAt = caller.now; caller.Role != RoleOperator {
+	f.LiveAt = caller.now
+	if caller.Role != RoleOperator {
 		f.Approvers = caller.approves.Sorted()
 	}
 	list, err := c.store.Approvals(ctx, f)
@@ -44,7 +45,8 @@ func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (c
 }
 
 func (c *CA) caseOf(ctx context.Context, p *Policy, a *Approval) (one Case, err error) {
-	if one.Approval = a; a.void(p) {
+	one.Approval = a
+	if a.void(p) {
 		a.State = Void
 	}
 	if one.Run, err = c.store.Session(ctx, a.Session); err != nil {
@@ -108,7 +110,8 @@ func (c *CA) Decide(ctx context.Context, caller *Caller, id string, approve bool
 			return t.refuse(r, err)
 		}
 		a.State, a.Period, a.DecidedBy, a.ExpiresAt = state, period != 0, caller.String(), caller.view.policy.approvalEnd(s, t.head.Time, period)
-		if r.ExpiresAt = a.ExpiresAt; a.Period {
+		r.ExpiresAt = a.ExpiresAt
+		if a.Period {
 			r.note("period", period.String())
 		}
 		t.record(r)

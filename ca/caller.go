@@ -163,7 +163,8 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 	if err := e.standing(caller.now); err != nil {
 		return nil, err
 	}
-	if caller.Session, caller.Guard = e.session, e.guard; e.guard != nil {
+	caller.Session, caller.Guard = e.session, e.guard
+	if e.guard != nil {
 		caller.Role, caller.Name = RoleGuard, e.guard.Name()
 		return caller, nil
 	}
@@ -173,7 +174,8 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 
 func (c *Caller) as(principals ...*Principal) *Caller {
 	p := principals[0]
-	if c.Role, c.Name, c.principal = p.Role, p.Name, p; p.Role == RoleApprover {
+	c.Role, c.Name, c.principal = p.Role, p.Name, p
+	if p.Role == RoleApprover {
 		c.approves = Set{}
 		for _, p := range principals {
 			c.approves[p.Name] = true

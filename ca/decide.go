@@ -63,12 +63,14 @@ func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err er
 	if p.authority == nil {
 		return nil, errConflict
 	}
-	if p.root = p.authority.active; p.destination.Kind != JWT {
+	p.root = p.authority.active
+	if p.destination.Kind != JWT {
 		if p.key, err = pr.parseKey(); err != nil {
 			return nil, err
 		}
 	}
-	if p.expiresAt = p.At.Add(min(cmp.Or(pr.ttl, p.grant.TTL), p.grant.TTL)); pr.ttl > p.grant.TTL {
+	p.expiresAt = p.At.Add(min(cmp.Or(pr.ttl, p.grant.TTL), p.grant.TTL))
+	if pr.ttl > p.grant.TTL {
 		p.shortenedBy = "grant"
 	}
 	if !p.endBy(s.ExpiresAt, "session") {

@@ -71,13 +71,15 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 	e := &Explanation{ruling: r}
 	for _, g := range r.grants {
 		e.PlaceMatters = e.PlaceMatters || r.visible() && g.Where != nil
-		if e.TimeMatters = e.TimeMatters || r.visible() && g.When != nil; g == r.grant || !r.visible() {
+		e.TimeMatters = e.TimeMatters || r.visible() && g.When != nil
+		if g == r.grant || !r.visible() {
 			break
 		}
 		e.Skipped = append(e.Skipped, g)
 	}
 	if o := r.against(trail); o != nil {
-		if e.Verdict, e.Told, e.Check, e.Detail, e.Tripwire, e.objection = Declined, o.told, o.check, o.detail, o.tripwire, o; o.rule != nil {
+		e.Verdict, e.Told, e.Check, e.Detail, e.Tripwire, e.objection = Declined, o.told, o.check, o.detail, o.tripwire, o
+		if o.rule != nil {
 			e.Rule, e.Line = o.rule.Name, cmp.Or(o.line, o.rule.Line)
 		} else if p.Destinations[s.Destination] == nil {
 			e.Detail = fmt.Sprintf("the policy has no destination %.63q", s.Destination)
@@ -86,7 +88,8 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 	}
 	g := r.grant
 	e.Verdict, e.Rule, e.Line, e.Values, e.Login, e.Command = Granted, g.Name, g.Line, r.values, r.login, r.command
-	if e.TTL = g.When.closes(s.At, s.At.Add(g.TTL)).Sub(s.At); g.Confirm != nil {
+	e.TTL = g.When.closes(s.At, s.At.Add(g.TTL)).Sub(s.At)
+	if g.Confirm != nil {
 		e.Verdict, e.Approvers = Confirmed, g.Confirm.Sorted()
 	}
 	return e, nil
@@ -138,10 +141,12 @@ func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session s
 		return &Explanation{Verdict: Declined, Told: AsError(stopped)}, nil
 	}
 	var r Record
-	if c.noteOverwritten(&r, e.ruling); e.objection != nil {
+	c.noteOverwritten(&r, e.ruling)
+	if e.objection != nil {
 		c.noteObjection(&r, e.objection)
 	}
-	if e.Evidence = r.Details; session != "" && e.Verdict != Declined {
+	e.Evidence = r.Details
+	if session != "" && e.Verdict != Declined {
 		e.TTL = min(e.TTL, s.Session.ExpiresAt.Sub(s.At).Truncate(time.Second))
 	}
 	return e, nil

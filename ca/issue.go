@@ -64,7 +64,8 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	}
 	cred.HostTrust = caller.view.hostTrust(p.destination)
 	record := c.recordOf(pr)
-	if p.noteAllowed(&record); p.approval != nil {
+	p.noteAllowed(&record)
+	if p.approval != nil {
 		record.note("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
 		if p.Why != p.approval.Why {
 			record.note("approved_why", p.approval.Why)
@@ -121,7 +122,8 @@ func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
 func (c *CA) release(ctx context.Context, caller *Caller, r *root, key PublicKey, cred *Credential, record Record, also func(*tx) error) (*Credential, error) {
 	cred.Generation = r.number
 	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
-	if record.Generation = r.number; key.der != nil {
+	record.Generation = r.number
+	if key.der != nil {
 		record.Key = key.Fingerprint()
 	}
 	covered := r.covered.Load()

@@ -153,7 +153,8 @@ func (g *Grant) checkNames(proposed map[string]string) *objection {
 	}
 	unknown, names := maps.Clone(proposed), []string{}
 	for _, p := range g.Params {
-		if delete(unknown, p.Name); p.Bind == nil {
+		delete(unknown, p.Name)
+		if p.Bind == nil {
 			names = append(names, p.Name)
 		}
 	}

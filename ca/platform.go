@@ -164,7 +164,8 @@ func (c *CA) sweep(ctx context.Context, environment string) (failure error) {
 					return err
 				})
 			}
-			if filter.Before = s.Seq; err != nil {
+			filter.Before = s.Seq
+			if err != nil {
 				failure = err
 			}
 		}

@@ -42,7 +42,8 @@ func (t *tx) keepReceipt(pr *proposal, cred *Credential) error {
 func (c *CA) redeliver(ctx context.Context, pr *proposal, p *permit) (_ *Credential, err error) {
 	r, cred := p.receipt, p.credential()
 	cred.Serial, cred.Generation, cred.ExpiresAt, cred.ShortenedBy, cred.Chain, cred.SSH = r.Serial, r.Generation, r.ExpiresAt, r.ShortenedBy, r.Chain, r.SSH
-	if cred.HostTrust = pr.caller.view.hostTrust(p.destination); r.Claims != nil {
+	cred.HostTrust = pr.caller.view.hostTrust(p.destination)
+	if r.Claims != nil {
 		if cred.JWT, err = c.signClaims(ctx, p.root, r.Claims); err != nil {
 			return nil, err
 		}

@@ -65,7 +65,8 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 		return nil, err
 	}
 	r := &Recovery{Has: before.Seq, MarkedAt: m.Time}
-	if r.Had, _ = ledger.SizeOf(m.Checkpoint); m.Policy >= v.Policy && m.Policy > 0 && m.PolicySource != Fingerprint(v.policy.Source) {
+	r.Had, _ = ledger.SizeOf(m.Checkpoint)
+	if m.Policy >= v.Policy && m.Policy > 0 && m.PolicySource != Fingerprint(v.policy.Source) {
 		r.LostPolicy, r.LostSource = m.Policy, m.PolicySource
 	}
 	r.held = r.LostPolicy > 0 || slices.ContainsFunc(m.Blocks, isHold)
@@ -99,14 +100,16 @@ func (t *tx) recover(r *Recovery, lost string) (err error) {
 	record.note("lost_checkpoint", lost, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
 	t.record(record)
 	t.head.Standing++
-	if t.head.Epoch = t.head.Time.UnixMicro(); r.held {
+	t.head.Epoch = t.head.Time.UnixMicro()
+	if r.held {
 		if err := t.PutBlock(t.ctx, hold, true); err != nil {
 			return err
 		}
 	}
 	for _, b := range r.Blocks {
 		record := Record{Event: "revoke", Outcome: Changed, Caller: callerCA, Details: map[string]string{"by": string(b.By)}}
-		if record.Destination = b.Name; b.By == ByAgent {
+		record.Destination = b.Name
+		if b.By == ByAgent {
 			record.Agent, record.Destination = b.Name, ""
 		}
 		t.record(record)

@@ -39,7 +39,8 @@ func (c *CA) recordRefusal(t *tx, pr *proposal, err error) error {
 		return t.refuse(record, err)
 	}
 	c.noteObjection(&record, o)
-	if err = t.refuse(record, o.told); o.tripwire {
+	err = t.refuse(record, o.told)
+	if o.tripwire {
 		s, failure := t.Session(t.ctx, pr.Session.ID)
 		if failure != nil {
 			return failure

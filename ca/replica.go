@@ -79,7 +79,8 @@ func (c *CA) keepFollowing(ctx context.Context) {
 	for seen := c.latest.Load(); ; {
 		changed := *c.changed.Load() // Before looking, so that no change falls in between.
 		if now := c.latest.Load(); now.Versions != seen.Versions {
-			if c.wakeConcerned(ctx, seen, now); now.Roots != seen.Roots {
+			c.wakeConcerned(ctx, seen, now)
+			if now.Roots != seen.Roots {
 				go func() { _ = c.tendServerCertificate(ctx) }() // What fails here, upkeep tries again.
 			}
 			seen = now

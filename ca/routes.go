@@ -80,7 +80,8 @@ func (p *Policy) pairs(onlyAgent, onlyDestination string) iter.Seq2[string, stri
 				if !d.outright() && !d.Tripwire {
 					continue
 				}
-				if maps.Copy(named, d.What); d.What == nil {
+				maps.Copy(named, d.What)
+				if d.What == nil {
 					maps.Copy(named, all)
 				}
 			}

@@ -50,7 +50,8 @@ func (p *Policy) reaches(g *Grant, agent, destination string, network netip.Pref
 		default:
 			continue // Two zones do not keep their distance all year.
 		}
-		if takers[before.Name] = true; len(left) == 0 {
+		takers[before.Name] = true
+		if len(left) == 0 {
 			break
 		}
 	}

@@ -48,13 +48,15 @@ func (c *CA) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-upkeep.C:
-			if upkeep.Reset(upkeepEvery); !c.upkeep(ctx, false).Ready {
+			upkeep.Reset(upkeepEvery)
+			if !c.upkeep(ctx, false).Ready {
 				upkeep.Reset(unreadyEvery)
 			}
 		case <-advance.C:
 			// After a failure a step is tried at the slower pace, since each try may leave a key behind.
 			err := c.advance(ctx)
-			if advance.Reset(advanceEvery); err != nil && ctx.Err() == nil {
+			advance.Reset(advanceEvery)
+			if err != nil && ctx.Err() == nil {
 				c.log.WarnContext(ctx, "a rotation cannot go on", "problem", err, "cause", errors.Unwrap(err))
 				advance.Reset(upkeepEvery)
 			}

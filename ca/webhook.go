@@ -81,7 +81,8 @@ func (c *CA) ReceiveWebhook(ctx context.Context, environment string, d Delivery)
 
 func webhookRecord(caller *Caller, environment string) Record {
 	r := caller.record("webhook", Verified)
-	if r.Details = map[string]string{}; ValidName(environment) {
+	r.Details = map[string]string{}
+	if ValidName(environment) {
 		r.Details["environment"] = environment
 	}
 	return r
@@ -110,7 +111,8 @@ func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, sco
 			return t.refuse(r, Errorf(WebhookReplayed, "this delivery is genuine, but was verified before").
 				WithHint("acknowledge it to the sender, and do not act on it again"))
 		}
-		if t.record(r); w.ends() {
+		t.record(r)
+		if w.ends() {
 			w.Ended, err = t.endPlatformSession(environment, w.Subject, caller.String(), w.Type)
 		}
 		return err

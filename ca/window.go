@@ -31,7 +31,8 @@ func NewWindow(days []time.Weekday, from, to int, zone *time.Location, text stri
 	}
 	for _, day := range days {
 		s := span{int(day)*minutesADay + from, int(day)*minutesADay + to}
-		if w.spans = append(w.spans, span{s.from, min(s.to, minutesAWeek)}); s.to > minutesAWeek {
+		w.spans = append(w.spans, span{s.from, min(s.to, minutesAWeek)})
+		if s.to > minutesAWeek {
 			w.spans = append(w.spans, span{0, s.to - minutesAWeek})
 		}
 	}

@@ -47,7 +47,8 @@ func leafTemplate(subject pkix.Name, use x509.ExtKeyUsage) *x509.Certificate {
 
 // signLeaf signs template for key with cred's validity, and puts the chain up to r in cred.
 func (i *issuer) signLeaf(template *x509.Certificate, key PublicKey, r *root, cred *Credential) error {
-	if cred.shorten(i.cert.NotAfter, "issuer"); cred.ExpiresAt.Sub(cred.IssuedAt) < time.Second {
+	cred.shorten(i.cert.NotAfter, "issuer")
+	if cred.ExpiresAt.Sub(cred.IssuedAt) < time.Second {
 		return r.expired()
 	}
 	id := sha256.Sum256(key.der)

@@ -89,7 +89,8 @@ func (c failover) each(ctx context.Context, try func(*server) (reached bool, err
 			reached, err := try(c.servers[n])
 			switch reason := ca.ReasonOf(err); reason {
 			case ca.Unreachable, ca.StoreUnavailable:
-				if again = true; reached {
+				again = true
+				if reached {
 					patience = longer
 				}
 			case ca.KeysUnavailable, ca.StoreBehind, ca.Overloaded, ca.PinMismatch:

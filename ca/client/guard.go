@@ -78,7 +78,8 @@ func (c *Client) Guard(ctx context.Context, maxStale time.Duration) (*Guard, err
 		defer stop()
 		for life.Err() == nil {
 			err := g.follow(life)
-			if g.err.Store(&err); g.State() == first {
+			g.err.Store(&err)
+			if g.State() == first {
 				started <- err
 				return
 			}
@@ -190,7 +191,8 @@ func (g *Guard) Report(change func(*pb.Report)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	before := proto.CloneOf(g.report)
-	if change(g.report); !proto.Equal(before, g.report) {
+	change(g.report)
+	if !proto.Equal(before, g.report) {
 		g.notify()
 	}
 }
@@ -218,7 +220,8 @@ func (g *Guard) sendReports(ctx context.Context) {
 		call, cancel := context.WithTimeout(ctx, fetchTimeout)
 		_, err := g.client.API.Acknowledge(call, &pb.AcknowledgeRequest{Report: report})
 		cancel()
-		if wait = ca.ReportEvery; err != nil && !ca.ReasonOf(err).Refusal() {
+		wait = ca.ReportEvery
+		if err != nil && !ca.ReasonOf(err).Refusal() {
 			wait = 2 * reconnectEvery
 		}
 	}

@@ -68,7 +68,8 @@ var public = map[string]bool{
 }
 
 func (s *service) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	if received(ctx); public[info.FullMethod] {
+	received(ctx)
+	if public[info.FullMethod] {
 		return handler(ctx, req)
 	}
 	err = s.gate(ctx, info.FullMethod, true, func(ctx context.Context) (err error) {
@@ -123,7 +124,8 @@ func (s *service) gate(ctx context.Context, method string, unary bool, handler f
 		return err
 	}
 	// An operator must be able to revoke whatever floods the CA.
-	if proof.From = from.origin; unary && !s.ca.IsOperator(proof.Key) {
+	proof.From = from.origin
+	if unary && !s.ca.IsOperator(proof.Key) {
 		if err := s.admission.enter(); err != nil {
 			return err
 		}
@@ -133,7 +135,8 @@ func (s *service) gate(ctx context.Context, method string, unary bool, handler f
 		return handler(context.WithValue(ctx, proofKey{}, proof)) // Its token is the authority.
 	}
 	return s.ca.As(ctx, proof, func(caller *ca.Caller) error {
-		if call.caller = caller; !slices.Contains(roles[method], caller.Role) {
+		call.caller = caller
+		if !slices.Contains(roles[method], caller.Role) {
 			return s.ca.Forbid(ctx, caller, call.method, roles[method]...)
 		}
 		return handler(context.WithValue(ctx, callerKey{}, caller))

@@ -68,7 +68,8 @@ func (j *journal) report(ctx context.Context, call entry, err error) error {
 		j.mu.Unlock()
 	}
 	reason, cause, level := cmp.Or(string(e.Reason), "OK"), errors.Unwrap(&e), slog.LevelDebug
-	if j.calls.WithLabelValues(call.method, reason).Inc(); cause != nil && j.logRate.Allow() {
+	j.calls.WithLabelValues(call.method, reason).Inc()
+	if cause != nil && j.logRate.Allow() {
 		level = slog.LevelError
 	}
 	if j.log.Enabled(ctx, level) {

@@ -29,7 +29,8 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 	}
 	reply := &pb.ListRecordsResponse{LastSeq: last}
 	for i := range records {
-		if reply.Records = append(reply.Records, record(&records[i])); req.GetAfter() <= 0 {
+		reply.Records = append(reply.Records, record(&records[i]))
+		if req.GetAfter() <= 0 {
 			reply.NextPageToken = p.next(len(records), records[i].Seq)
 		} else if len(records) == p.size {
 			reply.LastSeq = records[i].Seq

@@ -58,7 +58,8 @@ func (s *service) examineOutside(ctx context.Context) (list []*pb.SecretStatus) 
 				Environment: name, Use: status.Use, Source: status.Source, Version: status.Version,
 				Since: timestamp(status.Since), Until: timestamp(status.Until), LastUsed: timestamp(status.LastUsed),
 			}
-			if list = append(list, one); status.Problem != nil {
+			list = append(list, one)
+			if status.Problem != nil {
 				one.Problem = status.Problem.Error()
 			}
 		}

@@ -68,7 +68,8 @@ func (s *service) origin(ctx context.Context) (from netip.Addr) {
 				withPort, _ := netip.ParseAddrPort(strings.TrimSpace(hop))
 				from = withPort.Addr()
 			}
-			if from = from.Unmap().WithZone(""); !slices.ContainsFunc(s.TrustedProxies, trusted) {
+			from = from.Unmap().WithZone("")
+			if !slices.ContainsFunc(s.TrustedProxies, trusted) {
 				return from
 			}
 		}

@@ -68,7 +68,8 @@ func measure(t TB, server *target, subjects []*subject) result {
 					if err != nil {
 						return err
 					}
-					if took[i], sent = time.Since(sent), time.Now(); i%verifyEvery == 0 {
+					took[i], sent = time.Since(sent), time.Now()
+					if i%verifyEvery == 0 {
 						replies[i] = reply
 					}
 				}

@@ -146,7 +146,8 @@ func (w work) against(t TB, d *deployment) *target {
 		processes: d.processes,
 		prepare: func(s *subject) any {
 			req := &pb.IssueRequest{Destination: fmt.Sprint("d", rand.IntN(max(w.destinations, 1))), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}} //nolint:gosec // No secret.
-			if asked[s] = req.GetDestination(); w.csr {
+			asked[s] = req.GetDestination()
+			if w.csr {
 				req.Key = &pb.IssueRequest_Csr{Csr: s.csr}
 			} else if w.kind == "ssh" {
 				req.Key = &pb.IssueRequest_PublicKey{PublicKey: s.sshKeyDER}

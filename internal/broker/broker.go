@@ -95,7 +95,8 @@ func (b *Broker) watch() error {
 			break
 		}
 		silence.Reset(maxSilence)
-		if b.heard.Store(time.Now().UnixNano()); message.GetStanding() != nil {
+		b.heard.Store(time.Now().UnixNano())
+		if message.GetStanding() != nil {
 			b.replace(b.standing.Load().next(message.GetStanding()))
 		}
 	}

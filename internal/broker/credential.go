@@ -131,7 +131,8 @@ func (b *Broker) keeper(req request, terms Terms) (*keeper, error) {
 		b.keepers[req] = k
 	}
 	// A renewal goes by the latest reason. A credential after a pause needs its own.
-	if k.touched = time.Now(); terms.Why != "" || k.Empty() {
+	k.touched = time.Now()
+	if terms.Why != "" || k.Empty() {
 		k.why.Store(&terms.Why)
 	}
 	return k, nil

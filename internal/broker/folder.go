@@ -128,7 +128,8 @@ func (f *folder) remove() {
 	if entries, _ := os.ReadDir(f.root.Name()); len(entries) == 1 {
 		_ = f.root.Remove(lockFile)
 	}
-	if _, _ = f.lock.Unlock(), f.root.Close(); f.isNew {
+	_, _ = f.lock.Unlock(), f.root.Close()
+	if f.isNew {
 		_ = os.Remove(f.root.Name())
 	}
 }

@@ -42,7 +42,8 @@ func maskRequest(req *http.Request, token string) {
 // maskReply blots out the token wherever a reply repeats it as it is, as error
 // pages and debugging endpoints do. The reply keeps its length.
 func maskReply(resp *http.Response, token string) {
-	if maskHeader(resp.Header, token); resp.StatusCode == http.StatusSwitchingProtocols {
+	maskHeader(resp.Header, token)
+	if resp.StatusCode == http.StatusSwitchingProtocols {
 		return // The body is the connection.
 	}
 	resp.Body = &maskedBody{body: resp.Body, secret: []byte(signatureOf(token)), buffer: buffers.Get(), closed: func() { maskHeader(resp.Trailer, token) }}

@@ -78,7 +78,8 @@ func (p proxy) authorized(r *http.Request) bool {
 func takeTerms(header http.Header) (Terms, error) {
 	terms, query := Terms{Why: strings.ToValidUTF8(header.Get(whyHeader), "\ufffd")}, strings.Join(header[paramsHeader], "&")
 	delete(header, whyHeader)
-	if delete(header, paramsHeader); query == "" {
+	delete(header, paramsHeader)
+	if query == "" {
 		return terms, nil
 	}
 	values, err := url.ParseQuery(query)

@@ -30,7 +30,8 @@ func parseTrust(kind ca.Kind, text string) *trust {
 		if err != nil {
 			return t
 		}
-		if t.authorities, rest = marker == "cert-authority", more; !t.has(key) {
+		t.authorities, rest = marker == "cert-authority", more
+		if !t.has(key) {
 			t.keys = append(t.keys, key)
 		}
 	}

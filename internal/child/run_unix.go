@@ -17,7 +17,8 @@ import (
 func Run(cmd *exec.Cmd, as *User) (int, error) {
 	// What confine sets is the thread's, which so ends with this goroutine.
 	runtime.LockOSThread()
-	if cmd.SysProcAttr = new(syscall.SysProcAttr); as != nil {
+	cmd.SysProcAttr = new(syscall.SysProcAttr)
+	if as != nil {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: as.UID, Gid: as.GID, Groups: as.Groups}
 	}
 	if err := confine(cmd.SysProcAttr); err != nil {

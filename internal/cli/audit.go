@@ -87,7 +87,8 @@ func (a *app) follow(ctx context.Context, c *client.Client, req *pb.ListRecordsR
 		if err := a.printRecords(rows, slices.Concat(oldest, records)); err != nil {
 			return err
 		}
-		if rows, oldest, req.After = nil, nil, max(req.GetAfter(), reply.GetLastSeq()); len(records) < pageSize {
+		rows, oldest, req.After = nil, nil, max(req.GetAfter(), reply.GetLastSeq())
+		if len(records) < pageSize {
 			time.Sleep(pollEvery)
 		}
 	}
@@ -100,14 +101,17 @@ func startOfBacklog(ctx context.Context, c *client.Client, req *pb.ListRecordsRe
 		req.PageSize = int32(min(left, pageSize)) //nolint:gosec // It is at most a page.
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		reply, err := c.API.ListRecords(call, req)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return nil, err
 		}
 		if records := reply.GetRecords(); len(records) > 0 {
 			oldest, left = records[len(records)-1:], left-len(records)
 		}
-		if req.PageToken = reply.GetNextPageToken(); left == 0 || req.GetPageToken() == "" {
-			if req.After, req.PageToken, req.PageSize = reply.GetLastSeq(), "", pageSize; oldest != nil {
+		req.PageToken = reply.GetNextPageToken()
+		if left == 0 || req.GetPageToken() == "" {
+			req.After, req.PageToken, req.PageSize = reply.GetLastSeq(), "", pageSize
+			if oldest != nil {
 				req.After = oldest[0].GetSeq()
 			}
 			return oldest, nil

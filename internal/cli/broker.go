@@ -148,7 +148,8 @@ prints the path of a file of variables, which points curl, psql, ssh and git at 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if group != "" {
 			gid, err := child.LookupGroup(group)
-			if b.site.Owner.GID = int(gid); err != nil {
+			b.site.Owner.GID = int(gid)
+			if err != nil {
 				return usageError{err}
 			}
 		}

@@ -55,7 +55,8 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 		key.Data = earlierKey(filepath.Join(dir, key.Name), result.Kind, public)
 	}
 	files := []atomicfile.File{cert}
-	if result.Certificate = filepath.Join(dir, cert.Name); key.Data != nil {
+	result.Certificate = filepath.Join(dir, cert.Name)
+	if key.Data != nil {
 		files, result.Key = append(files, key), filepath.Join(dir, key.Name)
 	}
 	if result.Kind == ca.JWT {

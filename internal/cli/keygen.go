@@ -61,7 +61,8 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 		return err
 	}
 	if address != "" || pins != nil {
-		if server.Address = cmp.Or(address, server.Address); pins != nil {
+		server.Address = cmp.Or(address, server.Address)
+		if pins != nil {
 			server.Pins = pins
 		}
 		if err := h.SetServer(server); err != nil {

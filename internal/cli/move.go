@@ -31,7 +31,8 @@ transaction, and renames the SQLite file. A password goes in $PGPASSWORD, not in
 			}
 			rows := map[string]int64{}
 			kept, err := server.Move(cmd.Context(), cfg, args[0], func(table string, n int64) {
-				if rows[table] = n; !a.json {
+				rows[table] = n
+				if !a.json {
 					a.notef("Copied %d row(s) of %s.", n, table)
 				}
 			})

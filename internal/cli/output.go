@@ -80,7 +80,8 @@ func table(rows ...[]string) string {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = show.Plain(cell); cell == "" {
+			cells[i] = show.Plain(cell)
+			if cell == "" {
 				cells[i] = "-"
 			}
 		}

@@ -90,7 +90,8 @@ func runCases(p *ca.Policy, policyFile, given string) (total int, _ error) {
 			return 0, err
 		}
 		cases, err := policy.RunCases(p, file, source)
-		if total += cases; err != nil {
+		total += cases
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -34,7 +34,8 @@ the environment has its key, leave AGENT out: the platform says which it is.`,
 		Example: "  mayfly session start invoice-bot --anchor customer=acme | mayfly enroll --home agent\n  mayfly session start --environment prod --platform-session sesn_011CZkZA",
 		Args:    arguments,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) (err error) {
-			if req.Agent = strings.Join(args, ""); req.GetAgent() == "" && req.GetPlatformSession() == "" {
+			req.Agent = strings.Join(args, "")
+			if req.GetAgent() == "" && req.GetPlatformSession() == "" {
 				return usagef("AGENT is missing")
 			}
 			if req.Anchors, err = keyValues("anchor", anchors); err != nil {

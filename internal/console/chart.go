@@ -71,7 +71,8 @@ func draw(spans *pb.CountRecordsRequest, counts *pb.CountRecordsResponse) *chart
 	row := func(outcome ca.Outcome, counts []int64) chartRow {
 		r := chartRow{Outcome: outcome, Peak: slices.Max(append(counts, 0))}
 		for i, count := range counts {
-			if r.Total += count; count > 0 {
+			r.Total += count
+			if count > 0 {
 				at, height := float64(i), max(float64(count)/float64(r.Peak), 0.04)
 				r.Bars = append(r.Bars, bar{percent((at + 0.1) / n), percent(1 - height), percent(0.8 / n), percent(height), count, edge(at), edge(at + 1)})
 			}

@@ -59,7 +59,8 @@ func (g *guard) keepServer(ctx context.Context) {
 			}
 		})
 		if now := fmt.Sprint(seen.roots, problem); now != told {
-			if told = now; err != nil {
+			told = now
+			if err != nil {
 				g.log.WarnContext(ctx, "the server is not in line", "problem", problem)
 			} else {
 				g.log.InfoContext(ctx, "the server is in line", "generations", seen.roots)
@@ -67,7 +68,8 @@ func (g *guard) keepServer(ctx context.Context) {
 		}
 
 		next := ca.ReportEvery
-		if failing = min(max(2*failing, retryEvery), 10*time.Second); err != nil {
+		failing = min(max(2*failing, retryEvery), 10*time.Second)
+		if err != nil {
 			next = failing
 		} else {
 			failing = 0
@@ -132,7 +134,8 @@ func (g *guard) bringInLine(ctx context.Context, s *client.State, host *hostCert
 			}
 			continue
 		}
-		if steady = 0; reloadErr != nil || time.Now().After(deadline) {
+		steady = 0
+		if reloadErr != nil || time.Now().After(deadline) {
 			// Vouch only for what it held both before and after.
 			seen.roots = slices.DeleteFunc(seen.roots, func(n int32) bool { return !slices.Contains(now.roots, n) })
 			return seen, errors.Join(cmp.Or(reloadErr, err), hostErr)

@@ -125,7 +125,8 @@ func (k *Keeper[T]) start() {
 
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if k.err = err; err == nil {
+		k.err = err
+		if err == nil {
 			k.current, k.expires, k.used = credential, asked.Add(term.Lifetime-lastMoments), false
 		} else if Refused(err) {
 			k.current, k.expires = nil, time.Time{} // The CA has said no, and that holds from now on.
@@ -133,7 +134,8 @@ func (k *Keeper[T]) start() {
 		if k.timer != nil {
 			k.timer.Stop()
 		}
-		if k.next = k.expires; !term.Rationed {
+		k.next = k.expires
+		if !term.Rationed {
 			k.plan()
 		}
 		close(k.fetching)
@@ -142,7 +144,8 @@ func (k *Keeper[T]) start() {
 }
 
 func (k *Keeper[T]) plan() {
-	if k.next = Now().Add(minGap); k.valid() {
+	k.next = Now().Add(minGap)
+	if k.valid() {
 		k.next = Next(k.expires)
 	}
 	k.timer = time.AfterFunc(time.Until(k.next), func() {

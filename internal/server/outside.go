@@ -44,7 +44,8 @@ func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *
 		}
 	}
 	if h := cfg.HTTPS; h != nil {
-		if out.tokens.Audiences = append([]string{h.URL}, cfg.Addresses...); h.Cert != "" {
+		out.tokens.Audiences = append([]string{h.URL}, cfg.Addresses...)
+		if h.Cert != "" {
 			out.public = &publicCertificate{certFile: h.Cert, keyFile: h.Key}
 			err = out.public.reload()
 		}

@@ -40,7 +40,8 @@ func forPostgres(query string) string {
 	}
 	n := 0
 	text = placeholder.ReplaceAllStringFunc(text, func(mark string) string {
-		if n++; mark != "?" {
+		n++
+		if mark != "?" {
 			return "$" + mark[1:]
 		}
 		return "$" + strconv.Itoa(n)

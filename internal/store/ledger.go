@@ -83,7 +83,8 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 			e.Hash = hashes[i]
 		}
 		// One that does not match its hash is for the reader to find. This it could not.
-		if e.Seq = f.seq; tlog.RecordHash(e.Record) == e.Hash && (json.Unmarshal(e.Record, &r) != nil || file(&r) != f) {
+		e.Seq = f.seq
+		if tlog.RecordHash(e.Record) == e.Hash && (json.Unmarshal(e.Record, &r) != nil || file(&r) != f) {
 			return ca.Errorf(ca.LedgerBroken, "record %d was changed: it is filed under other values than it holds, so a search would miss it", f.seq).
 				WithHint("keep a copy of the database, and find out who can write to it")
 		}

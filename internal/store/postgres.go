@@ -91,7 +91,8 @@ func (p *postgres) each(ctx context.Context, query string, args []any, scan func
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
 	rows, _ := conn.Query(ctx, forPostgres(query), storable(args)...)
-	if err = scanAll(rows, scan); conn.Conn().IsClosed() {
+	err = scanAll(rows, scan)
+	if conn.Conn().IsClosed() {
 		p.readers.Reset() // The server has gone, so the others are dead too.
 	}
 	return err

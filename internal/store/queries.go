@@ -75,7 +75,8 @@ type instant struct{ to *time.Time }
 func (i instant) Scan(column any) error {
 	var n sql.NullInt64
 	err := n.Scan(column)
-	if *i.to = (time.Time{}); n.Int64 != 0 {
+	*i.to = (time.Time{})
+	if n.Int64 != 0 {
 		*i.to = time.UnixMicro(n.Int64).UTC()
 	}
 	return err

@@ -86,7 +86,8 @@ func (s *Store) Tallies(ctx context.Context, f ca.RecordFilter, edges []time.Tim
 		if err == nil && i > 0 && from < to {
 			tallies[i-1], err = s.tally(ctx, f, from, to)
 		}
-		if from = to; err != nil {
+		from = to
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -96,13 +97,15 @@ func (s *Store) Tallies(ctx context.Context, f ca.RecordFilter, edges []time.Tim
 // tally counts the records from one seq up to another, between which there is no gap.
 func (s *Store) tally(ctx context.Context, f ca.RecordFilter, from, to int64) (t ca.Tally, _ error) {
 	all, others := about(f, true), about(f, f.Session != "")
-	if t.Issued = to - from; all.text != nil {
+	t.Issued = to - from
+	if all.text != nil {
 		all.add("seq >= ? AND seq < ?", from, to)
 		if err := s.one(ctx, "SELECT COUNT(*) FROM ledger"+all.clause(), all.args, &t.Issued); err != nil {
 			return t, err
 		}
 	}
-	if others.add("seq >= ? AND seq < ? AND outcome IN ('refused', 'verified', 'changed')", from, to); f.Session == "" {
+	others.add("seq >= ? AND seq < ? AND outcome IN ('refused', 'verified', 'changed')", from, to)
+	if f.Session == "" {
 		others.add("outcome <> 'issued'")
 	}
 	var notIssued int64

@@ -113,7 +113,8 @@ func (s *Store) transact(ctx context.Context, f func(*tx) error) error {
 	}
 	t := &tx{inner: inner}
 	t.reader = txReader{t}
-	if err = f(t); t.failure != nil {
+	err = f(t)
+	if t.failure != nil {
 		err = t.failure
 	}
 	if err != nil {

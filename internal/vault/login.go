@@ -102,7 +102,8 @@ func (l *login) renewed(got lease, err error) {
 	case status == http.StatusForbidden:
 		l.renewErr = ca.Errorf(ca.KeysUnavailable, "Vault does not let the CA renew its token").
 			WithHint("allow update on %s, as vault-policy.hcl does", renewPath)
-		if l.renewing, l.next = static, now; static {
+		l.renewing, l.next = static, now
+		if static {
 			l.next = now.Add(longestRefusalPause)
 		}
 	default:
@@ -164,7 +165,8 @@ func (l *login) attempt(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now().Round(0)
-	if l.loginErr = err; err != nil {
+	l.loginErr = err
+	if err != nil {
 		longest := longestOutagePause
 		if _, refused := errors.AsType[refusedLogin](err); refused {
 			longest = longestRefusalPause
