@@ -106,7 +106,7 @@ func vaultSteps(mount, auth string, in func(string) string) string {
 	token := "vault token create -field=token -orphan -no-default-policy -period=24h -policy=" + name
 	switch auth {
 	case "approle":
-		steps = append(steps, "vault auth list | grep -q '^approle/' || vault auth enable approle",
+		steps = append(steps, "vault auth list | grep '^approle/' || vault auth enable approle",
 			"vault write auth/approle/role/"+name+role,
 			"vault read -field=role_id auth/approle/role/"+name+"/role-id > "+show.Word(in("vault-role-id")),
 			"(umask 077; vault write -f -field=secret_id auth/approle/role/"+name+"/secret-id > "+show.Word(in("vault-secret-id"))+")")

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,7 +41,9 @@ func TestTheDocsCommandsRun(t *testing.T) {
 				cmd := Command("mayfly", "dev")
 				cmd.Dir = Dir(t)
 				awaitOutput(t, Start(t, cmd), "audit list")
-				shell(t, cmd.Dir, script, "MAYFLY_HOME=mayfly-dev/operator")
+				_, port := Address(t)
+				const stopJobs = "trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n"
+				shell(t, cmd.Dir, stopJobs+strings.ReplaceAll(script, "8443", fmt.Sprint(port)), "MAYFLY_HOME=mayfly-dev/operator")
 			})
 		}
 	}
@@ -49,9 +53,9 @@ func TestTheDocsFilesLoad(t *testing.T) {
 	t.Parallel()
 	// The docs hold no usable key, or someone would paste it.
 	withKey := strings.NewReplacer("mfpub_…", strings.TrimSpace(home(Dir(t)).run(t, "keygen").ok(t))).Replace
-	whole := withKey(blocks(t, top+"/docs/operating.md", "yaml")[0])
-	Must(config.Parse("operating.md", []byte(whole)))(t)
-	whole = regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/vault.md", "yaml")[0])
+	whole := withKey(blocks(t, top+"/docs/config.md", "yaml")[0])
+	Must(config.Parse("config.md", []byte(whole)))(t)
+	whole = regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/config.md", "yaml")[1])
 	files := map[string]string{"billing-ca.pem": Read(t, NewServerCert(t, Dir(t)).CertFile)}
 	issuers := blocks(t, top+"/docs/oidc.md", "yaml")[0]
 	for _, page := range pages(t) {
@@ -83,6 +87,34 @@ func TestTheDocsListEveryReason(t *testing.T) {
 	}
 }
 
+// The loaders name their keys in calls of Fields, with a ! after those that are required.
+func TestTheReferencesListEveryKeyAndMethod(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"config", "policy"} {
+		var source strings.Builder
+		for _, file := range Must(filepath.Glob(top + "/internal/" + name + "/*.go"))(t) {
+			source.WriteString(Read(t, file))
+		}
+		calls := regexp.MustCompile(`\.Fields\(".*`).FindAllString(source.String(), -1)
+		Equal(t, name+" has calls of Fields", len(calls) > 5, true)
+		for _, key := range regexp.MustCompile(`"(\w+)!?"`).FindAllStringSubmatch(strings.Join(calls, ""), -1) {
+			if !regexp.MustCompile("[`{ ]" + key[1] + "[`:]").MatchString(Read(t, top, "docs", name+".md")) {
+				t.Errorf("docs/%s.md does not have the key %s", name, key[1])
+			}
+		}
+	}
+	for _, method := range regexp.MustCompile(`rpc (\w+)\(`).FindAllStringSubmatch(Read(t, top, "proto/mayfly/v1/mayfly.proto"), -1) {
+		Equal(t, method[1]+" is in docs/api.md", strings.Contains(Read(t, top, "docs/api.md"), "`"+method[1]+"`"), true)
+	}
+}
+
+func anchors(page string) (list []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(strings.ToLower(page), -1) {
+		list = append(list, strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(heading[1], ""), " ", "-"))
+	}
+	return list
+}
+
 func TestTheDocsPointAtWhatExists(t *testing.T) {
 	t.Parallel()
 	var tests strings.Builder
@@ -92,8 +124,15 @@ func TestTheDocsPointAtWhatExists(t *testing.T) {
 		}
 	}
 	for _, page := range pages(t) {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(Read(t, page), -1) {
-			Must(os.Stat(filepath.Join(filepath.Dir(page), link[1])))(t)
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`).FindAllStringSubmatch(Read(t, page), -1) {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
+			Must(os.Stat(target))(t)
+			if link[2] != "" && !slices.Contains(anchors(Read(t, target)), link[2]) {
+				t.Errorf("%s links to %s, which has no such heading", page, link[0])
+			}
+		}
+		if name := filepath.Base(page); name != "README.md" {
+			Contains(t, Read(t, top, "README.md"), "(docs/"+name+")")
 		}
 		for _, name := range regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(Read(t, page), -1) {
 			Equal(t, name[1]+" exists", strings.Contains(tests.String(), "func "+name[1]+"("), true)
