@@ -34,6 +34,7 @@ func timeCommands(t TB, large *deployment, sample ca.Record) {
 	defer agent.Close()
 	own := ca.Record{Agent: "a1", Serial: firstCertificate(t, agent), Session: Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetSession().GetId()}
 
+	timeConsole(t, [2]*deployment{small, large}, [2]ca.Record{own, sample})
 	fmt.Printf("\n| Command | Small, ms | Large, ms |\n|---|--:|--:|\n| From Go: connect, enrol, first certificate | %.0f | %.0f |\n", coldStart(t, small), coldStart(t, large))
 	timers := []func(string) float64{small.timer(t, smallPolicy, own), large.timer(t, largePolicy(), sample)}
 	for _, c := range commands {
