@@ -22,9 +22,9 @@ var steps = []time.Duration{
 }
 
 // stepFor returns the shortest of which fewer than most fill d, or else the longest.
-func stepFor(d, most time.Duration) time.Duration {
+func stepFor(d time.Duration, most int) time.Duration {
 	for _, step := range steps {
-		if d/step < most {
+		if int(d/step) < most {
 			return step
 		}
 	}
@@ -35,8 +35,8 @@ func stepFor(d, most time.Duration) time.Duration {
 func spansOver(since, until time.Time) *pb.CountRecordsRequest {
 	step := stepFor(until.Sub(since), mostBars)
 	end := until.Add(step - 1).Truncate(step)
-	n := min(end.Sub(since.Truncate(step))/step, mostBars+1)
-	return &pb.CountRecordsRequest{Since: timestamppb.New(end.Add(-n * step)), Step: durationpb.New(step), Spans: int32(n)} //nolint:gosec // It is at most 73.
+	n := min(int(end.Sub(since.Truncate(step))/step), mostBars+1)
+	return &pb.CountRecordsRequest{Since: timestamppb.New(end.Add(-time.Duration(n) * step)), Step: durationpb.New(step), Spans: int32(n)} //nolint:gosec // It is at most 73.
 }
 
 // A chart has a row for each outcome, with a scale of its own: one refusal among
