@@ -3,7 +3,6 @@ package ca
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 )
@@ -51,6 +50,8 @@ type ApprovalFilter struct {
 	LiveAt      time.Time // only those that are neither spent nor expired then, nor of an ended session
 	Unannounced bool
 	Before      int64 // only those with a lower Seq
+	After       int64 // only those with a higher one
+	OldestFirst bool
 	Limit       int
 }
 
@@ -69,10 +70,17 @@ func (g *Grant) fingerprint(destination string, values Values) string {
 
 func (r *ruling) terms() string { return r.grant.fingerprint(r.Destination, r.values) }
 
-// void reports whether the grant has changed so that no request can match a any more.
-func (a *Approval) void(p *Policy) bool {
-	return !slices.ContainsFunc(p.rulesFor(a.Agent, a.Destination).grants, func(g *Grant) bool { return g.Name == a.Rule && g.fingerprint(a.Destination, a.Values) == a.Terms })
+// grant returns the one that a is under, or nil if that has changed so that no request can match a any more.
+func (a *Approval) grant(p *Policy) *Grant {
+	for _, g := range p.rulesFor(a.Agent, a.Destination).grants {
+		if g.Name == a.Rule && g.fingerprint(a.Destination, a.Values) == a.Terms {
+			return g
+		}
+	}
+	return nil
 }
+
+func (a *Approval) void(p *Policy) bool { return a.grant(p) == nil }
 
 // findApproval returns the one that lets the proposal through.
 func (pr *proposal) findApproval(ctx context.Context, store Reader) (*Approval, error) {

@@ -17,13 +17,18 @@ const (
 type Case struct {
 	*Approval
 
+	// What else it would buy, unless it is void.
+	TTL        time.Duration
+	Extensions []string
+
 	Run      *Session
 	Trail    []Use
 	Refused  int      // how often it was, up to 1,000
 	Refusals []Record // the latest of each sort
+	Pruned   bool     // some of its records are gone, and not counted
 }
 
-// Approvals lists those that match and that the caller may decide, newest first.
+// Approvals lists those that match and that the caller may decide.
 // An operator sees all, and decides none.
 func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (cases []Case, _ error) {
 	f.LiveAt = caller.now
@@ -34,11 +39,16 @@ func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (c
 	if err != nil {
 		return nil, storeError(err)
 	}
+	head, err := c.store.Head(ctx)
+	if err != nil {
+		return nil, storeError(err)
+	}
 	for _, a := range list {
 		one, err := c.caseOf(ctx, caller.view.policy, a)
 		if err != nil {
 			return nil, storeError(err)
 		}
+		one.Pruned = one.Run.Seq <= head.Pruned
 		cases = append(cases, one)
 	}
 	return cases, nil
@@ -46,8 +56,12 @@ func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (c
 
 func (c *CA) caseOf(ctx context.Context, p *Policy, a *Approval) (one Case, err error) {
 	one.Approval = a
-	if a.void(p) {
+	if g := a.grant(p); g == nil {
 		a.State = Void
+	} else if p.Destinations[a.Destination].Kind == SSH {
+		one.TTL, one.Extensions = g.TTL, g.Extensions
+	} else {
+		one.TTL = g.TTL
 	}
 	if one.Run, err = c.store.Session(ctx, a.Session); err != nil {
 		return one, err

@@ -118,6 +118,19 @@ func (c *CA) Tallies(ctx context.Context, f RecordFilter, step time.Duration, sp
 	return tallies, storeError(err)
 }
 
+// KeptFrom returns the time of the oldest record if earlier ones were pruned, and otherwise the zero time.
+func (c *CA) KeptFrom(ctx context.Context) (time.Time, error) {
+	head, err := c.store.Head(ctx)
+	if err != nil || head.Pruned == 0 {
+		return time.Time{}, storeError(err)
+	}
+	oldest, err := c.store.Records(ctx, RecordFilter{After: head.Pruned, Limit: 1})
+	if len(oldest) == 0 {
+		return head.Time, storeError(err)
+	}
+	return oldest[0].Time, nil
+}
+
 // parseSerial takes a serial as the ledger, openssl or sshd prints it, and
 // returns the ledger's form. An X.509 serial has more digits than any SSH one,
 // so hex and decimal cannot be taken for each other.

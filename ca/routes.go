@@ -17,11 +17,13 @@ type Route struct {
 	Destination *Destination
 	Grants      []*Grant // in the order in which they are tried
 	Denials     []*Denial
+	// Fences are denials of other destinations `after` this one. Each closes it while the session holds a credential for those.
+	Fences []*Denial
 
-	blocked bool
+	unreachable, blocked bool
 }
 
-// State returns "granted", "denied", "ungranted" or "revoked". A route that is
+// State returns "granted", "denied", "ungranted", "unreachable" or "revoked". A route that is
 // granted still has its grants' terms, and may have a denial that the trail brings on.
 func (r Route) State() string {
 	switch {
@@ -29,6 +31,8 @@ func (r Route) State() string {
 		return "denied"
 	case r.Grants == nil:
 		return "ungranted"
+	case r.unreachable:
+		return "unreachable"
 	case r.blocked:
 		return "revoked"
 	default:
@@ -48,16 +52,48 @@ func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit
 			return nil, err
 		}
 	}
+	reachable := map[string]Set{}
 	for agent, name := range v.policy.pairs(agent, destination) {
 		if skip--; skip >= 0 {
 			continue
 		} else if len(list) == limit {
 			break
 		}
+		if reachable[agent] == nil {
+			reachable[agent] = v.policy.reachable(agent)
+		}
 		r := v.policy.rulesFor(agent, name)
-		list = append(list, Route{agent, v.policy.Destinations[name], r.grants, r.denials, blocked(v.blocks, agent, name) != nil})
+		route := Route{
+			Agent: agent, Destination: v.policy.Destinations[name], Grants: r.grants, Denials: r.denials,
+			unreachable: !reachable[agent][name], blocked: blocked(v.blocks, agent, name) != nil,
+		}
+		for _, f := range r.fences {
+			route.Fences = append(route.Fences, f.denial)
+		}
+		list = append(list, route)
 	}
 	return list, nil
+}
+
+// reachable returns the destinations that a new session of the agent can get to, by meeting each `requires` in turn.
+func (p *Policy) reachable(agent string) Set {
+	x, had := p.indexed(), Set{}
+	left := x.grants.about(agent)
+	for before := -1; before != len(left); {
+		before = len(left)
+		left = slices.DeleteFunc(left, func(g *Grant) bool {
+			for name := range g.Requires {
+				if !had[name] {
+					return false
+				}
+			}
+			for name := range g.What {
+				had[name] = !slices.ContainsFunc(slices.Collect(x.denials.covering(agent, name)), (*Denial).outright)
+			}
+			return true
+		})
+	}
+	return had
 }
 
 // pairs goes by each agent's own rules, since most pairs of a large policy have none.
@@ -81,7 +117,8 @@ func (p *Policy) pairs(onlyAgent, onlyDestination string) iter.Seq2[string, stri
 					continue
 				}
 				maps.Copy(named, d.What)
-				if d.What == nil {
+				// One of everything would bury the other agents' routes.
+				if d.What == nil && onlyAgent+onlyDestination != "" {
 					maps.Copy(named, all)
 				}
 			}
@@ -119,6 +156,11 @@ func (g *Grant) Terms(kind Kind) (terms []string) {
 	add(g.Quota > 0, "%d per session", g.Quota)
 	add(g.Confirm != nil, "if %s approves", strings.Join(g.Confirm.Sorted(), " or "))
 	return terms
+}
+
+// FenceTerms is [Denial.Terms] for a route that has the denial among its Fences.
+func (d *Denial) FenceTerms() []string {
+	return []string{"while it holds a credential for " + cmp.Or(strings.Join(d.What.Sorted(), " or "), "anything")}
 }
 
 // Terms says in words when the denial holds, and what it does.

@@ -27,11 +27,12 @@ func states(routes []ca.Route) string {
 // A map that showed less than the CA grants would be worse than none.
 func TestTheAccessMapAgreesWithWhatIsIssued(t *testing.T) {
 	f := newFixture(t, `
-destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}, d: {kind: x509}}
+destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}, d: {kind: x509}, e: {kind: x509}}
 agents: {bot: {}, idle: {}, intern: {}, other: {}}
 grants:
   - {name: wide, who: [bot, intern], what: [a, b, c]}
   - {name: narrow, who: other, what: [a, d]}
+  - {name: second, who: [bot, idle], what: e, requires: a}
 denials:
   - {name: nobody, what: c}
   - {name: no-interns, who: intern}
@@ -45,10 +46,12 @@ denials:
 		return f.Revoke(ctx, caller, ca.Target{By: ca.ByDestination, Name: "d"})
 	}))(t)
 	all := Must(f.routes("", "", 0, 100))(t)
-	Equal(t, "routes", states(all), "bot>a granted, bot>b granted, bot>c denied, idle>c denied, "+
-		"intern>a denied, intern>b denied, intern>c denied, intern>d denied, other>a granted, other>c denied, other>d revoked")
+	Equal(t, "routes", states(all), "bot>a granted, bot>b granted, bot>c denied, bot>e granted, idle>c denied, idle>e unreachable, "+
+		"intern>a denied, intern>b denied, intern>c denied, other>a granted, other>c denied, other>d revoked")
+	Equal(t, "what closes the last from its other side", fmt.Sprint(all[len(all)-1].Fences[0].FenceTerms()), "[while it holds a credential for b]")
+	Equal(t, "a denial of everything, once it is asked about", states(Must(f.routes("intern", "d", 0, 100))(t)), "intern>d denied")
 	for name, a := range agents {
-		for _, destination := range []string{"a", "b", "c", "d"} {
+		for _, destination := range []string{"a", "b", "c", "d", "e"} {
 			shown := states(Must(f.routes(name, destination, 0, 100))(t))
 			Equal(t, "the CA issues for "+name+" at "+destination, f.try(a, destination) == nil, strings.HasSuffix(shown, " granted"))
 		}
@@ -56,7 +59,7 @@ denials:
 	Equal(t, "a page", states(Must(f.routes("", "", 3, 2))(t)), states(all[3:5]))
 	_, err := f.routes("bott", "", 0, 100)
 	FailsWith(t, err, ca.NotFound, "bot")
-	_, err = f.routes("", "e", 0, 100)
+	_, err = f.routes("", "f", 0, 100)
 	FailsWith(t, err, ca.NotFound)
 }
 

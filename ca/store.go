@@ -60,7 +60,7 @@ type Reader interface {
 	Blocks(ctx context.Context) ([]Target, error)
 	// Trail takes a session's Seq, and never returns nil.
 	Trail(ctx context.Context, session int64) (*Trail, error)
-	// Approvals returns those that match, newest first. A limit of -1 is none.
+	// Approvals returns those that match. A limit of -1 is none.
 	Approvals(ctx context.Context, f ApprovalFilter) ([]*Approval, error)
 	// Receipt returns one whose credential is valid at now.
 	Receipt(ctx context.Context, id string, now time.Time) (*Receipt, error)

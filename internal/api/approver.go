@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -21,6 +23,9 @@ func (s *service) ListApprovals(ctx context.Context, req *pb.ListApprovalsReques
 		return nil, err
 	}
 	caller, filter := callerOf(ctx), ca.ApprovalFilter{ID: strings.ToLower(req.GetId()), Before: p.before, Limit: p.size}
+	if req.GetOldestFirst() {
+		filter.OldestFirst, filter.After, filter.Before = true, p.before, 0
+	}
 	if !req.GetAll() {
 		filter.State = ca.Pending
 	}
@@ -28,7 +33,10 @@ func (s *service) ListApprovals(ctx context.Context, req *pb.ListApprovalsReques
 	reply := &pb.ListApprovalsResponse{}
 	for _, c := range cases {
 		a := approval(c.Approval)
-		a.Session, a.Trail, a.Refused = session(c.Run, caller.Now()), uses(c.Trail), count(c.Refused)
+		a.Session, a.Trail, a.Refused, a.Pruned = session(c.Run, caller.Now()), uses(c.Trail), count(c.Refused), c.Pruned
+		if c.TTL > 0 {
+			a.Ttl, a.Extensions = durationpb.New(c.TTL), c.Extensions
+		}
 		for i := range c.Refusals {
 			a.Refusals = append(a.Refusals, record(&c.Refusals[i]))
 		}

@@ -42,7 +42,14 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 func (s *service) CountRecords(ctx context.Context, req *pb.CountRecordsRequest) (*pb.CountRecordsResponse, error) {
 	filter := ca.RecordFilter{Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Since: instant(req.GetSince())}
 	tallies, err := s.ca.Tallies(ctx, filter, req.GetStep().AsDuration(), int(req.GetSpans()))
+	if err != nil {
+		return nil, err
+	}
 	reply := &pb.CountRecordsResponse{}
+	keptFrom, err := s.ca.KeptFrom(ctx)
+	if !keptFrom.Before(filter.Since) {
+		reply.KeptFrom = timestamp(keptFrom)
+	}
 	for _, t := range tallies {
 		reply.Issued, reply.Refused = append(reply.Issued, t.Issued), append(reply.Refused, t.Refused)
 	}

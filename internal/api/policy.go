@@ -49,6 +49,9 @@ func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*p
 		for _, d := range r.Denials {
 			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.Terms()})
 		}
+		for _, d := range r.Fences {
+			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.FenceTerms()})
+		}
 		reply.Routes = append(reply.Routes, route)
 	}
 	return reply, err

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -69,6 +70,9 @@ func approvalText(r *pb.Approval) string {
 		{"destination", r.GetDestination() + ", by the grant " + r.GetRule()},
 	}
 	rows = append(rows, valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...)
+	if r.GetTtl() != nil {
+		rows = append(rows, []string{"lifetime", strings.Join(append([]string{duration.Format(r.GetTtl().AsDuration())}, r.GetExtensions()...), ", with ")})
+	}
 	rows = append(rows, []string{"session", s.GetId() + ", started by " + s.GetStartedBy() + " at " + show.Time(s.GetStartedAt())}, []string{"anchors", show.Pairs(s.GetAnchors())})
 	for _, u := range r.GetTrail() {
 		rows = append(rows, []string{"trail", fmt.Sprintf("%s issued %d time(s), last at %s", u.GetDestination(), u.GetCount(), show.Time(u.GetLastIssuedAt()))})
@@ -78,6 +82,9 @@ func approvalText(r *pb.Approval) string {
 	}
 	if r.GetRefused() > 0 {
 		rows = append(rows, []string{"refused", fmt.Sprintf("at least %d time(s); the latest of each sort:", r.GetRefused())})
+	}
+	if r.GetPruned() {
+		rows = append(rows, []string{"refused", "the session's earlier records were pruned, and are not counted"})
 	}
 	for _, refusal := range r.GetRefusals() {
 		d := refusal.GetDetails()

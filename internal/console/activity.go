@@ -29,6 +29,9 @@ func (c *Console) activity(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if until.After(now) {
+		until = now
+	}
 	since, err := moment(r, "since", now, &req.Since, until.Add(-duration.Day))
 	if err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package console
 
 import (
 	"net/http"
-	"slices"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -17,26 +16,24 @@ const approvalsAtOnce = 25
 
 // approvals puts the oldest first, so that a new request moves none that is being read.
 func (c *Console) approvals(r *http.Request) (any, error) {
-	reply, err := c.api.ListApprovals(r.Context(), &pb.ListApprovalsRequest{All: field(r, "all") != "", PageSize: approvalsAtOnce, PageToken: field(r, "page")})
-	slices.Reverse(reply.GetApprovals())
-	return reply, err
+	return c.api.ListApprovals(r.Context(), &pb.ListApprovalsRequest{All: field(r, "all") != "", OldestFirst: true, PageSize: approvalsAtOnce, PageToken: field(r, "page")})
 }
 
-func (c *Console) approve(r *http.Request) (string, error) {
+func (c *Console) approve(r *http.Request) (notice, error) {
 	// A form that did not arrive whole must not pass for one with no period.
 	req := &pb.ApproveRequest{Id: r.PathValue("id")}
 	if text := r.PostFormValue("for"); text != "once" {
 		period, err := duration.Parse(text)
 		if err != nil || period <= 0 {
-			return "", ca.Errorf(ca.BadRequest, "the form names no period").WithHint("reload the page, and use its buttons")
+			return notice{}, ca.Errorf(ca.BadRequest, "the form names no period").WithHint("reload the page, and use its buttons")
 		}
 		req.Period = durationpb.New(period)
 	}
 	reply, err := c.api.Approve(r.Context(), req)
-	return show.Approved(reply.GetApproval()), err
+	return notice{Text: show.Approved(reply.GetApproval()), Values: reply.GetApproval().GetValues()}, err
 }
 
-func (c *Console) deny(r *http.Request) (string, error) {
+func (c *Console) deny(r *http.Request) (notice, error) {
 	reply, err := c.api.Deny(r.Context(), &pb.DenyRequest{Id: r.PathValue("id")})
-	return show.Denied(reply.GetApproval()), err
+	return notice{Text: show.Denied(reply.GetApproval()), Values: reply.GetApproval().GetValues()}, err
 }

@@ -44,6 +44,7 @@ func spansOver(since, until time.Time) *pb.CountRecordsRequest {
 type chart struct {
 	Step     string
 	From, To *timestamppb.Timestamp
+	KeptFrom *timestamppb.Timestamp
 	Rows     []chartRow
 	Ticks    []tick
 }
@@ -80,7 +81,7 @@ func draw(spans *pb.CountRecordsRequest, counts *pb.CountRecordsResponse) *chart
 		return r
 	}
 	return &chart{
-		Step: duration.Format(step), From: edge(0), To: edge(n), Ticks: ticks(edge(0).AsTime(), edge(n).AsTime()),
+		Step: duration.Format(step), From: edge(0), To: edge(n), KeptFrom: counts.GetKeptFrom(), Ticks: ticks(edge(0).AsTime(), edge(n).AsTime()),
 		Rows: []chartRow{row(ca.Issued, counts.GetIssued()), row(ca.Refused, counts.GetRefused())},
 	}
 }

@@ -16,12 +16,14 @@ import (
 
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/duration"
 	"github.com/mayfly-ca/mayfly/internal/rpcerror"
 	"github.com/mayfly-ca/mayfly/internal/show"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
 //go:embed pages static
@@ -46,6 +48,7 @@ type page struct {
 type notice struct {
 	id      string
 	Text    string
+	Values  []*pb.Value // of a request that was decided
 	Problem *ca.Error
 }
 
@@ -76,14 +79,14 @@ func (c *Console) view(p page, load func(*http.Request) (any, error)) http.Handl
 }
 
 // action changes something and redirects, so that reloading does not do it again.
-func (c *Console) action(then string, do func(*http.Request) (string, error)) http.Handler {
+func (c *Console) action(then string, do func(*http.Request) (notice, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		text, err := do(r)
-		n := &notice{id: strings.ToLower(rand.Text()[:8]), Text: text}
+		n, err := do(r)
 		if err != nil {
-			n.Text, n.Problem = "", problem(err)
+			n = notice{Problem: problem(err)}
 		}
-		c.notice.Store(n)
+		n.id = strings.ToLower(rand.Text()[:8])
+		c.notice.Store(&n)
 		http.Redirect(w, r, c.link(strings.Replace(then, "{id}", url.PathEscape(r.PathValue("id")), 1), "done", n.id), http.StatusSeeOther)
 	})
 }
@@ -128,6 +131,7 @@ func (c *Console) parsePages() map[string]*template.Template {
 		"spans":  func(text string) []string { return strings.Split(show.Plain(text), "`") },
 		"odd":    func(i int) bool { return i%2 == 1 },
 		"number": message.NewPrinter(language.English).Sprint,
+		"length": func(d *durationpb.Duration) string { return duration.Format(d.AsDuration()) },
 		"stamp":  show.Time,
 		"clock":  func(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.DateTime) },
 		"within": func(t *timestamppb.Timestamp) string { return roughly(time.Until(t.AsTime())) },

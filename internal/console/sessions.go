@@ -51,7 +51,7 @@ func (c *Console) askToRevoke(r *http.Request) (any, error) {
 	return c.api.GetSession(r.Context(), &pb.GetSessionRequest{Id: r.PathValue("id")})
 }
 
-func (c *Console) revoke(r *http.Request) (string, error) {
+func (c *Console) revoke(r *http.Request) (notice, error) {
 	reply, err := c.api.Revoke(r.Context(), &pb.RevokeRequest{Target: &pb.RevokeRequest_Session{Session: r.PathValue("id")}})
-	return "The session is ended.\n" + show.Reach(reply.GetDestinations()), err
+	return notice{Text: "The session is ended.\n" + show.Reach(reply.GetDestinations())}, err
 }

@@ -42,12 +42,12 @@ func Format(d time.Duration) string {
 	return text
 }
 
-// Moment reads a time, a date in UTC, or how long before now.
+// Moment reads a time, which is in UTC unless it has a zone, or how long before now.
 func Moment(s string, now time.Time) (time.Time, error) {
 	if ago, err := Parse(s); err == nil {
 		return now.Add(-ago.Abs()), nil
 	}
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+	for _, layout := range []string{time.RFC3339, time.DateTime, time.DateOnly} {
 		if t, err := time.Parse(layout, strings.ToUpper(strings.TrimSpace(s))); err == nil {
 			return t, nil
 		}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -123,7 +124,7 @@ func TestAnApproverDecidesInABrowser(t *testing.T) {
 	first := d.ask(t, memo)
 	for range 2 {
 		b.awaitText(first)
-		Equal(t, "the agent's words", b.eval("document.querySelector('.words blockquote').textContent"), strings.NewReplacer("\u202e", `\u202e`, "\x1b", `\x1b`).Replace(hostile))
+		Equal(t, "the agent's words", b.eval("document.querySelector('.words blockquote').textContent"), strings.NewReplacer("\u202e", `\u202e`, "\x1b", `\x1b`, "\U000e0100", `\U000e0100`).Replace(hostile))
 		Contains(t, b.eval("document.querySelector('.columns').innerText"), "acme-iban bound by the policy", memo+" proposed by the agent", "api × 1")
 		Equal(t, "the title", b.eval("document.title"), "(1) Approvals · Mayfly")
 		b.checkLooks()
@@ -149,9 +150,18 @@ func TestAnApproverDecidesInABrowser(t *testing.T) {
 	b.await("window.heldBack")
 	d.pay(t, memo).exits(t, 4)
 
+	// So does one that comes as the page loads, which may be the second half of a double click.
+	early := Must(chromedp.Call(b.ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: `addEventListener("DOMContentLoaded", () => {
+		document.addEventListener("submit", (event) => { window.heldAtLoad = event.defaultPrevented });
+		document.querySelector(".decide button").click();
+	})`}))(t)
 	b.do(chromedp.Reload())
+	b.await("window.heldAtLoad")
+	Must(chromedp.Call(b.ctx, page.RemoveScriptToEvaluateOnNewDocument, page.RemoveScriptToEvaluateOnNewDocumentParams{Identifier: early.Identifier}))(t)
+
 	b.press("Approve once")
 	b.awaitText("Approved: bot may have one credential for bank")
+	Contains(t, b.eval("document.getElementById('notice').innerText"), memo)
 	d.pay(t, memo).ok(t)
 	b.awaitText("bank × 1")
 	b.press("Deny")
@@ -159,13 +169,25 @@ func TestAnApproverDecidesInABrowser(t *testing.T) {
 	d.pay(t, "fees").exits(t, 3, "APPROVAL_DENIED")
 	Equal(t, "who approved", d.records(t, "--outcome", "issued")[0].Details["approved_by"], "approver/finance")
 
+	// A request that leaves keeps its place, so that the next does not take it.
+	leaves, stays := d.ask(t, "one"), d.ask(t, "two")
+	b.awaitText(stays)
+	place := fmt.Sprintf("document.getElementById('request-%s').offsetTop", stays)
+	before := b.eval(place)
+	d.approver.run(t, "deny", leaves).ok(t)
+	b.awaitText("This request is no longer listed")
+	Equal(t, "the next one's place", b.eval(place), before)
+	Equal(t, "the buttons that are left", b.eval("[...document.querySelectorAll('.decide button')].filter(b => b.checkVisibility({visibilityProperty: true})).length"), "3")
+	d.approver.run(t, "deny", stays).ok(t)
+	b.await("!document.querySelector('.request')")
+
 	// A page that can no longer be current says so.
 	d.server.Stop(syscall.SIGTERM)
 	b.awaitText("This page is out of date. That failed: no answer from the CA")
 	d.serve(t)
 	b.await("document.getElementById('stale').hidden")
 	console.Stop(syscall.SIGTERM)
-	b.awaitText("The console does not answer")
+	b.awaitText("The console, or the CA, does not answer")
 }
 
 func TestAnOperatorRevokesASessionInABrowser(t *testing.T) {

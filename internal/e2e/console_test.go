@@ -11,11 +11,13 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// hostile would close any element or attribute that it stood in, and turn the rest of its line around.
-const hostile = `"'></bdi></blockquote><script>window.turned=1</script><img src=x onerror="window.turned=1">{{.}}` + "\u202e\x1b[2J"
+// hostile would close any element or attribute that it stood in, turn the rest of its line around, and hide some text.
+const hostile = `"'></bdi></blockquote><script>window.turned=1</script><img src=x onerror="window.turned=1">{{.}}` + "\u202e\x1b[2J\U000e0100"
 
 // A desk is a CA with a request that can be asked for, and someone to decide it.
 type desk struct {
@@ -94,7 +96,13 @@ func (v visited) shows(t *testing.T, status int, phrases ...string) string {
 	text := html.UnescapeString(strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(v.html, " ")), " "))
 	Equal(t, "the status of "+text, v.status, status)
 	Contains(t, text, phrases...)
+	Equal(t, "a character that cannot be seen is in "+text, strings.ContainsAny(text, "\u202e\x1b\U000e0100"), false)
 	return text
+}
+
+// next returns the query of the page after this one.
+func (v visited) next() string {
+	return html.UnescapeString(regexp.MustCompile(`href="([^"]*)" rel="next"`).FindStringSubmatch(v.html)[1])
 }
 
 func TestTheConsoleServesOnlyItsOwnUser(t *testing.T) {
@@ -161,7 +169,17 @@ func TestTheConsoleHasItsCallersRightsAndNoMore(t *testing.T) {
 	visit(t, approver+"approvals/"+id+"/deny", "-").shows(t, 200, "Denied.")
 	d.pay(t, "rent").exits(t, 3, "APPROVAL_DENIED")
 
-	id = d.ask(t, "fees")
+	// The oldest stay in their places however many come, and what cannot be seen is spelt out.
+	id = d.ask(t, "fees\U000e0100")
+	bot := d.bot.client(t)
+	for i := range 25 {
+		_, err := bot.Issue(t.Context(), "bank", nil, client.WithParams(map[string]string{"memo": fmt.Sprint("memo-", i)}))
+		FailsWith(t, err, ca.ApprovalPending)
+	}
+	first := visit(t, approver+"approvals", "")
+	first.shows(t, 200, id, `fees\U000e0100 proposed by the agent Lifetime 5m`, "memo-23", "Refused 1 time")
+	visit(t, approver+"approvals"+first.next(), "").shows(t, 200, "memo-24", "1 listed")
+	d.approver.run(t, "approvals", id).exits(t, 0, `memo="fees\U000e0100"`, "lifetime")
 	d.apply(t, simplePolicy(t))
 	visit(t, approver+"approvals/"+id+"/approve", "for=once").shows(t, 401, "UNKNOWN_CALLER")
 }
@@ -179,10 +197,10 @@ func TestTheConsoleShowsTheLedgerThePolicyAndTheRoots(t *testing.T) {
 
 	first := get("activity?outcome=issued&agent=+Bot")
 	Equal(t, "a page of records", strings.Count(first.shows(t, 200, "60 issued", "1 refused"), "rule web"), 50)
-	next := html.UnescapeString(regexp.MustCompile(`href="([^"]*)" rel="next"`).FindStringSubmatch(first.html)[1])
-	Equal(t, "the rest", strings.Count(get("activity"+next).shows(t, 200, "Newest records"), "rule web"), 10)
+	Equal(t, "the rest", strings.Count(get("activity"+first.next()).shows(t, 200, "Newest records"), "rule web"), 10)
 	get("activity?destination=secret-db&since=1h").shows(t, 200, "0 issued", "1 refused", "reason NOT_GRANTED rule never")
 	get("activity?until=2020-01-01").shows(t, 200, "0 issued", "No record matches")
+	get("activity?until=2999-01-01+00:00:00").shows(t, 200, "60 issued")
 	get("activity?since=soon").shows(t, 400, `since cannot be "soon"`, "how long ago")
 	get("activity?since=1h&until=2h").shows(t, 400, "ends before it starts")
 	Equal(t, "a filter is markup", strings.Contains(get("activity?agent="+url.QueryEscape(hostile)).html, "<script>"), false)
@@ -199,6 +217,15 @@ func TestTheConsoleShowsTheLedgerThePolicyAndTheRoots(t *testing.T) {
 	d.run(t, "rotate", "api", "--timeout", "1s").exits(t, 4)
 	Contains(t, get("roots").shows(t, 200, "1 rotating", "Generation 1 retired", "Generation 2 active", "Generation 3 staged", "Activate : next", "not confirmed by guard api.test", "api.test pending"), "Filter api x509")
 	get("roots?destination=apy").shows(t, 404, "no destination")
+
+	// What was pruned must not pass for what never happened.
+	d.ask(t, "rent")
+	get("activity").shows(t, 200, "approval.request")
+	export := Dir(t) + "/ledger.jsonl"
+	d.run(t, "audit", "export", "--out", export).ok(t)
+	d.run(t, "audit", "prune", export).ok(t)
+	get("activity").shows(t, 200, "were pruned, and are not counted", "0 issued")
+	get("approvals").shows(t, 200, "Refused Its earlier records were pruned")
 
 	d.server.Stop(syscall.SIGTERM)
 	get("roots").shows(t, 503, "UNREACHABLE", "mayfly serve")

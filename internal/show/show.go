@@ -8,21 +8,24 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mayfly-ca/mayfly/internal/duration"
 )
 
-// Plain makes text safe to look at: whatever is not printable, and so could move
-// a cursor or turn a line around, is spelt out.
+const brailleBlank = '\u2800'
+
+// Plain makes text safe to look at. It spells out whatever could move a cursor or
+// turn a line around, and whatever counts as printable but leaves no mark.
 func Plain(text string) string {
 	var b strings.Builder
 	for _, r := range text {
-		if strconv.IsPrint(r) {
+		if strconv.IsPrint(r) && !unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) && r != brailleBlank {
 			b.WriteRune(r)
 		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		}
 	}
 	return b.String()

@@ -26,7 +26,13 @@ func (q queries) Approvals(ctx context.Context, f ca.ApprovalFilter) (list []*ca
 	if f.Unannounced {
 		where.add("NOT announced")
 	}
+	if f.After > 0 {
+		where.add("seq > ?", f.After)
+	}
 	clause := where.newestFirst(f.Before, f.Limit)
+	if f.OldestFirst {
+		clause = reversed(clause)
+	}
 	err = q.each(ctx, "SELECT "+approvalColumns+" FROM approvals"+clause, where.args, func(rows row) error {
 		var (
 			a                 ca.Approval

@@ -54,6 +54,9 @@ func (c *conditions) newestFirst(before int64, limit int) string {
 	return c.clause() + " ORDER BY seq DESC LIMIT ?"
 }
 
+// reversed turns such a page around.
+func reversed(clause string) string { return strings.Replace(clause, "seq DESC", "seq", 1) }
+
 // orNull keeps an empty value out of an index.
 func orNull(s string) any {
 	if s == "" {

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"encoding/json"
-	"strings"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -47,7 +46,7 @@ func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, er
 	where.add("seq > GREATEST(?, (SELECT pruned FROM head))", f.After)
 	clause := where.newestFirst(f.Before, f.Limit)
 	if f.After > 0 {
-		clause = strings.Replace(clause, "seq DESC", "seq", 1)
+		clause = reversed(clause)
 	}
 	return s.records(ctx, clause, where.args...)
 }

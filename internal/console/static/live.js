@@ -1,6 +1,7 @@
 // Keeps a page current by fetching it again. The server renders; this only moves nodes.
 
 const refreshEvery = 1500;
+const answerWithin = 10000;
 // An agent chooses when its request appears and how long its card is, and so could
 // bring its own button under the pointer. A button that has just moved waits this long.
 const settleFor = 800;
@@ -46,6 +47,26 @@ function morph(old, fresh) {
   for (const gone of [...old.childNodes].slice(wanted.length)) gone.remove();
 }
 
+/**
+ * Keeps the place of each request that has left, or the next would slide under the eye
+ * of whoever is reading, and may look the same. They go once nobody can be.
+ * @param {Document} page
+ */
+function keepPlaces(page) {
+  const list = page.getElementById("requests");
+  if (!list || document.hidden || !(page.querySelector(".request") ?? document.querySelector(".request:not(.gone)"))) return;
+  /** @type {Element | null} */
+  let previous = null;
+  for (const shown of document.querySelectorAll(".request")) {
+    const listed = page.getElementById(shown.id);
+    if (!listed) shown.classList.add("gone");
+    const card = listed ?? page.importNode(shown, true);
+    if (!listed && previous) previous.after(card);
+    else if (!listed) list.prepend(card);
+    previous = card;
+  }
+}
+
 /** @param {Document | null} page */
 function show(page) {
   const stale = document.getElementById("stale");
@@ -57,10 +78,11 @@ function show(page) {
   // What was last seen is worth more than an error, unless it was one too.
   if (page && fresh && (!problem || document.getElementById("problem"))) {
     stale.hidden = true;
+    keepPlaces(page);
     morph(main, fresh);
     document.title = page.title;
   } else {
-    const text = `This page is out of date. ${problem?.textContent ?? "The console does not answer. Start it again, and open its new address."}`;
+    const text = `This page is out of date. ${problem?.textContent ?? "The console, or the CA, does not answer. If the console has stopped, start it again and open its new address."}`;
     if (stale.textContent !== text) stale.textContent = text; // Or a screen reader would say it each time.
     stale.hidden = false;
   }
@@ -71,6 +93,7 @@ function show(page) {
 function refresh() {
   const request = new XMLHttpRequest();
   request.open("GET", location.href);
+  request.timeout = answerWithin;
   request.responseType = "document";
   request.onloadend = () => {
     setTimeout(refresh, refreshEvery);

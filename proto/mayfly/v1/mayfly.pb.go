@@ -2937,14 +2937,15 @@ func (x *CountRecordsRequest) GetDestination() string {
 	return ""
 }
 
-// CountRecordsResponse has a count for each span, oldest first. Records that
-// were pruned are not counted.
+// CountRecordsResponse has a count for each span, oldest first.
 type CountRecordsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records with the outcome "issued".
 	Issued []int64 `protobuf:"varint,1,rep,packed,name=issued,proto3" json:"issued,omitempty"`
 	// The records with the outcome "refused".
-	Refused       []int64 `protobuf:"varint,2,rep,packed,name=refused,proto3" json:"refused,omitempty"`
+	Refused []int64 `protobuf:"varint,2,rep,packed,name=refused,proto3" json:"refused,omitempty"`
+	// If records of these spans may have been pruned, the time of the oldest that is kept.
+	KeptFrom      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=kept_from,json=keptFrom,proto3" json:"kept_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2989,6 +2990,13 @@ func (x *CountRecordsResponse) GetIssued() []int64 {
 func (x *CountRecordsResponse) GetRefused() []int64 {
 	if x != nil {
 		return x.Refused
+	}
+	return nil
+}
+
+func (x *CountRecordsResponse) GetKeptFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.KeptFrom
 	}
 	return nil
 }
@@ -4033,11 +4041,12 @@ type Route struct {
 	// Its kind.
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	// "granted" on the grants' terms, "denied" whatever they say, "ungranted" if
-	// there is none, or "revoked" while the agent or the destination is blocked.
+	// there is none, "unreachable" if each requires what the agent cannot get, or
+	// "revoked" while the agent or the destination is blocked.
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// The grants, in the order in which they are tried.
 	Grants []*Rule `protobuf:"bytes,5,rep,name=grants,proto3" json:"grants,omitempty"`
-	// The denials.
+	// The denials, also those that close it while the session holds a credential for another.
 	Denials       []*Rule `protobuf:"bytes,6,rep,name=denials,proto3" json:"denials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4217,7 +4226,13 @@ type Approval struct {
 	// The session's latest refusal of each sort, up to 10, those of a parameter first. Only in a list.
 	Refusals []*Record `protobuf:"bytes,17,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	// How often the session was refused, counted up to 1,000. Only in a list.
-	Refused       int32 `protobuf:"varint,18,opt,name=refused,proto3" json:"refused,omitempty"`
+	Refused int32 `protobuf:"varint,18,opt,name=refused,proto3" json:"refused,omitempty"`
+	// Whether some of the session's records were pruned, and so are not counted. Only in a list.
+	Pruned bool `protobuf:"varint,19,opt,name=pruned,proto3" json:"pruned,omitempty"`
+	// The credential's longest lifetime. Only in a list, and unless it is void.
+	Ttl *durationpb.Duration `protobuf:"bytes,20,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Its SSH extensions, likewise.
+	Extensions    []string `protobuf:"bytes,21,rep,name=extensions,proto3" json:"extensions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4378,6 +4393,27 @@ func (x *Approval) GetRefused() int32 {
 	return 0
 }
 
+func (x *Approval) GetPruned() bool {
+	if x != nil {
+		return x.Pruned
+	}
+	return false
+}
+
+func (x *Approval) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *Approval) GetExtensions() []string {
+	if x != nil {
+		return x.Extensions
+	}
+	return nil
+}
+
 // Use sums up a session's credentials for one destination, by one grant.
 type Use struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4470,7 +4506,9 @@ type ListApprovalsRequest struct {
 	// The most to return: 100 if unset, 1000 at most.
 	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Whether to start with the oldest.
+	OldestFirst   bool `protobuf:"varint,5,opt,name=oldest_first,json=oldestFirst,proto3" json:"oldest_first,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4533,10 +4571,17 @@ func (x *ListApprovalsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListApprovalsRequest) GetOldestFirst() bool {
+	if x != nil {
+		return x.OldestFirst
+	}
+	return false
+}
+
 // ListApprovalsResponse is one page of requests.
 type ListApprovalsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The requests, newest first.
+	// The requests: newest first, unless oldest_first was set.
 	Approvals []*Approval `protobuf:"bytes,1,rep,name=approvals,proto3" json:"approvals,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -6882,10 +6927,11 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x05spans\x18\x03 \x01(\x05R\x05spans\x12\x14\n" +
 	"\x05agent\x18\x04 \x01(\tR\x05agent\x12\x18\n" +
 	"\asession\x18\x05 \x01(\tR\asession\x12 \n" +
-	"\vdestination\x18\x06 \x01(\tR\vdestination\"H\n" +
+	"\vdestination\x18\x06 \x01(\tR\vdestination\"\x81\x01\n" +
 	"\x14CountRecordsResponse\x12\x16\n" +
 	"\x06issued\x18\x01 \x03(\x03R\x06issued\x12\x18\n" +
-	"\arefused\x18\x02 \x03(\x03R\arefused\"\xf0\x04\n" +
+	"\arefused\x18\x02 \x03(\x03R\arefused\x127\n" +
+	"\tkept_from\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bkeptFrom\"\xf0\x04\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x03R\x03seq\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -6997,7 +7043,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x04Rule\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04line\x18\x02 \x01(\x05R\x04line\x12\x14\n" +
-	"\x05terms\x18\x03 \x03(\tR\x05terms\"\xef\x04\n" +
+	"\x05terms\x18\x03 \x03(\tR\x05terms\"\xd4\x05\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -7019,20 +7065,26 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\asession\x18\x0f \x01(\v2\x12.mayfly.v1.SessionR\asession\x12$\n" +
 	"\x05trail\x18\x10 \x03(\v2\x0e.mayfly.v1.UseR\x05trail\x12-\n" +
 	"\brefusals\x18\x11 \x03(\v2\x11.mayfly.v1.RecordR\brefusals\x12\x18\n" +
-	"\arefused\x18\x12 \x01(\x05R\arefused\"\xd0\x01\n" +
+	"\arefused\x18\x12 \x01(\x05R\arefused\x12\x16\n" +
+	"\x06pruned\x18\x13 \x01(\bR\x06pruned\x12+\n" +
+	"\x03ttl\x18\x14 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1e\n" +
+	"\n" +
+	"extensions\x18\x15 \x03(\tR\n" +
+	"extensions\"\xd0\x01\n" +
 	"\x03Use\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x12\n" +
 	"\x04rule\x18\x02 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x03R\x05count\x12@\n" +
 	"\x0elast_issued_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\flastIssuedAt\x12;\n" +
 	"\vvalid_until\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"validUntil\"t\n" +
+	"validUntil\"\x97\x01\n" +
 	"\x14ListApprovalsRequest\x12\x10\n" +
 	"\x03all\x18\x01 \x01(\bR\x03all\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"r\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12!\n" +
+	"\foldest_first\x18\x05 \x01(\bR\voldestFirst\"r\n" +
 	"\x15ListApprovalsResponse\x121\n" +
 	"\tapprovals\x18\x01 \x03(\v2\x13.mayfly.v1.ApprovalR\tapprovals\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"S\n" +
@@ -7366,125 +7418,127 @@ var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
 	38,  // 41: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
 	99,  // 42: mayfly.v1.CountRecordsRequest.since:type_name -> google.protobuf.Timestamp
 	100, // 43: mayfly.v1.CountRecordsRequest.step:type_name -> google.protobuf.Duration
-	99,  // 44: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
-	99,  // 45: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	95,  // 46: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
-	99,  // 47: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
-	96,  // 48: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
-	97,  // 49: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
-	99,  // 50: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
-	3,   // 51: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
-	98,  // 52: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
-	45,  // 53: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
-	100, // 54: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
-	50,  // 55: mayfly.v1.ListRoutesResponse.routes:type_name -> mayfly.v1.Route
-	51,  // 56: mayfly.v1.Route.grants:type_name -> mayfly.v1.Rule
-	51,  // 57: mayfly.v1.Route.denials:type_name -> mayfly.v1.Rule
-	45,  // 58: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
-	99,  // 59: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
-	99,  // 60: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	4,   // 61: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
-	53,  // 62: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
-	38,  // 63: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
-	99,  // 64: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
-	99,  // 65: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
-	52,  // 66: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
-	100, // 67: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
-	52,  // 68: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
-	52,  // 69: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
-	61,  // 70: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
-	62,  // 71: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
-	99,  // 72: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
-	99,  // 73: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
-	99,  // 74: mayfly.v1.Generation.since:type_name -> google.protobuf.Timestamp
-	99,  // 75: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
-	60,  // 76: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
-	60,  // 77: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
-	69,  // 78: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
-	99,  // 79: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
-	99,  // 80: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
-	71,  // 81: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
-	99,  // 82: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
-	70,  // 83: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
-	99,  // 84: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	70,  // 85: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
-	80,  // 86: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
-	15,  // 87: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
-	81,  // 88: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
-	71,  // 89: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
-	99,  // 90: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	99,  // 91: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
-	0,   // 92: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	5,   // 93: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	7,   // 94: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	9,   // 95: mayfly.v1.MayflyService.GetSession:input_type -> mayfly.v1.GetSessionRequest
-	11,  // 96: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	13,  // 97: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	18,  // 98: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	20,  // 99: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	22,  // 100: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
-	27,  // 101: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	29,  // 102: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	31,  // 103: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	46,  // 104: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
-	48,  // 105: mayfly.v1.MayflyService.ListRoutes:input_type -> mayfly.v1.ListRoutesRequest
-	54,  // 106: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
-	56,  // 107: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
-	58,  // 108: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
-	34,  // 109: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	36,  // 110: mayfly.v1.MayflyService.CountRecords:input_type -> mayfly.v1.CountRecordsRequest
-	39,  // 111: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
-	41,  // 112: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
-	43,  // 113: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
-	63,  // 114: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
-	65,  // 115: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
-	67,  // 116: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
-	72,  // 117: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
-	74,  // 118: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
-	76,  // 119: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
-	78,  // 120: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
-	82,  // 121: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
-	84,  // 122: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
-	86,  // 123: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
-	88,  // 124: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
-	1,   // 125: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	6,   // 126: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	8,   // 127: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	10,  // 128: mayfly.v1.MayflyService.GetSession:output_type -> mayfly.v1.GetSessionResponse
-	12,  // 129: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	14,  // 130: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	19,  // 131: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	21,  // 132: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	23,  // 133: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
-	28,  // 134: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	30,  // 135: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	32,  // 136: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	47,  // 137: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
-	49,  // 138: mayfly.v1.MayflyService.ListRoutes:output_type -> mayfly.v1.ListRoutesResponse
-	55,  // 139: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
-	57,  // 140: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
-	59,  // 141: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
-	35,  // 142: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	37,  // 143: mayfly.v1.MayflyService.CountRecords:output_type -> mayfly.v1.CountRecordsResponse
-	40,  // 144: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
-	42,  // 145: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
-	44,  // 146: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
-	64,  // 147: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
-	66,  // 148: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
-	68,  // 149: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
-	73,  // 150: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
-	75,  // 151: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
-	77,  // 152: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
-	79,  // 153: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
-	83,  // 154: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
-	85,  // 155: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
-	87,  // 156: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
-	89,  // 157: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
-	125, // [125:158] is the sub-list for method output_type
-	92,  // [92:125] is the sub-list for method input_type
-	92,  // [92:92] is the sub-list for extension type_name
-	92,  // [92:92] is the sub-list for extension extendee
-	0,   // [0:92] is the sub-list for field type_name
+	99,  // 44: mayfly.v1.CountRecordsResponse.kept_from:type_name -> google.protobuf.Timestamp
+	99,  // 45: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
+	99,  // 46: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	95,  // 47: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
+	99,  // 48: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
+	96,  // 49: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
+	97,  // 50: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
+	99,  // 51: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
+	3,   // 52: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
+	98,  // 53: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
+	45,  // 54: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
+	100, // 55: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
+	50,  // 56: mayfly.v1.ListRoutesResponse.routes:type_name -> mayfly.v1.Route
+	51,  // 57: mayfly.v1.Route.grants:type_name -> mayfly.v1.Rule
+	51,  // 58: mayfly.v1.Route.denials:type_name -> mayfly.v1.Rule
+	45,  // 59: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
+	99,  // 60: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
+	99,  // 61: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	4,   // 62: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
+	53,  // 63: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
+	38,  // 64: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
+	100, // 65: mayfly.v1.Approval.ttl:type_name -> google.protobuf.Duration
+	99,  // 66: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
+	99,  // 67: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
+	52,  // 68: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
+	100, // 69: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
+	52,  // 70: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
+	52,  // 71: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
+	61,  // 72: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
+	62,  // 73: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
+	99,  // 74: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
+	99,  // 75: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
+	99,  // 76: mayfly.v1.Generation.since:type_name -> google.protobuf.Timestamp
+	99,  // 77: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
+	60,  // 78: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
+	60,  // 79: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
+	69,  // 80: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
+	99,  // 81: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
+	99,  // 82: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
+	71,  // 83: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
+	99,  // 84: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
+	70,  // 85: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
+	99,  // 86: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	70,  // 87: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
+	80,  // 88: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
+	15,  // 89: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
+	81,  // 90: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
+	71,  // 91: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	99,  // 92: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	99,  // 93: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,   // 94: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	5,   // 95: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	7,   // 96: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	9,   // 97: mayfly.v1.MayflyService.GetSession:input_type -> mayfly.v1.GetSessionRequest
+	11,  // 98: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	13,  // 99: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	18,  // 100: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	20,  // 101: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	22,  // 102: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
+	27,  // 103: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	29,  // 104: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	31,  // 105: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	46,  // 106: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
+	48,  // 107: mayfly.v1.MayflyService.ListRoutes:input_type -> mayfly.v1.ListRoutesRequest
+	54,  // 108: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
+	56,  // 109: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
+	58,  // 110: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
+	34,  // 111: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	36,  // 112: mayfly.v1.MayflyService.CountRecords:input_type -> mayfly.v1.CountRecordsRequest
+	39,  // 113: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
+	41,  // 114: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
+	43,  // 115: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
+	63,  // 116: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	65,  // 117: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	67,  // 118: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	72,  // 119: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	74,  // 120: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	76,  // 121: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	78,  // 122: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	82,  // 123: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	84,  // 124: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	86,  // 125: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	88,  // 126: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,   // 127: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	6,   // 128: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	8,   // 129: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	10,  // 130: mayfly.v1.MayflyService.GetSession:output_type -> mayfly.v1.GetSessionResponse
+	12,  // 131: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	14,  // 132: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	19,  // 133: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	21,  // 134: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	23,  // 135: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
+	28,  // 136: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	30,  // 137: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	32,  // 138: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	47,  // 139: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
+	49,  // 140: mayfly.v1.MayflyService.ListRoutes:output_type -> mayfly.v1.ListRoutesResponse
+	55,  // 141: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
+	57,  // 142: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
+	59,  // 143: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
+	35,  // 144: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	37,  // 145: mayfly.v1.MayflyService.CountRecords:output_type -> mayfly.v1.CountRecordsResponse
+	40,  // 146: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
+	42,  // 147: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
+	44,  // 148: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
+	64,  // 149: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	66,  // 150: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	68,  // 151: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	73,  // 152: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	75,  // 153: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	77,  // 154: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	79,  // 155: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	83,  // 156: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	85,  // 157: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	87,  // 158: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	89,  // 159: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	127, // [127:160] is the sub-list for method output_type
+	94,  // [94:127] is the sub-list for method input_type
+	94,  // [94:94] is the sub-list for extension type_name
+	94,  // [94:94] is the sub-list for extension extendee
+	0,   // [0:94] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }
