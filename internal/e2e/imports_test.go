@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -31,13 +32,17 @@ func TestImportsPointInward(t *testing.T) {
 		}
 	}
 	short := func(path string) string { return strings.TrimPrefix(strings.TrimPrefix(path, module), "internal/") }
-	list := func(args ...string) string {
+	list := func(system string, args ...string) string {
 		cmd := Command("go", append([]string{"list"}, args...)...)
-		cmd.Dir = top
+		cmd.Dir, cmd.Env = top, append(os.Environ(), "GOOS="+system)
 		return strings.TrimSpace(string(Must(cmd.Output())(t)))
 	}
-	packages := strings.Split(list("-f", `{{.ImportPath}} {{join .Imports " "}}`, "./..."), "\n")
-	Equal(t, "packages in the table", len(rings), len(packages))
+	var packages []string
+	for _, system := range []string{"linux", "darwin", "windows"} {
+		found := strings.Split(list(system, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./..."), "\n")
+		Equal(t, "packages in the table", len(rings), len(found))
+		packages = append(packages, found...)
+	}
 	for _, line := range packages {
 		paths := strings.Fields(line)
 		name := short(paths[0])
@@ -52,5 +57,5 @@ func TestImportsPointInward(t *testing.T) {
 			}
 		}
 	}
-	Equal(t, "what ca depends on, however indirectly", regexp.MustCompile(`(?m)^(google.golang.org/grpc|database/sql|.*hashicorp.*|.*jackc.*|modernc.*)$`).FindString(list("-deps", "./ca")), "")
+	Equal(t, "what ca depends on, however indirectly", regexp.MustCompile(`(?m)^(google.golang.org/grpc|database/sql|.*hashicorp.*|.*jackc.*|modernc.*)$`).FindString(list("linux", "-deps", "./ca")), "")
 }

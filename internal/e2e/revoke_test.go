@@ -227,10 +227,13 @@ func TestAGuardOfSSHDConfirmsNothingUntilSSHDHasReloaded(t *testing.T) {
 func TestALoginThatIsGrantedLaterDoesNotEscapeTheWrapper(t *testing.T) {
 	t.Parallel()
 	later := guardedPolicy(t, "5m")
-	d := initFiles(t).serve(t).apply(t, strings.ReplaceAll(later, "login: "+Login(t), "login: someone-else"))
-	g, sshd := d.guardedSSHD(t, true, false)
-	bot, _ := d.apply(t, later).agent(t, "bot")
-	g.await(t, "the policy grants the login "+Login(t)+", which", "shuts out")
-	_, err := Run(sshd.Client(t, bot.issue(t, "host")+"/id", "echo unrecorded"))
-	Fails(t, err, "Permission denied")
+	ungranted, _, _ := strings.Cut(later, "grants:")
+	for _, first := range []string{ungranted, strings.ReplaceAll(later, "login: "+Login(t), "login: someone-else")} {
+		d := initFiles(t).serve(t).apply(t, first)
+		g, sshd := d.guardedSSHD(t, true, false)
+		bot, _ := d.apply(t, later).agent(t, "bot")
+		g.await(t, "the policy grants the login "+Login(t)+", which", "shuts out")
+		_, err := Run(sshd.Client(t, bot.issue(t, "host")+"/id", "echo unrecorded"))
+		Fails(t, err, "Permission denied")
+	}
 }

@@ -67,9 +67,13 @@ func unreachable(c *pgx.ConnConfig, err error) error {
 	case refusal == nil || refusal.Code != invalidPassword:
 		return fmt.Errorf("%s; check `store` in mayfly.yaml, and that the database exists and takes this user, over TLS unless it is local", strings.Join(strings.Fields(err.Error()), " "))
 	case c.Password == "":
-		return fmt.Errorf("PostgreSQL wants a password, and there is none; set PGPASSWORD, or give the URL a ?passfile= that this user can read, with the line %s:%d:%s:%s:PASSWORD", c.Host, c.Port, c.Database, c.User)
+		host := c.Host
+		if strings.HasPrefix(host, "/") {
+			host = "localhost" // It is how a passfile names a socket.
+		}
+		return fmt.Errorf("PostgreSQL wants a password, and there is none; set PGPASSWORD, or give the URL a ?passfile= that this user can read, with the line %s:%d:%s:%s:PASSWORD", host, c.Port, c.Database, c.User)
 	default:
-		return fmt.Errorf("PostgreSQL refused the password of %s; mend it in the passfile or in PGPASSWORD", c.User)
+		return fmt.Errorf("PostgreSQL refused the password of %s; mend it in the first of these that has one: the URL, PGPASSWORD, the passfile", c.User)
 	}
 }
 
