@@ -157,7 +157,7 @@ func TestAnApproverDecidesInABrowser(t *testing.T) {
 	})`}))(t)
 	b.do(chromedp.Reload())
 	b.await("window.heldAtLoad")
-	Must(chromedp.Call(b.ctx, page.RemoveScriptToEvaluateOnNewDocument, page.RemoveScriptToEvaluateOnNewDocumentParams{Identifier: early.Identifier}))(t)
+	Must(chromedp.Call(b.ctx, page.RemoveScriptToEvaluateOnNewDocument, page.RemoveScriptToEvaluateOnNewDocumentParams(early)))(t)
 
 	b.press("Approve once")
 	b.awaitText("Approved: bot may have one credential for bank")
