@@ -65,7 +65,8 @@ func (b tab) await(expression string) {
 	Eventually(b.t, expression, func() error {
 		holds, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("document.readyState == 'complete' && Boolean("+expression+")"))
 		if err == nil && !holds {
-			err = fmt.Errorf("the page says: %s", b.eval("document.body?.innerText"))
+			text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText")) // It may be leaving.
+			err = fmt.Errorf("the page says: %s", text)
 		}
 		return err
 	})
