@@ -63,6 +63,21 @@ denials:
 	FailsWith(t, err, ca.NotFound)
 }
 
+func TestADenialCutsOffWhatRequiresItsDestination(t *testing.T) {
+	f := newFixture(t, `
+destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}}
+agents: {bot: {}, intern: {}}
+grants:
+  - {name: third, who: [bot, intern], what: c, requires: b}
+  - {name: second, who: [bot, intern], what: b, requires: a}
+  - {name: first, who: [bot, intern], what: a}
+denials:
+  - {name: no-interns, who: intern, what: a}
+`)
+	Equal(t, "routes", states(Must(f.routes("", "", 0, 100))(t)),
+		"bot>a granted, bot>b granted, bot>c granted, intern>a denied, intern>b unreachable, intern>c unreachable")
+}
+
 func TestARouteTellsItsTerms(t *testing.T) {
 	f := newFixture(t, `
 destinations: {db: {kind: x509}, host: {kind: ssh}}
