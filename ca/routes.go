@@ -75,27 +75,6 @@ func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit
 	return list, nil
 }
 
-// reachable returns the destinations that a new session of the agent can get to, by meeting each `requires` in turn.
-func (p *Policy) reachable(agent string) Set {
-	x, had := p.indexed(), Set{}
-	left := x.grants.about(agent)
-	for before := -1; before != len(left); {
-		before = len(left)
-		left = slices.DeleteFunc(left, func(g *Grant) bool {
-			for name := range g.Requires {
-				if !had[name] {
-					return false
-				}
-			}
-			for name := range g.What {
-				had[name] = !slices.ContainsFunc(slices.Collect(x.denials.covering(agent, name)), (*Denial).outright)
-			}
-			return true
-		})
-	}
-	return had
-}
-
 // pairs goes by each agent's own rules, since most pairs of a large policy have none.
 func (p *Policy) pairs(onlyAgent, onlyDestination string) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
