@@ -39,16 +39,11 @@ func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (c
 	if err != nil {
 		return nil, storeError(err)
 	}
-	head, err := c.store.Head(ctx)
-	if err != nil {
-		return nil, storeError(err)
-	}
 	for _, a := range list {
 		one, err := c.caseOf(ctx, caller.view.policy, a)
 		if err != nil {
 			return nil, storeError(err)
 		}
-		one.Pruned = one.Run.Seq <= head.Pruned
 		cases = append(cases, one)
 	}
 	return cases, nil
@@ -72,7 +67,7 @@ func (c *CA) caseOf(ctx context.Context, p *Policy, a *Approval) (one Case, err 
 	}
 	one.Trail = trail.Uses
 	refusals, err := c.store.Records(ctx, RecordFilter{Session: a.Session, Outcome: Refused, Limit: countedRefusals})
-	one.Refused, one.Refusals = len(refusals), sorts(p, refusals)
+	one.Refused, one.Refusals, one.Pruned = len(refusals), sorts(p, refusals), one.Run.Seq <= c.latest.Load().Pruned
 	return one, err
 }
 

@@ -120,9 +120,9 @@ func (c *CA) Tallies(ctx context.Context, f RecordFilter, step time.Duration, sp
 
 // KeptFrom returns the time of the oldest record if earlier ones were pruned, and otherwise the zero time.
 func (c *CA) KeptFrom(ctx context.Context) (time.Time, error) {
-	head, err := c.store.Head(ctx)
-	if err != nil || head.Pruned == 0 {
-		return time.Time{}, storeError(err)
+	head := c.latest.Load()
+	if head.Pruned == 0 {
+		return time.Time{}, nil
 	}
 	oldest, err := c.store.Records(ctx, RecordFilter{After: head.Pruned, Limit: 1})
 	if len(oldest) == 0 {
