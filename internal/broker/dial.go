@@ -23,13 +23,13 @@ func (r *route) unreachable(ctx context.Context, err error) error {
 	if e, ok := errors.AsType[*ca.Error](errors.Join(context.Cause(ctx), err)); ok {
 		return e
 	}
+	hint := "try again; a request that was sent may have taken effect"
 	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "remote error" {
 		return ca.Errorf(ca.ServerUnreachable, "%s turned the connection down: %v", r.name, e.Err).WithHint("an operator must check that its server trusts what `mayfly trust %s` prints", r.name)
+	} else if ok && e.Op == "dial" {
+		hint = "try again; an operator must check its server, and its hosts and port in the policy"
 	}
-	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "dial" {
-		return ca.Errorf(ca.ServerUnreachable, "no answer from %s: %v", r.name, err).WithHint("try again; an operator must check its server, and its hosts and port in the policy")
-	}
-	return ca.Errorf(ca.ServerUnreachable, "no answer from %s: %v", r.name, err).WithHint("try again; a request that was sent may have taken effect")
+	return ca.Errorf(ca.ServerUnreachable, "no answer from %s: %v", r.name, err).WithHint("%s", hint)
 }
 
 func dial(ctx context.Context, address string) (net.Conn, error) {
