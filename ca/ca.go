@@ -21,9 +21,13 @@ type Config struct {
 	Store Store
 	// Shared means that other replicas may write to Store.
 	Shared bool
-	Keys   KeyHolder
+	// Reserve, unless nil, is Store's.
+	Reserve Reserve
+	Keys    KeyHolder
 	// ParsePolicy reads a stored policy's source again.
 	ParsePolicy func(source []byte, files map[string]string) (*Policy, error)
+	// PolicyFeatures are all that ParsePolicy knows; see [Policy].
+	PolicyFeatures []string
 
 	TrustDomain  string
 	Address      string // host:port at which callers reach the CA, or several with commas between
@@ -48,6 +52,7 @@ type Config struct {
 type CA struct {
 	store         Store
 	shared        bool
+	reserve       Reserve
 	keys          KeyHolder
 	parsePolicy   func([]byte, map[string]string) (*Policy, error)
 	trustDomain   string
@@ -115,7 +120,7 @@ func Open(ctx context.Context, cfg Config) (*CA, error) {
 
 func newCA(cfg Config) *CA {
 	c := &CA{
-		store: cfg.Store, shared: cfg.Shared, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
+		store: cfg.Store, shared: cfg.Shared, reserve: cfg.Reserve, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
 		url: cfg.URL, operators: cfg.Operators, environments: cfg.Environments, announcer: cfg.Announce,
 		otherWarnings: cfg.Warnings, log: cfg.Log, now: cfg.Now,
 		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60), stopped: make(chan struct{}),

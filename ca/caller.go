@@ -42,6 +42,8 @@ type Caller struct {
 	from      netip.Addr
 	view      *view
 	now       time.Time // the request's one reading of the clock
+
+	mayUseReserve bool
 }
 
 func (c *Caller) String() string {
@@ -101,13 +103,22 @@ func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) e
 		}
 		// Only now, so that a stranger costs no commit.
 		if err == nil && unspent {
-			unspent, err = false, c.commit(ctx, func(t *tx) error { return t.spendProof(proof) })
+			unspent, err = false, c.spendNonce(ctx, caller, proof)
 		}
 		if err != nil {
 			return err
 		}
 		return request(caller)
 	})
+}
+
+func (c *CA) spendNonce(ctx context.Context, caller *Caller, proof Proof) error {
+	if caller.Role == RoleAgent {
+		if err := c.checkRoom(); err != nil {
+			return err
+		}
+	}
+	return c.commit(ctx, func(t *tx) error { return t.spendProof(proof) })
 }
 
 // spendProof fails if the proof is a bearer token that was seen before.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/mayfly-ca/mayfly/internal/batch"
 )
 
 const (
@@ -45,6 +47,9 @@ func (c *CA) commit(ctx context.Context, apply func(*tx) error) error {
 
 // commitAs is commit for a caller, whose standing it checks again under the lock.
 func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*tx) error) error {
+	if err := c.checkRoomFor(caller); err != nil {
+		return err
+	}
 	return c.commit(ctx, func(t *tx) error {
 		if err := t.recheck(caller); err != nil {
 			return err
@@ -53,11 +58,32 @@ func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*tx) error
 	})
 }
 
+// commitValue is commitAs for a change that has a result. A nil caller is the CA itself.
+// A change may still run after its caller has left, so it must write to no variable of the caller's.
+func commitValue[T any](ctx context.Context, c *CA, caller *Caller, apply func(*tx) (T, error)) (T, error) {
+	var result, none T
+	keepResult := func(t *tx) (err error) {
+		result, err = apply(t)
+		return err
+	}
+	var err error
+	if caller == nil {
+		err = c.commit(ctx, keepResult)
+	} else {
+		err = c.commitAs(ctx, caller, keepResult)
+	}
+	if err != nil {
+		return none, err
+	}
+	return result, nil
+}
+
 // commitBatch runs the changes in order, in one transaction. Each sees the
 // earlier ones and fails alone; only a failure of the store fails them all.
 func (c *CA) commitBatch(changes []*change) error {
 	t := &tx{ctx: context.Background(), records: make([]Record, 0, len(changes))}
 	err := c.store.Update(t.ctx, func(inner Tx) (err error) {
+		defer batch.Recover(&err) // Here, so that the store rolls back and lets go of the head.
 		t.Tx = inner
 		if t.head, err = t.Head(t.ctx); err != nil {
 			return err

@@ -14,6 +14,9 @@ func (c *CA) Enroll(ctx context.Context, proof Proof, token Token) (*Session, *G
 	if _, err := findSeat(ctx, c.store, token, now); err != nil {
 		return nil, nil, storeError(err)
 	}
+	if err := c.checkRoom(); err != nil {
+		return nil, nil, err
+	}
 	var s *seat
 	err := c.commit(ctx, func(t *tx) (err error) {
 		if err := t.spendProof(proof); err != nil {

@@ -55,6 +55,8 @@ const (
 	RootUnsafe          Reason = "ROOT_UNSAFE"
 	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
 	StoreBehind         Reason = "STORE_BEHIND"
+	DiskFull            Reason = "DISK_FULL"
+	PolicyUnsupported   Reason = "POLICY_UNSUPPORTED"
 	Overloaded          Reason = "OVERLOADED"
 	PlatformUnavailable Reason = "PLATFORM_UNAVAILABLE"
 	IssuerUnavailable   Reason = "ISSUER_UNAVAILABLE"
@@ -69,6 +71,7 @@ const (
 	GuardFailing  Reason = "GUARD_FAILING"
 	SecretFailing Reason = "SECRET_FAILING"
 	Unannounced   Reason = "UNANNOUNCED"
+	ClockSuspect  Reason = "CLOCK_SUSPECT"
 
 	// Only a client, a guard or a broker gives these.
 	FeedStale         Reason = "FEED_STALE"

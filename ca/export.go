@@ -65,7 +65,7 @@ func (c *CA) exportPage(ctx context.Context, out *ledger.Writer, after, through 
 // Prune removes records that an export holds, given the seq after which that
 // starts and the checkpoint at which it ends, and returns up to which they are
 // now gone. It keeps those from a time on, unless that is zero. The tree stays whole.
-func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint string, keepFrom time.Time) (pruned int64, _ error) {
+func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint string, keepFrom time.Time) (int64, error) {
 	exported, err := c.seal.public.Open(checkpoint)
 	if err != nil {
 		return 0, Errorf(BadRequest, "the export is not of this CA's ledger").WithHint("give the file that `mayfly audit export` wrote here")
@@ -84,9 +84,9 @@ func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint 
 		}
 		through = min(through, first-1)
 	}
-	err = c.commitAs(ctx, caller, func(t *tx) error {
+	pruned, err := commitValue(ctx, c, caller, func(t *tx) (int64, error) {
 		if after > t.head.Pruned {
-			return Errorf(BadRequest, "the export lacks the records from %d to %d", t.head.Pruned+1, after).WithHint("prune with the export that has them first")
+			return 0, Errorf(BadRequest, "the export lacks the records from %d to %d", t.head.Pruned+1, after).WithHint("prune with the export that has them first")
 		}
 		if through > t.head.Pruned {
 			r := caller.record(ledger.PruneEvent, Changed)
@@ -94,8 +94,7 @@ func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint 
 			t.record(r)
 			t.head.Pruned = through
 		}
-		pruned = t.head.Pruned
-		return nil
+		return t.head.Pruned, nil
 	})
 	if err != nil {
 		return 0, err

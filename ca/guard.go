@@ -173,7 +173,7 @@ func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) err
 			held = append(held, r.number)
 		}
 	}
-	return c.commitAs(ctx, caller, func(t *tx) error {
+	return c.commitAs(ctx, caller.withReserve(), func(t *tx) error {
 		g, err := t.GuardByKey(t.ctx, caller.Key)
 		if err != nil {
 			return err

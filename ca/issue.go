@@ -34,6 +34,7 @@ type Credential struct {
 	ExpiresAt   time.Time
 	ShortenedBy string // what cut the lifetime, if anything did
 	Rationed    bool   // see [Grant.Rationed]
+	SingleUse   bool   // it used up a single approval, or the quota of a grant with parameters
 	Generation  int    // of the root that it leads to
 	// HostTrust is what to check the destination's servers against, if anything
 	// is known: PEM roots, or lines for known_hosts.
@@ -102,7 +103,7 @@ func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
 		if err := t.spendApproval(p.approval, again.approval); err != nil {
 			return err
 		}
-		if err := t.keepReceipt(pr, cred); err != nil {
+		if err := t.keepReceipt(pr, p, cred); err != nil {
 			return err
 		}
 	}
@@ -181,8 +182,19 @@ func (c *CA) sign(ctx context.Context, p *permit) (*Credential, error) {
 func (p *permit) credential() *Credential {
 	return &Credential{
 		Kind: p.destination.Kind, IssuedAt: p.At, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
-		Rationed: p.grant.Rationed(), login: cmp.Or(p.login, p.Session.Agent),
+		Rationed: p.grant.Rationed(), SingleUse: p.singleUse(), login: cmp.Or(p.login, p.Session.Agent),
 	}
+}
+
+// singleUse reports whether the credential stands for one action.
+func (p *permit) singleUse() bool {
+	if p.grant.Quota > 0 && len(p.grant.Params) > 0 {
+		return true
+	}
+	if p.receipt != nil {
+		return p.grant.Confirm != nil && !p.receipt.ForPeriod
+	}
+	return p.approval != nil && !p.approval.Period
 }
 
 func (c *Credential) shorten(to time.Time, by string) {

@@ -38,6 +38,8 @@ type Policy struct {
 	Principals     Principals
 	Grants         []*Grant // in order: the first that matches decides
 	Denials        []*Denial
+	// Features are the parts of the policy language that Source uses, in order.
+	Features []string
 
 	once  sync.Once
 	index *policyIndex

@@ -14,6 +14,7 @@ type Receipt struct {
 	Generation  int       `json:"generation"`
 	ExpiresAt   time.Time `json:"expires_at"`
 	ShortenedBy string    `json:"shortened_by,omitempty"`
+	ForPeriod   bool      `json:"for_period,omitempty"` // it was issued under an approval for a period
 
 	Chain  [][]byte `json:"chain,omitempty"`
 	SSH    []byte   `json:"ssh,omitempty"`
@@ -30,12 +31,16 @@ func (pr *proposal) receiptID() string {
 	return Fingerprint(fmt.Appendf(nil, "%q", []string{pr.Session.ID, pr.attempt, pr.terms(), pr.policy.Destinations[pr.Destination].Audience, string(key.der)}))
 }
 
-func (t *tx) keepReceipt(pr *proposal, cred *Credential) error {
+func (t *tx) keepReceipt(pr *proposal, p *permit, cred *Credential) error {
 	id := pr.receiptID()
 	if id == "" {
 		return nil
 	}
-	return t.PutReceipt(t.ctx, id, &Receipt{cred.Serial, cred.Generation, cred.ExpiresAt, cred.ShortenedBy, cred.Chain, cred.SSH, cred.claims})
+	return t.PutReceipt(t.ctx, id, &Receipt{
+		Serial: cred.Serial, Generation: cred.Generation, ExpiresAt: cred.ExpiresAt, ShortenedBy: cred.ShortenedBy,
+		ForPeriod: p.approval != nil && p.approval.Period,
+		Chain:     cred.Chain, SSH: cred.SSH, Claims: cred.claims,
+	})
 }
 
 // redeliver returns the credential of p's receipt, unless that was revoked since.

@@ -11,8 +11,12 @@ func (c *CA) turnDown(ctx context.Context, pr *proposal, err error) error {
 	if !worthARecord(err) {
 		return err
 	}
+	caller := pr.caller
+	if o, ok := errors.AsType[*objection](err); ok && o.tripwire {
+		caller = caller.withReserve()
+	}
 	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
-	return c.commitAs(context.WithoutCancel(ctx), pr.caller, func(t *tx) error {
+	return c.commitAs(context.WithoutCancel(ctx), caller, func(t *tx) error {
 		if _, err := pr.decide(t.ctx, t); err != nil {
 			return c.recordRefusal(t, pr, err)
 		}
@@ -22,8 +26,14 @@ func (c *CA) turnDown(ctx context.Context, pr *proposal, err error) error {
 
 // worthARecord leaves out what decides nothing: an outage, and a look at a request that still waits.
 func worthARecord(err error) bool {
-	reason := ReasonOf(err)
-	return reason != Conflict && reason != StoreUnavailable && reason != StoreBehind && (reason != ApprovalPending || errors.Is(err, errUnasked))
+	switch ReasonOf(err) {
+	case Conflict, StoreUnavailable, StoreBehind, DiskFull:
+		return false
+	case ApprovalPending:
+		return errors.Is(err, errUnasked)
+	default:
+		return true
+	}
 }
 
 func (c *CA) recordRefusal(t *tx, pr *proposal, err error) error {

@@ -98,14 +98,13 @@ func (c *CA) keepFollowing(ctx context.Context) {
 }
 
 // takeTurn reports whether this replica is the first to want a chore in this period.
-func (c *CA) takeTurn(ctx context.Context, chore string, period time.Duration) (first bool) {
+func (c *CA) takeTurn(ctx context.Context, chore string, period time.Duration) bool {
 	if !c.shared {
 		return true
 	}
 	start := c.now().Truncate(period)
-	err := c.commit(ctx, func(t *tx) (err error) {
-		first, err = t.Spend(t.ctx, "turn/"+chore, start.UTC().Format(time.RFC3339Nano), "", start.Add(2*period))
-		return err
+	first, err := commitValue(ctx, c, nil, func(t *tx) (bool, error) {
+		return t.Spend(t.ctx, "turn/"+chore, start.UTC().Format(time.RFC3339Nano), "", start.Add(2*period))
 	})
 	return first && err == nil
 }

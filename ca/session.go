@@ -85,23 +85,19 @@ func (c *Caller) manages(agent string) bool {
 // EndSession ends a session. Once it returns, the session gets nothing more,
 // and guards are told to refuse what it has.
 func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Session, error) {
-	var s *Session
-	err := c.commitAs(ctx, caller, func(t *tx) (err error) {
-		if s, err = t.Session(t.ctx, id); err != nil {
-			return err
+	return commitValue(ctx, c, caller.withReserve(), func(t *tx) (*Session, error) {
+		s, err := t.Session(t.ctx, id)
+		if err != nil {
+			return nil, err
 		}
 		if s == nil || !caller.manages(s.Agent) {
-			return noSession(id)
+			return nil, noSession(id)
 		}
 		if !s.EndedAt.IsZero() {
-			return nil
+			return s, nil
 		}
-		return t.endAndRevoke(s, Record{Caller: caller.String()})
+		return s, t.endAndRevoke(s, Record{Caller: caller.String()})
 	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
 }
 
 // endAndRevoke ends a live session. The record r says who did, and why.

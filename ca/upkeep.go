@@ -75,6 +75,7 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	probing, stop := context.WithTimeout(ctx, probeLimit)
 	defer stop()
 	storeErr := c.forget(probing)
+	roomErr := c.maintainReserve(probing)
 	v, err := c.current(probing)
 	if err != nil {
 		v, storeErr = c.view.Load(), err
@@ -93,9 +94,9 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	if slices.ContainsFunc(v.blocks, isHold) {
 		failures = append(failures, errHeld())
 	}
-	h.Ready = errors.Join(failures...) == nil
+	h.Ready = errors.Join(failures...) == nil && c.checkRoom() == nil
 	h.Serving = storeErr == nil && v.Policy != 0 && (keysErr == nil || v.hasIssuer(c.now()))
-	for _, err := range slices.Concat(failures, []error{sealErr, c.keys.Warning()}, sorted(c.warnings(round, v, storeErr == nil))) {
+	for _, err := range slices.Concat(failures, []error{roomErr, sealErr, c.keys.Warning()}, sorted(c.warnings(round, v, storeErr == nil))) {
 		if err != nil && (len(h.Problems) == 0 || h.Problems[len(h.Problems)-1].Error() != err.Error()) {
 			h.Problems = append(h.Problems, AsError(err))
 		}
@@ -109,10 +110,8 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 func (c *CA) forget(ctx context.Context) error {
 	c.rates.forget(c.now())
 	for more, began := true, time.Now(); more && time.Since(began) < forgetLimit; {
-		err := c.commit(ctx, func(t *tx) (err error) {
-			more, err = t.Forget(t.ctx, t.head.Time)
-			return err
-		})
+		var err error
+		more, err = commitValue(ctx, c, nil, func(t *tx) (bool, error) { return t.Forget(t.ctx, t.head.Time) })
 		if err != nil {
 			return err
 		}

@@ -102,25 +102,29 @@ func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, sco
 	w := readEvent(d.Body)
 	w.SignedBy = by
 	r.note("id", d.ID, "secret", strconv.Itoa(by.Secret), "version", by.Version, "type", w.Type, "subject", w.Subject)
-	err = c.commitAs(ctx, caller, func(t *tx) error {
+	if w.ends() {
+		caller = caller.withReserve()
+	}
+	return commitValue(ctx, c, caller, func(t *tx) (*Webhook, error) {
 		first, err := t.Spend(t.ctx, scope, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if !first {
-			return t.refuse(r, Errorf(WebhookReplayed, "this delivery is genuine, but was verified before").
-				WithHint("acknowledge it to the sender, and do not act on it again"))
+			replayed := Errorf(WebhookReplayed, "this delivery is genuine, but was verified before").
+				WithHint("acknowledge it to the sender, and do not act on it again")
+			// Anyone who has seen a delivery can post it again.
+			if c.forgeries.AllowN(caller.now, 1) {
+				return nil, t.refuse(r, replayed)
+			}
+			return nil, replayed
 		}
 		t.record(r)
 		if w.ends() {
 			w.Ended, err = t.endPlatformSession(environment, w.Subject, caller.String(), w.Type)
 		}
-		return err
+		return w, err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return w, nil
 }
 
 // readEvent takes what it can. A body that is no event verifies all the same.

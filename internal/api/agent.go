@@ -103,7 +103,7 @@ func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueRes
 	}
 	reply := &pb.IssueResponse{
 		Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy,
-		HostTrust: cred.HostTrust, Rationed: cred.Rationed, Generation: count(cred.Generation),
+		HostTrust: cred.HostTrust, Rationed: cred.Rationed, SingleUse: cred.SingleUse, Generation: count(cred.Generation),
 	}
 	switch cred.Kind {
 	case ca.X509:

@@ -4,7 +4,9 @@ package batch
 
 import (
 	"context"
+	"fmt"
 	"runtime"
+	"runtime/debug"
 	"sync"
 )
 
@@ -55,8 +57,21 @@ func (q *Queue[T]) Do(ctx context.Context, item T) error {
 
 func (q *Queue[T]) drain() {
 	for g := q.next(); g != nil; g = q.next() {
-		g.err = q.run(g.items)
+		g.err = q.runSafely(g.items)
 		close(g.done)
+	}
+}
+
+func (q *Queue[T]) runSafely(items []T) (err error) {
+	defer Recover(&err)
+	return q.run(items)
+}
+
+// Recover, when deferred, turns a panic into an error. A batch runs on a goroutine
+// of its own, where a panic would end the process.
+func Recover(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
 	}
 }
 

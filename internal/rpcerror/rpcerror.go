@@ -65,6 +65,8 @@ var Codes = map[ca.Reason]codes.Code{
 	ca.RootUnsafe:          codes.FailedPrecondition,
 	ca.StoreUnavailable:    codes.Unavailable,
 	ca.StoreBehind:         codes.Unavailable,
+	ca.DiskFull:            codes.Unavailable,
+	ca.PolicyUnsupported:   codes.Unavailable,
 	ca.Overloaded:          codes.Unavailable,
 	ca.PlatformUnavailable: codes.Unavailable,
 	ca.IssuerUnavailable:   codes.Unavailable,

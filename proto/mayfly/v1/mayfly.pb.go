@@ -575,8 +575,10 @@ type StartSessionRequest struct {
 	// The platform's id for this run. Starting it again returns the same session,
 	// with its anchors and expiry, and a token that replaces its key once it is spent.
 	PlatformSession string `protobuf:"bytes,5,opt,name=platform_session,json=platformSession,proto3" json:"platform_session,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartSessionRequest) Reset() {
@@ -640,6 +642,13 @@ func (x *StartSessionRequest) GetEnvironment() string {
 func (x *StartSessionRequest) GetPlatformSession() string {
 	if x != nil {
 		return x.PlatformSession
+	}
+	return ""
+}
+
+func (x *StartSessionRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
 	}
 	return ""
 }
@@ -1737,7 +1746,10 @@ type IssueResponse struct {
 	// Whether it spent a quota or an approval, so that the next should not be fetched ahead of need.
 	Rationed bool `protobuf:"varint,9,opt,name=rationed,proto3" json:"rationed,omitempty"`
 	// The generation of the root that it leads to.
-	Generation    int32 `protobuf:"varint,10,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation int32 `protobuf:"varint,10,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Whether it used up a single approval, or the quota of a grant with parameters.
+	// It then stands for one action: use it for one request, login or connection.
+	SingleUse     bool `protobuf:"varint,11,opt,name=single_use,json=singleUse,proto3" json:"single_use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1855,6 +1867,13 @@ func (x *IssueResponse) GetGeneration() int32 {
 	return 0
 }
 
+func (x *IssueResponse) GetSingleUse() bool {
+	if x != nil {
+		return x.SingleUse
+	}
+	return false
+}
+
 type isIssueResponse_Credential interface {
 	isIssueResponse_Credential()
 }
@@ -1921,7 +1940,11 @@ func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
 type WatchSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The whole standing. Unset if the last one still holds.
-	Standing      *Standing `protobuf:"bytes,1,opt,name=standing,proto3" json:"standing,omitempty"`
+	Standing *Standing `protobuf:"bytes,1,opt,name=standing,proto3" json:"standing,omitempty"`
+	// The current pins of the CA's own roots, which a client should keep.
+	Pins []string `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins,omitempty"`
+	// How far the ledger has got; see MayflyService.
+	Position      string `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1963,6 +1986,20 @@ func (x *WatchSessionResponse) GetStanding() *Standing {
 	return nil
 }
 
+func (x *WatchSessionResponse) GetPins() []string {
+	if x != nil {
+		return x.Pins
+	}
+	return nil
+}
+
+func (x *WatchSessionResponse) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
+}
+
 // Standing is what a session may do.
 type Standing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1970,7 +2007,7 @@ type Standing struct {
 	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	// As in ListDestinationsResponse.
 	Destinations []*Access `protobuf:"bytes,2,rep,name=destinations,proto3" json:"destinations,omitempty"`
-	// The serials of its credentials that were revoked.
+	// The serials of its credentials that were revoked, with patterns as in Feed.
 	Revoked []string `protobuf:"bytes,3,rep,name=revoked,proto3" json:"revoked,omitempty"`
 	// The policy in force. Under another, a credential might no longer be granted.
 	PolicyVersion int32 `protobuf:"varint,4,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
@@ -2456,7 +2493,9 @@ type ApplyPolicyRequest struct {
 	// good, so a policy that removes any other is refused.
 	RemoveDestinations []string `protobuf:"bytes,4,rep,name=remove_destinations,json=removeDestinations,proto3" json:"remove_destinations,omitempty"`
 	// The content of each file that the policy names under server_ca, by that name.
-	Files         map[string]string `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Files map[string]string `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2524,6 +2563,13 @@ func (x *ApplyPolicyRequest) GetFiles() map[string]string {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *ApplyPolicyRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
 }
 
 // ApplyPolicyResponse says what changed.
@@ -4193,7 +4239,7 @@ type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A random id.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// "pending", "approved", "denied" or "spent"; in a list also "void", once its grant has changed.
+	// "pending", "approved", "denied" or "spent"; or "void", once its grant or its approver has changed.
 	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// The agent that asks.
 	Agent string `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
@@ -4223,11 +4269,11 @@ type Approval struct {
 	Session *Session `protobuf:"bytes,15,opt,name=session,proto3" json:"session,omitempty"`
 	// What the session has been issued, oldest first. Only in a list.
 	Trail []*Use `protobuf:"bytes,16,rep,name=trail,proto3" json:"trail,omitempty"`
-	// The session's latest refusal of each sort, up to 10, those of a parameter first. Only in a list.
+	// The session's latest refusal of each sort, those of a parameter first. Only in a list.
 	Refusals []*Record `protobuf:"bytes,17,rep,name=refusals,proto3" json:"refusals,omitempty"`
-	// How often the session was refused, counted up to 1,000. Only in a list.
+	// How often the session was refused. Only in a list.
 	Refused int32 `protobuf:"varint,18,opt,name=refused,proto3" json:"refused,omitempty"`
-	// Whether some of the session's records were pruned, and so are not counted. Only in a list.
+	// Whether some of the session's records were pruned from the ledger. Only in a list.
 	Pruned bool `protobuf:"varint,19,opt,name=pruned,proto3" json:"pruned,omitempty"`
 	// The credential's longest lifetime. Only in a list, and unless it is void.
 	Ttl *durationpb.Duration `protobuf:"bytes,20,opt,name=ttl,proto3" json:"ttl,omitempty"`
@@ -4640,7 +4686,9 @@ type ApproveRequest struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// If set, from 1 second to 7 days: the session may have any number of these
 	// credentials for so long, and none outlives that. If unset, it may have one.
-	Period        *durationpb.Duration `protobuf:"bytes,2,opt,name=period,proto3" json:"period,omitempty"`
+	Period *durationpb.Duration `protobuf:"bytes,2,opt,name=period,proto3" json:"period,omitempty"`
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4687,6 +4735,13 @@ func (x *ApproveRequest) GetPeriod() *durationpb.Duration {
 		return x.Period
 	}
 	return nil
+}
+
+func (x *ApproveRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
 }
 
 // ApproveResponse holds the decision, which is in the ledger.
@@ -4739,7 +4794,9 @@ func (x *ApproveResponse) GetApproval() *Approval {
 type DenyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its id.
-	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4777,6 +4834,13 @@ func (*DenyRequest) Descriptor() ([]byte, []int) {
 func (x *DenyRequest) GetId() string {
 	if x != nil {
 		return x.Id
+	}
+	return ""
+}
+
+func (x *DenyRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
 	}
 	return ""
 }
@@ -5091,7 +5155,9 @@ type RotateRequest struct {
 	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
 	// "stage", "activate", "retire", "rollback", or "compromise" to replace the
 	// root with no wait. Empty stages, or resumes, and has the CA take the rest.
-	Step          string `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	Step string `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5143,6 +5209,13 @@ func (x *RotateRequest) GetDestination() string {
 func (x *RotateRequest) GetStep() string {
 	if x != nil {
 		return x.Step
+	}
+	return ""
+}
+
+func (x *RotateRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
 	}
 	return ""
 }
@@ -5308,7 +5381,9 @@ type RevokeRequest struct {
 	Target isRevokeRequest_Target `protobuf_oneof:"target"`
 	// Lift the block on the agent or destination instead. Certificates that were
 	// revoked stay revoked.
-	Lift          bool `protobuf:"varint,5,opt,name=lift,proto3" json:"lift,omitempty"`
+	Lift bool `protobuf:"varint,5,opt,name=lift,proto3" json:"lift,omitempty"`
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5391,6 +5466,13 @@ func (x *RevokeRequest) GetLift() bool {
 		return x.Lift
 	}
 	return false
+}
+
+func (x *RevokeRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
 }
 
 type isRevokeRequest_Target interface {
@@ -5484,7 +5566,7 @@ type Reach struct {
 	Commands int32 `protobuf:"varint,4,opt,name=commands,proto3" json:"commands,omitempty"`
 	// The guards that have confirmed the revocation.
 	Confirmed []string `protobuf:"bytes,5,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
-	// The guards that did not answer within 2 seconds, or that enforce no revocations.
+	// The guards that did not confirm it within 2 seconds, or that enforce no revocations.
 	Unconfirmed   []string `protobuf:"bytes,6,rep,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5576,7 +5658,10 @@ type Guard struct {
 	// When it last reported.
 	ReportedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=reported_at,json=reportedAt,proto3" json:"reported_at,omitempty"`
 	// What it reported.
-	Report        *Report `protobuf:"bytes,6,opt,name=report,proto3" json:"report,omitempty"`
+	Report *Report `protobuf:"bytes,6,opt,name=report,proto3" json:"report,omitempty"`
+	// "enforced" if it has confirmed every revocation so far, "lagging" if it lacks
+	// one, "unknown" while it is silent, and otherwise "not enforced".
+	Revocations   string `protobuf:"bytes,7,opt,name=revocations,proto3" json:"revocations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5653,6 +5738,13 @@ func (x *Guard) GetReport() *Report {
 	return nil
 }
 
+func (x *Guard) GetRevocations() string {
+	if x != nil {
+		return x.Revocations
+	}
+	return ""
+}
+
 // Report is what a guard has seen of its server.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5667,9 +5759,11 @@ type Report struct {
 	// When that certificate expires.
 	HostExpiresAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=host_expires_at,json=hostExpiresAt,proto3" json:"host_expires_at,omitempty"`
 	// What is wrong, if anything.
-	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Why the guard cannot pass revocations on to its server, if it cannot.
+	RevocationProblem string `protobuf:"bytes,7,opt,name=revocation_problem,json=revocationProblem,proto3" json:"revocation_problem,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
@@ -5740,6 +5834,13 @@ func (x *Report) GetHostExpiresAt() *timestamppb.Timestamp {
 func (x *Report) GetProblem() string {
 	if x != nil {
 		return x.Problem
+	}
+	return ""
+}
+
+func (x *Report) GetRevocationProblem() string {
+	if x != nil {
+		return x.RevocationProblem
 	}
 	return ""
 }
@@ -5961,7 +6062,9 @@ type RemoveGuardRequest struct {
 	// Its destination.
 	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	// Its name.
-	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6010,6 +6113,13 @@ func (x *RemoveGuardRequest) GetName() string {
 	return ""
 }
 
+func (x *RemoveGuardRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
+}
+
 // RemoveGuardResponse has no fields.
 type RemoveGuardResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -6047,9 +6157,14 @@ func (*RemoveGuardResponse) Descriptor() ([]byte, []int) {
 	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
 }
 
-// FollowRequest has no fields.
+// FollowRequest says what the guard has already.
 type FollowRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Must be true. It says that the guard adds each message's revocations to those
+	// that it has, and understands their patterns.
+	Incremental bool `protobuf:"varint,1,opt,name=incremental,proto3" json:"incremental,omitempty"`
+	// The revision that the guard has, or 0 to get every revocation.
+	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6084,11 +6199,29 @@ func (*FollowRequest) Descriptor() ([]byte, []int) {
 	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
 }
 
+func (x *FollowRequest) GetIncremental() bool {
+	if x != nil {
+		return x.Incremental
+	}
+	return false
+}
+
+func (x *FollowRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 // FollowResponse comes at once, at each change, and at least every second.
 type FollowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The whole state. Unset in a heartbeat, which means that the last one still holds.
-	Feed          *Feed `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitempty"`
+	// What has changed. Unset in a heartbeat, which means that the guard is current.
+	Feed *Feed `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitempty"`
+	// The current pins of the CA's own roots, which a client should keep.
+	Pins []string `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins,omitempty"`
+	// How far the ledger has got; see MayflyService.
+	Position      string `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6130,7 +6263,22 @@ func (x *FollowResponse) GetFeed() *Feed {
 	return nil
 }
 
-// Feed is all that a guard must know.
+func (x *FollowResponse) GetPins() []string {
+	if x != nil {
+		return x.Pins
+	}
+	return nil
+}
+
+func (x *FollowResponse) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
+}
+
+// Feed is what a guard must know. The destination, hosts, roots, host generation
+// and logins come together: in a stream's first message, and when one changes.
 type Feed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The guard's destination.
@@ -6141,12 +6289,17 @@ type Feed struct {
 	Roots []*Root `protobuf:"bytes,3,rep,name=roots,proto3" json:"roots,omitempty"`
 	// The generation that signs host certificates now, or 0 before the first.
 	HostGeneration int32 `protobuf:"varint,4,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
-	// The serials to refuse: hex for X.509, decimal for SSH.
+	// More serials to refuse: hex for X.509, decimal for SSH. In an entry, each
+	// trailing ? stands for any digit, and a leading < for every lower serial.
 	Revoked []string `protobuf:"bytes,5,rep,name=revoked,proto3" json:"revoked,omitempty"`
-	// Identifies those revocations in a report.
+	// Identifies all the revocations so far, in a report and in the next FollowRequest.
 	Revision int64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The logins that the policy grants there, with * for a parameter.
-	Logins        []string `protobuf:"bytes,7,rep,name=logins,proto3" json:"logins,omitempty"`
+	Logins []string `protobuf:"bytes,7,rep,name=logins,proto3" json:"logins,omitempty"`
+	// Whether more revocations follow at once. Until they have come, the guard is not current.
+	More bool `protobuf:"varint,8,opt,name=more,proto3" json:"more,omitempty"`
+	// How long to keep these revocations. After that, all that they name has expired.
+	KeepFor       *durationpb.Duration `protobuf:"bytes,9,opt,name=keep_for,json=keepFor,proto3" json:"keep_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6226,6 +6379,20 @@ func (x *Feed) GetRevision() int64 {
 func (x *Feed) GetLogins() []string {
 	if x != nil {
 		return x.Logins
+	}
+	return nil
+}
+
+func (x *Feed) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *Feed) GetKeepFor() *durationpb.Duration {
+	if x != nil {
+		return x.KeepFor
 	}
 	return nil
 }
@@ -6486,7 +6653,9 @@ type StartCommandRequest struct {
 	// What the client asked to run; empty for a shell. At most 64 KiB.
 	Asked []byte `protobuf:"bytes,2,opt,name=asked,proto3" json:"asked,omitempty"`
 	// The certificate's forced command, which runs in its place, if it has one.
-	Forced        []byte `protobuf:"bytes,3,opt,name=forced,proto3" json:"forced,omitempty"`
+	Forced []byte `protobuf:"bytes,3,opt,name=forced,proto3" json:"forced,omitempty"`
+	// A random name for this request; see MayflyService.
+	Attempt       string `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6540,6 +6709,13 @@ func (x *StartCommandRequest) GetForced() []byte {
 		return x.Forced
 	}
 	return nil
+}
+
+func (x *StartCommandRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
 }
 
 // StartCommandResponse means: it is in the ledger, run it.
@@ -6749,13 +6925,14 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	" \x01(\tR\x0fplatformSession\x1a:\n" +
 	"\fAnchorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa8\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc2\x02\n" +
 	"\x13StartSessionRequest\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12E\n" +
 	"\aanchors\x18\x02 \x03(\v2+.mayfly.v1.StartSessionRequest.AnchorsEntryR\aanchors\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12 \n" +
 	"\venvironment\x18\x04 \x01(\tR\venvironment\x12)\n" +
-	"\x10platform_session\x18\x05 \x01(\tR\x0fplatformSession\x1a:\n" +
+	"\x10platform_session\x18\x05 \x01(\tR\x0fplatformSession\x12\x18\n" +
+	"\aattempt\x18\x06 \x01(\tR\aattempt\x1a:\n" +
 	"\fAnchorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
@@ -6831,7 +7008,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x05\n" +
-	"\x03key\"\x9a\x03\n" +
+	"\x03key\"\xb9\x03\n" +
 	"\rIssueResponse\x12/\n" +
 	"\x04x509\x18\x01 \x01(\v2\x19.mayfly.v1.X509CredentialH\x00R\x04x509\x12,\n" +
 	"\x03ssh\x18\x02 \x01(\v2\x18.mayfly.v1.SSHCredentialH\x00R\x03ssh\x12\x12\n" +
@@ -6847,12 +7024,16 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\n" +
 	" \x01(\x05R\n" +
-	"generationB\f\n" +
+	"generation\x12\x1d\n" +
+	"\n" +
+	"single_use\x18\v \x01(\bR\tsingleUseB\f\n" +
 	"\n" +
 	"credential\"\x15\n" +
-	"\x13WatchSessionRequest\"G\n" +
+	"\x13WatchSessionRequest\"w\n" +
 	"\x14WatchSessionResponse\x12/\n" +
-	"\bstanding\x18\x01 \x01(\v2\x13.mayfly.v1.StandingR\bstanding\"\xb0\x01\n" +
+	"\bstanding\x18\x01 \x01(\v2\x13.mayfly.v1.StandingR\bstanding\x12\x12\n" +
+	"\x04pins\x18\x02 \x03(\tR\x04pins\x12\x1a\n" +
+	"\bposition\x18\x03 \x01(\tR\bposition\"\xb0\x01\n" +
 	"\bStanding\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.mayfly.v1.SessionR\asession\x125\n" +
 	"\fdestinations\x18\x02 \x03(\v2\x11.mayfly.v1.AccessR\fdestinations\x12\x18\n" +
@@ -6885,13 +7066,14 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"event_type\x18\x04 \x01(\tR\teventType\x12\x18\n" +
 	"\asubject\x18\x05 \x01(\tR\asubject\x12#\n" +
-	"\rended_session\x18\x06 \x01(\tR\fendedSession\"\x8d\x02\n" +
+	"\rended_session\x18\x06 \x01(\tR\fendedSession\"\xa7\x02\n" +
 	"\x12ApplyPolicyRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\fR\x06source\x12\x1b\n" +
 	"\tfile_name\x18\x02 \x01(\tR\bfileName\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12/\n" +
 	"\x13remove_destinations\x18\x04 \x03(\tR\x12removeDestinations\x12>\n" +
-	"\x05files\x18\x05 \x03(\v2(.mayfly.v1.ApplyPolicyRequest.FilesEntryR\x05files\x1a8\n" +
+	"\x05files\x18\x05 \x03(\v2(.mayfly.v1.ApplyPolicyRequest.FilesEntryR\x05files\x12\x18\n" +
+	"\aattempt\x18\x06 \x01(\tR\aattempt\x1a8\n" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -7087,14 +7269,16 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\foldest_first\x18\x05 \x01(\bR\voldestFirst\"r\n" +
 	"\x15ListApprovalsResponse\x121\n" +
 	"\tapprovals\x18\x01 \x03(\v2\x13.mayfly.v1.ApprovalR\tapprovals\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"S\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"m\n" +
 	"\x0eApproveRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
-	"\x06period\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06period\"B\n" +
+	"\x06period\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06period\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\tR\aattempt\"B\n" +
 	"\x0fApproveResponse\x12/\n" +
-	"\bapproval\x18\x01 \x01(\v2\x13.mayfly.v1.ApprovalR\bapproval\"\x1d\n" +
+	"\bapproval\x18\x01 \x01(\v2\x13.mayfly.v1.ApprovalR\bapproval\"7\n" +
 	"\vDenyRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"?\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\tR\aattempt\"?\n" +
 	"\fDenyResponse\x12/\n" +
 	"\bapproval\x18\x01 \x01(\v2\x13.mayfly.v1.ApprovalR\bapproval\"\xee\x01\n" +
 	"\tAuthority\x12\x18\n" +
@@ -7118,24 +7302,26 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x03why\x18\x01 \x01(\tR\x03why\x12\x16\n" +
 	"\x06guards\x18\x02 \x03(\tR\x06guards\x120\n" +
 	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12!\n" +
-	"\ffor_operator\x18\x04 \x01(\bR\vforOperator\"_\n" +
+	"\ffor_operator\x18\x04 \x01(\bR\vforOperator\"y\n" +
 	"\rRotateRequest\x12\x18\n" +
 	"\apurpose\x18\x01 \x01(\tR\apurpose\x12 \n" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x12\n" +
-	"\x04step\x18\x03 \x01(\tR\x04step\"D\n" +
+	"\x04step\x18\x03 \x01(\tR\x04step\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\tR\aattempt\"D\n" +
 	"\x0eRotateResponse\x122\n" +
 	"\tauthority\x18\x01 \x01(\v2\x14.mayfly.v1.AuthorityR\tauthority\"T\n" +
 	"\x16ListAuthoritiesRequest\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x18\n" +
 	"\aretired\x18\x02 \x01(\x05R\aretired\"Q\n" +
 	"\x17ListAuthoritiesResponse\x126\n" +
-	"\vauthorities\x18\x01 \x03(\v2\x14.mayfly.v1.AuthorityR\vauthorities\"\x9f\x01\n" +
+	"\vauthorities\x18\x01 \x03(\v2\x14.mayfly.v1.AuthorityR\vauthorities\"\xb9\x01\n" +
 	"\rRevokeRequest\x12\x16\n" +
 	"\x05agent\x18\x01 \x01(\tH\x00R\x05agent\x12\x1a\n" +
 	"\asession\x18\x02 \x01(\tH\x00R\asession\x12\x18\n" +
 	"\x06serial\x18\x03 \x01(\tH\x00R\x06serial\x12\"\n" +
 	"\vdestination\x18\x04 \x01(\tH\x00R\vdestination\x12\x12\n" +
-	"\x04lift\x18\x05 \x01(\bR\x04liftB\b\n" +
+	"\x04lift\x18\x05 \x01(\bR\x04lift\x12\x18\n" +
+	"\aattempt\x18\x06 \x01(\tR\aattemptB\b\n" +
 	"\x06target\"F\n" +
 	"\x0eRevokeResponse\x124\n" +
 	"\fdestinations\x18\x01 \x03(\v2\x10.mayfly.v1.ReachR\fdestinations\"\xe6\x01\n" +
@@ -7146,7 +7332,7 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"lastExpiry\x12\x1a\n" +
 	"\bcommands\x18\x04 \x01(\x05R\bcommands\x12\x1c\n" +
 	"\tconfirmed\x18\x05 \x03(\tR\tconfirmed\x12 \n" +
-	"\vunconfirmed\x18\x06 \x03(\tR\vunconfirmed\"\xd1\x01\n" +
+	"\vunconfirmed\x18\x06 \x03(\tR\vunconfirmed\"\xf3\x01\n" +
 	"\x05Guard\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x14\n" +
@@ -7154,14 +7340,16 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x05state\x18\x04 \x01(\tR\x05state\x12;\n" +
 	"\vreported_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"reportedAt\x12)\n" +
-	"\x06report\x18\x06 \x01(\v2\x11.mayfly.v1.ReportR\x06report\"\xdd\x01\n" +
+	"\x06report\x18\x06 \x01(\v2\x11.mayfly.v1.ReportR\x06report\x12 \n" +
+	"\vrevocations\x18\a \x01(\tR\vrevocations\"\x8c\x02\n" +
 	"\x06Report\x12\x14\n" +
 	"\x05roots\x18\x01 \x03(\x05R\x05roots\x12\x1a\n" +
 	"\benforces\x18\x02 \x01(\bR\benforces\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12'\n" +
 	"\x0fhost_generation\x18\x04 \x01(\x05R\x0ehostGeneration\x12B\n" +
 	"\x0fhost_expires_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rhostExpiresAt\x12\x18\n" +
-	"\aproblem\x18\x06 \x01(\tR\aproblem\"I\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\x12-\n" +
+	"\x12revocation_problem\x18\a \x01(\tR\x11revocationProblem\"I\n" +
 	"\x0fAddGuardRequest\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\"\x96\x01\n" +
@@ -7172,14 +7360,19 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x11ListGuardsRequest\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\">\n" +
 	"\x12ListGuardsResponse\x12(\n" +
-	"\x06guards\x18\x01 \x03(\v2\x10.mayfly.v1.GuardR\x06guards\"J\n" +
+	"\x06guards\x18\x01 \x03(\v2\x10.mayfly.v1.GuardR\x06guards\"d\n" +
 	"\x12RemoveGuardRequest\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x15\n" +
-	"\x13RemoveGuardResponse\"\x0f\n" +
-	"\rFollowRequest\"5\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\tR\aattempt\"\x15\n" +
+	"\x13RemoveGuardResponse\"M\n" +
+	"\rFollowRequest\x12 \n" +
+	"\vincremental\x18\x01 \x01(\bR\vincremental\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"e\n" +
 	"\x0eFollowResponse\x12#\n" +
-	"\x04feed\x18\x01 \x01(\v2\x0f.mayfly.v1.FeedR\x04feed\"\xf4\x01\n" +
+	"\x04feed\x18\x01 \x01(\v2\x0f.mayfly.v1.FeedR\x04feed\x12\x12\n" +
+	"\x04pins\x18\x02 \x03(\tR\x04pins\x12\x1a\n" +
+	"\bposition\x18\x03 \x01(\tR\bposition\"\xbe\x02\n" +
 	"\x04Feed\x128\n" +
 	"\vdestination\x18\x01 \x01(\v2\x16.mayfly.v1.DestinationR\vdestination\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12%\n" +
@@ -7187,7 +7380,9 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\x0fhost_generation\x18\x04 \x01(\x05R\x0ehostGeneration\x12\x18\n" +
 	"\arevoked\x18\x05 \x03(\tR\arevoked\x12\x1a\n" +
 	"\brevision\x18\x06 \x01(\x03R\brevision\x12\x16\n" +
-	"\x06logins\x18\a \x03(\tR\x06logins\":\n" +
+	"\x06logins\x18\a \x03(\tR\x06logins\x12\x12\n" +
+	"\x04more\x18\b \x01(\bR\x04more\x124\n" +
+	"\bkeep_for\x18\t \x01(\v2\x19.google.protobuf.DurationR\akeepFor\":\n" +
 	"\x04Root\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x05R\n" +
@@ -7205,11 +7400,12 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"generation\x18\x02 \x01(\x05R\n" +
 	"generation\x129\n" +
 	"\n" +
-	"expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"[\n" +
+	"expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"u\n" +
 	"\x13StartCommandRequest\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05asked\x18\x02 \x01(\fR\x05asked\x12\x16\n" +
-	"\x06forced\x18\x03 \x01(\fR\x06forced\"X\n" +
+	"\x06forced\x18\x03 \x01(\fR\x06forced\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\tR\aattempt\"X\n" +
 	"\x14StartCommandResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"5\n" +
@@ -7465,80 +7661,81 @@ var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
 	80,  // 88: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
 	15,  // 89: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
 	81,  // 90: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
-	71,  // 91: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
-	99,  // 92: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	99,  // 93: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
-	0,   // 94: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	5,   // 95: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	7,   // 96: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	9,   // 97: mayfly.v1.MayflyService.GetSession:input_type -> mayfly.v1.GetSessionRequest
-	11,  // 98: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	13,  // 99: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	18,  // 100: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	20,  // 101: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	22,  // 102: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
-	27,  // 103: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	29,  // 104: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	31,  // 105: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	46,  // 106: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
-	48,  // 107: mayfly.v1.MayflyService.ListRoutes:input_type -> mayfly.v1.ListRoutesRequest
-	54,  // 108: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
-	56,  // 109: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
-	58,  // 110: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
-	34,  // 111: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	36,  // 112: mayfly.v1.MayflyService.CountRecords:input_type -> mayfly.v1.CountRecordsRequest
-	39,  // 113: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
-	41,  // 114: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
-	43,  // 115: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
-	63,  // 116: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
-	65,  // 117: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
-	67,  // 118: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
-	72,  // 119: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
-	74,  // 120: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
-	76,  // 121: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
-	78,  // 122: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
-	82,  // 123: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
-	84,  // 124: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
-	86,  // 125: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
-	88,  // 126: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
-	1,   // 127: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	6,   // 128: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	8,   // 129: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	10,  // 130: mayfly.v1.MayflyService.GetSession:output_type -> mayfly.v1.GetSessionResponse
-	12,  // 131: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	14,  // 132: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	19,  // 133: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	21,  // 134: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	23,  // 135: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
-	28,  // 136: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	30,  // 137: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	32,  // 138: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	47,  // 139: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
-	49,  // 140: mayfly.v1.MayflyService.ListRoutes:output_type -> mayfly.v1.ListRoutesResponse
-	55,  // 141: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
-	57,  // 142: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
-	59,  // 143: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
-	35,  // 144: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	37,  // 145: mayfly.v1.MayflyService.CountRecords:output_type -> mayfly.v1.CountRecordsResponse
-	40,  // 146: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
-	42,  // 147: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
-	44,  // 148: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
-	64,  // 149: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
-	66,  // 150: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
-	68,  // 151: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
-	73,  // 152: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
-	75,  // 153: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
-	77,  // 154: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
-	79,  // 155: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
-	83,  // 156: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
-	85,  // 157: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
-	87,  // 158: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
-	89,  // 159: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
-	127, // [127:160] is the sub-list for method output_type
-	94,  // [94:127] is the sub-list for method input_type
-	94,  // [94:94] is the sub-list for extension type_name
-	94,  // [94:94] is the sub-list for extension extendee
-	0,   // [0:94] is the sub-list for field type_name
+	100, // 91: mayfly.v1.Feed.keep_for:type_name -> google.protobuf.Duration
+	71,  // 92: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	99,  // 93: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	99,  // 94: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,   // 95: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	5,   // 96: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	7,   // 97: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	9,   // 98: mayfly.v1.MayflyService.GetSession:input_type -> mayfly.v1.GetSessionRequest
+	11,  // 99: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	13,  // 100: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	18,  // 101: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	20,  // 102: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	22,  // 103: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
+	27,  // 104: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	29,  // 105: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	31,  // 106: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	46,  // 107: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
+	48,  // 108: mayfly.v1.MayflyService.ListRoutes:input_type -> mayfly.v1.ListRoutesRequest
+	54,  // 109: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
+	56,  // 110: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
+	58,  // 111: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
+	34,  // 112: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	36,  // 113: mayfly.v1.MayflyService.CountRecords:input_type -> mayfly.v1.CountRecordsRequest
+	39,  // 114: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
+	41,  // 115: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
+	43,  // 116: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
+	63,  // 117: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	65,  // 118: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	67,  // 119: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	72,  // 120: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	74,  // 121: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	76,  // 122: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	78,  // 123: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	82,  // 124: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	84,  // 125: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	86,  // 126: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	88,  // 127: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,   // 128: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	6,   // 129: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	8,   // 130: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	10,  // 131: mayfly.v1.MayflyService.GetSession:output_type -> mayfly.v1.GetSessionResponse
+	12,  // 132: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	14,  // 133: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	19,  // 134: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	21,  // 135: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	23,  // 136: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
+	28,  // 137: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	30,  // 138: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	32,  // 139: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	47,  // 140: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
+	49,  // 141: mayfly.v1.MayflyService.ListRoutes:output_type -> mayfly.v1.ListRoutesResponse
+	55,  // 142: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
+	57,  // 143: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
+	59,  // 144: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
+	35,  // 145: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	37,  // 146: mayfly.v1.MayflyService.CountRecords:output_type -> mayfly.v1.CountRecordsResponse
+	40,  // 147: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
+	42,  // 148: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
+	44,  // 149: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
+	64,  // 150: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	66,  // 151: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	68,  // 152: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	73,  // 153: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	75,  // 154: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	77,  // 155: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	79,  // 156: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	83,  // 157: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	85,  // 158: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	87,  // 159: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	89,  // 160: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	128, // [128:161] is the sub-list for method output_type
+	95,  // [95:128] is the sub-list for method input_type
+	95,  // [95:95] is the sub-list for extension type_name
+	95,  // [95:95] is the sub-list for extension extendee
+	0,   // [0:95] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }

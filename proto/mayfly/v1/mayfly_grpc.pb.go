@@ -73,6 +73,14 @@ const (
 // to ask again also carries a google.rpc.RetryInfo. Every unary call ends
 // with the trailer "mayfly-pins": the current pins of the CA's own roots, with
 // commas between, which a client should keep.
+//
+// A request that changes something may be sent again after a lost reply. Where it
+// has the field "attempt", give it the same random name each time: the CA then
+// repeats its first answer, and changes nothing twice.
+//
+// Follow and WatchSession send the ledger's "position". A client keeps the latest,
+// and sends it as the metadata "mayfly-position" when it opens a stream. By that
+// the CA notices that its database was restored from an earlier time.
 type MayflyServiceClient interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
@@ -540,6 +548,14 @@ func (c *mayflyServiceClient) EndCommand(ctx context.Context, in *EndCommandRequ
 // to ask again also carries a google.rpc.RetryInfo. Every unary call ends
 // with the trailer "mayfly-pins": the current pins of the CA's own roots, with
 // commas between, which a client should keep.
+//
+// A request that changes something may be sent again after a lost reply. Where it
+// has the field "attempt", give it the same random name each time: the CA then
+// repeats its first answer, and changes nothing twice.
+//
+// Follow and WatchSession send the ledger's "position". A client keeps the latest,
+// and sends it as the metadata "mayfly-position" when it opens a stream. By that
+// the CA notices that its database was restored from an earlier time.
 type MayflyServiceServer interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
