@@ -15,7 +15,9 @@ import (
 func TestTheWayToProductionWorks(t *testing.T) {
 	t.Parallel()
 	v, pg, dir := StartVault(t, true), NewPostgres(t), Dir(t)
-	pg.Start(t, "", "host mayfly mayfly 127.0.0.1/32 scram-sha-256", "unused")
+	// The administrator is no superuser, as on a managed service.
+	pg.Start(t, "", "host mayfly mayfly 127.0.0.1/32 scram-sha-256\nlocal postgres admin trust", "admin")
+	pg.SQL(t, "ALTER ROLE admin CREATEDB CREATEROLE")
 	for _, folder := range []string{"/bin", "/conf.d", "/sshd_config.d"} {
 		Check(t, os.Mkdir(dir+folder, 0o700))
 	}
@@ -39,7 +41,7 @@ func TestTheWayToProductionWorks(t *testing.T) {
 	).Replace
 	env := []string{
 		"PATH=" + dir + "/bin:" + os.Getenv("PATH"), "VAULT_ADDR=" + v.Address, "VAULT_CACERT=" + v.CACert, "VAULT_TOKEN=" + v.Root.Token(),
-		"PGHOST=" + pg.Dir, fmt.Sprint("PGPORT=", pg.Port), "PGUSER=postgres",
+		"PGHOST=" + pg.Dir, fmt.Sprint("PGPORT=", pg.Port), "PGUSER=admin", "PGDATABASE=postgres",
 	}
 
 	operator := home(dir + "/mayfly/operator")

@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -56,10 +55,6 @@ func parseURL(location string) (*pgxpool.Config, error) {
 	c.DialFunc = (&net.Dialer{Timeout: c.ConnectTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3}}).DialContext
 	c.RuntimeParams["application_name"] = cmp.Or(c.RuntimeParams["application_name"], "mayfly")
 	c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite // A standby may be behind.
-	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, sessionSettings)
-		return err
-	}
 	return cfg, nil
 }
 

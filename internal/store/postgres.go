@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -16,55 +15,16 @@ const (
 	connectTimeout = 2 * time.Second
 	// answerTimeout bounds the wait for a server that has gone silent, or for the head's lock.
 	answerTimeout = 30 * time.Second
-
-	// A commit must be on disk whatever the server's default is, and a replica
-	// that freezes with the head locked must not stop the others for long.
-	sessionSettings = `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-		SET idle_in_transaction_session_timeout = '3s'; SET jit = off`
-	// It waits a moment for the lock of a server that has just gone.
-	lockAlone = `SET LOCAL lock_timeout = '1s'; SELECT pg_advisory_lock(hashtext('mayfly alone'), hashtext(current_schema()))`
 )
-
-var errNotAlone = errors.New("another Mayfly has it open, and a key folder serves only one; stop that one or, for replicas, keep the keys in Vault")
 
 // A postgres has a pool that reads, and a connection that writes, which no reader can take from it.
 type postgres struct{ readers, writer *pgxpool.Pool }
 
-func openPostgres(ctx context.Context, location string, alone bool) (engine, error) {
-	cfg, err := parseURL(location)
-	if err != nil {
-		return nil, err
-	}
-	one := cfg.Copy()
-	cfg.MaxConns, one.MaxConns = readers, 1
-	if alone {
-		one.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-			if _, err := conn.Exec(ctx, lockAlone); err != nil {
-				return fmt.Errorf("%w (%w)", errNotAlone, err)
-			}
-			return cfg.AfterConnect(ctx, conn)
-		}
-	}
-	p := &postgres{}
-	if p.readers, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
-		return nil, err
-	}
-	if p.writer, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), one); err != nil {
-		return nil, err
-	}
-	if err := p.writer.Ping(ctx); errors.Is(err, errNotAlone) {
-		return nil, errors.Join(errNotAlone, p.close())
-	} else if err != nil {
-		return nil, errors.Join(unreachable(cfg.ConnConfig, err), p.close())
-	}
-	return p, nil
-}
-
 // unreachable words a failure to connect. pgx lists every try, and skips a passfile that it cannot use without a word.
 func unreachable(c *pgx.ConnConfig, err error) error {
 	const invalidPassword = "28P01"
-	switch refusal, _ := errors.AsType[*pgconn.PgError](err); {
-	case refusal == nil || refusal.Code != invalidPassword:
+	switch {
+	case !hasCode(err, invalidPassword):
 		return fmt.Errorf("%s; check `store` in mayfly.yaml, and that the database exists and takes this user, over TLS unless it is local", strings.Join(strings.Fields(err.Error()), " "))
 	case c.Password == "":
 		host := c.Host
@@ -168,18 +128,24 @@ func (t *pipeline) script(ctx context.Context, text string) error {
 	return err
 }
 
-func (t *pipeline) end(ctx context.Context, commit bool) error {
+func (t *pipeline) end(ctx context.Context, commit bool) (err error) {
 	defer t.conn.Release() // Which closes a connection that is still in a transaction.
-	if !commit {
-		t.waiting = pgx.Batch{}
-		t.queue("ROLLBACK", nil)
-		return t.send(ctx)
-	}
-	t.queue("COMMIT", nil).Exec(func(tag pgconn.CommandTag) error {
-		if tag.String() != "COMMIT" {
-			return pgx.ErrTxCommitRollback
+	if commit {
+		t.queue("COMMIT", nil).Exec(func(tag pgconn.CommandTag) error {
+			if tag.String() != "COMMIT" {
+				return pgx.ErrTxCommitRollback
+			}
+			return nil
+		})
+		if err = t.send(ctx); err == nil {
+			return nil
 		}
-		return nil
-	})
-	return t.send(ctx)
+	}
+	// Rolling back after a failed commit keeps the connection, and with it the one-server lock.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
+	defer cancel()
+	if t.conn.Conn().PgConn().TxStatus() != 'I' {
+		_, _ = t.conn.Exec(ctx, "ROLLBACK")
+	}
+	return err
 }
