@@ -14,6 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
@@ -49,8 +51,10 @@ type service struct {
 // TLSConfig returns the configuration of a listener that presents certificate.
 func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Config {
 	return &tls.Config{
-		MinVersion:     minVersion,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(), nil },
+		MinVersion:         minVersion,
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) { return nil, awaitTurn(hello) },
+		// A client that was asked for a second hello has lost its turn, and waits again before the signature.
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(), awaitTurn(hello) },
 		// The handshake proves that the client holds the certificate's key,
 		// and the key is all that is looked up. No chain counts for anything.
 		ClientAuth:             tls.RequestClientCert,
@@ -58,16 +62,17 @@ func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Conf
 	}
 }
 
-// New returns the two faces of one service.
+// New returns the two faces of one service. Each must be served on a [Listener].
 func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
 	s := &service{ca: authority, Options: opts, journal: newJournal(opts.Log, opts.Metrics)}
 	s.strangers.sweep.Interval = strangerBurst / strangerRate * time.Second
 	promauto.With(opts.Metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "mayfly_calls_under_way", Help: "Calls that count towards the limit at which more are shed."},
-		func() float64 { return float64(s.admission.calls.Load()) })
+		func() float64 { return float64(s.admission.calls.count()) })
 	server := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(TLSConfig(authority.ServerCertificate, tls.VersionTLS13))),
 		grpc.UnaryInterceptor(s.unary),
-		grpc.StreamInterceptor(s.stream),
+		grpc.ChainStreamInterceptor(s.admitStream, s.stream),
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(handshakeTimeout),
@@ -81,8 +86,9 @@ func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
 		grpc.StaticStreamWindowSize(1<<20),
 		grpc.StaticConnWindowSize(1<<20),
 	)
-	pb.RegisterMayflyServiceServer(server, s)
-	healthpb.RegisterHealthServer(server, health{ca: authority})
-	reflection.Register(server)
+	admitting := admittingServer{server, s}
+	pb.RegisterMayflyServiceServer(admitting, s)
+	healthpb.RegisterHealthServer(admitting, health{ca: authority})
+	reflection.Register(admitting)
 	return server, s.httpServer()
 }

@@ -123,19 +123,15 @@ func (s *service) gate(ctx context.Context, method string, unary bool, handler f
 	if err != nil {
 		return err
 	}
-	// An operator must be able to revoke whatever floods the CA.
 	proof.From = from.origin
-	if unary && !s.ca.IsOperator(proof.Key) {
-		if err := s.admission.enter(); err != nil {
-			return err
-		}
-		defer s.admission.leave()
-	}
 	if method == pb.MayflyService_Enroll_FullMethodName {
 		return handler(context.WithValue(ctx, proofKey{}, proof)) // Its token is the authority.
 	}
 	return s.ca.As(ctx, proof, func(caller *ca.Caller) error {
 		call.caller = caller
+		if err := s.admission.authenticated(ctx, caller); err != nil {
+			return err
+		}
 		if !slices.Contains(roles[method], caller.Role) {
 			return s.ca.Forbid(ctx, caller, call.method, roles[method]...)
 		}

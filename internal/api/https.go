@@ -25,7 +25,7 @@ const (
 
 func (s *service) httpServer() *http.Server {
 	return &http.Server{
-		Handler: http.HandlerFunc(s.route), MaxHeaderBytes: maxHeaders,
+		Handler: s.admitHTTP(s.route), MaxHeaderBytes: maxHeaders,
 		ReadHeaderTimeout: handshakeTimeout, ReadTimeout: receiveTimeout, IdleTimeout: idleTimeout, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, WriteByteTimeout: receiveTimeout},
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug), // Anyone can fail a handshake.
 	}
@@ -34,9 +34,6 @@ func (s *service) httpServer() *http.Server {
 // route is no [http.ServeMux], which redirects a path that it would spell
 // otherwise. One redirect makes the platform disable a webhook endpoint.
 func (s *service) route(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
 	area, rest, _ := strings.Cut(strings.Trim(r.URL.Path, "/"), "/")
 	method, serve := http.MethodPost, s.serveCall
 	switch area {
@@ -70,10 +67,7 @@ func (s *service) serveWebhook(w http.ResponseWriter, r *http.Request, environme
 	}
 	call := entry{method: "webhook", began: time.Now()}
 	if err == nil {
-		if err = s.admission.enter(); err == nil {
-			defer s.admission.leave()
-			err = s.ca.ReceiveWebhook(r.Context(), environment, d)
-		}
+		err = s.ca.ReceiveWebhook(r.Context(), environment, d)
 	}
 	switch reason, told := ca.ReasonOf(err), s.journal.report(r.Context(), call, err); reason {
 	case "", ca.WebhookReplayed:

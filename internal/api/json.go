@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"mime"
 	"net"
 	"net/http"
@@ -26,6 +27,22 @@ import (
 // maxJSON has room for maxMessage in base64.
 const maxJSON = 7 << 20
 
+// callContext describes an HTTP request as gRPC would describe a call.
+func callContext(r *http.Request) context.Context {
+	from, _ := netip.ParseAddrPort(r.RemoteAddr)
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	ctx := peer.NewContext(r.Context(), &peer.Peer{
+		Addr:      net.TCPAddrFromAddrPort(from),
+		LocalAddr: local,
+		AuthInfo:  credentials.TLSInfo{State: *r.TLS},
+	})
+	return metadata.NewIncomingContext(ctx, metadata.MD{
+		"authorization": r.Header.Values("Authorization"),
+		accessHeader:    r.Header.Values(accessHeader),
+		forwardedHeader: r.Header.Values(forwardedHeader),
+	})
+}
+
 // serveCall runs a unary method as gRPC would: by its generated handler, through
 // the same interceptor. Only the encoding differs.
 func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string) {
@@ -45,9 +62,7 @@ func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string)
 		return
 	}
 
-	from, _ := netip.ParseAddrPort(r.RemoteAddr)
-	ctx := peer.NewContext(r.Context(), &peer.Peer{Addr: net.TCPAddrFromAddrPort(from), AuthInfo: credentials.TLSInfo{State: *r.TLS}})
-	ctx = metadata.NewIncomingContext(ctx, metadata.MD{"authorization": r.Header.Values("Authorization"), accessHeader: r.Header.Values(accessHeader), forwardedHeader: r.Header.Values(forwardedHeader)})
+	ctx := r.Context()
 	reply, err := methods[i].Handler(s, ctx, func(req any) error {
 		if err := decodeJSON(w, r, req.(proto.Message)); err != nil { //nolint:forcetypeassert // Generated code passes it.
 			return s.journal.report(ctx, entry{method: name}, err)
@@ -77,6 +92,9 @@ func decodeJSON(w http.ResponseWriter, r *http.Request, req proto.Message) error
 		return err
 	}
 	if body, err = textfile.Decode(body); err == nil && len(bytes.TrimSpace(body)) > 0 {
+		if tooManyJSONEntries(body) {
+			return errTooManyEntries()
+		}
 		err = protojson.Unmarshal(body, req)
 	}
 	if err != nil {

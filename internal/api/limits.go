@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -14,14 +13,12 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// The limits on calls. Those on connections and bytes are the listener's.
+// The limits on calls. Those on connections and bytes are the listener's, and each caller's share is admission's.
 const (
 	// maxMessage has room for the largest policy or webhook body, so that those
 	// limits are met first, with their own reasons.
-	maxMessage = 5 << 20
-	maxStreams = 256 // on one connection
-	// maxCalls is how many may be under way, most of them waiting for a commit. An operator's do not count.
-	maxCalls         = 4096
+	maxMessage       = 5 << 20
+	maxStreams       = 256 // on one connection
 	handshakeTimeout = 10 * time.Second
 	// receiveTimeout, with the listener's rate, bounds the memory that requests which never end can take.
 	receiveTimeout = 10 * time.Second
@@ -36,27 +33,20 @@ type receivingKey struct{}
 // limitReceiving ends a call whose request has not arrived in time.
 func limitReceiving(ctx context.Context, _ *tap.Info) (context.Context, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	return context.WithValue(ctx, receivingKey{}, time.AfterFunc(receiveTimeout, cancel)), nil
+	timer := time.AfterFunc(receiveTimeout, cancel)
+	// A call that is refused unread must not stay in memory until its timer fires.
+	stopWatching := context.AfterFunc(ctx, func() { timer.Stop() })
+	return context.WithValue(ctx, receivingKey{}, func() {
+		timer.Stop()
+		stopWatching()
+	}), nil
 }
 
 func received(ctx context.Context) {
-	if timer, ok := ctx.Value(receivingKey{}).(*time.Timer); ok {
-		timer.Stop()
+	if stop, ok := ctx.Value(receivingKey{}).(func()); ok {
+		stop()
 	}
 }
-
-// admission sheds the calls that would only wait.
-type admission struct{ calls atomic.Int64 }
-
-func (a *admission) enter() error {
-	if a.calls.Add(1) > maxCalls {
-		a.leave()
-		return ca.Errorf(ca.Overloaded, "the CA has as many calls under way as it takes").WithRetry(0, ", or ask another replica")
-	}
-	return nil
-}
-
-func (a *admission) leave() { a.calls.Add(-1) }
 
 // strangers spares the store the lookups of a caller that keeps proving nothing.
 // It goes by the connection, since honest callers may share an address with one,

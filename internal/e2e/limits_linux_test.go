@@ -99,18 +99,35 @@ func TestEachLimitHolds(t *testing.T) {
 		for range 500 {
 			dialTCP(t, d.address)
 		}
-		Equal(t, "one too many is closed at once", hungUp(dialTCP(t, d.address), 5*time.Second), true)
-		Equal(t, "the first is closed at once", hungUp(first, 100*time.Millisecond), false)
+		last := dialTCP(t, d.address)
+		Equal(t, "the oldest silent one makes room", hungUp(first, 5*time.Second), true)
+		Equal(t, "the newest is closed at once", hungUp(last, 100*time.Millisecond), false)
 		Check(t, issue(t, c, "api"))
-		Equal(t, "it is closed for having said nothing", hungUp(first, Patience), true)
+		Equal(t, "it is closed for having said nothing", hungUp(last, Patience), true)
 	})
 
-	underCaps(t, "streams", "", func(t *testing.T, d *deployment, _ home) {
+	underCaps(t, "streams", "", func(t *testing.T, d *deployment, bot home) {
 		t.Helper()
-		health := healthpb.NewHealthClient(d.dial(t))
-		for range 256 {
-			Must(Must(health.Watch(t.Context(), &healthpb.HealthCheckRequest{}))(t).Recv())(t)
+		watchSession := func(conn *grpc.ClientConn) error {
+			_, err := Must(pb.NewMayflyServiceClient(conn).WatchSession(t.Context(), &pb.WatchSessionRequest{}))(t).Recv()
+			return err
 		}
+		full, other := d.dial(t, bot.identity()), d.dial(t, bot.identity())
+		for range 256 {
+			Check(t, watchSession(full))
+		}
+		FailsWith(t, rpcerror.FromStatus(watchSession(other)), ca.Overloaded, "256 streams")
+
+		watchHealth := func() error {
+			_, err := Must(healthpb.NewHealthClient(other).Watch(t.Context(), &healthpb.HealthCheckRequest{}))(t).Recv()
+			return err
+		}
+		for range 4 {
+			Check(t, watchHealth())
+		}
+		FailsWith(t, rpcerror.FromStatus(watchHealth()), ca.Overloaded, "4 health watches")
+
+		health := healthpb.NewHealthClient(full)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := health.Check(ctx, &healthpb.HealthCheckRequest{})
@@ -176,9 +193,12 @@ func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
 	d := initFiles(t, "--store", url).serve(t).apply(t, "destinations: {crm: {kind: jwt, audience: a}}\nagents: {bot: {rate_limit: 100000/s}}\ngrants: [{name: g, who: bot, what: crm}]")
 	bot, _ := d.agent(t, "bot")
 	bot.issue(t, "crm")
+	otherHome, _ := d.agent(t, "bot")
+	other := otherHome.client(t)
 	var apis []pb.MayflyServiceClient
 	for range 20 {
 		apis = append(apis, pb.NewMayflyServiceClient(d.dial(t, bot.identity())))
+		Must(apis[len(apis)-1].GetStatus(t.Context(), &pb.GetStatusRequest{}))(t)
 	}
 	// While the head is locked, every call waits for its commit.
 	_, schema, _ := strings.Cut(url, "search_path=")
@@ -186,7 +206,7 @@ func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
 	statements := Must(lock.StdinPipe())(t)
 	fmt.Fprintf(statements, "BEGIN; SELECT 'locked' FROM %s.head FOR UPDATE;\n", schema)
 	awaitOutput(t, Start(t, lock), "locked")
-	const calls, taken = 20 * 250, 4096
+	const calls, taken = 20 * 250, 2048 // One key gets half of the calls under way.
 	answers := make(chan error, calls)
 	for i := range calls {
 		go func() {
@@ -198,6 +218,7 @@ func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
 	FailsWith(t, shed, ca.Overloaded, "try again in 1s")
 	Equal(t, "the hint for programs", shed.RetryAfter, 1)
 	d.run(t, "session", "list").ok(t)
+	Must(other.API.ListDestinations(t.Context(), &pb.ListDestinationsRequest{}))(t)
 	Check(t, statements.Close())
 	reasons := map[ca.Reason]int{}
 	for range calls - 1 {

@@ -3,71 +3,70 @@ package server
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	"golang.org/x/time/rate"
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/api"
+	"github.com/mayfly-ca/mayfly/internal/config"
 )
 
-// Each connection may send a little at any time. What it sends beyond that comes
-// out of one allowance for all, so large requests can slow only each other.
 const (
-	ownBurst, ownRate       = 128 << 10, 16 << 10 // bytes, and bytes a second
-	sharedBurst, sharedRate = 32 << 20, 16 << 20
+	maxMonitors = 100 // connections to the metrics
+	// spareFiles are kept for the store, the key holder, the metrics and outgoing calls.
+	spareFiles = 256
 )
 
-// A listener holds its connections to a number, and their bytes to a rate.
-type listener struct {
-	net.Listener
-
-	most       int64
-	open, shed atomic.Int64
-	shared     *rate.Limiter
-}
-
-func listen(ctx context.Context, address string, most int) (*listener, error) {
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w; stop what uses that address, or change it in mayfly.yaml", err)
+// connectionLimits returns how many connections each listener takes. It lowers max_connections to fit the
+// limit on open files, because a server with no file left can neither accept an operator nor use its store.
+func connectionLimits(cfg *config.Config, files int) (grpc, https int) {
+	usable := max(files-spareFiles, files/4)
+	if cfg.HTTPS == nil {
+		return min(cfg.MaxConnections, usable), 0
 	}
-	return &listener{Listener: l, most: int64(most), shared: rate.NewLimiter(sharedRate, sharedBurst)}, nil
+	// Brokers and guards keep their connections to the gRPC listener open, so that listener gets the most.
+	grpc = min(cfg.MaxConnections, usable-usable/4)
+	return grpc, min(cfg.MaxConnections, usable-grpc)
 }
 
-// Accept hangs up on a connection too many, so that its client can try another replica at once.
-func (l *listener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
+// fileLimitWarning returns nil unless the limit on open files is below max_connections.
+func fileLimitWarning(cfg *config.Config, files int) error {
+	if files >= cfg.MaxConnections {
+		return nil
+	}
+	grpc, https := connectionLimits(cfg, files)
+	const message = "the server may open %d files, and max_connections is %d, so it takes only %d connections"
+	return ca.Errorf(ca.Overloaded, message, files, cfg.MaxConnections, grpc+https).
+		WithHint("raise the limit to %d (LimitNOFILE in systemd, or `ulimit -n`), or lower max_connections", filesNeeded(cfg))
+}
+
+func filesNeeded(cfg *config.Config) int {
+	if cfg.HTTPS == nil {
+		return cfg.MaxConnections + spareFiles
+	}
+	return 2*cfg.MaxConnections + spareFiles
+}
+
+func (s *Server) listen(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
+	add := func(name, address string, maxOpen int) error {
+		l, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 		if err != nil {
-			return nil, err
+			return fmt.Errorf("%w; stop what uses that address, or change it in mayfly.yaml", err)
 		}
-		if l.open.Load() < l.most {
-			l.open.Add(1)
-			return &limitedConn{Conn: conn, listener: l, own: rate.NewLimiter(ownRate, ownBurst)}, nil
-		}
-		l.shed.Add(1)
-		_ = conn.Close()
+		s.listeners[name] = api.NewListener(l, maxOpen)
+		return nil
 	}
-}
-
-type limitedConn struct {
-	net.Conn
-
-	listener *listener
-	own      *rate.Limiter
-	closed   sync.Once
-}
-
-func (c *limitedConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if now := time.Now(); !c.own.AllowN(now, n) {
-		time.Sleep(c.listener.shared.ReserveN(now, n).DelayFrom(now))
+	files := fileLimit()
+	grpc, https := connectionLimits(cfg, files)
+	if files < filesNeeded(cfg) {
+		log.Info("connections are limited by open files", "files", files, "grpc", grpc, "https", https)
 	}
-	return n, err
-}
-
-func (c *limitedConn) Close() error {
-	c.closed.Do(func() { c.listener.open.Add(-1) })
-	return c.Conn.Close()
+	err := add("grpc", cfg.Listen, grpc)
+	if err == nil && cfg.HTTPS != nil {
+		err = add("https", cfg.HTTPS.Listen, https)
+	}
+	if err == nil && cfg.Metrics != "" {
+		err = add("metrics", cfg.Metrics, maxMonitors)
+	}
+	return err
 }

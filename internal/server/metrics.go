@@ -42,7 +42,7 @@ var (
 	readyMetric       = prometheus.NewDesc("mayfly_ready", "1 if every destination's credentials can be signed and recorded.", nil, nil)
 	problemsMetric    = prometheus.NewDesc("mayfly_problems", "What `mayfly status` would list, by reason.", []string{"reason"}, nil)
 	connectionsMetric = prometheus.NewDesc("mayfly_connections", "Connections that are open.", []string{"listener"}, nil)
-	shedMetric        = prometheus.NewDesc("mayfly_connections_shed_total", "Connections that were closed for being too many.", []string{"listener"}, nil)
+	shedMetric        = prometheus.NewDesc("mayfly_connections_shed_total", "Connections that were closed to make room for others.", []string{"listener"}, nil)
 )
 
 func (s *Server) collect(metrics chan<- prometheus.Metric) {
@@ -59,8 +59,8 @@ func (s *Server) collect(metrics chan<- prometheus.Metric) {
 		gauge(problemsMetric, n, string(reason))
 	}
 	for name, l := range s.listeners {
-		gauge(connectionsMetric, float64(l.open.Load()), name)
-		metrics <- prometheus.MustNewConstMetric(shedMetric, prometheus.CounterValue, float64(l.shed.Load()), name)
+		gauge(connectionsMetric, float64(l.Open()), name)
+		metrics <- prometheus.MustNewConstMetric(shedMetric, prometheus.CounterValue, float64(l.Shed()), name)
 	}
 }
 

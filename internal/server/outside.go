@@ -21,10 +21,12 @@ type outside struct {
 	tokens       *authn.Verifier
 	public       *publicCertificate // nil if HTTPS has the CA's own
 	announcer    *announcer         // nil for none
+	fileLimit    error              // nil unless the limit on open files is too low
 }
 
 func openOutside(ctx context.Context, cfg *config.Config, kv *vault.Client) (_ *outside, err error) {
 	out := &outside{environments: map[string]*environment.Environment{}, tokens: &authn.Verifier{Audiences: cfg.Addresses}}
+	out.fileLimit = fileLimitWarning(cfg, fileLimit())
 	sweeps := rate.NewLimiter(platform.SweepRate, 1)
 	for name, env := range cfg.Environments {
 		if out.environments[name], err = environment.Open(ctx, name, env, kv, sweeps); err != nil {
@@ -83,6 +85,9 @@ func (out *outside) warnings() (list []error) {
 	}
 	if out.public != nil {
 		list = append(list, out.public.warnings()...)
+	}
+	if out.fileLimit != nil {
+		list = append(list, out.fileLimit)
 	}
 	return list
 }

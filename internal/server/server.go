@@ -18,17 +18,14 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/config"
 )
 
-const (
-	// drainTime is how long calls under way get to finish at shutdown.
-	drainTime   = 10 * time.Second
-	maxMonitors = 100 // connections to the metrics
-)
+// drainTime is how long calls under way get to finish at shutdown.
+const drainTime = 10 * time.Second
 
 // A Server is a running CA.
 type Server struct {
 	CA *ca.CA
 
-	listeners      map[string]*listener // "grpc", and any of "https" and "metrics"
+	listeners      map[string]*api.Listener // "grpc", and any of "https" and "metrics"
 	grpc           *grpc.Server
 	https, metrics *http.Server
 	parts          *parts
@@ -40,9 +37,9 @@ type Server struct {
 // Start returns once the CA answers on its listeners.
 func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Server, error) {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	s, registry := &Server{stop: stop, failed: make(chan error, 3), listeners: map[string]*listener{}}, prometheus.NewRegistry()
+	s, registry := &Server{stop: stop, failed: make(chan error, 3), listeners: map[string]*api.Listener{}}, prometheus.NewRegistry()
 	// The ports first: a second server on one configuration should touch nothing.
-	err := s.listen(ctx, cfg)
+	err := s.listen(ctx, cfg, log)
 	var out *outside
 	if err == nil {
 		out, err = s.open(ctx, background, cfg, log, registry)
@@ -72,24 +69,6 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Server, 
 		go func() { s.failed <- s.metrics.Serve(s.listeners["metrics"]) }()
 	}
 	return s, nil
-}
-
-func (s *Server) listen(ctx context.Context, cfg *config.Config) error {
-	add := func(name, address string, most int) error {
-		l, err := listen(ctx, address, most)
-		if err == nil {
-			s.listeners[name] = l
-		}
-		return err
-	}
-	err := add("grpc", cfg.Listen, cfg.MaxConnections)
-	if err == nil && cfg.HTTPS != nil {
-		err = add("https", cfg.HTTPS.Listen, cfg.MaxConnections)
-	}
-	if err == nil && cfg.Metrics != "" {
-		err = add("metrics", cfg.Metrics, maxMonitors)
-	}
-	return err
 }
 
 func (s *Server) open(ctx, background context.Context, cfg *config.Config, log *slog.Logger, registry prometheus.Registerer) (_ *outside, err error) {

@@ -1,0 +1,132 @@
+package api
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/peer"
+)
+
+// Each connection may send a little at any time. What it sends beyond that comes
+// out of one allowance for all, so large requests can slow only each other.
+const (
+	ownBurst, ownRate       = 128 << 10, 16 << 10 // bytes, and bytes a second
+	sharedBurst, sharedRate = 32 << 20, 16 << 20
+)
+
+// A conn is a connection that a [Listener] has accepted.
+type conn struct {
+	net.Conn
+
+	listener *Listener
+	bytes    *rate.Limiter
+	life     context.Context //nolint:containedctx // It ends every wait when the connection closes.
+	end      context.CancelFunc
+
+	// The listener's lock guards these.
+	group *addressGroup // set once, before Accept returns
+	place *list.Element // in group; nil once the connection is claimed, evicted or closed
+	since time.Time     // the start of its grace period
+
+	claimant  atomic.Pointer[holder] // nil while it is unclaimed
+	keyHolder atomic.Pointer[holder] // whose the key of the TLS handshake is, once a call has shown that
+
+	computing atomic.Bool // whether it has its turn at computing a handshake
+	firstTurn sync.Once
+
+	unidentified  atomic.Int64 // calls that count towards ownCalls
+	publicStreams atomic.Int64
+	refusals      atomic.Int64 // HTTP/2 refusals that are being written
+}
+
+func newConn(inner net.Conn, l *Listener) *conn {
+	life, end := context.WithCancel(context.Background())
+	return &conn{Conn: inner, listener: l, bytes: rate.NewLimiter(ownRate, ownBurst), life: life, end: end}
+}
+
+// A localAddr leads from a call back to its connection. Both gRPC and net/http
+// hand the local address on to a call, and gRPC hands on nothing else of a connection.
+type localAddr struct {
+	net.Addr
+
+	conn *conn
+}
+
+func (c *conn) LocalAddr() net.Addr { return localAddr{c.Conn.LocalAddr(), c} }
+
+// connOf returns the connection of a call, or nil if no [Listener] accepted it.
+func connOf(ctx context.Context) *conn {
+	if p, ok := peer.FromContext(ctx); ok {
+		if local, ok := p.LocalAddr.(localAddr); ok {
+			return local.conn
+		}
+	}
+	return nil
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	c.endTurn()
+	n, err := c.Conn.Read(p)
+	if c.bytes.AllowN(time.Now(), n) || c.claimant.Load().isOperator() {
+		return n, err
+	}
+	// A longer wait would outlast the request. Failing also keeps evicted connections from running up a debt.
+	ctx, cancel := context.WithTimeout(c.life, receiveTimeout)
+	defer cancel()
+	if err := c.listener.bytes.WaitN(ctx, n); err != nil {
+		return 0, err
+	}
+	return n, err
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	c.endTurn()
+	return c.Conn.Write(p)
+}
+
+func (c *conn) Close() error {
+	c.end()
+	c.endTurn()
+	c.listener.remove(c)
+	return c.Conn.Close()
+}
+
+// awaitTurn holds a handshake back until its address and the listener have a core for it.
+// The turn ends at the connection's next read or write, so a slow client cannot keep it.
+func awaitTurn(hello *tls.ClientHelloInfo) error {
+	c, ok := hello.Conn.(*conn)
+	if !ok || c.computing.Load() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.life, handshakeTimeout)
+	defer cancel()
+	// Queueing by address first lets the addresses take turns.
+	select {
+	case c.group.handshakes <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case c.listener.handshakes <- struct{}{}:
+	case <-ctx.Done():
+		<-c.group.handshakes
+		return ctx.Err()
+	}
+	c.computing.Store(true)
+	// The time in the queue was not the client's fault.
+	c.firstTurn.Do(func() { c.listener.restartGrace(c) })
+	return nil
+}
+
+func (c *conn) endTurn() {
+	if c.computing.Swap(false) {
+		<-c.listener.handshakes
+		<-c.group.handshakes
+	}
+}
