@@ -2,6 +2,7 @@ package ca
 
 import (
 	"encoding/json"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -28,6 +29,8 @@ type IdentityToken struct {
 	Issuer string // its name in the configuration
 	URL    string
 	Claims map[string]any // with numbers as [json.Number]
+	// TrustEmail lets the email claim count in a token that has no email_verified claim.
+	TrustEmail bool
 }
 
 // An Identity describes the tokens of one issuer that stand for somebody.
@@ -75,13 +78,30 @@ func (i *Identity) matches(token *IdentityToken) bool {
 		if !slices.ContainsFunc(values, func(v any) bool { return scalar(v) != "" && allowed[scalar(v)] }) {
 			return false
 		}
-		// Some issuers let a user type any address, and say so here.
-		if strings.TrimPrefix(name, "/") == "email" && token.text("email_verified") == "false" {
-			return false
-		}
 	}
 	return true
 }
+
+// checkEmail fails if one of the named claims is an email address that the issuer does not vouch for.
+// Some issuers let a user, or the administrator of any tenant, type any address.
+func (t *IdentityToken) checkEmail(claims []string) error {
+	usesEmail := slices.Contains(claims, "email") || slices.Contains(claims, "/email")
+	verified, stated := t.Claims["email_verified"]
+	switch {
+	case !usesEmail, scalar(verified) == "true", !stated && t.TrustEmail:
+		return nil
+	case stated:
+		return Errorf(UnknownCaller, "issuer %s says that the token's email address is not verified", t.Issuer).
+			WithHint("verify the address with the issuer, and get a new token")
+	default:
+		return Errorf(UnknownCaller, "the token has no email_verified claim, so its email address does not count").
+			WithHint("have an operator use another claim, such as sub, or set `trust_email: true` for issuer %s "+
+				"in mayfly.yaml if it verifies every address", t.Issuer)
+	}
+}
+
+// claimNames returns the claims that the rule compares.
+func (i *Identity) claimNames() []string { return slices.Collect(maps.Keys(i.Claims)) }
 
 var unescapePointer = strings.NewReplacer("~1", "/", "~0", "~").Replace
 
@@ -120,8 +140,13 @@ func scalar(v any) string {
 // agent an operator. Only an approver can be several.
 func (c *CA) identify(policy *Policy, token *IdentityToken) (principals []*Principal, workload *Workload, err error) {
 	var names []string
+	var unverified error // why a rule whose claims match does not count
 	for _, p := range slices.Concat(c.operators, policy.Principals) {
 		if !p.Identity.matches(token) {
+			continue
+		}
+		if err := token.checkEmail(p.Identity.claimNames()); err != nil {
+			unverified = err
 			continue
 		}
 		if principals = append(principals, p); len(principals) == 1 || p.Role != RoleApprover || principals[0].Role != RoleApprover {
@@ -129,12 +154,23 @@ func (c *CA) identify(policy *Policy, token *IdentityToken) (principals []*Princ
 		}
 	}
 	for _, w := range policy.Workloads {
-		if w.matches(token) && (workload == nil || workload.Agent != w.Agent) {
+		if !w.matches(token) {
+			continue
+		}
+		claims := slices.Concat(w.claimNames(), w.Instance, slices.Collect(maps.Values(w.Anchors)))
+		if err := token.checkEmail(claims); err != nil {
+			unverified = err
+			continue
+		}
+		if workload == nil || workload.Agent != w.Agent {
 			workload, names = w, append(names, "a workload of "+w.Agent)
 		}
 	}
 	switch len(names) {
 	case 0:
+		if unverified != nil {
+			return nil, nil, unverified
+		}
 		return nil, nil, Errorf(UnknownCaller, "the token of issuer %s is genuine, but its claims are nobody's", token.Issuer).
 			WithHint("have an operator compare them with `claims` in the policy or in mayfly.yaml")
 	case 1:

@@ -88,7 +88,7 @@ func TestWhomATokenStandsFor(t *testing.T) {
 		`"sub": "u1", "groups": ["staff", "admins"]`:               "control-plane/people/u1",
 		`"sub": "", "common_name": "a.access", "groups": "admins"`: "control-plane/people/a.access",
 		`"groups": [["admins"]]`:                                   "UNKNOWN_CALLER",
-		`"sub": "u2", "email": "ops@acme.example"`:                 "control-plane/alone/u2",
+		`"sub": "u2", "email": "ops@acme.example"`:                 "UNKNOWN_CALLER",
 		`"email": "pki@acme.example", "email_verified": false`:     "UNKNOWN_CALLER",
 		`"email": "ops@acme.example", "email_verified": false`:     "UNKNOWN_CALLER",
 	} {
@@ -103,5 +103,34 @@ func TestWhomATokenStandsFor(t *testing.T) {
 			got = string(ca.ReasonOf(err))
 		}
 		Equal(t, claims, got, want)
+	}
+}
+
+func TestAnEmailAddressCountsOnlyIfItIsVerified(t *testing.T) {
+	f := newFixture(t, strings.Replace(workloadPolicy, "control_planes:", `
+      - {issuer: ci, claims: {sub: anchored}, instance: run_id, anchors: {owner: email}}
+      - {issuer: ci, claims: {sub: named}, instance: /email}
+control_planes:`, 1))
+	for _, claims := range []string{
+		`"email": "ops@acme.example"`,
+		`"email": "pki@acme.example"`,
+		`"email": "a@acme.example", "sub": "anchored", "run_id": 1`,
+		`"email": "b@acme.example", "sub": "named"`,
+	} {
+		key := newKey(t)
+		use := func(more string) error {
+			token := identityToken(t, "ci", "{"+claims+more+"}")
+			if token.Claims["sub"] == nil {
+				return f.As(t.Context(), ca.Proof{Token: token}, func(*ca.Caller) error { return nil })
+			}
+			_, err := f.EnrollWorkload(t.Context(), proofOf(key), token)
+			return err
+		}
+		FailsWith(t, use(""), ca.UnknownCaller, "has no email_verified", "trust_email")
+		for _, value := range []string{"false", `"false"`, `"False"`, "0", "[true]"} {
+			FailsWith(t, use(`, "email_verified": `+value), ca.UnknownCaller, "email address is not verified")
+		}
+		Check(t, use(`, "email_verified": true`))
+		Check(t, use(`, "email_verified": "true"`))
 	}
 }

@@ -86,8 +86,11 @@ func (v *Verifier) verifyCall(signed *jose.JSONWebSignature, claims *jwt.Claims,
 	case claims.IssuedAt == nil:
 		return ca.Proof{}, invalid("the token has no iat", "set it to the time of signing")
 	}
-	if err := checkTimes(claims, claims.IssuedAt.Time(), maxCallLife, now); err != nil {
+	if err := checkTimes(claims, now); err != nil {
 		return ca.Proof{}, err
+	}
+	if claims.Expiry.Time().Sub(claims.IssuedAt.Time()) > maxCallLife {
+		return ca.Proof{}, invalid("the token lasts longer than "+duration.Format(maxCallLife), "get a shorter one")
 	}
 	return ca.Proof{Key: key.Fingerprint(), Nonce: claims.ID, ExpiresAt: claims.Expiry.Time()}, nil
 }
@@ -95,27 +98,45 @@ func (v *Verifier) verifyCall(signed *jose.JSONWebSignature, claims *jwt.Claims,
 func (v *Verifier) verifyIdentity(ctx context.Context, signed *jose.JSONWebSignature, claims *jwt.Claims, now time.Time) (ca.Proof, error) {
 	known := slices.DeleteFunc(slices.Clone(v.Issuers), func(i *Issuer) bool { return i.URL != claims.Issuer })
 	if len(known) == 0 {
-		return ca.Proof{}, invalid("the token's iss is not an issuer of this deployment", "list it under `issuers` in mayfly.yaml or, for a token that a caller signs, set typ to "+callType)
+		return ca.Proof{}, unknownIssuer(claims.Issuer)
 	}
 	known = slices.DeleteFunc(known, func(i *Issuer) bool { return !claims.Audience.Contains(i.Audience) })
 	if len(known) != 1 {
-		return ca.Proof{}, invalid("the token's aud does not name exactly one audience of this deployment", "ask the issuer for the `audience` that mayfly.yaml gives it")
+		const message = "the token's aud, %.200q, does not name exactly one audience of this deployment"
+		return ca.Proof{}, invalid(fmt.Sprintf(message, strings.Join(claims.Audience, ", ")),
+			"ask the issuer for the `audience` that mayfly.yaml gives it")
 	}
 	issuer := known[0]
 	payload, err := issuer.verify(ctx, signed, now)
 	if err == nil {
-		err = checkTimes(claims, now, issuer.MaxLifetime, now)
+		err = checkTimes(claims, now)
 	}
 	if err != nil {
 		return ca.Proof{}, err
 	}
-	token, decoder := &ca.IdentityToken{Issuer: issuer.Name, URL: issuer.URL}, json.NewDecoder(bytes.NewReader(payload))
+	// Without the leeway, a new token of exactly the longest lifetime would fail whenever our clock is behind.
+	if claims.Expiry.Time().Sub(now) > issuer.MaxLifetime+leeway {
+		return ca.Proof{}, invalid("the token lasts longer than "+duration.Format(issuer.MaxLifetime),
+			"get a shorter one, or have an operator raise the issuer's `max_lifetime` in mayfly.yaml")
+	}
+	token := &ca.IdentityToken{Issuer: issuer.Name, URL: issuer.URL, TrustEmail: issuer.TrustEmail}
+	decoder := json.NewDecoder(bytes.NewReader(payload))
 	decoder.UseNumber() // A run's id may not fit a float.
 	return ca.Proof{Token: token}, decoder.Decode(&token.Claims)
 }
 
-// checkTimes requires an expiry that is no more than life after start.
-func checkTimes(claims *jwt.Claims, start time.Time, life time.Duration, now time.Time) error {
+// unknownIssuer quotes the claim and cuts it short, because anyone may have written it.
+func unknownIssuer(iss string) error {
+	if iss == "" {
+		return invalid("the token has no iss", "for a token that a caller signs, set typ to "+callType)
+	}
+	return invalid(fmt.Sprintf("the token's iss, %.200q, is not an issuer of this deployment", iss),
+		"give exactly that as a `url` under `issuers` in mayfly.yaml or, "+
+			"for a token that a caller signs, set typ to "+callType)
+}
+
+// checkTimes requires a token that has an expiry and is valid now.
+func checkTimes(claims *jwt.Claims, now time.Time) error {
 	switch ahead := now.Add(leeway); {
 	case claims.Expiry == nil:
 		return invalid("the token has no exp", "have it expire")
@@ -123,8 +144,6 @@ func checkTimes(claims *jwt.Claims, start time.Time, life time.Duration, now tim
 		return invalid("the token has expired", "get a new one, and check the clocks")
 	case claims.NotBefore.Time().After(ahead), claims.IssuedAt.Time().After(ahead):
 		return invalid("the token is not valid yet", "check the clocks")
-	case claims.Expiry.Time().Sub(start) > life:
-		return invalid("the token lasts longer than "+duration.Format(life), "get a shorter one")
 	default:
 		return nil
 	}

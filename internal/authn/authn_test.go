@@ -1,9 +1,14 @@
 package authn_test
 
 import (
+	"crypto/rand"
+	"crypto/rsa"
+	"encoding/json"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/go-jose/go-jose/v4"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/authn"
@@ -72,6 +77,62 @@ func TestWhereKeysComeFrom(t *testing.T) {
 			_, err := verifier(t, cfg).Verify(t.Context(), issuer.Token(t, Claims{"iss": cfg.URL}), time.Now())
 			Equal(t, cfg.URL, ca.ReasonOf(err), want)
 		}
+	}
+}
+
+func TestATokenOfTheLongestLifetimePassesWhenOurClockIsBehind(t *testing.T) {
+	issuer, issued := StartIssuer(t), time.Now().Truncate(time.Second)
+	v := verifier(t, authn.IssuerConfig{URL: issuer.URL, CACert: issuer.CACert})
+	token := issuer.Token(t, Claims{"iat": issued.Unix(), "exp": issued.Add(24 * time.Hour).Unix()})
+	for _, behind := range []time.Duration{0, 2 * time.Second, 30 * time.Second} {
+		Must(v.Verify(t.Context(), token, issued.Add(-behind)))(t)
+	}
+	longer := issuer.Token(t, Claims{"exp": issued.Add(24*time.Hour + 31*time.Second).Unix()})
+	_, err := v.Verify(t.Context(), longer, issued)
+	FailsWith(t, err, ca.BearerInvalid, "lasts longer than", "max_lifetime")
+}
+
+func TestAJWKSWithNoUsableKeyIsReported(t *testing.T) {
+	issuer, now := StartIssuer(t), time.Now()
+	v := verifier(t, authn.IssuerConfig{URL: issuer.URL, CACert: issuer.CACert})
+	token, good := issuer.Token(t, Claims{"exp": now.Add(20 * time.Hour).Unix()}), *issuer.JWKS.Load()
+	verifyWith := func(jwks string) error {
+		issuer.JWKS.Store(&jwks)
+		now = now.Add(6 * time.Minute)
+		_, err := v.Verify(t.Context(), token, now)
+		return err
+	}
+	setOf := func(key any) string {
+		return `{"keys": [` + string(Must(json.Marshal(jose.JSONWebKey{Key: key}))(t)) + `]}`
+	}
+	for _, c := range []struct{ jwks, cause string }{
+		{`{"keys": []}`, "it is empty"},
+		{`{"keys": [{"kty": "new"}]}`, "key 1 is malformed or of an unknown type"},
+		{strings.Replace(good, `"sig"`, `"enc"`, 1), "key 2 is not for signatures"},
+		{strings.Replace(good, `"RS256"`, `"RSA-OAEP"`, 1), `key 2 is for the algorithm "RSA-OAEP"`},
+		{setOf(Must(rsa.GenerateKey(rand.Reader, 1024))(t).Public()), "key 1 is RSA of 1024 bits"},
+		{setOf(issuer.Key.Key), "key 1 is not a public key"},
+	} {
+		Check(t, verifyWith(good))
+		Check(t, v.Issuers[0].Warning())
+		FailsWith(t, verifyWith(c.jwks), ca.IssuerUnavailable, "issuer ci has no usable key", c.cause)
+		FailsWith(t, v.Issuers[0].Warning(), ca.IssuerUnavailable, "issuer ci has no usable key", c.cause)
+	}
+}
+
+func TestAnUnknownIssuerOrAudienceIsNamed(t *testing.T) {
+	issuer := StartIssuer(t)
+	v := verifier(t, authn.IssuerConfig{URL: issuer.URL, CACert: issuer.CACert})
+	for want, claims := range map[string]Claims{
+		`iss, "` + issuer.URL + `/", is not`: {"iss": issuer.URL + "/"},
+		`iss, "a\n\x1b[2J", is not`:          {"iss": "a\n\x1b[2J"},
+		`xxx", is not`:                       {"iss": strings.Repeat("x", 5000)},
+		"has no iss":                         {"iss": nil},
+		`aud, "api://a, b", does not`:        {"aud": []string{"api://a", "b"}},
+	} {
+		_, err := v.Verify(t.Context(), issuer.Token(t, claims), time.Now())
+		FailsWith(t, err, ca.BearerInvalid, want)
+		Equal(t, "the error is short", len(err.Error()) < 500, true)
 	}
 }
 

@@ -28,6 +28,7 @@ const (
 	refetchEvery = 10 * time.Second // at most, however many unknown keys are shown
 	maxDocument  = 256 << 10
 	maxKeys      = 100
+	maxKeysNamed = 3 // in the error for a JWKS with no usable key
 )
 
 // IssuerConfig describes an OIDC issuer.
@@ -37,6 +38,8 @@ type IssuerConfig struct {
 	// Keys are found by discovery unless one of these is set.
 	JWKSURL, JWKSFile string
 	CACert            string
+	// TrustEmail says that the issuer verifies every address, although its tokens have no email_verified.
+	TrustEmail bool
 }
 
 // An Issuer is an IssuerConfig with its keys.
@@ -48,8 +51,15 @@ type Issuer struct {
 	cache     atomic.Pointer[keyCache]
 }
 
+// A keySet is what one JWKS held.
+type keySet struct {
+	keys     []jose.JSONWebKey // the usable ones
+	unusable error             // set if there is no usable key, and says why
+}
+
 type keyCache struct {
-	keys           []jose.JSONWebKey
+	keySet
+
 	fetched, tried time.Time
 	err            error // of the last try
 }
@@ -77,6 +87,9 @@ func (i *Issuer) verify(ctx context.Context, signed *jose.JSONWebSignature, now 
 	keys := cache.usable(header, now)
 	if len(keys) == 0 && cache.err != nil {
 		return nil, i.unavailable(cache.err) // Not Warning: another caller's fetch may have worked since.
+	}
+	if cache.unusable != nil {
+		return nil, cache.unusable
 	}
 	for _, key := range keys {
 		if payload, err := signed.Verify(key); err == nil {
@@ -108,9 +121,9 @@ func (c *keyCache) usable(header jose.Header, now time.Time) []jose.JSONWebKey {
 func (i *Issuer) refetch(ctx context.Context, now time.Time) *keyCache {
 	cache := *i.cache.Load()
 	if now.Sub(cache.tried) >= refetchEvery {
-		var keys []jose.JSONWebKey
-		if keys, cache.err = i.fetchKeys(context.WithoutCancel(ctx)); cache.err == nil {
-			cache.keys, cache.fetched = keys, now
+		var set keySet
+		if set, cache.err = i.fetchKeys(context.WithoutCancel(ctx)); cache.err == nil {
+			cache.keySet, cache.fetched = set, now
 		}
 		cache.tried = now
 		i.cache.Store(&cache)
@@ -125,12 +138,13 @@ func (i *Issuer) Examine(ctx context.Context) {
 	i.refetch(ctx, time.Now())
 }
 
-// Warning returns why the keys could not be fetched last time, or nil.
+// Warning returns why the keys could not be fetched last time, or why none of them is usable, or nil.
 func (i *Issuer) Warning() error {
-	if err := i.cache.Load().err; err != nil {
-		return i.unavailable(err)
+	cache := i.cache.Load()
+	if cache.err != nil {
+		return i.unavailable(cache.err)
 	}
-	return nil
+	return cache.unusable
 }
 
 func (i *Issuer) unavailable(cause error) error {
@@ -138,7 +152,7 @@ func (i *Issuer) unavailable(cause error) error {
 		WithHint("try again; an operator must check that issuer, and its entry in mayfly.yaml").WithCause(cause)
 }
 
-func (i *Issuer) fetchKeys(ctx context.Context) (keys []jose.JSONWebKey, err error) {
+func (i *Issuer) fetchKeys(ctx context.Context) (_ keySet, err error) {
 	var document []byte
 	if i.JWKSFile != "" {
 		document, err = textfile.ReadFile(i.JWKSFile, maxDocument)
@@ -148,23 +162,53 @@ func (i *Issuer) fetchKeys(ctx context.Context) (keys []jose.JSONWebKey, err err
 		document, err = i.get(ctx, address)
 	}
 	if err != nil {
-		return nil, err
+		return keySet{}, err
 	}
 	var set struct{ Keys []json.RawMessage }
 	if json.Unmarshal(document, &set) != nil || set.Keys == nil || len(set.Keys) > maxKeys {
-		return nil, fmt.Errorf("what it gave is not a JWKS of at most %d keys", maxKeys)
+		return keySet{}, fmt.Errorf("what it gave is not a JWKS of at most %d keys", maxKeys)
 	}
-	// A key of an unknown type does not spoil the others, and an empty set withdraws them all.
-	for _, text := range set.Keys {
-		var k jose.JSONWebKey
-		if k.UnmarshalJSON(text) != nil || !k.IsPublic() || cmp.Or(k.Use, "sig") != "sig" {
-			continue
-		}
-		if r, ok := k.Key.(*rsa.PublicKey); !ok || r.N.BitLen() >= 2048 {
-			keys = append(keys, k)
+	return i.parseKeys(set.Keys), nil
+}
+
+// parseKeys skips the keys that cannot be used. A set with no usable key still withdraws the earlier keys.
+func (i *Issuer) parseKeys(entries []json.RawMessage) keySet {
+	var set keySet
+	var skipped []string
+	for n, entry := range entries {
+		key, err := parseKey(entry)
+		if err == nil {
+			set.keys = append(set.keys, key)
+		} else if len(skipped) < maxKeysNamed {
+			skipped = append(skipped, fmt.Sprintf("key %d %v", n+1, err))
 		}
 	}
-	return keys, nil
+	if len(set.keys) == 0 {
+		why := cmp.Or(strings.Join(skipped, ", "), "it is empty")
+		set.unusable = ca.Errorf(ca.IssuerUnavailable, "issuer %s has no usable key in its JWKS: %s", i.Name, why).
+			WithHint("an operator must check `jwks_url` or `jwks_file` in mayfly.yaml, and that the issuer " +
+				"signs with ECDSA, Ed25519 or RSA of at least 2048 bits")
+	}
+	return set
+}
+
+func parseKey(entry json.RawMessage) (key jose.JSONWebKey, _ error) {
+	if key.UnmarshalJSON(entry) != nil {
+		return key, errors.New("is malformed or of an unknown type")
+	}
+	rsaKey, isRSA := key.Key.(*rsa.PublicKey)
+	switch {
+	case !key.IsPublic():
+		return key, errors.New("is not a public key")
+	case key.Use != "" && key.Use != "sig":
+		return key, errors.New("is not for signatures")
+	case key.Algorithm != "" && !slices.Contains(algorithms, jose.SignatureAlgorithm(key.Algorithm)):
+		return key, fmt.Errorf("is for the algorithm %.20q", key.Algorithm)
+	case isRSA && rsaKey.N.BitLen() < 2048:
+		return key, fmt.Errorf("is RSA of %d bits", rsaKey.N.BitLen())
+	default:
+		return key, nil
+	}
 }
 
 // discover returns the address of the JWKS.

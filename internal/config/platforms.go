@@ -74,11 +74,12 @@ func (c *Config) readSource(v yamlfile.Value, field string, more ...string) envi
 }
 
 func (c *Config) readIssuer(name, v yamlfile.Value) {
-	f := v.Fields("url!", "audience!", "jwks_url", "jwks_file", "ca_cert", "max_lifetime")
+	f := v.Fields("url!", "audience!", "jwks_url", "jwks_file", "ca_cert", "max_lifetime", "trust_email")
 	issuer := authn.IssuerConfig{
 		Name: name.Name("an issuer"), URL: secureURL(f["url"]), Audience: f["audience"].String(),
 		JWKSURL: secureURL(f["jwks_url"]), JWKSFile: c.path(f["jwks_file"]), CACert: c.path(f["ca_cert"]),
 		MaxLifetime: cmp.Or(f["max_lifetime"].Duration(time.Minute, 31*duration.Day), duration.Day),
+		TrustEmail:  f["trust_email"].Bool(),
 	}
 	if issuer.JWKSURL != "" {
 		f["jwks_file"].Errorf("the keys come from either jwks_url or jwks_file; remove one")

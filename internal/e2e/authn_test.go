@@ -171,3 +171,29 @@ func TestOIDCFromTheCommandLine(t *testing.T) {
 	Equal(t, "a new run in an old home has the old session", enroll(pod, "2").ok(t) == first, false)
 	pod.issue(t, "api")
 }
+
+func TestAnIssuersEntryDecidesOnEmailAndStatusShowsUnusableKeys(t *testing.T) {
+	t.Parallel()
+	d, issuer := initFiles(t), StartIssuer(t)
+	d.edit(t, "operators:", `operators:
+  strict: {issuer: entra, claims: {email: ops@acme.example}}
+  trusting: {issuer: access, claims: {email: ops@acme.example}}`)
+	Write(t, d.dir, "empty.json", `{"keys": []}`)
+	d.configure(t, fmt.Sprintf(`issuers:
+  entra: {url: %[1]q, ca_cert: %[2]q, audience: entra}
+  access: {url: %[1]q, ca_cert: %[2]q, audience: access, trust_email: true}
+  cluster: {url: %[1]q, audience: cluster, jwks_file: empty.json}`, issuer.URL, issuer.CACert))
+	w := d.serve(t).web(t)
+	call := func(audience string, verified any, status int, phrases ...string) {
+		t.Helper()
+		token := issuer.Token(t, Claims{"aud": audience, "email": "ops@acme.example", "email_verified": verified})
+		w.call(t, "ListSessions", &pb.ListSessionsRequest{}, "authorization", "Bearer "+token).is(t, status, phrases...)
+	}
+	call("entra", nil, 401, "trust_email")
+	call("entra", true, 200)
+	call("access", nil, 200)
+	call("access", false, 401, "not verified")
+
+	status := d.run(t, "status")
+	Contains(t, status.stdout+status.stderr, "issuer cluster has no usable key")
+}
