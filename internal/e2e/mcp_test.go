@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"encoding/json"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -56,4 +58,60 @@ grants:
 	call("ssh_command", object{"destination": "host", "command": "echo begun; sleep 20", "timeout_seconds": 3}, false, `"timed_out":true`, "begun")
 	call("ssh_command", object{"destination": "fake", "command": "true"}, true, "SERVER_UNTRUSTED")
 	call("ssh_command", object{"destination": "api", "command": "true"}, true, "api speaks http")
+}
+
+func TestToolsTakeWhatModelsAndTheirClientsSend(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, map[string]string{"crm": "jwt, audience: a"}, `
+agents: {bot: {}}
+grants: [{name: b, who: bot, what: crm, params: {invoice: {type: string}}}]`)
+	w.handle(t, "crm", func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = w.Write(append([]byte(r.Header.Get("Content-Type")+" "), body...))
+	})
+	client := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil)
+	session := Must(client.Connect(t.Context(), &mcp.CommandTransport{Command: w.command(t, "mcp")}, nil))(t)
+	t.Cleanup(func() { _ = session.Close() })
+	request := func(t *testing.T, invoice, more string) (failed bool, text string) {
+		t.Helper()
+		arguments := `{"destination": "crm", "method": "POST", "path": "/", "params": {"invoice": ` + invoice + "}" + more + "}"
+		params := &mcp.CallToolParams{Name: "http_request", Arguments: json.RawMessage(arguments)}
+		result := Must(session.CallTool(t.Context(), params))(t)
+		return result.IsError, result.Content[0].(*mcp.TextContent).Text
+	}
+
+	// OpenAI's API rejects a whole request if one tool's schema has no properties, or an array with no items.
+	for _, tool := range Must(session.ListTools(t.Context(), nil))(t).Tools {
+		if _, ok := tool.InputSchema.(map[string]any)["properties"].(map[string]any); !ok {
+			t.Errorf("the schema of %s has no properties: %v", tool.Name, tool.InputSchema)
+		}
+		schema := string(Must(json.Marshal(tool.InputSchema))(t))
+		arrays, described := strings.Count(schema, `"type":"array"`), strings.Count(schema, `"items":{`)
+		Equal(t, "arrays whose items have a schema in "+schema, described, arrays)
+	}
+
+	const patch = `, "headers": {"content-type": "application/merge-patch+json"}`
+	for more, want := range map[string]string{
+		`, "body": {"z":9007199254740993,"a":1.50}`: `application/json {"z":9007199254740993,"a":1.50}`,
+		`, "body": [1,"é"]`:                         `application/json [1,"é"]`,
+		`, "body": {}` + patch:                      `application/merge-patch+json {}`,
+		`, "body": "{\"a\": 1}"`:                    ` {"a": 1}`,
+		``:                                          ` `,
+	} {
+		if failed, text := request(t, "1", more); failed {
+			t.Errorf("%s: %s", more, text)
+		} else {
+			Equal(t, "what the server got", decode[struct{ Body string }](t, text).Body, want)
+		}
+	}
+
+	// A float64 would turn the first number into 9007199254740992.
+	for sent, want := range map[string]string{"9007199254740993": "9007199254740993", "12.0": "12"} {
+		request(t, sent, "")
+		if got := w.records(t, "--outcome", "issued")[0].Details["param.invoice"]; got != want {
+			t.Errorf("the parameter %s was issued as %s", sent, got)
+		}
+	}
+	_, text := request(t, "1", `, "body": {"a": 1}, "headers": {"Content-Type": "application/x-www-form-urlencoded"}`)
+	Contains(t, text, "BAD_REQUEST", "give the body as a string")
 }

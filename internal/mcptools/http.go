@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -23,7 +24,40 @@ type request struct {
 	Method  string            `json:"method,omitempty" jsonschema:"GET by default"`
 	Path    string            `json:"path" jsonschema:"the path and query, starting with /"`
 	Headers map[string]string `json:"headers,omitempty"`
-	Body    string            `json:"body,omitempty"`
+	Body    any               `json:"body,omitempty" jsonschema:"text, or an object or array to send as JSON"`
+}
+
+// requestSchema lists the types of the body, because some clients drop a tool that has an argument with no type.
+func requestSchema() *jsonschema.Schema {
+	schema, err := jsonschema.For[request](nil)
+	if err != nil {
+		panic(err) // Only a change to the type can cause this.
+	}
+	schema.Properties["body"].AnyOf = []*jsonschema.Schema{
+		{Type: "string"},
+		{Type: "object", Properties: map[string]*jsonschema.Schema{}, AdditionalProperties: &jsonschema.Schema{}},
+		{Type: "array", Items: &jsonschema.Schema{Description: "any JSON value"}},
+	}
+	return schema
+}
+
+// body returns the text to send, and whether the model gave it as an object or an array.
+func (r request) body() (text string, isJSON bool) {
+	if text, isText := r.Body.(string); isText || r.Body == nil {
+		return text, false
+	}
+	return string(r.verbatim.Body), true
+}
+
+// labelAsJSON sets the Content-Type, unless the model has chosen one that suits JSON.
+func labelAsJSON(header http.Header) error {
+	contentType := cmp.Or(header.Get("Content-Type"), "application/json")
+	if !strings.Contains(strings.ToLower(contentType), "json") {
+		return ca.Errorf(ca.BadRequest, "an object or an array is sent as JSON, not as %.63q", contentType).
+			WithHint("give the body as a string, or leave out Content-Type")
+	}
+	header.Set("Content-Type", contentType)
+	return nil
 }
 
 type response struct {
@@ -36,7 +70,8 @@ type response struct {
 func (t tools) request(ctx context.Context, in request) (out response, _ error) {
 	ctx, cancel, terms := in.start(ctx)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, strings.ToUpper(cmp.Or(in.Method, http.MethodGet)), "http://destination"+strings.ReplaceAll(in.Path, " ", "%20"), strings.NewReader(in.Body))
+	payload, isJSON := in.body()
+	req, err := http.NewRequestWithContext(ctx, strings.ToUpper(cmp.Or(in.Method, http.MethodGet)), "http://destination"+strings.ReplaceAll(in.Path, " ", "%20"), strings.NewReader(payload))
 	if err != nil || !strings.HasPrefix(in.Path, "/") {
 		return out, ca.Errorf(ca.BadRequest, "the method or the path is not valid").WithHint("give a path such as /invoices?due=1, and no host")
 	}
@@ -45,6 +80,11 @@ func (t tools) request(ctx context.Context, in request) (out response, _ error) 
 			return out, ca.Errorf(ca.BadRequest, "the header %.63q is not valid", name).WithHint("keep each to one line")
 		}
 		req.Header.Set(name, value)
+	}
+	if isJSON {
+		if err := labelAsJSON(req.Header); err != nil {
+			return out, err
+		}
 	}
 	// The reply must be text that ends.
 	req.Header.Del("Accept-Encoding")

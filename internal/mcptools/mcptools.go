@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -20,8 +21,9 @@ import (
 
 const (
 	// maxOutput bounds each body and stream that a tool returns.
-	maxOutput      = 64 << 10
-	defaultTimeout = 60
+	maxOutput = 64 << 10
+	// defaultTimeout is below the 60 seconds after which the TypeScript client gives up on a call.
+	defaultTimeout = 50
 	maxTimeout     = 600
 )
 
@@ -35,8 +37,14 @@ func Server(b *broker.Broker) *mcp.Server {
 	add(s, t.list, &mcp.Tool{
 		Name: "list_destinations", Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)},
 		Description: "List what this session may reach, and what each request must bring. Use http_request for the protocol http, and ssh_command for ssh.",
+		// The SDK would leave out the empty properties, and OpenAI's API rejects a schema without them.
+		InputSchema: json.RawMessage(`{"type": "object", "properties": {}, "additionalProperties": false}`),
 	})
-	add(s, t.request, &mcp.Tool{Name: "http_request", Description: "Make one HTTP request to a destination. No redirect is followed. The body is cut at 64 KiB."})
+	add(s, t.request, &mcp.Tool{
+		Name:        "http_request",
+		Description: "Make one HTTP request to a destination. No redirect is followed. The body is cut at 64 KiB.",
+		InputSchema: requestSchema(),
+	})
 	add(s, t.command, &mcp.Tool{Name: "ssh_command", Description: "Run one command on a destination over SSH, with no terminal. Each stream is cut at 64 KiB."})
 	return s
 }
@@ -46,7 +54,10 @@ var inArguments = strings.NewReplacer("--why TEXT", `"why"`, "--param ", `"param
 
 // add has a tool's failure start with its reason.
 func add[In, Out any](s *mcp.Server, run func(context.Context, In) (Out, error), tool *mcp.Tool) {
-	mcp.AddTool(s, tool, func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, Out, error) {
+	mcp.AddTool(s, tool, func(ctx context.Context, req *mcp.CallToolRequest, in In) (*mcp.CallToolResult, Out, error) {
+		if c, ok := any(&in).(interface{ keepVerbatim(arguments []byte) }); ok {
+			c.keepVerbatim(req.Params.Arguments)
+		}
 		out, err := run(ctx, in)
 		if e, ok := errors.AsType[*ca.Error](err); ok {
 			err = fmt.Errorf("%s: %s; %s", e.Reason, e.Message, inArguments.Replace(e.Hint))
@@ -73,15 +84,30 @@ type call struct {
 	Host        string         `json:"host,omitempty" jsonschema:"which of its hosts, if not the first"`
 	Why         string         `json:"why,omitempty" jsonschema:"what this is for, in a sentence; approvers and auditors read it"`
 	Params      map[string]any `json:"params,omitempty" jsonschema:"a value for each of the destination's params"`
-	Timeout     int            `json:"timeout_seconds,omitempty" jsonschema:"how long to wait: 60 by default, 600 at most"`
+	Timeout     int            `json:"timeout_seconds,omitempty" jsonschema:"how long to wait: 50 by default, 600 at most; your client may give up after 60"`
+
+	verbatim struct {
+		Params map[string]json.RawMessage `json:"params"`
+		Body   json.RawMessage            `json:"body"`
+	}
 }
+
+// keepVerbatim keeps the arguments that may hold numbers as the client wrote them.
+// The SDK passes every number through a float64, which changes a long id.
+func (c *call) keepVerbatim(arguments []byte) {
+	_ = json.Unmarshal(arguments, &c.verbatim) // The SDK has checked the arguments against the schema.
+}
+
+var integer = regexp.MustCompile(`^-?[0-9]+$`)
 
 // start returns the call's context, which ends with a reason, and its terms.
 func (c call) start(ctx context.Context) (context.Context, context.CancelFunc, broker.Terms) {
 	terms := broker.Terms{Why: c.Why, Params: map[string]string{}}
 	for name, value := range c.Params {
 		text, isText := value.(string)
-		if !isText {
+		if sent := c.verbatim.Params[name]; integer.Match(sent) {
+			text = string(sent)
+		} else if !isText {
 			encoded, _ := json.Marshal(value) //nolint:errchkjson // It was JSON.
 			text = string(encoded)
 		}
