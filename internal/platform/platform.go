@@ -4,7 +4,6 @@
 package platform
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -127,18 +126,19 @@ func (c *Client) get(ctx context.Context, key, path string) (*fetch.Reply, error
 // explain words a reply that answers nothing. The body stays out of it: a proxy may echo the key.
 func (c *Client) explain(reply *fetch.Reply) error {
 	c.note(false)
+	wait := retryAfter(reply.Header)
+	if reply.Status == http.StatusTooManyRequests || reply.Status >= http.StatusInternalServerError && wait > 0 {
+		wait = min(max(wait, minPause), maxPause)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.limited = time.Now().Add(wait)
+		return errLimited(wait)
+	}
 	switch reply.Status {
 	case http.StatusUnauthorized:
 		return unavailable("the platform does not accept the environment's key", "an operator must store a new one, from the Console")
 	case http.StatusForbidden:
 		return unavailable("the platform does not let the environment's key see that", "check that the key, environment_id and the session are of one environment")
-	case http.StatusTooManyRequests:
-		seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
-		wait := min(cmp.Or(time.Duration(seconds)*time.Second, minPause), maxPause)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.limited = time.Now().Add(wait)
-		return errLimited(wait)
 	default:
 		return unavailable(fmt.Sprintf("the platform's answer, of status %d, is not one that the CA can use", reply.Status),
 			"try again; if it stays so, an operator must check url and environment_id in mayfly.yaml, and any proxy on the way")
@@ -155,8 +155,19 @@ func (c *Client) note(worked bool) {
 	}
 }
 
+// retryAfter reads the header in both of its forms: a number of seconds, or a date.
+func retryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if date, err := http.ParseTime(value); err == nil {
+		return time.Until(date)
+	}
+	seconds, _ := strconv.ParseUint(value, 10, 16)
+	return time.Duration(seconds) * time.Second
+}
+
+// errLimited passes the wait on, so that a control plane does not use up its tries before the wait is over.
 func errLimited(wait time.Duration) error {
-	return unavailable("the platform is limiting the CA's rate", fmt.Sprintf("try again in %s", max(wait.Round(time.Second), time.Second)))
+	return ca.Errorf(ca.PlatformUnavailable, "the platform is limiting the CA's rate").WithRetry(wait, "")
 }
 
 func unavailable(message, hint string) *ca.Error {

@@ -88,16 +88,25 @@ func TestNoFaultPassesForAnAnswer(t *testing.T) {
 }
 
 func TestNothingIsSentUntilRetryAfter(t *testing.T) {
-	p, c := start(t)
-	p.Fault.Store(new(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Retry-After", "50")
-		w.WriteHeader(http.StatusTooManyRequests)
-	})))
-	for range 10 {
-		_, err := c.Session(t.Context(), "sesn_1")
-		FailsWith(t, err, ca.PlatformUnavailable, "limiting")
+	for status, retryAfter := range map[int]string{
+		http.StatusTooManyRequests:    "50",
+		http.StatusServiceUnavailable: time.Now().Add(50 * time.Second).UTC().Format(http.TimeFormat),
+		529:                           "50",
+	} {
+		p, c := start(t)
+		p.Fault.Store(new(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", retryAfter)
+			w.WriteHeader(status)
+		})))
+		for range 10 {
+			_, err := c.Session(t.Context(), "sesn_1")
+			FailsWith(t, err, ca.PlatformUnavailable, "limiting")
+			if seconds := ca.AsError(err).RetryAfter; seconds < 20 || seconds > 51 {
+				t.Fatalf("after status %d the caller is told to wait %d seconds, want about 50", status, seconds)
+			}
+		}
+		Equal(t, "requests", len(p.Requests()), 1)
 	}
-	Equal(t, "requests", len(p.Requests()), 1)
 }
 
 func TestTheSweepKeepsToItsRate(t *testing.T) {
