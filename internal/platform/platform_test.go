@@ -117,3 +117,22 @@ func TestTheSweepKeepsToItsRate(t *testing.T) {
 	}
 	Equal(t, "that took a second", time.Since(began) > 990*time.Millisecond, true)
 }
+
+func TestTheStandInsWorkQueueAgreesWithTheSDK(t *testing.T) {
+	p, _ := start(t)
+	sdk := anthropic.NewClient(option.WithoutEnvironmentDefaults(), option.WithBaseURL(p.URL),
+		option.WithAuthToken(EnvironmentKey), option.WithMaxRetries(0))
+	work, id := sdk.Beta.Environments.Work, p.QueueWork("session", "sesn_1")
+	poll := func() *anthropic.BetaSelfHostedWork {
+		return Must(work.Poll(t.Context(), EnvironmentID, anthropic.BetaEnvironmentWorkPollParams{}))(t)
+	}
+	item := poll()
+	Equal(t, "the item", fmt.Sprintf("%s %s %s", item.ID, item.Data.Type, item.Data.ID), id+" session sesn_1")
+	Equal(t, "fields that the SDK does not know", len(item.JSON.ExtraFields), 0)
+	Equal(t, "a second poll", poll(), nil)
+
+	item = Must(work.Ack(t.Context(), id, anthropic.BetaEnvironmentWorkAckParams{EnvironmentID: EnvironmentID}))(t)
+	Equal(t, "after ack", item.State, anthropic.BetaSelfHostedWorkStateStarting)
+	item = Must(work.Stop(t.Context(), id, anthropic.BetaEnvironmentWorkStopParams{EnvironmentID: EnvironmentID}))(t)
+	Equal(t, "after stop", item.State, anthropic.BetaSelfHostedWorkStateStopped)
+}

@@ -15,15 +15,18 @@ const (
 	EnvironmentKey = "sk-ant-oat01-made-up-for-the-stand-in"
 )
 
-// A Platform stands in for the two calls that Mayfly makes to Managed Agents.
+// A Platform stands in for the two calls that Mayfly makes to Managed Agents, and for its work queue.
 // The tests of package platform hold it to the official SDK.
 type Platform struct {
 	URL   string
 	Fault atomic.Pointer[http.HandlerFunc] // answers in its place, if set
+	// NextLookup, if set, answers the next request for a session and is then cleared.
+	NextLookup atomic.Pointer[http.HandlerFunc]
 
 	mu       sync.Mutex
 	sessions map[string]string
 	requests []*http.Request
+	work     []*workItem
 }
 
 // PlatformFaults are the ways in which it can fail to answer.
@@ -87,15 +90,23 @@ func (p *Platform) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.requests = append(p.requests, r)
 	p.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
-	switch fault := p.Fault.Load(); {
+	fault := p.Fault.Load()
+	if fault == nil && ofSession {
+		fault = p.NextLookup.Swap(nil)
+	}
+	switch {
 	case fault != nil:
 		(*fault)(w, r)
 	case r.Header.Get("Authorization") != "Bearer "+EnvironmentKey || r.Header.Get("X-Api-Key") != "":
 		PlatformFaults["401"](w, r)
-	case r.Method != http.MethodGet || !strings.Contains(r.Header.Get("Anthropic-Beta"), "managed-agents-"):
+	case !strings.Contains(r.Header.Get("Anthropic-Beta"), "managed-agents-"):
 		PlatformFaults["a missing beta's 404"](w, r)
-	case r.URL.Path == "/v1/environments/"+EnvironmentID+"/work/stats":
+	case r.Method == http.MethodGet && r.URL.Path == workPath+"stats":
 		fmt.Fprint(w, `{"type": "work_queue_stats", "depth": 0, "pending": 0, "oldest_queued_at": null, "workers_polling": 1}`)
+	case strings.HasPrefix(r.URL.Path, workPath):
+		p.serveWork(w, r)
+	case r.Method != http.MethodGet:
+		PlatformFaults["a missing beta's 404"](w, r)
 	case ofSession && session != "":
 		fmt.Fprint(w, session)
 	default:

@@ -1,13 +1,16 @@
 // A client of Mayfly's JSON API, on fetch and WebCrypto alone.
 
+import { retryAfter, withRetries } from "./retry.js";
+
 const P256 = { name: "ECDSA", namedCurve: "P-256" };
-const TRIES = 3;
 
 /** What Mayfly said. Switch on reason. */
 export class MayflyError extends Error {
   constructor(
     readonly reason: string,
     message: string,
+    /** The seconds to wait before asking again, or 0 if Mayfly did not say. */
+    readonly retryAfter: number,
   ) {
     super(`${reason}: ${message}`);
   }
@@ -40,21 +43,18 @@ export class Caller {
 
   /** Calls a method, and again if Mayfly or something that it needs was away. */
   async call<Reply>(method: string, request: object): Promise<Reply> {
-    for (let attempt = 1; ; attempt++) {
-      const response = await fetch(`${this.url}/v1/${method}`, {
+    const response = await withRetries(async () =>
+      fetch(`${this.url}/v1/${method}`, {
         method: "POST",
         headers: { "content-type": "application/json", authorization: `Bearer ${await this.bearer()}` },
         body: JSON.stringify(request),
         redirect: "manual",
-      }).catch(() => undefined);
-      if (response?.ok) return response.json();
-      if (attempt < TRIES && (!response || response.status >= 500)) {
-        await scheduler.wait(1000 * attempt); // After a 429, Mayfly leaves the platform alone for a second or more.
-        continue;
-      }
-      const body = await response?.json<{ error?: { reason: string; message: string } }>().catch(() => undefined);
-      throw new MayflyError(body?.error?.reason ?? "UNREACHABLE", body?.error?.message ?? `no answer from ${this.url}`);
-    }
+      }),
+    );
+    if (response?.ok) return response.json();
+    const body = await response?.json<{ error?: { reason: string; message: string } }>().catch(() => undefined);
+    const error = body?.error ?? { reason: "UNREACHABLE", message: `no answer from ${this.url}` };
+    throw new MayflyError(error.reason, error.message, retryAfter(response));
   }
 
   /** A token that is good for one call. */
