@@ -1,7 +1,6 @@
 package ca
 
 import (
-	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/ed25519"
@@ -9,20 +8,11 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/base64"
-	"encoding/pem"
-	"errors"
 	"fmt"
 	"strings"
 
 	"filippo.io/edwards25519"
-	"go.step.sm/crypto/pemutil"
-	"golang.org/x/crypto/ssh"
-
-	"github.com/mayfly-ca/mayfly/internal/textfile"
 )
-
-// MaxKeySize is the limit on a CSR or a public key, in bytes.
-const MaxKeySize = 64 << 10
 
 const callerKeyPrefix = "mfpub_"
 
@@ -52,13 +42,19 @@ func NewPublicKey(key crypto.PublicKey) (PublicKey, error) {
 			unfit = "not a valid RSA key"
 		}
 	default:
-		unfit = "of an unsupported type"
+		unfit = unsupportedType
 	}
 	if unfit != "" {
-		return PublicKey{}, Errorf(BadKey, "the key is %s", unfit).WithHint("use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits")
+		return PublicKey{}, unfitKey(unfit)
 	}
 	der, err := x509.MarshalPKIXPublicKey(key)
 	return PublicKey{key, der}, err
+}
+
+const unsupportedType = "of an unsupported type, such as DSA, Ed448, X25519 or RSA-PSS"
+
+func unfitKey(why string) error {
+	return Errorf(BadKey, "the key is %s", why).WithHint("use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits")
 }
 
 // Key returns the key as package crypto knows it.
@@ -87,91 +83,4 @@ func ParseCallerKey(s string) (PublicKey, error) {
 	}
 	return PublicKey{}, Errorf(BadKey, "this is not a caller's public key").
 		WithHint("paste the whole word that `mayfly keygen` prints, which starts with %s", callerKeyPrefix)
-}
-
-// ParsePublicKey reads a SubjectPublicKeyInfo in DER or PEM, or one OpenSSH
-// public key line.
-func ParsePublicKey(data []byte) (PublicKey, error) {
-	data, err := keyText(data, "public key")
-	if err != nil {
-		return PublicKey{}, err
-	}
-	key, err := x509.ParsePKIXPublicKey(data)
-	if err != nil {
-		key, err = parseTextKey(data)
-	}
-	if err != nil {
-		return PublicKey{}, Errorf(BadKey, "cannot read the public key: %v", err).
-			WithHint("send the output of `openssl pkey -pubout`, or an OpenSSH .pub file")
-	}
-	return NewPublicKey(key)
-}
-
-func parseTextKey(data []byte) (crypto.PublicKey, error) {
-	if block, rest := pem.Decode(data); block != nil {
-		switch next, _ := pem.Decode(rest); {
-		case next != nil:
-			return nil, errors.New("it holds more than one PEM block")
-		case block.Type == "PUBLIC KEY":
-			return x509.ParsePKIXPublicKey(block.Bytes)
-		case block.Type == "RSA PUBLIC KEY":
-			return x509.ParsePKCS1PublicKey(block.Bytes)
-		default:
-			return nil, fmt.Errorf("it is a PEM block of type %.40q", block.Type)
-		}
-	}
-	key, _, _, rest, err := ssh.ParseAuthorizedKey(data)
-	if err != nil {
-		return nil, errors.New("it is not whole DER, PEM or OpenSSH text")
-	}
-	if _, _, _, _, err := ssh.ParseAuthorizedKey(rest); err == nil {
-		return nil, errors.New("it holds more than one key")
-	}
-	// A certificate is no key, and a security key's certificate would need another type.
-	plain, ok := key.(ssh.CryptoPublicKey)
-	if !ok || strings.HasPrefix(key.Type(), "sk-") {
-		return nil, fmt.Errorf("%s is not a plain key", key.Type())
-	}
-	return plain.CryptoPublicKey(), nil
-}
-
-// ParseCSR checks the signature of a PKCS #10 request, in DER or PEM, and
-// returns its key. The rest of the request is dropped here, unread.
-func ParseCSR(data []byte) (PublicKey, error) {
-	const remedy = "make one with `openssl req -new -key KEY -subj /CN=x`, or send a bare public key"
-	data, err := keyText(data, "CSR")
-	if err != nil {
-		return PublicKey{}, err
-	}
-	if bytes.Count(data, []byte("CERTIFICATE REQUEST-----")) > 2 {
-		return PublicKey{}, Errorf(BadKey, "the file holds more than one CSR").WithHint("keep only the one to be signed")
-	}
-	csr, err := pemutil.ParseCertificateRequest(data)
-	if err != nil {
-		what := "it is not a whole PKCS #10 request, in DER or in PEM with LF or CRLF line ends"
-		if block, _ := pem.Decode(data); block != nil && !strings.HasSuffix(block.Type, "CERTIFICATE REQUEST") {
-			what = fmt.Sprintf("it is a PEM block of type %.40q", block.Type)
-		}
-		return PublicKey{}, Errorf(BadKey, "cannot read the CSR: %s", what).WithHint(remedy)
-	}
-	// The key first: a signature by a huge one is slow to check.
-	key, err := NewPublicKey(csr.PublicKey)
-	if err != nil {
-		return PublicKey{}, err
-	}
-	if err := csr.CheckSignature(); err != nil {
-		return PublicKey{}, Errorf(BadKey, "the CSR's signature is wrong: %v", err).WithHint(remedy)
-	}
-	return key, nil
-}
-
-func keyText(data []byte, what string) ([]byte, error) {
-	if len(data) > MaxKeySize {
-		return nil, Errorf(BadKey, "the %s is larger than %d KiB", what, MaxKeySize>>10).WithHint("check that it is the right file")
-	}
-	text, err := textfile.Decode(data)
-	if err != nil {
-		return nil, Errorf(BadKey, "the %s is not valid text: %v", what, err).WithHint("save it as UTF-8")
-	}
-	return text, nil
 }

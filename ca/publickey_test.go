@@ -33,6 +33,7 @@ func asSaved(t TB, text string) []string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	return []string{
 		text, crlf, "\ufeff" + crlf, strings.TrimSpace(text), "\n" + text + "\n\n", "# made today\n" + text,
+		strings.ReplaceAll(text, "\n", "\r"), "    " + strings.ReplaceAll(text, "\n", " \n    "),
 		Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf))(t),
 		Must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(text))(t),
 	}
@@ -89,14 +90,22 @@ func TestBadKeyFilesAreNamedForWhatTheyAre(t *testing.T) {
 	for _, c := range [][2]string{
 		{"signature is wrong", string(bytes.Replace(csr, []byte("evil"), []byte("good"), 1))},
 		{"not a whole PKCS #10", string(csr[:len(csr)-9])},
-		{"not a whole PKCS #10", csrPEM[:200]},
-		{"not a whole PKCS #10", string(Must(asn1.Marshal(parts))(t))},
-		{`type "PRIVATE KEY"`, private},
+		{"cut short", csrPEM[:200]},
+		{"lost its line ends", strings.ReplaceAll(csrPEM, "\n", " ")},
+		{"it is empty", "\n"},
+		{`type "X509 CRL"`, armour("X509 CRL", csr)},
+		{"list of attributes", string(Must(asn1.Marshal(parts))(t))},
+		{"other data follows", string(csr) + "\n"},
+		{"a private key", private},
 		{"more than one CSR", csrPEM + csrPEM},
 		{"larger than 64 KiB", csrPEM + strings.Repeat(" ", 64<<10)},
 	} {
 		_, err := ca.ParseCSR([]byte(c[1]))
 		FailsWith(t, err, ca.BadKey, c[0])
+		if conversion.MatchString(err.Error()) {
+			converted := followHints(t, Write(t, Dir(t), "file", c[1]), err)
+			Equal(t, "the key after conversion", pemkey.Same(converted.Key(), key.Public()), true)
+		}
 	}
 
 	signer := Must(ssh.NewSignerFromSigner(key))(t)
@@ -105,7 +114,7 @@ func TestBadKeyFilesAreNamedForWhatTheyAre(t *testing.T) {
 	line := string(ssh.MarshalAuthorizedKey(signer.PublicKey()))
 	for mistake, text := range map[string]string{
 		"is not a plain key": string(ssh.MarshalAuthorizedKey(cert)), "more than one key": line + line,
-		`type "PRIVATE KEY"`: private, `type "CERTIFICATE REQUEST"`: csrPEM, "not whole DER, PEM or OpenSSH": "hello",
+		"a private key": private, "it is a CSR": csrPEM, "not whole DER, PEM or OpenSSH": "hello",
 	} {
 		_, err := ca.ParsePublicKey([]byte(text))
 		FailsWith(t, err, ca.BadKey, mistake)
