@@ -22,7 +22,7 @@ func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
 		return nil, err
 	}
 	d := v.policy.Destinations[destination]
-	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: v.policy.logins(destination)}
+	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: v.policy.grantedLogins(d)}
 	if d.Kind == JWT {
 		t.Issuer = c.jwtIssuer(a)
 	}

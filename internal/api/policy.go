@@ -18,11 +18,15 @@ func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (
 		return nil, err
 	}
 	caller := callerOf(ctx)
+	outdated, err := s.outdatedServers(ctx, caller, p)
+	if err != nil {
+		return nil, err
+	}
 	inForce, err := s.ca.ApplyPolicy(ctx, caller, p, req.GetRemoveDestinations(), req.GetDryRun())
 	if err != nil {
 		return nil, err
 	}
-	reply := &pb.ApplyPolicyResponse{Version: count(inForce)}
+	reply := &pb.ApplyPolicyResponse{Version: count(inForce), Outdated: outdated}
 	for _, c := range policy.Diff(caller.Policy(), p) {
 		reply.Changes = append(reply.Changes, &pb.PolicyChange{Action: c.Action, Section: c.Section, Name: c.Name, Detail: c.Detail})
 	}

@@ -118,7 +118,7 @@ Removing a destination drops its roots for good, so apply asks first.`,
 				if err != nil {
 					return err
 				}
-				return a.result(reply, changesText(reply.GetChanges())+"Nothing was applied.\n")
+				return a.result(reply, changesText(reply.GetChanges())+"Nothing was applied.\n"+outdatedText(reply))
 			}
 			reply, err := applyPolicy(ctx, c, args[0], p, func(changes []*pb.PolicyChange, removed []string) error {
 				if yes {
@@ -193,5 +193,23 @@ func changesText(changes []*pb.PolicyChange) string {
 }
 
 func appliedText(reply *pb.ApplyPolicyResponse) string {
-	return fmt.Sprintf("%sPolicy version %d is in force.\n", changesText(reply.GetChanges()), reply.GetVersion())
+	return fmt.Sprintf("%sPolicy version %d is in force.\n%s", changesText(reply.GetChanges()), reply.GetVersion(), outdatedText(reply))
+}
+
+// outdatedText names the servers whose configuration must be printed again.
+func outdatedText(reply *pb.ApplyPolicyResponse) string {
+	if len(reply.GetOutdated()) == 0 {
+		return ""
+	}
+	rows := [][]string{{"DESTINATION", "SERVERS", "CHANGED", "PRINT WITH"}}
+	for _, o := range reply.GetOutdated() {
+		servers := "any that runs " + o.GetServer()
+		command := fmt.Sprintf("mayfly trust %s --for %s", o.GetDestination(), o.GetServer())
+		if len(o.GetGuards()) > 0 {
+			servers = strings.Join(o.GetGuards(), ", ")
+			command += " --guard"
+		}
+		rows = append(rows, []string{o.GetDestination(), servers, o.GetChanged(), command})
+	}
+	return "\nUnder this policy, these servers need their configuration printed again, and a reload:\n" + table(rows...)
 }

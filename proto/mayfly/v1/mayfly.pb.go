@@ -2222,7 +2222,8 @@ type GetTrustResponse struct {
 	Roots string `protobuf:"bytes,2,opt,name=roots,proto3" json:"roots,omitempty"`
 	// What the destination's clients check its servers against; see IssueResponse.
 	HostTrust string `protobuf:"bytes,3,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
-	// The logins that the policy grants at the destination.
+	// The logins that the policy grants at the destination, with * for a parameter.
+	// At an x509 destination, a grant with no login adds the names of its agents.
 	Logins []string `protobuf:"bytes,4,rep,name=logins,proto3" json:"logins,omitempty"`
 	// The iss of a jwt destination's tokens. Its discovery document is at
 	// /.well-known/openid-configuration below that, and its keys at /jwks.json.
@@ -2578,7 +2579,9 @@ type ApplyPolicyResponse struct {
 	// The version now in force. A dry run, or the same file again, leaves it as it was.
 	Version int32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The differences from the version before.
-	Changes       []*PolicyChange `protobuf:"bytes,2,rep,name=changes,proto3" json:"changes,omitempty"`
+	Changes []*PolicyChange `protobuf:"bytes,2,rep,name=changes,proto3" json:"changes,omitempty"`
+	// The servers whose printed configuration those differences make outdated.
+	Outdated      []*OutdatedServers `protobuf:"bytes,3,rep,name=outdated,proto3" json:"outdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2627,6 +2630,86 @@ func (x *ApplyPolicyResponse) GetChanges() []*PolicyChange {
 	return nil
 }
 
+func (x *ApplyPolicyResponse) GetOutdated() []*OutdatedServers {
+	if x != nil {
+		return x.Outdated
+	}
+	return nil
+}
+
+// OutdatedServers are those of one destination whose configuration must be printed again.
+type OutdatedServers struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The destination.
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// Which of its servers: "sshd", "postgres" or "haproxy".
+	Server string `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
+	// What has changed: "logins" or "port".
+	Changed string `protobuf:"bytes,3,opt,name=changed,proto3" json:"changed,omitempty"`
+	// The names of the destination's guards. The CA does not know a server that has none.
+	Guards        []string `protobuf:"bytes,4,rep,name=guards,proto3" json:"guards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutdatedServers) Reset() {
+	*x = OutdatedServers{}
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutdatedServers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutdatedServers) ProtoMessage() {}
+
+func (x *OutdatedServers) ProtoReflect() protoreflect.Message {
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutdatedServers.ProtoReflect.Descriptor instead.
+func (*OutdatedServers) Descriptor() ([]byte, []int) {
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *OutdatedServers) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *OutdatedServers) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *OutdatedServers) GetChanged() string {
+	if x != nil {
+		return x.Changed
+	}
+	return ""
+}
+
+func (x *OutdatedServers) GetGuards() []string {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
 // PolicyChange is one difference between two policies.
 type PolicyChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2644,7 +2727,7 @@ type PolicyChange struct {
 
 func (x *PolicyChange) Reset() {
 	*x = PolicyChange{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2656,7 +2739,7 @@ func (x *PolicyChange) String() string {
 func (*PolicyChange) ProtoMessage() {}
 
 func (x *PolicyChange) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[33]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2669,7 +2752,7 @@ func (x *PolicyChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyChange.ProtoReflect.Descriptor instead.
 func (*PolicyChange) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{33}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PolicyChange) GetAction() string {
@@ -2730,7 +2813,7 @@ type ListRecordsRequest struct {
 
 func (x *ListRecordsRequest) Reset() {
 	*x = ListRecordsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2742,7 +2825,7 @@ func (x *ListRecordsRequest) String() string {
 func (*ListRecordsRequest) ProtoMessage() {}
 
 func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[34]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2755,7 +2838,7 @@ func (x *ListRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{34}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListRecordsRequest) GetAgent() string {
@@ -2843,7 +2926,7 @@ type ListRecordsResponse struct {
 
 func (x *ListRecordsResponse) Reset() {
 	*x = ListRecordsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2855,7 +2938,7 @@ func (x *ListRecordsResponse) String() string {
 func (*ListRecordsResponse) ProtoMessage() {}
 
 func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[35]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2868,7 +2951,7 @@ func (x *ListRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{35}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListRecordsResponse) GetRecords() []*Record {
@@ -2913,7 +2996,7 @@ type CountRecordsRequest struct {
 
 func (x *CountRecordsRequest) Reset() {
 	*x = CountRecordsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2925,7 +3008,7 @@ func (x *CountRecordsRequest) String() string {
 func (*CountRecordsRequest) ProtoMessage() {}
 
 func (x *CountRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[36]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2938,7 +3021,7 @@ func (x *CountRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRecordsRequest.ProtoReflect.Descriptor instead.
 func (*CountRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{36}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CountRecordsRequest) GetSince() *timestamppb.Timestamp {
@@ -2998,7 +3081,7 @@ type CountRecordsResponse struct {
 
 func (x *CountRecordsResponse) Reset() {
 	*x = CountRecordsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3010,7 +3093,7 @@ func (x *CountRecordsResponse) String() string {
 func (*CountRecordsResponse) ProtoMessage() {}
 
 func (x *CountRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[37]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3023,7 +3106,7 @@ func (x *CountRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRecordsResponse.ProtoReflect.Descriptor instead.
 func (*CountRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{37}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CountRecordsResponse) GetIssued() []int64 {
@@ -3094,7 +3177,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3106,7 +3189,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[38]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3119,7 +3202,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{38}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Record) GetSeq() int64 {
@@ -3264,7 +3347,7 @@ type GetCheckpointRequest struct {
 
 func (x *GetCheckpointRequest) Reset() {
 	*x = GetCheckpointRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3276,7 +3359,7 @@ func (x *GetCheckpointRequest) String() string {
 func (*GetCheckpointRequest) ProtoMessage() {}
 
 func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[39]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3289,7 +3372,7 @@ func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{39}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
 }
 
 // GetCheckpointResponse is worth keeping where the CA cannot reach it.
@@ -3307,7 +3390,7 @@ type GetCheckpointResponse struct {
 
 func (x *GetCheckpointResponse) Reset() {
 	*x = GetCheckpointResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3319,7 +3402,7 @@ func (x *GetCheckpointResponse) String() string {
 func (*GetCheckpointResponse) ProtoMessage() {}
 
 func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[40]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3332,7 +3415,7 @@ func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{40}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetCheckpointResponse) GetCheckpoint() string {
@@ -3370,7 +3453,7 @@ type ExportLedgerRequest struct {
 
 func (x *ExportLedgerRequest) Reset() {
 	*x = ExportLedgerRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3382,7 +3465,7 @@ func (x *ExportLedgerRequest) String() string {
 func (*ExportLedgerRequest) ProtoMessage() {}
 
 func (x *ExportLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[41]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3395,7 +3478,7 @@ func (x *ExportLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportLedgerRequest.ProtoReflect.Descriptor instead.
 func (*ExportLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{41}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExportLedgerRequest) GetAfter() int64 {
@@ -3423,7 +3506,7 @@ type ExportLedgerResponse struct {
 
 func (x *ExportLedgerResponse) Reset() {
 	*x = ExportLedgerResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3435,7 +3518,7 @@ func (x *ExportLedgerResponse) String() string {
 func (*ExportLedgerResponse) ProtoMessage() {}
 
 func (x *ExportLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[42]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3448,7 +3531,7 @@ func (x *ExportLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportLedgerResponse.ProtoReflect.Descriptor instead.
 func (*ExportLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{42}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExportLedgerResponse) GetData() []byte {
@@ -3473,7 +3556,7 @@ type PruneLedgerRequest struct {
 
 func (x *PruneLedgerRequest) Reset() {
 	*x = PruneLedgerRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3485,7 +3568,7 @@ func (x *PruneLedgerRequest) String() string {
 func (*PruneLedgerRequest) ProtoMessage() {}
 
 func (x *PruneLedgerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[43]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3498,7 +3581,7 @@ func (x *PruneLedgerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneLedgerRequest.ProtoReflect.Descriptor instead.
 func (*PruneLedgerRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{43}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *PruneLedgerRequest) GetAfter() int64 {
@@ -3533,7 +3616,7 @@ type PruneLedgerResponse struct {
 
 func (x *PruneLedgerResponse) Reset() {
 	*x = PruneLedgerResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3545,7 +3628,7 @@ func (x *PruneLedgerResponse) String() string {
 func (*PruneLedgerResponse) ProtoMessage() {}
 
 func (x *PruneLedgerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[44]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3558,7 +3641,7 @@ func (x *PruneLedgerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneLedgerResponse.ProtoReflect.Descriptor instead.
 func (*PruneLedgerResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{44}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PruneLedgerResponse) GetPruned() int64 {
@@ -3583,7 +3666,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3595,7 +3678,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[45]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3608,7 +3691,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{45}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Value) GetName() string {
@@ -3661,7 +3744,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3673,7 +3756,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[46]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3686,7 +3769,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{46}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExplainRequest) GetAgent() string {
@@ -3796,7 +3879,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3808,7 +3891,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[47]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3821,7 +3904,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{47}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ExplainResponse) GetVerdict() string {
@@ -3939,7 +4022,7 @@ type ListRoutesRequest struct {
 
 func (x *ListRoutesRequest) Reset() {
 	*x = ListRoutesRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3951,7 +4034,7 @@ func (x *ListRoutesRequest) String() string {
 func (*ListRoutesRequest) ProtoMessage() {}
 
 func (x *ListRoutesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[48]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3964,7 +4047,7 @@ func (x *ListRoutesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRoutesRequest.ProtoReflect.Descriptor instead.
 func (*ListRoutesRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{48}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListRoutesRequest) GetAgent() string {
@@ -4014,7 +4097,7 @@ type ListRoutesResponse struct {
 
 func (x *ListRoutesResponse) Reset() {
 	*x = ListRoutesResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4026,7 +4109,7 @@ func (x *ListRoutesResponse) String() string {
 func (*ListRoutesResponse) ProtoMessage() {}
 
 func (x *ListRoutesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[49]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4039,7 +4122,7 @@ func (x *ListRoutesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRoutesResponse.ProtoReflect.Descriptor instead.
 func (*ListRoutesResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{49}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListRoutesResponse) GetRoutes() []*Route {
@@ -4100,7 +4183,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4112,7 +4195,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[50]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4125,7 +4208,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{50}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Route) GetAgent() string {
@@ -4185,7 +4268,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4197,7 +4280,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[51]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4210,7 +4293,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{51}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Rule) GetName() string {
@@ -4285,7 +4368,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4297,7 +4380,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[52]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4310,7 +4393,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{52}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Approval) GetId() string {
@@ -4479,7 +4562,7 @@ type Use struct {
 
 func (x *Use) Reset() {
 	*x = Use{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4491,7 +4574,7 @@ func (x *Use) String() string {
 func (*Use) ProtoMessage() {}
 
 func (x *Use) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[53]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4504,7 +4587,7 @@ func (x *Use) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Use.ProtoReflect.Descriptor instead.
 func (*Use) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{53}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Use) GetDestination() string {
@@ -4561,7 +4644,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4573,7 +4656,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[54]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4586,7 +4669,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{54}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListApprovalsRequest) GetAll() bool {
@@ -4637,7 +4720,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4649,7 +4732,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[55]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4662,7 +4745,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{55}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -4695,7 +4778,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4707,7 +4790,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[56]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4720,7 +4803,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{56}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ApproveRequest) GetId() string {
@@ -4755,7 +4838,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4767,7 +4850,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[57]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4780,7 +4863,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{57}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ApproveResponse) GetApproval() *Approval {
@@ -4803,7 +4886,7 @@ type DenyRequest struct {
 
 func (x *DenyRequest) Reset() {
 	*x = DenyRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4815,7 +4898,7 @@ func (x *DenyRequest) String() string {
 func (*DenyRequest) ProtoMessage() {}
 
 func (x *DenyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[58]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4828,7 +4911,7 @@ func (x *DenyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenyRequest.ProtoReflect.Descriptor instead.
 func (*DenyRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{58}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *DenyRequest) GetId() string {
@@ -4856,7 +4939,7 @@ type DenyResponse struct {
 
 func (x *DenyResponse) Reset() {
 	*x = DenyResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4868,7 +4951,7 @@ func (x *DenyResponse) String() string {
 func (*DenyResponse) ProtoMessage() {}
 
 func (x *DenyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[59]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4881,7 +4964,7 @@ func (x *DenyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenyResponse.ProtoReflect.Descriptor instead.
 func (*DenyResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{59}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *DenyResponse) GetApproval() *Approval {
@@ -4914,7 +4997,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4926,7 +5009,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[60]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4939,7 +5022,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{60}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Authority) GetPurpose() string {
@@ -5010,7 +5093,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5022,7 +5105,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[61]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5035,7 +5118,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{61}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Generation) GetNumber() int32 {
@@ -5090,7 +5173,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5102,7 +5185,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[62]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5115,7 +5198,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{62}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *Wait) GetWhy() string {
@@ -5164,7 +5247,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5176,7 +5259,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[63]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5189,7 +5272,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{63}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RotateRequest) GetPurpose() string {
@@ -5231,7 +5314,7 @@ type RotateResponse struct {
 
 func (x *RotateResponse) Reset() {
 	*x = RotateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5243,7 +5326,7 @@ func (x *RotateResponse) String() string {
 func (*RotateResponse) ProtoMessage() {}
 
 func (x *RotateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[64]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5256,7 +5339,7 @@ func (x *RotateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateResponse.ProtoReflect.Descriptor instead.
 func (*RotateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{64}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *RotateResponse) GetAuthority() *Authority {
@@ -5279,7 +5362,7 @@ type ListAuthoritiesRequest struct {
 
 func (x *ListAuthoritiesRequest) Reset() {
 	*x = ListAuthoritiesRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5291,7 +5374,7 @@ func (x *ListAuthoritiesRequest) String() string {
 func (*ListAuthoritiesRequest) ProtoMessage() {}
 
 func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[65]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5304,7 +5387,7 @@ func (x *ListAuthoritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesRequest.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{65}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListAuthoritiesRequest) GetDestination() string {
@@ -5332,7 +5415,7 @@ type ListAuthoritiesResponse struct {
 
 func (x *ListAuthoritiesResponse) Reset() {
 	*x = ListAuthoritiesResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5344,7 +5427,7 @@ func (x *ListAuthoritiesResponse) String() string {
 func (*ListAuthoritiesResponse) ProtoMessage() {}
 
 func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[66]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5357,7 +5440,7 @@ func (x *ListAuthoritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuthoritiesResponse.ProtoReflect.Descriptor instead.
 func (*ListAuthoritiesResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{66}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListAuthoritiesResponse) GetAuthorities() []*Authority {
@@ -5390,7 +5473,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5402,7 +5485,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[67]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5415,7 +5498,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{67}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RevokeRequest) GetTarget() isRevokeRequest_Target {
@@ -5518,7 +5601,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5530,7 +5613,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[68]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5543,7 +5626,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{68}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *RevokeResponse) GetDestinations() []*Reach {
@@ -5574,7 +5657,7 @@ type Reach struct {
 
 func (x *Reach) Reset() {
 	*x = Reach{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5586,7 +5669,7 @@ func (x *Reach) String() string {
 func (*Reach) ProtoMessage() {}
 
 func (x *Reach) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[69]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5599,7 +5682,7 @@ func (x *Reach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reach.ProtoReflect.Descriptor instead.
 func (*Reach) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{69}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *Reach) GetDestination() string {
@@ -5668,7 +5751,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5680,7 +5763,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[70]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5693,7 +5776,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{70}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *Guard) GetName() string {
@@ -5750,7 +5833,7 @@ type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The generations of the roots that the server trusts.
 	Roots []int32 `protobuf:"varint,1,rep,packed,name=roots,proto3" json:"roots,omitempty"`
-	// Whether the guard refuses revoked certificates.
+	// Whether the guard has confirmed that its server refuses revoked certificates.
 	Enforces bool `protobuf:"varint,2,opt,name=enforces,proto3" json:"enforces,omitempty"`
 	// The revision of the revocations that it has.
 	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -5768,7 +5851,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5780,7 +5863,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[71]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5793,7 +5876,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{71}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *Report) GetRoots() []int32 {
@@ -5858,7 +5941,7 @@ type AddGuardRequest struct {
 
 func (x *AddGuardRequest) Reset() {
 	*x = AddGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5870,7 +5953,7 @@ func (x *AddGuardRequest) String() string {
 func (*AddGuardRequest) ProtoMessage() {}
 
 func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[72]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5883,7 +5966,7 @@ func (x *AddGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardRequest.ProtoReflect.Descriptor instead.
 func (*AddGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{72}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *AddGuardRequest) GetDestination() string {
@@ -5915,7 +5998,7 @@ type AddGuardResponse struct {
 
 func (x *AddGuardResponse) Reset() {
 	*x = AddGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5927,7 +6010,7 @@ func (x *AddGuardResponse) String() string {
 func (*AddGuardResponse) ProtoMessage() {}
 
 func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[73]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5940,7 +6023,7 @@ func (x *AddGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddGuardResponse.ProtoReflect.Descriptor instead.
 func (*AddGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{73}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *AddGuardResponse) GetGuard() *Guard {
@@ -5975,7 +6058,7 @@ type ListGuardsRequest struct {
 
 func (x *ListGuardsRequest) Reset() {
 	*x = ListGuardsRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5987,7 +6070,7 @@ func (x *ListGuardsRequest) String() string {
 func (*ListGuardsRequest) ProtoMessage() {}
 
 func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[74]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6000,7 +6083,7 @@ func (x *ListGuardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsRequest.ProtoReflect.Descriptor instead.
 func (*ListGuardsRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{74}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ListGuardsRequest) GetDestination() string {
@@ -6021,7 +6104,7 @@ type ListGuardsResponse struct {
 
 func (x *ListGuardsResponse) Reset() {
 	*x = ListGuardsResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6033,7 +6116,7 @@ func (x *ListGuardsResponse) String() string {
 func (*ListGuardsResponse) ProtoMessage() {}
 
 func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[75]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6046,7 +6129,7 @@ func (x *ListGuardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGuardsResponse.ProtoReflect.Descriptor instead.
 func (*ListGuardsResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{75}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ListGuardsResponse) GetGuards() []*Guard {
@@ -6071,7 +6154,7 @@ type RemoveGuardRequest struct {
 
 func (x *RemoveGuardRequest) Reset() {
 	*x = RemoveGuardRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6083,7 +6166,7 @@ func (x *RemoveGuardRequest) String() string {
 func (*RemoveGuardRequest) ProtoMessage() {}
 
 func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[76]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6096,7 +6179,7 @@ func (x *RemoveGuardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardRequest.ProtoReflect.Descriptor instead.
 func (*RemoveGuardRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{76}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *RemoveGuardRequest) GetDestination() string {
@@ -6129,7 +6212,7 @@ type RemoveGuardResponse struct {
 
 func (x *RemoveGuardResponse) Reset() {
 	*x = RemoveGuardResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6141,7 +6224,7 @@ func (x *RemoveGuardResponse) String() string {
 func (*RemoveGuardResponse) ProtoMessage() {}
 
 func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[77]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6154,7 +6237,7 @@ func (x *RemoveGuardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGuardResponse.ProtoReflect.Descriptor instead.
 func (*RemoveGuardResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{77}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
 }
 
 // FollowRequest says what the guard has already.
@@ -6171,7 +6254,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6183,7 +6266,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[78]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6196,7 +6279,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{78}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *FollowRequest) GetIncremental() bool {
@@ -6228,7 +6311,7 @@ type FollowResponse struct {
 
 func (x *FollowResponse) Reset() {
 	*x = FollowResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6240,7 +6323,7 @@ func (x *FollowResponse) String() string {
 func (*FollowResponse) ProtoMessage() {}
 
 func (x *FollowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[79]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6253,7 +6336,7 @@ func (x *FollowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
 func (*FollowResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{79}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *FollowResponse) GetFeed() *Feed {
@@ -6306,7 +6389,7 @@ type Feed struct {
 
 func (x *Feed) Reset() {
 	*x = Feed{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6318,7 +6401,7 @@ func (x *Feed) String() string {
 func (*Feed) ProtoMessage() {}
 
 func (x *Feed) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[80]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6331,7 +6414,7 @@ func (x *Feed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Feed.ProtoReflect.Descriptor instead.
 func (*Feed) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{80}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *Feed) GetDestination() *Destination {
@@ -6410,7 +6493,7 @@ type Root struct {
 
 func (x *Root) Reset() {
 	*x = Root{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6422,7 +6505,7 @@ func (x *Root) String() string {
 func (*Root) ProtoMessage() {}
 
 func (x *Root) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[81]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6435,7 +6518,7 @@ func (x *Root) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Root.ProtoReflect.Descriptor instead.
 func (*Root) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{81}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *Root) GetGeneration() int32 {
@@ -6463,7 +6546,7 @@ type AcknowledgeRequest struct {
 
 func (x *AcknowledgeRequest) Reset() {
 	*x = AcknowledgeRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[82]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6475,7 +6558,7 @@ func (x *AcknowledgeRequest) String() string {
 func (*AcknowledgeRequest) ProtoMessage() {}
 
 func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[82]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6488,7 +6571,7 @@ func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{82}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *AcknowledgeRequest) GetReport() *Report {
@@ -6507,7 +6590,7 @@ type AcknowledgeResponse struct {
 
 func (x *AcknowledgeResponse) Reset() {
 	*x = AcknowledgeResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[83]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6519,7 +6602,7 @@ func (x *AcknowledgeResponse) String() string {
 func (*AcknowledgeResponse) ProtoMessage() {}
 
 func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[83]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6532,7 +6615,7 @@ func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{83}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{84}
 }
 
 // IssueHostCertificateRequest brings a server's key. The names are the guard's.
@@ -6546,7 +6629,7 @@ type IssueHostCertificateRequest struct {
 
 func (x *IssueHostCertificateRequest) Reset() {
 	*x = IssueHostCertificateRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[84]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6558,7 +6641,7 @@ func (x *IssueHostCertificateRequest) String() string {
 func (*IssueHostCertificateRequest) ProtoMessage() {}
 
 func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[84]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6571,7 +6654,7 @@ func (x *IssueHostCertificateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateRequest.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{84}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *IssueHostCertificateRequest) GetPublicKey() []byte {
@@ -6596,7 +6679,7 @@ type IssueHostCertificateResponse struct {
 
 func (x *IssueHostCertificateResponse) Reset() {
 	*x = IssueHostCertificateResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[85]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6608,7 +6691,7 @@ func (x *IssueHostCertificateResponse) String() string {
 func (*IssueHostCertificateResponse) ProtoMessage() {}
 
 func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[85]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6621,7 +6704,7 @@ func (x *IssueHostCertificateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueHostCertificateResponse.ProtoReflect.Descriptor instead.
 func (*IssueHostCertificateResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{85}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *IssueHostCertificateResponse) GetCertificate() []byte {
@@ -6662,7 +6745,7 @@ type StartCommandRequest struct {
 
 func (x *StartCommandRequest) Reset() {
 	*x = StartCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[86]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6674,7 +6757,7 @@ func (x *StartCommandRequest) String() string {
 func (*StartCommandRequest) ProtoMessage() {}
 
 func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[86]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6687,7 +6770,7 @@ func (x *StartCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandRequest.ProtoReflect.Descriptor instead.
 func (*StartCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{86}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *StartCommandRequest) GetSerial() uint64 {
@@ -6731,7 +6814,7 @@ type StartCommandResponse struct {
 
 func (x *StartCommandResponse) Reset() {
 	*x = StartCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[87]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6743,7 +6826,7 @@ func (x *StartCommandResponse) String() string {
 func (*StartCommandResponse) ProtoMessage() {}
 
 func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[87]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6756,7 +6839,7 @@ func (x *StartCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartCommandResponse.ProtoReflect.Descriptor instead.
 func (*StartCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{87}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *StartCommandResponse) GetId() int64 {
@@ -6786,7 +6869,7 @@ type EndCommandRequest struct {
 
 func (x *EndCommandRequest) Reset() {
 	*x = EndCommandRequest{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[88]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6798,7 +6881,7 @@ func (x *EndCommandRequest) String() string {
 func (*EndCommandRequest) ProtoMessage() {}
 
 func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[88]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6811,7 +6894,7 @@ func (x *EndCommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandRequest.ProtoReflect.Descriptor instead.
 func (*EndCommandRequest) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{88}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *EndCommandRequest) GetId() int64 {
@@ -6837,7 +6920,7 @@ type EndCommandResponse struct {
 
 func (x *EndCommandResponse) Reset() {
 	*x = EndCommandResponse{}
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[89]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6849,7 +6932,7 @@ func (x *EndCommandResponse) String() string {
 func (*EndCommandResponse) ProtoMessage() {}
 
 func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mayfly_v1_mayfly_proto_msgTypes[89]
+	mi := &file_mayfly_v1_mayfly_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6862,7 +6945,7 @@ func (x *EndCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndCommandResponse.ProtoReflect.Descriptor instead.
 func (*EndCommandResponse) Descriptor() ([]byte, []int) {
-	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{89}
+	return file_mayfly_v1_mayfly_proto_rawDescGZIP(), []int{90}
 }
 
 var File_mayfly_v1_mayfly_proto protoreflect.FileDescriptor
@@ -7077,10 +7160,16 @@ const file_mayfly_v1_mayfly_proto_rawDesc = "" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9a\x01\n" +
 	"\x13ApplyPolicyResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x05R\aversion\x121\n" +
-	"\achanges\x18\x02 \x03(\v2\x17.mayfly.v1.PolicyChangeR\achanges\"l\n" +
+	"\achanges\x18\x02 \x03(\v2\x17.mayfly.v1.PolicyChangeR\achanges\x126\n" +
+	"\boutdated\x18\x03 \x03(\v2\x1a.mayfly.v1.OutdatedServersR\boutdated\"}\n" +
+	"\x0fOutdatedServers\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x16\n" +
+	"\x06server\x18\x02 \x01(\tR\x06server\x12\x18\n" +
+	"\achanged\x18\x03 \x01(\tR\achanged\x12\x16\n" +
+	"\x06guards\x18\x04 \x03(\tR\x06guards\"l\n" +
 	"\fPolicyChange\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x18\n" +
 	"\asection\x18\x02 \x01(\tR\asection\x12\x12\n" +
@@ -7465,7 +7554,7 @@ func file_mayfly_v1_mayfly_proto_rawDescGZIP() []byte {
 	return file_mayfly_v1_mayfly_proto_rawDescData
 }
 
-var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 99)
+var file_mayfly_v1_mayfly_proto_msgTypes = make([]protoimpl.MessageInfo, 100)
 var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),             // 0: mayfly.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),            // 1: mayfly.v1.GetStatusResponse
@@ -7500,242 +7589,244 @@ var file_mayfly_v1_mayfly_proto_goTypes = []any{
 	(*VerifyWebhookResponse)(nil),        // 30: mayfly.v1.VerifyWebhookResponse
 	(*ApplyPolicyRequest)(nil),           // 31: mayfly.v1.ApplyPolicyRequest
 	(*ApplyPolicyResponse)(nil),          // 32: mayfly.v1.ApplyPolicyResponse
-	(*PolicyChange)(nil),                 // 33: mayfly.v1.PolicyChange
-	(*ListRecordsRequest)(nil),           // 34: mayfly.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),          // 35: mayfly.v1.ListRecordsResponse
-	(*CountRecordsRequest)(nil),          // 36: mayfly.v1.CountRecordsRequest
-	(*CountRecordsResponse)(nil),         // 37: mayfly.v1.CountRecordsResponse
-	(*Record)(nil),                       // 38: mayfly.v1.Record
-	(*GetCheckpointRequest)(nil),         // 39: mayfly.v1.GetCheckpointRequest
-	(*GetCheckpointResponse)(nil),        // 40: mayfly.v1.GetCheckpointResponse
-	(*ExportLedgerRequest)(nil),          // 41: mayfly.v1.ExportLedgerRequest
-	(*ExportLedgerResponse)(nil),         // 42: mayfly.v1.ExportLedgerResponse
-	(*PruneLedgerRequest)(nil),           // 43: mayfly.v1.PruneLedgerRequest
-	(*PruneLedgerResponse)(nil),          // 44: mayfly.v1.PruneLedgerResponse
-	(*Value)(nil),                        // 45: mayfly.v1.Value
-	(*ExplainRequest)(nil),               // 46: mayfly.v1.ExplainRequest
-	(*ExplainResponse)(nil),              // 47: mayfly.v1.ExplainResponse
-	(*ListRoutesRequest)(nil),            // 48: mayfly.v1.ListRoutesRequest
-	(*ListRoutesResponse)(nil),           // 49: mayfly.v1.ListRoutesResponse
-	(*Route)(nil),                        // 50: mayfly.v1.Route
-	(*Rule)(nil),                         // 51: mayfly.v1.Rule
-	(*Approval)(nil),                     // 52: mayfly.v1.Approval
-	(*Use)(nil),                          // 53: mayfly.v1.Use
-	(*ListApprovalsRequest)(nil),         // 54: mayfly.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),        // 55: mayfly.v1.ListApprovalsResponse
-	(*ApproveRequest)(nil),               // 56: mayfly.v1.ApproveRequest
-	(*ApproveResponse)(nil),              // 57: mayfly.v1.ApproveResponse
-	(*DenyRequest)(nil),                  // 58: mayfly.v1.DenyRequest
-	(*DenyResponse)(nil),                 // 59: mayfly.v1.DenyResponse
-	(*Authority)(nil),                    // 60: mayfly.v1.Authority
-	(*Generation)(nil),                   // 61: mayfly.v1.Generation
-	(*Wait)(nil),                         // 62: mayfly.v1.Wait
-	(*RotateRequest)(nil),                // 63: mayfly.v1.RotateRequest
-	(*RotateResponse)(nil),               // 64: mayfly.v1.RotateResponse
-	(*ListAuthoritiesRequest)(nil),       // 65: mayfly.v1.ListAuthoritiesRequest
-	(*ListAuthoritiesResponse)(nil),      // 66: mayfly.v1.ListAuthoritiesResponse
-	(*RevokeRequest)(nil),                // 67: mayfly.v1.RevokeRequest
-	(*RevokeResponse)(nil),               // 68: mayfly.v1.RevokeResponse
-	(*Reach)(nil),                        // 69: mayfly.v1.Reach
-	(*Guard)(nil),                        // 70: mayfly.v1.Guard
-	(*Report)(nil),                       // 71: mayfly.v1.Report
-	(*AddGuardRequest)(nil),              // 72: mayfly.v1.AddGuardRequest
-	(*AddGuardResponse)(nil),             // 73: mayfly.v1.AddGuardResponse
-	(*ListGuardsRequest)(nil),            // 74: mayfly.v1.ListGuardsRequest
-	(*ListGuardsResponse)(nil),           // 75: mayfly.v1.ListGuardsResponse
-	(*RemoveGuardRequest)(nil),           // 76: mayfly.v1.RemoveGuardRequest
-	(*RemoveGuardResponse)(nil),          // 77: mayfly.v1.RemoveGuardResponse
-	(*FollowRequest)(nil),                // 78: mayfly.v1.FollowRequest
-	(*FollowResponse)(nil),               // 79: mayfly.v1.FollowResponse
-	(*Feed)(nil),                         // 80: mayfly.v1.Feed
-	(*Root)(nil),                         // 81: mayfly.v1.Root
-	(*AcknowledgeRequest)(nil),           // 82: mayfly.v1.AcknowledgeRequest
-	(*AcknowledgeResponse)(nil),          // 83: mayfly.v1.AcknowledgeResponse
-	(*IssueHostCertificateRequest)(nil),  // 84: mayfly.v1.IssueHostCertificateRequest
-	(*IssueHostCertificateResponse)(nil), // 85: mayfly.v1.IssueHostCertificateResponse
-	(*StartCommandRequest)(nil),          // 86: mayfly.v1.StartCommandRequest
-	(*StartCommandResponse)(nil),         // 87: mayfly.v1.StartCommandResponse
-	(*EndCommandRequest)(nil),            // 88: mayfly.v1.EndCommandRequest
-	(*EndCommandResponse)(nil),           // 89: mayfly.v1.EndCommandResponse
-	nil,                                  // 90: mayfly.v1.GetStatusResponse.FailedCallsEntry
-	nil,                                  // 91: mayfly.v1.Session.AnchorsEntry
-	nil,                                  // 92: mayfly.v1.StartSessionRequest.AnchorsEntry
-	nil,                                  // 93: mayfly.v1.IssueRequest.ParamsEntry
-	nil,                                  // 94: mayfly.v1.ApplyPolicyRequest.FilesEntry
-	nil,                                  // 95: mayfly.v1.Record.DetailsEntry
-	nil,                                  // 96: mayfly.v1.ExplainRequest.AnchorsEntry
-	nil,                                  // 97: mayfly.v1.ExplainRequest.ParamsEntry
-	nil,                                  // 98: mayfly.v1.ExplainResponse.EvidenceEntry
-	(*timestamppb.Timestamp)(nil),        // 99: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),          // 100: google.protobuf.Duration
+	(*OutdatedServers)(nil),              // 33: mayfly.v1.OutdatedServers
+	(*PolicyChange)(nil),                 // 34: mayfly.v1.PolicyChange
+	(*ListRecordsRequest)(nil),           // 35: mayfly.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),          // 36: mayfly.v1.ListRecordsResponse
+	(*CountRecordsRequest)(nil),          // 37: mayfly.v1.CountRecordsRequest
+	(*CountRecordsResponse)(nil),         // 38: mayfly.v1.CountRecordsResponse
+	(*Record)(nil),                       // 39: mayfly.v1.Record
+	(*GetCheckpointRequest)(nil),         // 40: mayfly.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),        // 41: mayfly.v1.GetCheckpointResponse
+	(*ExportLedgerRequest)(nil),          // 42: mayfly.v1.ExportLedgerRequest
+	(*ExportLedgerResponse)(nil),         // 43: mayfly.v1.ExportLedgerResponse
+	(*PruneLedgerRequest)(nil),           // 44: mayfly.v1.PruneLedgerRequest
+	(*PruneLedgerResponse)(nil),          // 45: mayfly.v1.PruneLedgerResponse
+	(*Value)(nil),                        // 46: mayfly.v1.Value
+	(*ExplainRequest)(nil),               // 47: mayfly.v1.ExplainRequest
+	(*ExplainResponse)(nil),              // 48: mayfly.v1.ExplainResponse
+	(*ListRoutesRequest)(nil),            // 49: mayfly.v1.ListRoutesRequest
+	(*ListRoutesResponse)(nil),           // 50: mayfly.v1.ListRoutesResponse
+	(*Route)(nil),                        // 51: mayfly.v1.Route
+	(*Rule)(nil),                         // 52: mayfly.v1.Rule
+	(*Approval)(nil),                     // 53: mayfly.v1.Approval
+	(*Use)(nil),                          // 54: mayfly.v1.Use
+	(*ListApprovalsRequest)(nil),         // 55: mayfly.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),        // 56: mayfly.v1.ListApprovalsResponse
+	(*ApproveRequest)(nil),               // 57: mayfly.v1.ApproveRequest
+	(*ApproveResponse)(nil),              // 58: mayfly.v1.ApproveResponse
+	(*DenyRequest)(nil),                  // 59: mayfly.v1.DenyRequest
+	(*DenyResponse)(nil),                 // 60: mayfly.v1.DenyResponse
+	(*Authority)(nil),                    // 61: mayfly.v1.Authority
+	(*Generation)(nil),                   // 62: mayfly.v1.Generation
+	(*Wait)(nil),                         // 63: mayfly.v1.Wait
+	(*RotateRequest)(nil),                // 64: mayfly.v1.RotateRequest
+	(*RotateResponse)(nil),               // 65: mayfly.v1.RotateResponse
+	(*ListAuthoritiesRequest)(nil),       // 66: mayfly.v1.ListAuthoritiesRequest
+	(*ListAuthoritiesResponse)(nil),      // 67: mayfly.v1.ListAuthoritiesResponse
+	(*RevokeRequest)(nil),                // 68: mayfly.v1.RevokeRequest
+	(*RevokeResponse)(nil),               // 69: mayfly.v1.RevokeResponse
+	(*Reach)(nil),                        // 70: mayfly.v1.Reach
+	(*Guard)(nil),                        // 71: mayfly.v1.Guard
+	(*Report)(nil),                       // 72: mayfly.v1.Report
+	(*AddGuardRequest)(nil),              // 73: mayfly.v1.AddGuardRequest
+	(*AddGuardResponse)(nil),             // 74: mayfly.v1.AddGuardResponse
+	(*ListGuardsRequest)(nil),            // 75: mayfly.v1.ListGuardsRequest
+	(*ListGuardsResponse)(nil),           // 76: mayfly.v1.ListGuardsResponse
+	(*RemoveGuardRequest)(nil),           // 77: mayfly.v1.RemoveGuardRequest
+	(*RemoveGuardResponse)(nil),          // 78: mayfly.v1.RemoveGuardResponse
+	(*FollowRequest)(nil),                // 79: mayfly.v1.FollowRequest
+	(*FollowResponse)(nil),               // 80: mayfly.v1.FollowResponse
+	(*Feed)(nil),                         // 81: mayfly.v1.Feed
+	(*Root)(nil),                         // 82: mayfly.v1.Root
+	(*AcknowledgeRequest)(nil),           // 83: mayfly.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),          // 84: mayfly.v1.AcknowledgeResponse
+	(*IssueHostCertificateRequest)(nil),  // 85: mayfly.v1.IssueHostCertificateRequest
+	(*IssueHostCertificateResponse)(nil), // 86: mayfly.v1.IssueHostCertificateResponse
+	(*StartCommandRequest)(nil),          // 87: mayfly.v1.StartCommandRequest
+	(*StartCommandResponse)(nil),         // 88: mayfly.v1.StartCommandResponse
+	(*EndCommandRequest)(nil),            // 89: mayfly.v1.EndCommandRequest
+	(*EndCommandResponse)(nil),           // 90: mayfly.v1.EndCommandResponse
+	nil,                                  // 91: mayfly.v1.GetStatusResponse.FailedCallsEntry
+	nil,                                  // 92: mayfly.v1.Session.AnchorsEntry
+	nil,                                  // 93: mayfly.v1.StartSessionRequest.AnchorsEntry
+	nil,                                  // 94: mayfly.v1.IssueRequest.ParamsEntry
+	nil,                                  // 95: mayfly.v1.ApplyPolicyRequest.FilesEntry
+	nil,                                  // 96: mayfly.v1.Record.DetailsEntry
+	nil,                                  // 97: mayfly.v1.ExplainRequest.AnchorsEntry
+	nil,                                  // 98: mayfly.v1.ExplainRequest.ParamsEntry
+	nil,                                  // 99: mayfly.v1.ExplainResponse.EvidenceEntry
+	(*timestamppb.Timestamp)(nil),        // 100: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),          // 101: google.protobuf.Duration
 }
 var file_mayfly_v1_mayfly_proto_depIdxs = []int32{
 	4,   // 0: mayfly.v1.GetStatusResponse.session:type_name -> mayfly.v1.Session
 	3,   // 1: mayfly.v1.GetStatusResponse.problems:type_name -> mayfly.v1.Problem
-	90,  // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
-	60,  // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
-	70,  // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
+	91,  // 2: mayfly.v1.GetStatusResponse.failed_calls:type_name -> mayfly.v1.GetStatusResponse.FailedCallsEntry
+	61,  // 3: mayfly.v1.GetStatusResponse.authorities:type_name -> mayfly.v1.Authority
+	71,  // 4: mayfly.v1.GetStatusResponse.guards:type_name -> mayfly.v1.Guard
 	2,   // 5: mayfly.v1.GetStatusResponse.secrets:type_name -> mayfly.v1.SecretStatus
-	99,  // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
-	99,  // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
-	99,  // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
-	91,  // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
-	99,  // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
-	99,  // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
-	99,  // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
-	92,  // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
-	100, // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
+	100, // 6: mayfly.v1.SecretStatus.since:type_name -> google.protobuf.Timestamp
+	100, // 7: mayfly.v1.SecretStatus.until:type_name -> google.protobuf.Timestamp
+	100, // 8: mayfly.v1.SecretStatus.last_used:type_name -> google.protobuf.Timestamp
+	92,  // 9: mayfly.v1.Session.anchors:type_name -> mayfly.v1.Session.AnchorsEntry
+	100, // 10: mayfly.v1.Session.started_at:type_name -> google.protobuf.Timestamp
+	100, // 11: mayfly.v1.Session.expires_at:type_name -> google.protobuf.Timestamp
+	100, // 12: mayfly.v1.Session.ended_at:type_name -> google.protobuf.Timestamp
+	93,  // 13: mayfly.v1.StartSessionRequest.anchors:type_name -> mayfly.v1.StartSessionRequest.AnchorsEntry
+	101, // 14: mayfly.v1.StartSessionRequest.ttl:type_name -> google.protobuf.Duration
 	4,   // 15: mayfly.v1.StartSessionResponse.session:type_name -> mayfly.v1.Session
-	99,  // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	100, // 16: mayfly.v1.StartSessionResponse.token_expires_at:type_name -> google.protobuf.Timestamp
 	4,   // 17: mayfly.v1.ListSessionsResponse.sessions:type_name -> mayfly.v1.Session
 	4,   // 18: mayfly.v1.GetSessionResponse.session:type_name -> mayfly.v1.Session
-	53,  // 19: mayfly.v1.GetSessionResponse.trail:type_name -> mayfly.v1.Use
+	54,  // 19: mayfly.v1.GetSessionResponse.trail:type_name -> mayfly.v1.Use
 	4,   // 20: mayfly.v1.EndSessionResponse.session:type_name -> mayfly.v1.Session
 	4,   // 21: mayfly.v1.EnrollResponse.session:type_name -> mayfly.v1.Session
-	70,  // 22: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
+	71,  // 22: mayfly.v1.EnrollResponse.guard:type_name -> mayfly.v1.Guard
 	15,  // 23: mayfly.v1.Access.destination:type_name -> mayfly.v1.Destination
-	100, // 24: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
+	101, // 24: mayfly.v1.Access.ttl:type_name -> google.protobuf.Duration
 	17,  // 25: mayfly.v1.Access.params:type_name -> mayfly.v1.Parameter
 	16,  // 26: mayfly.v1.ListDestinationsResponse.destinations:type_name -> mayfly.v1.Access
-	100, // 27: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
-	93,  // 28: mayfly.v1.IssueRequest.params:type_name -> mayfly.v1.IssueRequest.ParamsEntry
+	101, // 27: mayfly.v1.IssueRequest.ttl:type_name -> google.protobuf.Duration
+	94,  // 28: mayfly.v1.IssueRequest.params:type_name -> mayfly.v1.IssueRequest.ParamsEntry
 	25,  // 29: mayfly.v1.IssueResponse.x509:type_name -> mayfly.v1.X509Credential
 	26,  // 30: mayfly.v1.IssueResponse.ssh:type_name -> mayfly.v1.SSHCredential
-	99,  // 31: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
-	99,  // 32: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
+	100, // 31: mayfly.v1.IssueResponse.issued_at:type_name -> google.protobuf.Timestamp
+	100, // 32: mayfly.v1.IssueResponse.expires_at:type_name -> google.protobuf.Timestamp
 	24,  // 33: mayfly.v1.WatchSessionResponse.standing:type_name -> mayfly.v1.Standing
 	4,   // 34: mayfly.v1.Standing.session:type_name -> mayfly.v1.Session
 	16,  // 35: mayfly.v1.Standing.destinations:type_name -> mayfly.v1.Access
 	15,  // 36: mayfly.v1.GetTrustResponse.destination:type_name -> mayfly.v1.Destination
-	94,  // 37: mayfly.v1.ApplyPolicyRequest.files:type_name -> mayfly.v1.ApplyPolicyRequest.FilesEntry
-	33,  // 38: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
-	99,  // 39: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	99,  // 40: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	38,  // 41: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
-	99,  // 42: mayfly.v1.CountRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	100, // 43: mayfly.v1.CountRecordsRequest.step:type_name -> google.protobuf.Duration
-	99,  // 44: mayfly.v1.CountRecordsResponse.kept_from:type_name -> google.protobuf.Timestamp
-	99,  // 45: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
-	99,  // 46: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	95,  // 47: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
-	99,  // 48: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
-	96,  // 49: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
-	97,  // 50: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
-	99,  // 51: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
-	3,   // 52: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
-	98,  // 53: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
-	45,  // 54: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
-	100, // 55: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
-	50,  // 56: mayfly.v1.ListRoutesResponse.routes:type_name -> mayfly.v1.Route
-	51,  // 57: mayfly.v1.Route.grants:type_name -> mayfly.v1.Rule
-	51,  // 58: mayfly.v1.Route.denials:type_name -> mayfly.v1.Rule
-	45,  // 59: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
-	99,  // 60: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
-	99,  // 61: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	4,   // 62: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
-	53,  // 63: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
-	38,  // 64: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
-	100, // 65: mayfly.v1.Approval.ttl:type_name -> google.protobuf.Duration
-	99,  // 66: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
-	99,  // 67: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
-	52,  // 68: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
-	100, // 69: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
-	52,  // 70: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
-	52,  // 71: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
-	61,  // 72: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
-	62,  // 73: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
-	99,  // 74: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
-	99,  // 75: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
-	99,  // 76: mayfly.v1.Generation.since:type_name -> google.protobuf.Timestamp
-	99,  // 77: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
-	60,  // 78: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
-	60,  // 79: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
-	69,  // 80: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
-	99,  // 81: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
-	99,  // 82: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
-	71,  // 83: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
-	99,  // 84: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
-	70,  // 85: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
-	99,  // 86: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
-	70,  // 87: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
-	80,  // 88: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
-	15,  // 89: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
-	81,  // 90: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
-	100, // 91: mayfly.v1.Feed.keep_for:type_name -> google.protobuf.Duration
-	71,  // 92: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
-	99,  // 93: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
-	99,  // 94: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
-	0,   // 95: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
-	5,   // 96: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
-	7,   // 97: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
-	9,   // 98: mayfly.v1.MayflyService.GetSession:input_type -> mayfly.v1.GetSessionRequest
-	11,  // 99: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
-	13,  // 100: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
-	18,  // 101: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
-	20,  // 102: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
-	22,  // 103: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
-	27,  // 104: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
-	29,  // 105: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
-	31,  // 106: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
-	46,  // 107: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
-	48,  // 108: mayfly.v1.MayflyService.ListRoutes:input_type -> mayfly.v1.ListRoutesRequest
-	54,  // 109: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
-	56,  // 110: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
-	58,  // 111: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
-	34,  // 112: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
-	36,  // 113: mayfly.v1.MayflyService.CountRecords:input_type -> mayfly.v1.CountRecordsRequest
-	39,  // 114: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
-	41,  // 115: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
-	43,  // 116: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
-	63,  // 117: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
-	65,  // 118: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
-	67,  // 119: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
-	72,  // 120: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
-	74,  // 121: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
-	76,  // 122: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
-	78,  // 123: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
-	82,  // 124: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
-	84,  // 125: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
-	86,  // 126: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
-	88,  // 127: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
-	1,   // 128: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
-	6,   // 129: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
-	8,   // 130: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
-	10,  // 131: mayfly.v1.MayflyService.GetSession:output_type -> mayfly.v1.GetSessionResponse
-	12,  // 132: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
-	14,  // 133: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
-	19,  // 134: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
-	21,  // 135: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
-	23,  // 136: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
-	28,  // 137: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
-	30,  // 138: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
-	32,  // 139: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
-	47,  // 140: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
-	49,  // 141: mayfly.v1.MayflyService.ListRoutes:output_type -> mayfly.v1.ListRoutesResponse
-	55,  // 142: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
-	57,  // 143: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
-	59,  // 144: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
-	35,  // 145: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
-	37,  // 146: mayfly.v1.MayflyService.CountRecords:output_type -> mayfly.v1.CountRecordsResponse
-	40,  // 147: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
-	42,  // 148: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
-	44,  // 149: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
-	64,  // 150: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
-	66,  // 151: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
-	68,  // 152: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
-	73,  // 153: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
-	75,  // 154: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
-	77,  // 155: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
-	79,  // 156: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
-	83,  // 157: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
-	85,  // 158: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
-	87,  // 159: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
-	89,  // 160: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
-	128, // [128:161] is the sub-list for method output_type
-	95,  // [95:128] is the sub-list for method input_type
-	95,  // [95:95] is the sub-list for extension type_name
-	95,  // [95:95] is the sub-list for extension extendee
-	0,   // [0:95] is the sub-list for field type_name
+	95,  // 37: mayfly.v1.ApplyPolicyRequest.files:type_name -> mayfly.v1.ApplyPolicyRequest.FilesEntry
+	34,  // 38: mayfly.v1.ApplyPolicyResponse.changes:type_name -> mayfly.v1.PolicyChange
+	33,  // 39: mayfly.v1.ApplyPolicyResponse.outdated:type_name -> mayfly.v1.OutdatedServers
+	100, // 40: mayfly.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	100, // 41: mayfly.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	39,  // 42: mayfly.v1.ListRecordsResponse.records:type_name -> mayfly.v1.Record
+	100, // 43: mayfly.v1.CountRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	101, // 44: mayfly.v1.CountRecordsRequest.step:type_name -> google.protobuf.Duration
+	100, // 45: mayfly.v1.CountRecordsResponse.kept_from:type_name -> google.protobuf.Timestamp
+	100, // 46: mayfly.v1.Record.time:type_name -> google.protobuf.Timestamp
+	100, // 47: mayfly.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	96,  // 48: mayfly.v1.Record.details:type_name -> mayfly.v1.Record.DetailsEntry
+	100, // 49: mayfly.v1.PruneLedgerRequest.before:type_name -> google.protobuf.Timestamp
+	97,  // 50: mayfly.v1.ExplainRequest.anchors:type_name -> mayfly.v1.ExplainRequest.AnchorsEntry
+	98,  // 51: mayfly.v1.ExplainRequest.params:type_name -> mayfly.v1.ExplainRequest.ParamsEntry
+	100, // 52: mayfly.v1.ExplainRequest.at:type_name -> google.protobuf.Timestamp
+	3,   // 53: mayfly.v1.ExplainResponse.refusal:type_name -> mayfly.v1.Problem
+	99,  // 54: mayfly.v1.ExplainResponse.evidence:type_name -> mayfly.v1.ExplainResponse.EvidenceEntry
+	46,  // 55: mayfly.v1.ExplainResponse.values:type_name -> mayfly.v1.Value
+	101, // 56: mayfly.v1.ExplainResponse.ttl:type_name -> google.protobuf.Duration
+	51,  // 57: mayfly.v1.ListRoutesResponse.routes:type_name -> mayfly.v1.Route
+	52,  // 58: mayfly.v1.Route.grants:type_name -> mayfly.v1.Rule
+	52,  // 59: mayfly.v1.Route.denials:type_name -> mayfly.v1.Rule
+	46,  // 60: mayfly.v1.Approval.values:type_name -> mayfly.v1.Value
+	100, // 61: mayfly.v1.Approval.requested_at:type_name -> google.protobuf.Timestamp
+	100, // 62: mayfly.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	4,   // 63: mayfly.v1.Approval.session:type_name -> mayfly.v1.Session
+	54,  // 64: mayfly.v1.Approval.trail:type_name -> mayfly.v1.Use
+	39,  // 65: mayfly.v1.Approval.refusals:type_name -> mayfly.v1.Record
+	101, // 66: mayfly.v1.Approval.ttl:type_name -> google.protobuf.Duration
+	100, // 67: mayfly.v1.Use.last_issued_at:type_name -> google.protobuf.Timestamp
+	100, // 68: mayfly.v1.Use.valid_until:type_name -> google.protobuf.Timestamp
+	53,  // 69: mayfly.v1.ListApprovalsResponse.approvals:type_name -> mayfly.v1.Approval
+	101, // 70: mayfly.v1.ApproveRequest.period:type_name -> google.protobuf.Duration
+	53,  // 71: mayfly.v1.ApproveResponse.approval:type_name -> mayfly.v1.Approval
+	53,  // 72: mayfly.v1.DenyResponse.approval:type_name -> mayfly.v1.Approval
+	62,  // 73: mayfly.v1.Authority.generations:type_name -> mayfly.v1.Generation
+	63,  // 74: mayfly.v1.Authority.wait:type_name -> mayfly.v1.Wait
+	100, // 75: mayfly.v1.Generation.created_at:type_name -> google.protobuf.Timestamp
+	100, // 76: mayfly.v1.Generation.expires_at:type_name -> google.protobuf.Timestamp
+	100, // 77: mayfly.v1.Generation.since:type_name -> google.protobuf.Timestamp
+	100, // 78: mayfly.v1.Wait.until:type_name -> google.protobuf.Timestamp
+	61,  // 79: mayfly.v1.RotateResponse.authority:type_name -> mayfly.v1.Authority
+	61,  // 80: mayfly.v1.ListAuthoritiesResponse.authorities:type_name -> mayfly.v1.Authority
+	70,  // 81: mayfly.v1.RevokeResponse.destinations:type_name -> mayfly.v1.Reach
+	100, // 82: mayfly.v1.Reach.last_expiry:type_name -> google.protobuf.Timestamp
+	100, // 83: mayfly.v1.Guard.reported_at:type_name -> google.protobuf.Timestamp
+	72,  // 84: mayfly.v1.Guard.report:type_name -> mayfly.v1.Report
+	100, // 85: mayfly.v1.Report.host_expires_at:type_name -> google.protobuf.Timestamp
+	71,  // 86: mayfly.v1.AddGuardResponse.guard:type_name -> mayfly.v1.Guard
+	100, // 87: mayfly.v1.AddGuardResponse.token_expires_at:type_name -> google.protobuf.Timestamp
+	71,  // 88: mayfly.v1.ListGuardsResponse.guards:type_name -> mayfly.v1.Guard
+	81,  // 89: mayfly.v1.FollowResponse.feed:type_name -> mayfly.v1.Feed
+	15,  // 90: mayfly.v1.Feed.destination:type_name -> mayfly.v1.Destination
+	82,  // 91: mayfly.v1.Feed.roots:type_name -> mayfly.v1.Root
+	101, // 92: mayfly.v1.Feed.keep_for:type_name -> google.protobuf.Duration
+	72,  // 93: mayfly.v1.AcknowledgeRequest.report:type_name -> mayfly.v1.Report
+	100, // 94: mayfly.v1.IssueHostCertificateResponse.expires_at:type_name -> google.protobuf.Timestamp
+	100, // 95: mayfly.v1.StartCommandResponse.until:type_name -> google.protobuf.Timestamp
+	0,   // 96: mayfly.v1.MayflyService.GetStatus:input_type -> mayfly.v1.GetStatusRequest
+	5,   // 97: mayfly.v1.MayflyService.StartSession:input_type -> mayfly.v1.StartSessionRequest
+	7,   // 98: mayfly.v1.MayflyService.ListSessions:input_type -> mayfly.v1.ListSessionsRequest
+	9,   // 99: mayfly.v1.MayflyService.GetSession:input_type -> mayfly.v1.GetSessionRequest
+	11,  // 100: mayfly.v1.MayflyService.EndSession:input_type -> mayfly.v1.EndSessionRequest
+	13,  // 101: mayfly.v1.MayflyService.Enroll:input_type -> mayfly.v1.EnrollRequest
+	18,  // 102: mayfly.v1.MayflyService.ListDestinations:input_type -> mayfly.v1.ListDestinationsRequest
+	20,  // 103: mayfly.v1.MayflyService.Issue:input_type -> mayfly.v1.IssueRequest
+	22,  // 104: mayfly.v1.MayflyService.WatchSession:input_type -> mayfly.v1.WatchSessionRequest
+	27,  // 105: mayfly.v1.MayflyService.GetTrust:input_type -> mayfly.v1.GetTrustRequest
+	29,  // 106: mayfly.v1.MayflyService.VerifyWebhook:input_type -> mayfly.v1.VerifyWebhookRequest
+	31,  // 107: mayfly.v1.MayflyService.ApplyPolicy:input_type -> mayfly.v1.ApplyPolicyRequest
+	47,  // 108: mayfly.v1.MayflyService.Explain:input_type -> mayfly.v1.ExplainRequest
+	49,  // 109: mayfly.v1.MayflyService.ListRoutes:input_type -> mayfly.v1.ListRoutesRequest
+	55,  // 110: mayfly.v1.MayflyService.ListApprovals:input_type -> mayfly.v1.ListApprovalsRequest
+	57,  // 111: mayfly.v1.MayflyService.Approve:input_type -> mayfly.v1.ApproveRequest
+	59,  // 112: mayfly.v1.MayflyService.Deny:input_type -> mayfly.v1.DenyRequest
+	35,  // 113: mayfly.v1.MayflyService.ListRecords:input_type -> mayfly.v1.ListRecordsRequest
+	37,  // 114: mayfly.v1.MayflyService.CountRecords:input_type -> mayfly.v1.CountRecordsRequest
+	40,  // 115: mayfly.v1.MayflyService.GetCheckpoint:input_type -> mayfly.v1.GetCheckpointRequest
+	42,  // 116: mayfly.v1.MayflyService.ExportLedger:input_type -> mayfly.v1.ExportLedgerRequest
+	44,  // 117: mayfly.v1.MayflyService.PruneLedger:input_type -> mayfly.v1.PruneLedgerRequest
+	64,  // 118: mayfly.v1.MayflyService.Rotate:input_type -> mayfly.v1.RotateRequest
+	66,  // 119: mayfly.v1.MayflyService.ListAuthorities:input_type -> mayfly.v1.ListAuthoritiesRequest
+	68,  // 120: mayfly.v1.MayflyService.Revoke:input_type -> mayfly.v1.RevokeRequest
+	73,  // 121: mayfly.v1.MayflyService.AddGuard:input_type -> mayfly.v1.AddGuardRequest
+	75,  // 122: mayfly.v1.MayflyService.ListGuards:input_type -> mayfly.v1.ListGuardsRequest
+	77,  // 123: mayfly.v1.MayflyService.RemoveGuard:input_type -> mayfly.v1.RemoveGuardRequest
+	79,  // 124: mayfly.v1.MayflyService.Follow:input_type -> mayfly.v1.FollowRequest
+	83,  // 125: mayfly.v1.MayflyService.Acknowledge:input_type -> mayfly.v1.AcknowledgeRequest
+	85,  // 126: mayfly.v1.MayflyService.IssueHostCertificate:input_type -> mayfly.v1.IssueHostCertificateRequest
+	87,  // 127: mayfly.v1.MayflyService.StartCommand:input_type -> mayfly.v1.StartCommandRequest
+	89,  // 128: mayfly.v1.MayflyService.EndCommand:input_type -> mayfly.v1.EndCommandRequest
+	1,   // 129: mayfly.v1.MayflyService.GetStatus:output_type -> mayfly.v1.GetStatusResponse
+	6,   // 130: mayfly.v1.MayflyService.StartSession:output_type -> mayfly.v1.StartSessionResponse
+	8,   // 131: mayfly.v1.MayflyService.ListSessions:output_type -> mayfly.v1.ListSessionsResponse
+	10,  // 132: mayfly.v1.MayflyService.GetSession:output_type -> mayfly.v1.GetSessionResponse
+	12,  // 133: mayfly.v1.MayflyService.EndSession:output_type -> mayfly.v1.EndSessionResponse
+	14,  // 134: mayfly.v1.MayflyService.Enroll:output_type -> mayfly.v1.EnrollResponse
+	19,  // 135: mayfly.v1.MayflyService.ListDestinations:output_type -> mayfly.v1.ListDestinationsResponse
+	21,  // 136: mayfly.v1.MayflyService.Issue:output_type -> mayfly.v1.IssueResponse
+	23,  // 137: mayfly.v1.MayflyService.WatchSession:output_type -> mayfly.v1.WatchSessionResponse
+	28,  // 138: mayfly.v1.MayflyService.GetTrust:output_type -> mayfly.v1.GetTrustResponse
+	30,  // 139: mayfly.v1.MayflyService.VerifyWebhook:output_type -> mayfly.v1.VerifyWebhookResponse
+	32,  // 140: mayfly.v1.MayflyService.ApplyPolicy:output_type -> mayfly.v1.ApplyPolicyResponse
+	48,  // 141: mayfly.v1.MayflyService.Explain:output_type -> mayfly.v1.ExplainResponse
+	50,  // 142: mayfly.v1.MayflyService.ListRoutes:output_type -> mayfly.v1.ListRoutesResponse
+	56,  // 143: mayfly.v1.MayflyService.ListApprovals:output_type -> mayfly.v1.ListApprovalsResponse
+	58,  // 144: mayfly.v1.MayflyService.Approve:output_type -> mayfly.v1.ApproveResponse
+	60,  // 145: mayfly.v1.MayflyService.Deny:output_type -> mayfly.v1.DenyResponse
+	36,  // 146: mayfly.v1.MayflyService.ListRecords:output_type -> mayfly.v1.ListRecordsResponse
+	38,  // 147: mayfly.v1.MayflyService.CountRecords:output_type -> mayfly.v1.CountRecordsResponse
+	41,  // 148: mayfly.v1.MayflyService.GetCheckpoint:output_type -> mayfly.v1.GetCheckpointResponse
+	43,  // 149: mayfly.v1.MayflyService.ExportLedger:output_type -> mayfly.v1.ExportLedgerResponse
+	45,  // 150: mayfly.v1.MayflyService.PruneLedger:output_type -> mayfly.v1.PruneLedgerResponse
+	65,  // 151: mayfly.v1.MayflyService.Rotate:output_type -> mayfly.v1.RotateResponse
+	67,  // 152: mayfly.v1.MayflyService.ListAuthorities:output_type -> mayfly.v1.ListAuthoritiesResponse
+	69,  // 153: mayfly.v1.MayflyService.Revoke:output_type -> mayfly.v1.RevokeResponse
+	74,  // 154: mayfly.v1.MayflyService.AddGuard:output_type -> mayfly.v1.AddGuardResponse
+	76,  // 155: mayfly.v1.MayflyService.ListGuards:output_type -> mayfly.v1.ListGuardsResponse
+	78,  // 156: mayfly.v1.MayflyService.RemoveGuard:output_type -> mayfly.v1.RemoveGuardResponse
+	80,  // 157: mayfly.v1.MayflyService.Follow:output_type -> mayfly.v1.FollowResponse
+	84,  // 158: mayfly.v1.MayflyService.Acknowledge:output_type -> mayfly.v1.AcknowledgeResponse
+	86,  // 159: mayfly.v1.MayflyService.IssueHostCertificate:output_type -> mayfly.v1.IssueHostCertificateResponse
+	88,  // 160: mayfly.v1.MayflyService.StartCommand:output_type -> mayfly.v1.StartCommandResponse
+	90,  // 161: mayfly.v1.MayflyService.EndCommand:output_type -> mayfly.v1.EndCommandResponse
+	129, // [129:162] is the sub-list for method output_type
+	96,  // [96:129] is the sub-list for method input_type
+	96,  // [96:96] is the sub-list for extension type_name
+	96,  // [96:96] is the sub-list for extension extendee
+	0,   // [0:96] is the sub-list for field type_name
 }
 
 func init() { file_mayfly_v1_mayfly_proto_init() }
@@ -7756,7 +7847,7 @@ func file_mayfly_v1_mayfly_proto_init() {
 		(*IssueResponse_Ssh)(nil),
 		(*IssueResponse_Jwt)(nil),
 	}
-	file_mayfly_v1_mayfly_proto_msgTypes[67].OneofWrappers = []any{
+	file_mayfly_v1_mayfly_proto_msgTypes[68].OneofWrappers = []any{
 		(*RevokeRequest_Agent)(nil),
 		(*RevokeRequest_Session)(nil),
 		(*RevokeRequest_Serial)(nil),
@@ -7768,7 +7859,7 @@ func file_mayfly_v1_mayfly_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mayfly_v1_mayfly_proto_rawDesc), len(file_mayfly_v1_mayfly_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   99,
+			NumMessages:   100,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
