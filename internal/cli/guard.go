@@ -47,8 +47,11 @@ for that. For sshd it also keeps a revocation list.
 	f.StringVar(&opts.Server, "server", "", "the server's `HOST:PORT`, to see what it has taken (for sshd, by default where it listens)")
 	f.StringVar(&opts.Reload, "reload", "", "the shell `COMMAND` that makes the server read its files")
 	f.BoolVar(&opts.AnswerChecks, "check", false, "x509: answer nginx's per-request check on DIR/DESTINATION.sock")
+	f.StringArrayVar(&opts.CheckPaths, "check-path", []string{"/"},
+		"with --check, test at this `PATH` that nginx asks the guard; repeat for more")
 	f.Var(&maxStale, "max-stale", "the check refuses everyone after this long without word from the CA")
 	f.BoolVar(&opts.KeepHostCert, "host-cert", false, "keep a TLS server certificate or an SSH host certificate")
+	f.StringVar(&opts.KeyGroup, "host-cert-group", "", "x509: let this `GROUP` read the server's key, as PostgreSQL needs")
 	f.StringVar(&opts.HostKey, "host-key", "/etc/ssh/ssh_host_ed25519_key.pub", "ssh: the public key `FILE` to certify")
 	f.StringVar(&opts.SSHDConfig, "sshd-config", "/etc/ssh/sshd_config", "ssh: sshd's configuration `FILE`")
 	cmd.AddCommand(a.guardAddCommand(), a.guardListCommand(), a.guardRemoveCommand(), guardExecCommand())

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,8 +34,8 @@ servers go on serving an expired certificate through resumption and keep-alive.`
 			switch {
 			case own == (len(args) == 1):
 				return usagef("name a destination, or give --ca")
-			case opts != verifier.Options{} && server == "":
-				return usagef("--roots-file, --guard and --host-cert go with --for")
+			case !reflect.ValueOf(opts).IsZero() && server == "":
+				return usagef("--roots-file, --guard, --host-cert, --logins and --group go with --for")
 			case own:
 				s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
 				if err != nil {
@@ -69,6 +70,10 @@ servers go on serving an expired certificate through resumption and keep-alive.`
 	cmd.Flags().BoolVar(&own, "ca", false, "print the roots of the CA's own TLS certificate, for tools such as grpcurl")
 	cmd.Flags().BoolVar(&opts.Guard, "guard", false, "the server has a guard; if that has a --dir, give --roots-file too")
 	cmd.Flags().BoolVar(&opts.HostCert, "host-cert", false, "that guard runs with --host-cert, and keeps the server's own certificate")
+	cmd.Flags().StringSliceVar(&opts.Logins, "logins", nil,
+		"sshd, postgres: the `NAMES` that a login with a parameter can take")
+	cmd.Flags().StringVar(&opts.Group, "group", "",
+		"sshd, postgres: the `GROUP` of the accounts or roles that a login with a parameter can take")
 	cmd.Flags().BoolVar(&hosts, "hosts", false, "print what clients check the servers against: PEM roots, or known_hosts")
 	cmd.MarkFlagsMutuallyExclusive("ca", "for", "hosts")
 	completeWith(cmd, "for", verifier.Names()...)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -79,7 +80,7 @@ func (d *deployment) guardedSSHD(t *testing.T, wrapped, hostCert bool) (*guarded
 	t.Helper()
 	g, config := d.prepareGuard(t, "host", "127.0.0.1", "sshd", Dir(t), fmt.Sprint("--host-cert=", hostCert))
 	if !wrapped {
-		config, _, _ = strings.Cut(config, "Match User")
+		config = regexp.MustCompile(`(?m)^ +(ExposeAuthInfo|ForceCommand) .*\n`).ReplaceAllString(config, "")
 	}
 	// sshd gives a command its own PATH, and the race detector a pause at exit.
 	config = strings.Replace(config, "ForceCommand mayfly", "ForceCommand GORACE=atexit_sleep_ms=0 "+Program(t, "mayfly"), 1)

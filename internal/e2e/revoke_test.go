@@ -137,8 +137,8 @@ func TestAGuardOfSSHDNoticesAConfigurationThatIgnoresIt(t *testing.T) {
 	d := initFiles(t).serve(t).apply(t, guardedPolicy(t, "5m"))
 	g, _ := d.prepareGuard(t, "host", "127.0.0.1", "sshd", Dir(t))
 	s := StartSSHD(t, NewHostKey(t, g.dir), d.configuration(t, "host", "sshd", Dir(t))) // A copy that nothing keeps.
-	g.start(t, "does not say `TrustedUserCAKeys", "--sshd-config", s.Config).await(t, "not enforced")
-	d.run(t, "rotate", "host", "--timeout", "2s").exits(t, 4, "TrustedUserCAKeys")
+	g.start(t, "does not have this guard's VersionAddendum", "--sshd-config", s.Config).await(t, "not enforced")
+	d.run(t, "rotate", "host", "--timeout", "2s").exits(t, 4, "mayfly trust host --for sshd --guard")
 }
 
 func TestTheCommandWrapper(t *testing.T) {
@@ -232,7 +232,7 @@ func TestALoginThatIsGrantedLaterDoesNotEscapeTheWrapper(t *testing.T) {
 		d := initFiles(t).serve(t).apply(t, first)
 		g, sshd := d.guardedSSHD(t, true, false)
 		bot, _ := d.apply(t, later).agent(t, "bot")
-		g.await(t, "the policy grants the login "+Login(t)+", which", "shuts out")
+		g.await(t, "put in what `mayfly trust host --for sshd --guard` prints now")
 		_, err := Run(sshd.Client(t, bot.issue(t, "host")+"/id", "echo unrecorded"))
 		Fails(t, err, "Permission denied")
 	}

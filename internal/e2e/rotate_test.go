@@ -116,7 +116,9 @@ func TestARotationOutlastsASilentReloadAClosedTerminalAndCrashes(t *testing.T) {
 	d.guardedNginx(t, "good.test")
 	g, config := d.prepareGuard(t, "api", "lazy.test", "nginx", Dir(t))
 	w, mended := StartNginx(t, "", config), filepath.Join(Dir(t), "mended")
+	Write(t, "", mended, "")
 	g.start(t, inLine, "--server", w.Address, "--check", "--reload", "if [ -e "+mended+" ]; then kill -HUP "+w.PID()+"; fi")
+	Check(t, os.Remove(mended))
 	door := webDoor(t, w.Address, w.Roots)
 
 	terminal := Start(t, Command("mayfly", "rotate", "api", "--home", string(d.home)))

@@ -10,8 +10,10 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -34,9 +36,11 @@ type Options struct {
 	Server       string // host:port, to see what it took
 	Reload       string // a shell command
 	KeepHostCert bool
+	KeyGroup     string // for X.509: the group that may read the server's key
 	HostKey      string // for SSH: the public key file to certify
 	SSHDConfig   string
-	AnswerChecks bool // for X.509: answer per-request checks
+	AnswerChecks bool     // for X.509: answer per-request checks
+	CheckPaths   []string // at which to test that nginx asks
 	MaxStale     time.Duration
 }
 
@@ -57,9 +61,15 @@ type guard struct {
 	Options
 	Files
 
-	api   pb.MayflyServiceClient
-	log   *slog.Logger
-	isSSH bool
+	api    pb.MayflyServiceClient
+	log    *slog.Logger
+	isSSH  bool
+	probe  *probe // nil unless the guard answers nginx's checks
+	keyGID int    // the id of KeyGroup
+
+	// Only keepServer's goroutine uses these.
+	logins     loginCheck
+	hbaChecked bool
 }
 
 // Run guards a server until ctx ends. While the CA is away its files stay as they are.
@@ -75,6 +85,16 @@ func Run(ctx context.Context, c *client.Client, opts Options, log *slog.Logger) 
 	g.Files, g.isSSH = FilesIn(g.Dir, d), ca.Kind(d.GetKind()) == ca.SSH
 	if err := g.checkOptions(d); err != nil {
 		return err
+	}
+	if g.KeyGroup != "" {
+		if g.keyGID, err = lookUpGroup(g.KeyGroup); err != nil {
+			return err
+		}
+	}
+	if g.AnswerChecks {
+		if g.probe, err = newProbe(d.GetName()); err != nil {
+			return err
+		}
 	}
 	if err := os.MkdirAll(g.Dir, 0o755); err != nil { //nolint:gosec // Servers and their users must reach the files.
 		return err
@@ -132,7 +152,16 @@ func connect(ctx context.Context, c *client.Client, maxStale time.Duration, log 
 }
 
 func (g *guard) checkOptions(d *pb.Destination) error {
+	for _, path := range g.CheckPaths {
+		if _, err := url.ParseRequestURI(path); err != nil || !strings.HasPrefix(path, "/") {
+			return fmt.Errorf("%.200q cannot be a --check-path; give the path of a URL, such as /api/", path)
+		}
+	}
 	switch {
+	case g.KeyGroup != "" && (g.isSSH || !g.KeepHostCert):
+		return errors.New("--host-cert-group is for the key that --host-cert makes for an x509 destination; leave it out")
+	case g.AnswerChecks && len(g.CheckPaths) == 0:
+		return errors.New("the guard needs a path at which to test nginx; give --check-path")
 	case g.isSSH && g.AnswerChecks:
 		return fmt.Errorf("--check is for x509 destinations, and %s is of kind ssh; leave it out", d.GetName())
 	case g.Server == "" && !g.isSSH:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -28,8 +29,12 @@ const (
 type sight struct {
 	roots    []int32 // generations
 	stray    bool    // it also trusts a root of this destination that is retired
-	unread   bool    // sshd runs on a configuration from before the guard's
+	unread   bool    // sshd runs on an earlier configuration than that in its file
 	hostCert []byte
+
+	lacksProbe bool   // nginx does not trust the certificate with which the guard tests it
+	addendum   string // the VersionAddendum in sshd's configuration
+	port       string // one on which sshd listens
 }
 
 // keepServer brings the server in line with each change, and looks again now and then.
@@ -42,9 +47,11 @@ func (g *guard) keepServer(ctx context.Context) {
 	for {
 		s := g.State()
 		seen, err := g.bringInLine(ctx, s, &host)
-		if err == nil && g.isSSH {
-			err = g.checkLogins(ctx, s)
+		found := g.checkConfiguration(ctx, s, seen)
+		if found.otherRoots {
+			seen.roots = nil
 		}
+		err = errors.Join(err, found.problem)
 		if ctx.Err() != nil {
 			return
 		}
@@ -53,7 +60,7 @@ func (g *guard) keepServer(ctx context.Context) {
 			problem = strings.Join(strings.Fields(strings.ToValidUTF8(err.Error(), "?")), " ")
 		}
 		g.Report(func(r *pb.Report) {
-			r.Roots, r.Problem = seen.roots, problem
+			r.Roots, r.Enforces, r.Problem = seen.roots, found.enforces, problem
 			if host.presentedIn(seen) {
 				r.HostGeneration, r.HostExpiresAt = host.GetGeneration(), host.GetExpiresAt()
 			}
@@ -80,6 +87,36 @@ func (g *guard) keepServer(ctx context.Context) {
 	}
 }
 
+// checkConfiguration checks a server that was seen to run with the guard's files.
+func (g *guard) checkConfiguration(ctx context.Context, s *client.State, seen sight) finding {
+	switch {
+	case g.isSSH && len(seen.roots) > 0:
+		found := g.checkLogins(ctx, s, seen)
+		found.enforces = found.enforces && !seen.unread
+		return found
+	case g.isSSH || seen.hostCert == nil || seen.lacksProbe:
+		return finding{} // bringInLine has reported the cause.
+	case g.AnswerChecks && isPostgres(s):
+		return finding{problem: errors.New("PostgreSQL cannot ask the guard about revocations; leave out --check")}
+	case g.AnswerChecks:
+		err := g.checkNginx(ctx, s)
+		return finding{enforces: err == nil, problem: err}
+	case isPostgres(s):
+		return finding{problem: g.checkPostgres(ctx, s)}
+	default:
+		return finding{}
+	}
+}
+
+func trustCommand(s *client.State, server string) string {
+	return fmt.Sprintf("mayfly trust %s --for %s --guard", s.GetDestination().GetName(), server)
+}
+
+// printAgain is the remedy for a configuration that is missing or outdated.
+func printAgain(s *client.State, server string) string {
+	return fmt.Sprintf("put in what `%s` prints now, and reload", trustCommand(s, server))
+}
+
 // awaitChange waits until the roots or the logins differ from those of s, or for at most d.
 func (g *guard) awaitChange(ctx context.Context, s *client.State, d time.Duration) bool {
 	for deadline, now := time.Now().Add(d), s; sleep(ctx, time.Until(deadline), now.Replaced); {
@@ -97,6 +134,10 @@ func (g *guard) bringInLine(ctx context.Context, s *client.State, host *hostCert
 	for _, r := range s.GetRoots() {
 		roots = append(roots, r.GetText()...)
 	}
+	if g.probe != nil {
+		roots = append(roots, "# The guard tests nginx with the next certificate, and always refuses it.\n"...)
+		roots = append(roots, pemkey.Certificates(g.probe.pair.Leaf.Raw)...)
+	}
 	wrote, err := update(g.Roots, roots, 0o644)
 	if err != nil {
 		return sight{}, err
@@ -107,7 +148,7 @@ func (g *guard) bringInLine(ctx context.Context, s *client.State, host *hostCert
 		switch {
 		case seen.unread:
 			return fmt.Errorf("the running sshd has not read %s; reload it", g.SSHDConfig)
-		case !slices.Equal(seen.roots, s.Generations()) || seen.stray:
+		case !slices.Equal(seen.roots, s.Generations()) || seen.stray || seen.lacksProbe:
 			return fmt.Errorf("the server has not taken %s; check that its configuration names that file, and that --reload works", g.Roots)
 		case host.IssueHostCertificateResponse != nil && !host.presentedIn(seen):
 			return fmt.Errorf("the server does not present %s; check that its configuration names that file, and that --reload works", g.HostCert)

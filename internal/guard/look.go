@@ -8,7 +8,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 
@@ -17,9 +16,6 @@ import (
 )
 
 var errSeenEnough = errors.New("seen enough")
-
-// postgresTLS is PostgreSQL's SSLRequest: a length of 8, and the code 80877103.
-const postgresTLS = "\x00\x00\x00\x08\x04\xd2\x16\x2f"
 
 func dial(ctx context.Context, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -32,20 +28,11 @@ func dial(ctx context.Context, address string) (net.Conn, error) {
 
 // lookAtTLS starts a handshake, in which a server names the CAs that it trusts.
 func (g *guard) lookAtTLS(ctx context.Context, s *client.State) (seen sight, err error) {
-	conn, err := dial(ctx, g.Server)
+	conn, err := g.dialTLS(ctx, s)
 	if err != nil {
 		return seen, err
 	}
 	defer conn.Close()
-	if s.GetDestination().GetProtocol() == "postgres" {
-		answer := make([]byte, 1)
-		if _, err = io.WriteString(conn, postgresTLS); err == nil {
-			_, err = io.ReadFull(conn, answer)
-		}
-		if answer[0] != 'S' {
-			return seen, errors.Join(fmt.Errorf("PostgreSQL at %s does not offer TLS", g.Server), err)
-		}
-	}
 	var named [][]byte
 	err = tls.Client(conn, &tls.Config{
 		ServerName:         s.GetHosts()[0],
@@ -74,6 +61,9 @@ func (g *guard) lookAtTLS(ctx context.Context, s *client.State) (seen sight, err
 			seen.roots, named = append(seen.roots, r.GetGeneration()), slices.Delete(named, i, i+1)
 		}
 	}
+	seen.lacksProbe = g.probe != nil && !slices.ContainsFunc(named, func(name []byte) bool {
+		return bytes.Equal(name, g.probe.pair.Leaf.RawSubject)
+	})
 	seen.stray = slices.ContainsFunc(named, func(name []byte) bool { return bytes.Contains(name, []byte(ca.ForClients.RootTitle())) })
 	return seen, nil
 }

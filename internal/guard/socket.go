@@ -39,7 +39,7 @@ func (g *guard) serve(ctx context.Context, group *errgroup.Group) error {
 		mux.HandleFunc("POST /command", g.command)
 	} else {
 		mux.HandleFunc("/check", g.check)
-		go g.Each(func(s *client.State) { g.Report(func(r *pb.Report) { r.Enforces, r.Revision = true, s.GetRevision() }) })
+		go g.Each(func(s *client.State) { g.Report(func(r *pb.Report) { r.Revision = s.GetRevision() }) })
 	}
 	server := &http.Server{Handler: http.MaxBytesHandler(mux, maxRequest), ReadHeaderTimeout: callTimeout, MaxHeaderBytes: 64 << 10}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
@@ -58,9 +58,10 @@ func (g *guard) check(w http.ResponseWriter, r *http.Request) {
 	text, _ := url.PathUnescape(r.Header.Get(CertificateHeader))
 	if block, _ := pem.Decode([]byte(text)); block != nil {
 		if cert, parseErr := x509.ParseCertificate(block.Bytes); parseErr == nil {
-			err = g.Check(cert)
+			err = g.checkCertificate(cert, r.Header.Get(VersionHeader))
 		}
 	}
+	w.Header().Set("Cache-Control", "no-store")
 	switch ca.ReasonOf(err) {
 	case "":
 		w.WriteHeader(http.StatusNoContent)
@@ -69,4 +70,12 @@ func (g *guard) check(w http.ResponseWriter, r *http.Request) {
 	default:
 		http.Error(w, err.Error(), http.StatusForbidden)
 	}
+}
+
+func (g *guard) checkCertificate(cert *x509.Certificate, version string) error {
+	if cert.Equal(g.probe.pair.Leaf) {
+		g.probe.asked.Store(&version)
+		return ca.RevokedCertificate()
+	}
+	return g.Check(cert)
 }

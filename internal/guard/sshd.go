@@ -15,27 +15,29 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// Mark is the word that sshd adds to its greeting once it has read a
-// configuration that names these files. It tells a stranger nothing.
-func (f Files) Mark() string { return "ca-" + ca.Fingerprint([]byte(f.Roots))[7:15] }
+// Mark is the word that sshd adds to its greeting once it has read a configuration
+// that was printed for these files and logins. It holds only short hashes of them.
+func (f Files) Mark(logins []string) string { return f.filesMark() + "-" + ShortHash(logins...) }
 
-// lookAtSSHD cannot see sshd's roots, but sshd reads them at each login. So it
-// checks that the configuration names the files, and that the running sshd has
-// read that configuration.
+// filesMark is the start of the mark. The first release printed no more than this.
+func (f Files) filesMark() string { return "ca-" + ShortHash(f.Roots) }
+
+// ShortHash returns eight hex digits that change when the words do.
+func ShortHash(words ...string) string { return ca.Fingerprint([]byte(strings.Join(words, ",")))[7:15] }
+
+// lookAtSSHD cannot see sshd's roots, but sshd reads them at each login. So it checks that the
+// running sshd has read the configuration, and checkLogins checks what that configuration says.
 func (g *guard) lookAtSSHD(ctx context.Context, s *client.State) (seen sight, err error) {
-	enforces := false
-	defer g.Report(func(r *pb.Report) { r.Enforces = enforces })
 	settings, err := g.sshdSettings(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return seen, err
-	case !samePath(settings["trustedusercakeys"], g.Roots):
-		return seen, fmt.Errorf("%s does not say `TrustedUserCAKeys %s`, or another such line comes first", g.SSHDConfig, g.Roots)
-	case !strings.Contains(settings["versionaddendum"], g.Mark()):
-		return seen, fmt.Errorf("%s does not say `VersionAddendum %s`, by which the guard tells that sshd has read it", g.SSHDConfig, g.Mark())
+	}
+	addendum := settings["versionaddendum"]
+	if !strings.Contains(addendum, g.filesMark()) {
+		return seen, fmt.Errorf("%s does not have this guard's VersionAddendum, or another such line comes first; %s",
+			g.SSHDConfig, printAgain(s, "sshd"))
 	}
 
 	conn, err := dial(ctx, cmp.Or(g.Server, settings["listenaddress"]))
@@ -50,34 +52,12 @@ func (g *guard) lookAtSSHD(ctx context.Context, s *client.State) (seen sight, er
 		seen.hostCert = key.Marshal()
 		return errSeenEnough
 	}})
-	if !strings.Contains(said, g.Mark()) {
-		seen.unread = true
-		return seen, nil
-	}
-	seen.roots = s.Generations()
-	if enforces = samePath(settings["revokedkeys"], g.Revoked); !enforces {
-		return seen, fmt.Errorf("%s does not say `RevokedKeys %s`, so revoked certificates still log in", g.SSHDConfig, g.Revoked)
+	seen.addendum, seen.port = addendum, settings["port"]
+	seen.unread = !strings.HasSuffix(strings.TrimSpace(said), " "+addendum)
+	if strings.Contains(said, g.filesMark()) {
+		seen.roots = s.Generations()
 	}
 	return seen, nil
-}
-
-// NoRoots is what the printed configuration trusts for an account that has no command wrapper.
-const NoRoots = "/dev/null"
-
-// Each takes a run of sshd, at every look.
-const checkedLogins = 32
-
-// checkLogins fails if the policy has come to grant a login that sshd's configuration shuts out.
-func (g *guard) checkLogins(ctx context.Context, s *client.State) error {
-	for _, login := range s.GetLogins()[:min(len(s.GetLogins()), checkedLogins)] {
-		settings, err := g.sshdSettings(ctx, "-C", "host=localhost,addr=127.0.0.1,user="+strings.ReplaceAll(login, "*", "any"))
-		if err != nil {
-			return err
-		} else if settings["trustedusercakeys"] == NoRoots {
-			return fmt.Errorf("the policy grants the login %s, which %s shuts out; put in the Match blocks that `mayfly trust %s --for sshd --guard` prints now, and reload", login, g.SSHDConfig, s.GetDestination().GetName())
-		}
-	}
-	return nil
 }
 
 // overheard is a connection of which something was read already.
@@ -89,11 +69,22 @@ type overheard struct {
 
 func (o overheard) Read(p []byte) (int, error) { return o.reader.Read(p) }
 
+// sshdSettings returns the settings that sshd takes from its configuration, by keyword.
 func (g *guard) sshdSettings(ctx context.Context, more ...string) (map[string]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	program, _ := exec.LookPath("sshd")
-	out, err := exec.CommandContext(ctx, cmp.Or(program, "/usr/sbin/sshd"), append([]string{"-T", "-f", g.SSHDConfig}, more...)...).CombinedOutput()
+	program = cmp.Or(program, "/usr/sbin/sshd")
+	args := append([]string{"-T", "-f", g.SSHDConfig}, more...)
+	// With -G, sshd prints its settings before it looks for its privilege separation directory, which
+	// is missing until a socket-activated sshd first runs. OpenSSH before 9.3 does not know the option.
+	out, err := exec.CommandContext(ctx, program, append([]string{"-G"}, args...)...).CombinedOutput()
 	if err != nil {
-		return nil, fmt.Errorf("`sshd -T -f %s` failed: %w: %.300s", g.SSHDConfig, err, out)
+		out, err = exec.CommandContext(ctx, program, args...).CombinedOutput()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("`sshd -T -f %s` failed: %w: %.300s; fix that, and start sshd if it is not running",
+			g.SSHDConfig, err, out)
 	}
 	settings := map[string]string{}
 	for line := range strings.Lines(string(out)) {

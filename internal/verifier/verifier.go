@@ -38,6 +38,10 @@ type Options struct {
 	RootsFile string // by default in guard.DefaultDir
 	Guard     bool   // a guard keeps them, in the folder of RootsFile
 	HostCert  bool   // and the server's own certificate
+
+	// These name the accounts or roles that the logins with a parameter can take.
+	Logins []string
+	Group  string
 }
 
 // plainPath means the same in every one of these configuration languages.
@@ -65,6 +69,12 @@ func Configure(name string, trust *pb.GetTrustResponse, opts Options) (string, e
 		return "", fmt.Errorf("a guard whose --dir is that folder calls the file %s; give that", files.Roots)
 	}
 	files.Roots = roots
+	logins, err := loginsFor(name, trust.GetLogins(), opts)
+	if err != nil {
+		return "", err
+	}
+	// The last part changes the mark when only --logins or --group has changed.
+	mark := files.Mark(trust.GetLogins()) + "-" + guard.ShortHash(append([]string{opts.Group}, logins...)...)
 	t, err := template.New(name+".conf").Funcs(template.FuncMap{"join": strings.Join}).ParseFS(templates, name+".conf")
 	if err != nil {
 		return "", err
@@ -77,7 +87,8 @@ func Configure(name string, trust *pb.GetTrustResponse, opts Options) (string, e
 	}
 	err = t.Execute(&text, map[string]any{
 		"Name": d.GetName(), "Port": cmp.Or(d.GetPort(), 443), "Files": files, "Guard": opts.Guard, "HostCert": opts.HostCert,
-		"Logins": trust.GetLogins(), "NoRoots": guard.NoRoots, "Header": guard.CertificateHeader,
+		"Logins": logins, "Group": opts.Group, "Mark": mark, "GrantsRoot": slices.Contains(logins, "root"),
+		"Header": guard.CertificateHeader, "VersionHeader": guard.VersionHeader, "Version": guard.NginxVersion,
 	})
 	return text.String(), err
 }

@@ -1,0 +1,90 @@
+package guard
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/x509"
+	"os"
+	"testing"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/testbed"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// A skewedCA issues host certificates by a clock that is off by skew.
+type skewedCA struct {
+	pb.MayflyServiceClient
+
+	t     *testing.T
+	kind  ca.Kind
+	skew  time.Duration
+	calls int
+}
+
+func (c *skewedCA) IssueHostCertificate(
+	_ context.Context, req *pb.IssueHostCertificateRequest, _ ...grpc.CallOption,
+) (*pb.IssueHostCertificateResponse, error) {
+	c.calls++
+	t, now := c.t, time.Now().Add(c.skew)
+	from, until := now.Add(-30*time.Second), now.Add(ca.HostTTL)
+	root := testbed.Must(pemkey.Generate(ca.P256))(t)
+	public := testbed.Must(x509.ParsePKIXPublicKey(req.GetPublicKey()))(t)
+	reply := &pb.IssueHostCertificateResponse{Generation: 1, ExpiresAt: timestamppb.New(until)}
+	if c.kind == ca.X509 {
+		template := &x509.Certificate{NotBefore: from, NotAfter: until}
+		reply.Certificate = testbed.Must(x509.CreateCertificate(rand.Reader, template, template, public, root))(t)
+		return reply, nil
+	}
+	cert := &ssh.Certificate{
+		Key: testbed.Must(ssh.NewPublicKey(public))(t), CertType: ssh.HostCert, ValidPrincipals: []string{"host.test"},
+		ValidAfter: uint64(from.Unix()), ValidBefore: uint64(until.Unix()),
+	}
+	testbed.Check(t, cert.SignCert(rand.Reader, testbed.Must(ssh.NewSignerFromSigner(root))(t)))
+	reply.Certificate = cert.Marshal()
+	return reply, nil
+}
+
+func TestAHostCertificateThatIsNotValidNowReplacesNoGoodOne(t *testing.T) {
+	for _, kind := range []ca.Kind{ca.X509, ca.SSH} {
+		t.Run(string(kind), func(t *testing.T) {
+			dir, authority := testbed.Dir(t), &skewedCA{t: t, kind: kind}
+			g := &guard{
+				Options: Options{KeepHostCert: true, HostKey: testbed.NewHostKey(t, dir) + ".pub"},
+				Files:   FilesIn(dir, &pb.Destination{Name: "d", Kind: string(kind)}),
+				api:     authority, isSSH: kind == ca.SSH,
+			}
+			state := &client.State{Feed: &pb.Feed{HostGeneration: 1}}
+			testbed.Check(t, g.renewHostCert(t.Context(), state, &hostCert{}))
+			good := testbed.Read(t, g.HostCert)
+
+			var restarted hostCert
+			for _, authority.skew = range []time.Duration{10 * time.Minute, -2 * ca.HostTTL} {
+				testbed.Fails(t, g.renewHostCert(t.Context(), state, &restarted), "clock")
+				testbed.Equal(t, "the good certificate is kept", testbed.Read(t, g.HostCert) == good, true)
+			}
+			authority.skew = 0
+			testbed.Check(t, g.renewHostCert(t.Context(), state, &restarted))
+			testbed.Equal(t, "the certificate is renewed", testbed.Read(t, g.HostCert) != good, true)
+
+			// A server with no certificate cannot start, so it gets this one, and the guard asks again.
+			testbed.Check(t, os.Remove(g.HostCert))
+			var first hostCert
+			authority.skew, authority.calls = 10*time.Minute, 0
+			testbed.Fails(t, g.renewHostCert(t.Context(), state, &first), "clock")
+			early := testbed.Read(t, g.HostCert)
+			authority.skew = 0
+			testbed.Check(t, g.renewHostCert(t.Context(), state, &first))
+			testbed.Check(t, g.renewHostCert(t.Context(), state, &first))
+			testbed.Equal(t, "the early certificate is replaced", testbed.Read(t, g.HostCert) != early, true)
+			testbed.Equal(t, "requests", authority.calls, 2)
+		})
+	}
+}
