@@ -40,7 +40,7 @@ groups:
         expr: rate(mayfly_connections_shed_total[5m]) > 0
         for: 5m
         labels: {severity: ticket}
-        annotations: {summary: "Add a replica, or raise max_connections."}
+        annotations: {summary: "Connections are being evicted. Look for a flood; if there is none, add a replica."}
       - alert: MayflyRefusalsSurge
         expr: sum(rate(mayfly_calls_total{method="Issue", reason=~"NOT_GRANTED|PARAM_REFUSED|OUT_OF_ORDER"}[5m])) > 1
         for: 5m

@@ -50,6 +50,23 @@ func TestAStrangerLeavesCallsForItsOwnAddress(t *testing.T) {
 	Equal(t, "calls from elsewhere", fill("192.0.2.2"), ownCalls+maxCalls/4)
 }
 
+func TestOnlyConnectionsThatFailedQueueForTheStore(t *testing.T) {
+	s := strangers{lookups: make(chan struct{}, strangerLookups)}
+	failed, fresh := source{connection: "192.0.2.1:1"}, source{connection: "192.0.2.1:2"}
+	s.note(failed, ca.Errorf(ca.UnknownCaller, "unknown"))
+	var done func()
+	for range strangerLookups {
+		done = Must(s.queue(t.Context(), failed))(t)
+	}
+	gone, leave := context.WithCancel(t.Context())
+	leave()
+	_, err := s.queue(gone, failed)
+	Fails(t, err, "canceled")
+	Must(s.queue(gone, fresh))(t)
+	done()
+	Must(s.queue(t.Context(), failed))(t)
+}
+
 func TestATrackedReplyIsAlwaysReportedGone(t *testing.T) {
 	for _, how := range []string{"freed", "dropped", "its connection closed", "not encodable"} {
 		life, end := context.WithCancel(t.Context())

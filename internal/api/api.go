@@ -65,6 +65,7 @@ func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Conf
 // New returns the two faces of one service. Each must be served on a [Listener].
 func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
 	s := &service{ca: authority, Options: opts, journal: newJournal(opts.Log, opts.Metrics)}
+	s.strangers.lookups = make(chan struct{}, strangerLookups)
 	s.strangers.sweep.Interval = strangerBurst / strangerRate * time.Second
 	promauto.With(opts.Metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "mayfly_calls_under_way", Help: "Calls that count towards the limit at which more are shed."},
 		func() float64 { return float64(s.admission.calls.count()) })

@@ -97,7 +97,7 @@ func (c *conn) Close() error {
 	return c.Conn.Close()
 }
 
-// awaitTurn holds a handshake back until its address and the listener have a core for it.
+// awaitTurn holds a handshake back until the listener has a core for it.
 // The turn ends at the connection's next read or write, so a slow client cannot keep it.
 func awaitTurn(hello *tls.ClientHelloInfo) error {
 	c, ok := hello.Conn.(*conn)
@@ -106,7 +106,7 @@ func awaitTurn(hello *tls.ClientHelloInfo) error {
 	}
 	ctx, cancel := context.WithTimeout(c.life, handshakeTimeout)
 	defer cancel()
-	// Queueing by address first lets the addresses take turns.
+	// Queueing by address first lets the addresses take turns, however long the queue of one of them is.
 	select {
 	case c.group.handshakes <- struct{}{}:
 	case <-ctx.Done():

@@ -124,10 +124,16 @@ func (s *service) gate(ctx context.Context, method string, unary bool, handler f
 		return err
 	}
 	proof.From = from.origin
+	endTurn, err := s.strangers.queue(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
 	if method == pb.MayflyService_Enroll_FullMethodName {
 		return handler(context.WithValue(ctx, proofKey{}, proof)) // Its token is the authority.
 	}
 	return s.ca.As(ctx, proof, func(caller *ca.Caller) error {
+		endTurn()
 		call.caller = caller
 		if err := s.admission.authenticated(ctx, caller); err != nil {
 			return err

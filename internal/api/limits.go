@@ -26,6 +26,8 @@ const (
 
 	// A connection may fail to say who it is this often at once, and each second.
 	strangerBurst, strangerRate = 100, 10
+	// strangerLookups is how many calls of connections that have failed so are authenticated at a time.
+	strangerLookups = 2
 )
 
 type receivingKey struct{}
@@ -54,6 +56,7 @@ func received(ctx context.Context) {
 type strangers struct {
 	failing sync.Map // source → *rate.Limiter
 	sweep   rate.Sometimes
+	lookups chan struct{} // a semaphore of strangerLookups
 }
 
 type source struct {
@@ -66,6 +69,20 @@ func sourceOf(ctx context.Context, origin netip.Addr) source {
 		return source{p.Addr.String(), origin}
 	}
 	return source{origin: origin}
+}
+
+// queue makes a source that has failed lately wait for its turn, so that many such
+// connections together cannot fill the store's queue. The caller ends the turn with done.
+func (s *strangers) queue(ctx context.Context, from source) (done func(), err error) {
+	if _, failed := s.failing.Load(from); !failed {
+		return func() {}, nil
+	}
+	select {
+	case s.lookups <- struct{}{}:
+		return sync.OnceFunc(func() { <-s.lookups }), nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 func (s *strangers) allow(from source) error {

@@ -15,8 +15,11 @@ import (
 )
 
 const (
-	// maxUnclaimed bounds the memory that strangers' connections can take.
-	maxUnclaimed = 2048
+	// maxUnclaimed bounds the memory that strangers' connections can take. It must also hold the honest
+	// agents that connect all at once, and is about as many handshakes as fit in a client's time to connect.
+	maxUnclaimed = 8192
+	// minUnclaimed is the room that always stays for new connections.
+	minUnclaimed = 1024
 	// maxClaimsPerKey is how many connections one key may keep from eviction.
 	maxClaimsPerKey = 256
 
@@ -51,7 +54,7 @@ type Listener struct {
 type addressGroup struct {
 	network    netip.Prefix
 	conns      list.List     // of *conn, oldest first
-	handshakes chan struct{} // the address's share of Listener.handshakes
+	handshakes chan struct{} // a semaphore for the address's handshakes that may ask for Listener.handshakes
 }
 
 func (g *addressGroup) oldest() *conn {
@@ -128,7 +131,7 @@ func (l *Listener) add(c *conn, network netip.Prefix) (victim *conn, wait time.D
 	}
 	group := l.addresses[network]
 	if group == nil {
-		group = &addressGroup{network: network, handshakes: make(chan struct{}, max(1, cap(l.handshakes)/2))}
+		group = &addressGroup{network: network, handshakes: make(chan struct{}, cap(l.handshakes))}
 		l.addresses[network] = group
 	}
 	c.group, c.place, c.since = group, group.conns.PushBack(c), time.Now()
@@ -136,7 +139,7 @@ func (l *Listener) add(c *conn, network netip.Prefix) (victim *conn, wait time.D
 	return victim, 0
 }
 
-// largestGroup breaks a tie in favour of the newer connection. The caller holds l.mu.
+// largestGroup breaks a tie by the oldest connection. The caller holds l.mu.
 func (l *Listener) largestGroup() *addressGroup {
 	var largest *addressGroup
 	for _, group := range l.addresses {
@@ -150,7 +153,7 @@ func (l *Listener) largestGroup() *addressGroup {
 	return largest
 }
 
-// leaveGroup takes an unclaimed connection off the books. The caller holds l.mu.
+// leaveGroup stops counting c as unclaimed. The caller holds l.mu.
 func (l *Listener) leaveGroup(c *conn) {
 	c.group.conns.Remove(c.place)
 	if c.group.conns.Len() == 0 {
@@ -163,7 +166,7 @@ func (l *Listener) leaveGroup(c *conn) {
 // claimLimit returns the number of claimed connections at which a role may claim no more.
 // Some room always stays unclaimed for new connections. Below that lie the operators' reserve, and the guards'.
 func (l *Listener) claimLimit(role ca.Role) int {
-	limit := l.maxOpen - max(1, min(maxUnclaimed/2, l.maxOpen/4))
+	limit := l.maxOpen - max(1, min(minUnclaimed, l.maxOpen/4))
 	reserve := max(1, l.maxOpen/64)
 	switch role {
 	case ca.RoleOperator:

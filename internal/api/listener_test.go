@@ -107,20 +107,25 @@ func TestTheSmallestListenersStillAccept(t *testing.T) {
 	})
 }
 
-func TestOneAddressGetsHalfOfTheHandshakes(t *testing.T) {
+func TestAddressesTakeTurnsAtHandshakes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := NewListener(&pipeListener{}, 64)
-		l.handshakes = make(chan struct{}, 2)
-		turn := func(c *conn) error { return awaitTurn(&tls.ClientHelloInfo{Conn: c}) }
-		first, second := acceptFrom(t, l, "192.0.2.1"), acceptFrom(t, l, "192.0.2.1")
-		Check(t, turn(first))
-		go func() { _ = turn(second) }()
-		Check(t, turn(acceptFrom(t, l, "192.0.2.2")))
-		synctest.Wait()
-		Equal(t, "a second handshake of one address runs", second.computing.Load(), false)
-
+		l.handshakes = make(chan struct{}, 1)
+		sayHello := func(address string) *conn {
+			c := acceptFrom(t, l, address)
+			go func() { _ = awaitTurn(&tls.ClientHelloInfo{Conn: c}) }()
+			synctest.Wait()
+			return c
+		}
+		first, second, other := sayHello("192.0.2.1"), sayHello("192.0.2.1"), sayHello("192.0.2.2")
+		computing := func() [3]bool {
+			synctest.Wait()
+			return [3]bool{first.computing.Load(), second.computing.Load(), other.computing.Load()}
+		}
+		Equal(t, "at first", computing(), [3]bool{true, false, false})
 		go func() { _, _ = first.Write([]byte("a reply that the client never reads")) }()
-		synctest.Wait()
-		Equal(t, "it runs once the first waits for its client", second.computing.Load(), true)
+		Equal(t, "once the first waits for its client", computing(), [3]bool{false, false, true})
+		Check(t, other.Close())
+		Equal(t, "once the other has left", computing(), [3]bool{false, true, false})
 	})
 }

@@ -19,11 +19,15 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/rpcerror"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -43,9 +47,9 @@ type flooded struct {
 	https, metrics  string
 }
 
-func startFlooded(t *testing.T, config string) *flooded {
+func startFlooded(t *testing.T, config string, initFlags ...string) *flooded {
 	t.Helper()
-	f := &flooded{deployment: initFiles(t)}
+	f := &flooded{deployment: initFiles(t, initFlags...)}
 	f.https = strings.TrimPrefix(f.url, "https://")
 	f.metrics, _ = Address(t)
 	f.configure(t, "metrics: "+f.metrics+"\n"+config)
@@ -260,6 +264,71 @@ func TestAFloodOfHandshakesLeavesRoom(t *testing.T) {
 		})
 	}
 	started.Wait()
+	f.stillServes(t)
+}
+
+// Each call with an unknown key is looked up in the store, which the operator needs too.
+func TestAFloodOfUnknownKeysLeavesTheStoreToOthers(t *testing.T) {
+	t.Parallel()
+	f := startFlooded(t, "", "--store", StartStores(t, "").URL(t))
+	stranger, _ := f.keygen(t)
+	config := credentials.NewTLS(f.tlsConfig(t, stranger.identity()))
+	var apis []pb.MayflyServiceClient
+	for range *floodSize {
+		conn := Must(grpc.NewClient(f.address, grpc.WithTransportCredentials(config)))(t)
+		defer conn.Close()
+		apis = append(apis, pb.NewMayflyServiceClient(conn))
+		Must(healthpb.NewHealthClient(conn).Check(t.Context(), &healthpb.HealthCheckRequest{}))(t)
+	}
+	ctx, stop := context.WithTimeout(t.Context(), 2*Patience)
+	var started, running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	for i := range 8 * len(apis) {
+		started.Add(1)
+		running.Go(func() {
+			for done := sync.OnceFunc(started.Done); ; {
+				_, err := apis[i/8].GetStatus(ctx, &pb.GetStatusRequest{})
+				if done(); ctx.Err() != nil {
+					return
+				}
+				if reasonOf(err) != ca.UnknownCaller {
+					time.Sleep(time.Second) // The cores are for the server.
+				}
+			}
+		})
+	}
+	started.Wait()
+	f.stillServes(t)
+}
+
+// Honest agents behind one NAT all connect at once when a replica comes back.
+func TestManySessionsMayShareAnAddress(t *testing.T) {
+	t.Parallel()
+	f := startFlooded(t, "")
+	operator := f.client(t)
+	tokens := make([]string, 4**floodSize)
+	for i := range tokens {
+		tokens[i] = Must(operator.API.StartSession(t.Context(), &pb.StartSessionRequest{Agent: "honest"}))(t).GetToken()
+	}
+	var sessions errgroup.Group
+	began := time.Now()
+	for _, token := range tokens {
+		sessions.Go(func() error {
+			c, err := client.Enroll(t.Context(), token)
+			if err != nil {
+				return err
+			}
+			t.Cleanup(func() { _ = c.Close() })
+			watch, err := c.API.WatchSession(t.Context(), &pb.WatchSessionRequest{})
+			if err == nil {
+				_, err = watch.Recv()
+			}
+			return err
+		})
+	}
+	Check(t, sessions.Wait())
+	t.Logf("%d sessions enrolled and watched in %s", len(tokens), time.Since(began).Round(time.Millisecond))
 	f.stillServes(t)
 }
 
