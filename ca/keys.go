@@ -3,6 +3,7 @@ package ca
 import (
 	"context"
 	"crypto"
+	"errors"
 	"io"
 )
 
@@ -21,6 +22,14 @@ type Key struct {
 	Version int
 	Public  crypto.PublicKey
 }
+
+// ErrKeyMissing is among the causes of a [KeyHolder]'s error if the holder answered, and does not have the key.
+// An outage never gives it. A holder that is not the deployment's own does.
+var ErrKeyMissing = errors.New("the key is missing")
+
+// ReplaceKeyHint ends the hint of an error whose cause is [ErrKeyMissing].
+const ReplaceKeyHint = "if the key is gone for good, replace it with `mayfly rotate DESTINATION --compromised` " +
+	"or, if it is the CA's own, `mayfly serve --replace-unsafe-root`"
 
 // A KeyHolder keeps root keys and signs with them. Its errors are an [Error]
 // with the reason [KeysUnavailable] or [RootUnsafe].

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mayfly-ca/mayfly/internal/config"
 	"github.com/mayfly-ca/mayfly/internal/deploy"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/vault"
@@ -62,7 +63,7 @@ Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
 			steps := fmt.Sprintf("Wrote %s.\n\n", show.Plain(written["config"]))
 			if cfg.Vault != nil {
 				written["vault_policy"] = in(deploy.VaultPolicyFile)
-				steps += "Have a Vault administrator run:\n\n" + vaultSteps(cfg.Vault.Mount, v.Auth, in) + "\n"
+				steps += "Have a Vault administrator run:\n\n" + vaultSteps(cfg.Vault, v.Auth, in) + "\n"
 			}
 			if opts.Store != "" {
 				steps += "Make the database, and put its password in PGPASSWORD or in the URL's passfile, as HOST:PORT:DATABASE:USER:PASSWORD.\n\n"
@@ -95,27 +96,48 @@ func withAbsoluteCert(v deploy.Vault) (_ *deploy.Vault, err error) {
 }
 
 // vaultSteps returns the commands that prepare Vault. None has a secret in its arguments.
-func vaultSteps(mount, auth string, in func(string) string) string {
-	name := deploy.VaultName(mount)
-	steps := []string{
-		"vault secrets enable -path=" + mount + " transit",
-		"vault secrets enable -path=" + mount + vault.StateSuffix + " kv",
-		"vault policy write " + name + " " + show.Word(in(deploy.VaultPolicyFile)),
+func vaultSteps(cfg *vault.Config, auth string, in func(string) string) string {
+	// Vault takes flags only between a command's name and its arguments.
+	command := func(name string, args ...string) string {
+		words := []string{"vault", name}
+		if cfg.Namespace != "" {
+			words = append(words, "-namespace="+cfg.Namespace)
+		}
+		return strings.Join(append(words, args...), " ")
 	}
-	role := " token_policies=" + name + " token_no_default_policy=true token_ttl=1h token_max_ttl=24h"
-	token := "vault token create -field=token -orphan -no-default-policy -period=24h -policy=" + name
+	unlessListed := func(kind, mount, step string) string {
+		return command(kind+" list") + " | grep '^" + mount + "/' || " + step
+	}
+	toFile := func(step, file string) string { return step + " > " + show.Word(in(file)) }
+	private := func(step string) string { return "(umask 077; " + step + ")" }
+
+	name, kv, method := deploy.VaultName(cfg.Mount), config.DefaultKVMount, cfg.Auth.Mount
+	steps := []string{
+		unlessListed("secrets", kv, command("secrets enable", "-path="+kv, "-version=2 kv")),
+		command("secrets enable", "-path="+cfg.Mount, "transit"),
+		command("secrets enable", "-path="+cfg.Mount+vault.StateSuffix, "kv"),
+		command("policy write", name, show.Word(in(deploy.VaultPolicyFile))),
+	}
+	role := "auth/" + method + "/role/" + name
+	tokens := "token_policies=" + name + " token_no_default_policy=true token_ttl=1h token_max_ttl=24h"
+	token := command("token create", "-field=token -orphan -no-default-policy -period=24h -policy="+name)
 	switch auth {
 	case "approle":
-		steps = append(steps, "vault auth list | grep '^approle/' || vault auth enable approle",
-			"vault write auth/approle/role/"+name+role,
-			"vault read -field=role_id auth/approle/role/"+name+"/role-id > "+show.Word(in("vault-role-id")),
-			"(umask 077; vault write -f -field=secret_id auth/approle/role/"+name+"/secret-id > "+show.Word(in("vault-secret-id"))+")")
+		steps = append(steps,
+			unlessListed("auth", method, command("auth enable", "approle")),
+			command("write", role, tokens),
+			toFile(command("read", "-field=role_id", role+"/role-id"), "vault-role-id"),
+			private(toFile(command("write", "-f -field=secret_id", role+"/secret-id"), "vault-secret-id")))
 	case "kubernetes":
-		steps = append(steps, "vault write auth/kubernetes/role/"+name+" bound_service_account_names=mayfly bound_service_account_namespaces=mayfly"+role)
+		configure := command("write", "auth/"+method+"/config", "kubernetes_host=https://kubernetes.default.svc")
+		steps = append(steps,
+			"# If Vault runs outside the cluster, change kubernetes_host and add kubernetes_ca_cert=@FILE.",
+			unlessListed("auth", method, "("+command("auth enable", "kubernetes")+" && "+configure+")"),
+			command("write", role, "bound_service_account_names=mayfly bound_service_account_namespaces=mayfly", tokens))
 	case "token":
 		steps = append(steps, "export VAULT_TOKEN=$("+token+")")
 	default:
-		steps = append(steps, "(umask 077; "+token+" > "+show.Word(in("vault-token"))+")")
+		steps = append(steps, private(toFile(token, "vault-token")))
 	}
 	return "  " + strings.Join(steps, "\n  ") + "\n"
 }

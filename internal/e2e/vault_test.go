@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -219,4 +222,37 @@ func TestDevMakesItsOwnVaultMount(t *testing.T) {
 	if strings.Contains(Read(t, dir, "mayfly.yaml"), v.Root.Token()) {
 		t.Error("the token was written to mayfly.yaml")
 	}
+}
+
+// vaultStepsOf runs init, and returns the commands that it printed for Vault's administrator.
+func vaultStepsOf(t *testing.T, dir string, flags ...string) string {
+	t.Helper()
+	printed := mayfly(t, "", append([]string{"init", dir}, flags...)...).ok(t)
+	forVault, _, _ := strings.Cut(printed, "Start the CA")
+	return strings.Join(commandsIn(forVault), "")
+}
+
+func TestInitsStepsPrepareAnEmptyVaultInTheirNamespace(t *testing.T) {
+	t.Parallel()
+	v := StartVault(t, false)
+	Check(t, v.Root.Sys().Unmount("secret"))
+	target := Must(url.Parse(v.Address))(t)
+	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		if namespace := r.In.Header.Get("X-Vault-Namespace"); strings.Trim(namespace, "/") != "team/a" {
+			t.Errorf("%s was sent to the namespace %q", r.In.URL.Path, namespace)
+		}
+		r.SetURL(target)
+		r.Out.Header.Del("X-Vault-Namespace") // Only the paid edition has namespaces.
+	}})
+	defer proxy.Close()
+	for _, auth := range []string{"kubernetes", "approle"} {
+		dir := Dir(t)
+		flags := []string{"--vault", proxy.URL, "--vault-namespace", "team/a", "--vault-auth", auth, "--vault-mount", auth}
+		// This Vault runs outside a cluster, so the steps are changed as their comment says.
+		outside := "https://127.0.0.1:1 kubernetes_ca_cert=@" + NewServerCert(t, Dir(t)).CertFile
+		steps := strings.Replace(vaultStepsOf(t, dir, flags...), "https://kubernetes.default.svc", outside, 1)
+		shell(t, dir, steps, "VAULT_ADDR="+proxy.URL, "VAULT_TOKEN="+v.Root.Token())
+	}
+	Equal(t, "Kubernetes login is configured", Must(v.Root.Logical().Read("auth/kubernetes/config"))(t) != nil, true)
+	v.PutKV(t, "approle/prod", map[string]any{"secret": "x"})
 }

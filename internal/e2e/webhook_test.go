@@ -2,9 +2,15 @@ package e2e
 
 import (
 	"encoding/base64"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -136,4 +142,38 @@ func TestABadWebhookSecretStopsStartUp(t *testing.T) {
 			t.Errorf("the secret is in the error:\n%s", r.stderr)
 		}
 	}
+}
+
+func TestAProxysNotFoundDropsNoSecret(t *testing.T) {
+	t.Parallel()
+	v := StartVault(t, false)
+	d := initVault(t, v, nil)
+	var down atomic.Bool
+	backend := httputil.NewSingleHostReverseProxy(Must(url.Parse(v.Address))(t))
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			http.NotFound(w, r)
+			return
+		}
+		backend.ServeHTTP(w, r)
+	}))
+	t.Cleanup(proxy.Close)
+	d.edit(t, v.Address, proxy.URL)
+	d.configure(t, "environments: {prod: {secrets: [{vault: {path: mayfly/prod}}]}}")
+	v.PutKV(t, "mayfly/prod", map[string]any{"secret": secretA, "key": "the environment's key"})
+	d.serve(t).apply(t, simplePolicy(t))
+
+	down.Store(true)
+	d.verify(t, deliver(t, secretB, "prod", "unknown", time.Now(), "{}")).exits(t, 1, "KEYS_UNAVAILABLE")
+	d.verify(t, deliver(t, secretA, "prod", "genuine", time.Now(), "{}")).ok(t)
+
+	// Vault's own word does drop it, and the command in the hint keeps the other field.
+	down.Store(false)
+	Check(t, v.Root.KVv2("secret").Delete(t.Context(), "mayfly/prod"))
+	hint := regexp.MustCompile("`(vault kv .*?)`").FindStringSubmatch(d.run(t, "status").stdout)
+	Equal(t, "the status has a command", hint != nil, true)
+	d.verify(t, deliver(t, secretA, "prod", "later", time.Now(), "{}")).exits(t, 3, "WEBHOOK_FORGED")
+	shell(t, d.dir, hint[1], "VAULT_ADDR="+v.Address, "VAULT_TOKEN="+v.Root.Token())
+	d.verify(t, deliver(t, secretA, "prod", "later", time.Now(), "{}")).ok(t)
+	Equal(t, "the other field", Must(v.Root.KVv2("secret").Get(t.Context(), "mayfly/prod"))(t).Data["key"], any("the environment's key"))
 }

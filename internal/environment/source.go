@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/vault"
 	"github.com/mayfly-ca/mayfly/internal/webhook"
@@ -101,12 +100,9 @@ func (w *watched) readVault(ctx context.Context, kv *vault.Client) (found []vers
 	number, until := 0, time.Time{}
 	for range maxVersions {
 		v, err := kv.Read(ctx, *w.KV, number)
-		switch gone := errors.Is(err, vault.ErrNotFound); {
-		case gone && number > 0:
+		switch {
+		case errors.Is(err, vault.ErrNotFound) && number > 0:
 			return found, nil
-		case gone:
-			return nil, ca.Errorf(ca.SecretFailing, "Vault has no such secret, or its latest version was deleted").
-				WithHint("store it with `vault kv put -mount=%s %s %s=-`, or bring it back with `vault kv undelete`", w.KV.Mount, w.KV.Path, w.KV.Field).WithCause(err)
 		case err != nil:
 			return nil, err
 		case number > 0 && found[len(found)-1].text == v.Text:

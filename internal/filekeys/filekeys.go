@@ -122,6 +122,9 @@ func (f *Folder) WriteMark(_ context.Context, mark []byte) error {
 func (f *Folder) load(key ca.Key) (crypto.Signer, error) {
 	path := f.path(key.Name)
 	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, missing(err)
+	}
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -130,13 +133,20 @@ func (f *Folder) load(key ca.Key) (crypto.Signer, error) {
 		err = errors.New("it is not the key that the database names")
 	}
 	if err != nil {
-		return nil, unavailable(fmt.Errorf("%s: %w", path, err))
+		return nil, missing(fmt.Errorf("%s: %w", path, err))
 	}
 	f.loaded.Store(key.Name, signer)
 	return signer, nil
 }
 
 func (f *Folder) path(name string) string { return filepath.Join(f.dir, name+".pem") }
+
+// missing is for a file that is gone, or no longer holds its key.
+func missing(cause error) error {
+	return ca.Errorf(ca.KeysUnavailable, "the key folder does not have the key").
+		WithHint("an operator must restore the folder that belongs to this database; " + ca.ReplaceKeyHint).
+		WithCause(fmt.Errorf("%w: %w", ca.ErrKeyMissing, cause))
+}
 
 func unavailable(cause error) error {
 	return ca.Errorf(ca.KeysUnavailable, "the CA cannot use a file of its key folder").

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
-
-	"github.com/hashicorp/vault/api"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/secret"
@@ -43,18 +42,20 @@ type lease struct {
 func (l lease) term() time.Duration { return time.Duration(l.Seconds) * time.Second }
 
 // logIn trades the role and the secret for a token.
-func (a Auth) logIn(ctx context.Context, client *api.Client, role, secret string) (lease, error) {
+func (a Auth) logIn(ctx context.Context, conn *conn, role, secret string) (lease, error) {
 	request := map[string]string{"role_id": role, "secret_id": secret}
 	if a.Method == Kubernetes {
 		request = map[string]string{"role": role, "jwt": secret}
 	}
 	var reply struct{ Auth lease }
 	path := "auth/" + a.Mount + "/login"
-	err := send(ctx, client, path, request, &reply)
+	err := conn.send(ctx, "", path, request, &reply)
 	if status := statusOf(err); status == http.StatusBadRequest || status == http.StatusForbidden {
+		// Some of Vault's refusals quote the secret.
+		refusal := refusedLogin{text: path + ": " + strings.ReplaceAll(err.Error(), secret, "[secret]")}
+		refusal.wrongID = says(err, "invalid role") || says(err, "invalid secret")
 		return lease{}, ca.Errorf(ca.KeysUnavailable, "Vault refused the CA's %s login", a.Method).
-			WithHint("an operator must check the role and its secret, that the auth method is enabled, and that the role is not locked out").
-			WithCause(refusedLogin{status, fmt.Sprintf("%s: %s", path, said(err))})
+			WithHint("%s", a.remedy(status)).WithCause(refusal)
 	}
 	if err == nil && reply.Auth.Token == "" {
 		err = errors.New("the reply holds no token")
@@ -62,18 +63,30 @@ func (a Auth) logIn(ctx context.Context, client *api.Client, role, secret string
 	return reply.Auth, explain(path, err)
 }
 
+// remedy returns the hint for a login that was refused with a status.
+func (a Auth) remedy(status int) string {
+	if status == http.StatusBadRequest {
+		return "an operator must check the role and its secret"
+	}
+	remedy := fmt.Sprintf("an operator must check the role, and that the method is enabled at auth/%s", a.Mount)
+	if a.Method == AppRole {
+		remedy += "; `vault read sys/locked-users` shows whether failed logins have locked the role out"
+	}
+	return remedy
+}
+
 // A refusedLogin is a login that Vault heard and turned down.
 type refusedLogin struct {
-	status int
-	text   string
+	text    string
+	wrongID bool // Only a wrong role id or secret id counts towards AppRole's lockout.
 }
 
 func (r refusedLogin) Error() string { return r.text }
 
 const renewPath = "auth/token/renew-self"
 
-func renew(ctx context.Context, client *api.Client) (lease, error) {
+func renew(ctx context.Context, conn *conn, token string) (lease, error) {
 	var reply struct{ Auth lease }
-	err := send(ctx, client, renewPath, struct{}{}, &reply)
+	err := conn.send(ctx, token, renewPath, struct{}{}, &reply)
 	return reply.Auth, err
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/vault/api"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -23,11 +23,10 @@ const (
 
 // A login keeps the one token that all calls share.
 type login struct {
-	auth      Auth
-	api       *api.Client // carries the token
-	anonymous *api.Client
-	flight    singleflight.Group // one login at a time
-	refusals  *refusals          // used only in flight
+	auth     Auth
+	conn     *conn
+	flight   singleflight.Group // one login at a time
+	refusals *refusals          // used only in flight
 
 	mu       sync.Mutex
 	since    time.Time     // of the last login
@@ -35,7 +34,8 @@ type login struct {
 	renewing bool          // false once only a new login will do
 	next     time.Time     // when to renew or log in; zero for never
 	renewErr error
-	missed   int // renewals that failed in a row
+	expiry   expiry // of a given token that cannot be renewed
+	missed   int    // renewals that failed in a row
 	// Of the logins that failed since the last that did not:
 	loginErr error
 	failures int
@@ -61,7 +61,7 @@ func (l *login) run(ctx context.Context) {
 		case due && renewing:
 			l.renew(ctx)
 		case due:
-			_ = l.replace(ctx, l.api.Token()) // It keeps its error for warning, and its own pace.
+			_ = l.replace(ctx, l.conn.Token()) // It keeps its error for warning, and its own pace.
 		}
 	}
 }
@@ -70,12 +70,22 @@ func (l *login) run(ctx context.Context) {
 func (l *login) renew(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
 	defer cancel()
-	token := l.api.Token()
-	got, err := renew(ctx, l.api)
+	token := l.conn.Token()
+	got, err := renew(ctx, l.conn, token)
+	var end *expiry
+	if l.auth.Method == Token && statusOf(err) == http.StatusBadRequest {
+		end = new(expiry)
+		*end, err = l.lookUpExpiry(ctx, token)
+	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.api.Token() == token {
+	switch {
+	case l.conn.Token() != token:
+	case end != nil && err == nil:
+		l.expiry, l.next = *end, end.replaceBy
+		l.renewing, l.renewErr = false, nil
+	default:
 		l.renewed(got, err)
 	}
 	if err == nil {
@@ -90,8 +100,8 @@ func (l *login) renewed(got lease, err error) {
 	now, static := time.Now().Round(0), l.auth.Method == Token
 	l.renewErr = nil
 	switch status := statusOf(err); {
-	case err == nil && got.Seconds == 0 && l.term == 0, static && status == http.StatusBadRequest && l.term == 0:
-		l.next = time.Time{} // It does not expire, or is not for us to renew.
+	case err == nil && got.Seconds == 0 && l.term == 0:
+		l.next = time.Time{} // It does not expire.
 	case err == nil && got.term() < l.term:
 		// A term that shrinks has met the maximum TTL, though Vault still calls it renewable.
 		l.renewing, l.next = false, now
@@ -119,10 +129,17 @@ func (l *login) suspect(err error) bool {
 	return invalidToken(err) || time.Since(l.since) > longestRefusalPause
 }
 
+// justLoggedIn reports whether the token is so new that a standby may not know it yet.
+func (l *login) justLoggedIn() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.auth.Method != Token && time.Since(l.since) < standbyLag
+}
+
 // replace gets a token in place of old, unless another caller just did.
 func (l *login) replace(ctx context.Context, old string) error {
 	result := l.flight.DoChan("", func() (any, error) {
-		if l.api.Token() != old {
+		if l.conn.Token() != old {
 			return nil, nil //nolint:nilnil // There is no result.
 		}
 		// Not the caller's deadline: a login that is cut off may have spent its secret id.
@@ -142,7 +159,9 @@ func (l *login) replace(ctx context.Context, old string) error {
 func (l *login) attempt(ctx context.Context) error {
 	role, roleErr := l.auth.Role.Read()
 	secret, err := l.auth.Secret.Read()
-	credentials := ca.Fingerprint([]byte(role + "\n" + secret))
+	// Ids that one Vault, namespace or mount has refused may be right for another.
+	parts := []string{l.conn.address, l.conn.namespace, l.auth.Mount, role, secret}
+	credentials := ca.Fingerprint([]byte(strings.Join(parts, "\n")))
 	l.mu.Lock()
 	wait, lastErr := credentials == l.tried && time.Now().Before(l.retryAt), l.loginErr
 	l.mu.Unlock()
@@ -156,7 +175,7 @@ func (l *login) attempt(ctx context.Context) error {
 	} else if l.auth.Method == Token {
 		got, err = l.adopt(secret)
 	} else if err = l.refusals.allow(credentials); err == nil {
-		got, err = l.auth.logIn(ctx, l.anonymous, role, secret)
+		got, err = l.auth.logIn(ctx, l.conn, role, secret)
 		if l.auth.Method == AppRole {
 			l.refusals.note(credentials, err)
 		}
@@ -175,18 +194,18 @@ func (l *login) attempt(ctx context.Context) error {
 		l.failures++
 		return err
 	}
-	l.api.SetToken(got.Token)
+	l.conn.SetToken(got.Token)
 	l.since, l.term, l.renewing, l.next = now, got.term(), got.Renewable, now.Add(got.term()/2)
 	if got.Seconds == 0 && l.auth.Method != Token {
 		l.next = time.Time{}
 	}
-	l.failures, l.tried = 0, ""
+	l.failures, l.tried, l.expiry = 0, "", expiry{}
 	return nil
 }
 
 // adopt takes a token that someone else made. Its first renewal tells its term.
 func (l *login) adopt(token string) (lease, error) {
-	if token == l.api.Token() {
+	if token == l.conn.Token() {
 		return lease{}, ca.Errorf(ca.KeysUnavailable, "the CA's Vault token has expired, is about to, or lacks vault-policy.hcl").
 			WithHint("an operator must give it a new one; a periodic token, AppRole or Kubernetes login never runs out")
 	}
@@ -205,10 +224,13 @@ func (l *login) worked() {
 func (l *login) warning() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.loginErr != nil {
-		return l.loginErr
+	if l.loginErr == nil {
+		return l.renewErr
 	}
-	return l.renewErr
+	if err := l.expiry.warning(time.Now()); err != nil {
+		return err
+	}
+	return l.loginErr
 }
 
 func pause(failures int, longest time.Duration) time.Duration {

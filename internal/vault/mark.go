@@ -2,7 +2,6 @@ package vault
 
 import (
 	"context"
-	"errors"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -16,10 +15,12 @@ func (c *Client) markPath() string { return c.cfg.Mount + StateSuffix + "/checkp
 // ReadMark implements [ca.KeyHolder].
 func (c *Client) ReadMark(ctx context.Context) ([]byte, error) {
 	var reply struct{ Data struct{ Mark string } }
-	if err := c.call(ctx, callTimeout, c.markPath(), nil, &reply); errors.Is(err, ErrNotFound) {
+	err := c.call(ctx, callTimeout, c.markPath(), nil, &reply)
+	if absent(err) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
+	}
+	if err != nil {
+		return nil, c.explainStateMount(err)
 	}
 	return []byte(reply.Data.Mark), nil
 }
@@ -27,9 +28,21 @@ func (c *Client) ReadMark(ctx context.Context) ([]byte, error) {
 // WriteMark implements [ca.KeyHolder].
 func (c *Client) WriteMark(ctx context.Context, mark []byte) error {
 	err := c.call(ctx, callTimeout, c.markPath(), map[string]string{"mark": string(mark)}, nil)
-	if errors.Is(err, ErrNotFound) {
+	return c.explainStateMount(err)
+}
+
+// explainStateMount says what to do if err comes from a mount that is missing or of the wrong kind.
+func (c *Client) explainStateMount(err error) error {
+	mount := c.cfg.Mount + StateSuffix
+	enable := "vault secrets enable -path=" + mount + " -version=1 kv"
+	switch {
+	case noMount(err):
 		return ca.Errorf(ca.KeysUnavailable, "Vault has no mount for the CA's checkpoint, so a restored backup would go unnoticed").
-			WithHint("have a Vault administrator run `vault secrets enable -path=%s kv`", c.cfg.Mount+StateSuffix)
+			WithHint("check the mount and the namespace in mayfly.yaml, or have a Vault administrator run `%s`", enable)
+	case wrongEngine(err):
+		return ca.Errorf(ca.KeysUnavailable, "Vault's mount %s is not a KV version 1 engine", mount).
+			WithHint("have a Vault administrator run `vault secrets move %s %[1]s-old`, then `%s`", mount, enable)
+	default:
+		return err
 	}
-	return err
 }

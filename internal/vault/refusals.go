@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
 	"time"
@@ -50,14 +49,14 @@ func (r *refusals) allow(credentials string) error {
 		WithCause(fmt.Errorf("the next try is at %s; to try now, delete %s and restart", until.Format(time.RFC3339), r.path))
 }
 
-// note takes the result of a login. Vault answers 400 to a wrong role id or secret id.
+// note takes the result of a login.
 func (r *refusals) note(credentials string, err error) {
 	refused, _ := errors.AsType[refusedLogin](err)
 	switch {
 	case err == nil:
 		r.Credentials = nil
 		_ = os.Remove(r.path)
-	case refused.status == http.StatusBadRequest:
+	case refused.wrongID:
 		r.Last, r.Credentials = time.Now(), append(r.Credentials, credentials)
 		if data, err := json.Marshal(r); err == nil && r.path != "" {
 			_ = atomicfile.Write(r.path, data, 0o600) // If it cannot be kept, memory still has it.

@@ -36,7 +36,12 @@ path "%[2]s/data/%[1]s/*" {
 path "%[3]s" {
   capabilities = ["update"]
 }
-`, mount, kvMount, renewPath, StateSuffix)
+
+# To warn before a token that cannot be renewed expires.
+path "%[5]s" {
+  capabilities = ["read"]
+}
+`, mount, kvMount, renewPath, StateSuffix, lookupPath)
 }
 
 // EnableMounts makes the deployment's two mounts, which takes a token that may do far more than [Policy] allows.
@@ -44,8 +49,8 @@ func (c *Client) EnableMounts(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
 	defer cancel()
 	for mount, engine := range map[string]string{c.cfg.Mount: "transit", c.cfg.Mount + StateSuffix: "kv"} {
-		if err := send(ctx, c.api, "sys/mounts/"+mount, map[string]string{"type": engine, "description": "Mayfly"}, nil); err != nil {
-			return fmt.Errorf("cannot make the mount %s in Vault at %s: %s; check that Vault is up and that the token may write sys/mounts/%[1]s", mount, c.cfg.Address, said(err))
+		if err := c.conn.send(ctx, c.conn.Token(), "sys/mounts/"+mount, map[string]string{"type": engine, "description": "Mayfly"}, nil); err != nil {
+			return fmt.Errorf("cannot make the mount %s in Vault at %s: %w; check that Vault is up and that the token may write sys/mounts/%[1]s", mount, c.cfg.Address, err)
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/batch"
@@ -25,7 +26,7 @@ func (c *Client) Create(ctx context.Context, name string, alg ca.Algorithm) (ca.
 		return ca.Key{}, err
 	}
 	key := ca.Key{Name: name, Version: 1}
-	got, err := c.read(ctx, key)
+	got, err := c.read(ctx, key, slowTimeout)
 	if err == nil && got.alg != alg {
 		err = wrongAnswer(fmt.Errorf("key %s is of type %s, not %s", name, got.alg, alg))
 	}
@@ -35,9 +36,10 @@ func (c *Client) Create(ctx context.Context, name string, alg ca.Algorithm) (ca.
 
 // Check implements [ca.KeyHolder].
 func (c *Client) Check(ctx context.Context, key ca.Key) error {
-	got, err := c.read(ctx, key)
+	got, err := c.read(ctx, key, callTimeout)
 	if err == nil && !pemkey.Same(got.public, key.Public) {
-		return wrongAnswer(fmt.Errorf("version %d of key %s is not the key that the database names", key.Version, key.Name))
+		return wrongAnswer(fmt.Errorf("%w: another key has the name %s", ca.ErrKeyMissing, key.Name)).
+			WithHint(missingKeyHint)
 	}
 	return err
 }
@@ -48,7 +50,7 @@ type transitKey struct {
 }
 
 // read returns a version of a key, unless the key can leave Vault.
-func (c *Client) read(ctx context.Context, key ca.Key) (got transitKey, err error) {
+func (c *Client) read(ctx context.Context, key ca.Key, timeout time.Duration) (got transitKey, err error) {
 	var reply struct {
 		Data struct {
 			Type       ca.Algorithm
@@ -60,7 +62,7 @@ func (c *Client) read(ctx context.Context, key ca.Key) (got transitKey, err erro
 			}
 		}
 	}
-	if err := c.call(ctx, callTimeout, c.cfg.Mount+"/keys/"+key.Name, nil, &reply); err != nil {
+	if err := c.callForKey(ctx, timeout, c.cfg.Mount+"/keys/"+key.Name, nil, &reply); err != nil {
 		return got, err
 	}
 	d := reply.Data
@@ -69,7 +71,11 @@ func (c *Client) read(ctx context.Context, key ca.Key) (got transitKey, err erro
 			WithHint("an operator must treat it as leaked: `mayfly rotate DESTINATION --compromised` or, if it is the CA's own and the CA does not start, `mayfly serve --replace-unsafe-root`").
 			WithCause(fmt.Errorf("key %s has exportable=%t allow_plaintext_backup=%t imported_key=%t", key.Name, d.Exportable, d.Backup, d.Imported))
 	}
-	text := d.Keys[strconv.Itoa(key.Version)].Public
+	version, kept := d.Keys[strconv.Itoa(key.Version)]
+	if !kept && len(d.Keys) > 0 {
+		return got, missingKey(fmt.Sprintf("version %d of key %s was trimmed or archived", key.Version, key.Name))
+	}
+	text := version.Public
 	got.alg = d.Type
 	if raw, err := base64.StdEncoding.DecodeString(text); err == nil && d.Type == ca.Ed25519 && len(raw) == ed25519.PublicKeySize {
 		got.public = ed25519.PublicKey(raw)
@@ -81,6 +87,27 @@ func (c *Client) read(ctx context.Context, key ca.Key) (got transitKey, err erro
 	}
 	got.public = parsed.Key()
 	return got, nil
+}
+
+// callForKey is call for a path that names a key. It gives a standby a third of the time to learn of a new key.
+func (c *Client) callForKey(ctx context.Context, timeout time.Duration, path string, request, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	began := time.Now()
+	notFound := func(err error) bool { return absent(err) || says(err, "signing key not found") }
+	mayLag := func(err error) bool { return notFound(err) && time.Since(began) < timeout/3 }
+	err := retry(ctx, mayLag, func() error { return c.call(ctx, timeout, path, request, reply) })
+	if notFound(err) {
+		return missingKey(path)
+	}
+	return err
+}
+
+const missingKeyHint = "an operator must check the address, namespace and mount in mayfly.yaml; " + ca.ReplaceKeyHint
+
+func missingKey(detail string) error {
+	return ca.Errorf(ca.KeysUnavailable, "Vault does not have the key").
+		WithHint(missingKeyHint).WithCause(fmt.Errorf("%w: %s", ca.ErrKeyMissing, detail))
 }
 
 // A signing is one message of a batch.
@@ -129,7 +156,7 @@ func (c *Client) signBatch(key ca.Key, items []*signing) error {
 			Results []struct{ Signature, Error string } `json:"batch_results"`
 		}
 	}
-	if err := c.call(context.Background(), callTimeout, c.cfg.Mount+"/sign/"+key.Name, request, &reply); err != nil {
+	if err := c.callForKey(context.Background(), callTimeout, c.cfg.Mount+"/sign/"+key.Name, request, &reply); err != nil {
 		return err
 	}
 	if len(reply.Data.Results) != len(items) {
@@ -152,7 +179,7 @@ func verify(key crypto.PublicKey, message, signature []byte) bool {
 	}
 }
 
-func wrongAnswer(cause error) error {
+func wrongAnswer(cause error) *ca.Error {
 	return ca.Errorf(ca.KeysUnavailable, "Vault's answer does not match the root that the CA has on record").
 		WithHint("an operator must check that this is the deployment's own Vault and mount, and that the key's first version was kept").WithCause(cause)
 }

@@ -66,11 +66,17 @@ func newBed(t *testing.T, role map[string]any) *bed {
 		},
 	})
 	t.Cleanup(proxy.Close)
-	b.config = vault.Config{Address: proxy.URL, Mount: "mayfly", RefusalsFile: filepath.Join(b.dir, "refusals"), Auth: vault.Auth{
-		Method: vault.AppRole, Mount: "approle",
-		Role: secret.Source{File: filepath.Join(b.dir, "vault-role-id")}, Secret: secret.Source{File: filepath.Join(b.dir, "vault-secret-id")},
-	}}
+	b.config = appRoleConfig(proxy.URL, b.dir)
 	return b
+}
+
+// appRoleConfig logs in with the ids that [Vault.AppRole] wrote to dir.
+func appRoleConfig(address, dir string) vault.Config {
+	return vault.Config{Address: address, Mount: "mayfly", RefusalsFile: filepath.Join(dir, "refusals"), Auth: vault.Auth{
+		Method: vault.AppRole, Mount: "approle",
+		Role:   secret.Source{File: filepath.Join(dir, "vault-role-id")},
+		Secret: secret.Source{File: filepath.Join(dir, "vault-secret-id")},
+	}}
 }
 
 func (b *bed) count(path string) (n int) {
