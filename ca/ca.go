@@ -40,8 +40,8 @@ type Config struct {
 	// Warnings, unless nil, returns what needs attention in the rest of the server.
 	Warnings func() []error
 
-	// ReplaceUnsafeRoot lets Open replace the CA's own root if it cannot be used.
-	// Every home must then be pinned again.
+	// ReplaceUnsafeRoot lets Open and Recover replace the CA's own root, or the ledger's key, if
+	// it is missing, exportable or expired. After a new root, every home must be pinned again.
 	ReplaceUnsafeRoot bool
 
 	Log *slog.Logger     // nil for none
@@ -84,12 +84,13 @@ type CA struct {
 	forgeries *rate.Limiter
 	rates     rates
 
-	seal        *Seal
-	sealing     sync.Mutex            // held to sign a checkpoint
-	sealed      ledger.Checkpoint     // the last that this process has seen
-	marking     sync.Mutex            // held to leave a mark
-	marked      string                // the checkpoint that it last left beside the keys
-	unannounced atomic.Pointer[error] // what became of the last announcements
+	seal        *Seal                         // as it was at start-up, for its Secret
+	signing     atomic.Pointer[ledgerSigning] // replaced with sealing held
+	sealing     sync.Mutex                    // held to sign a checkpoint
+	sealed      ledger.Checkpoint             // the last that this process has seen
+	marking     sync.Mutex                    // held to leave a mark
+	marked      string                        // the checkpoint that it last left beside the keys
+	unannounced atomic.Pointer[error]         // what became of the last announcements
 
 	tending sync.Mutex // held for a round of upkeep
 	health  atomic.Pointer[Health]
@@ -146,13 +147,12 @@ func (c *CA) setUp(ctx context.Context, replaceUnsafeRoot bool) error {
 	if err := c.checkOperators(ctx); err != nil {
 		return err
 	}
-	err := c.tendServerCertificate(ctx)
-	if ReasonOf(err) == RootUnsafe && replaceUnsafeRoot {
-		if _, err = c.rotate(ctx, c.view.Load().own().ID, Compromise, callerCA); err == nil {
-			err = c.tendServerCertificate(ctx)
+	if replaceUnsafeRoot {
+		if err := c.replaceLostKeys(ctx); err != nil {
+			return err
 		}
 	}
-	if err != nil {
+	if err := c.tendServerCertificate(ctx); err != nil {
 		return err
 	}
 	return c.ensureSeal(ctx)

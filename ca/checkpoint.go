@@ -2,106 +2,105 @@ package ca
 
 import (
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"errors"
 	"fmt"
 
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// A Seal is the ledger's own keys.
-type Seal struct {
-	Key    Key    // signs checkpoints, and is in the key holder
-	Secret []byte // keys the hashes of refused values, and is in no export
-
-	public *ledger.Key
-}
-
-// LedgerKey returns what checkpoints are verified with.
-func (c *CA) LedgerKey() string { return c.seal.public.String() }
-
-func (s *Seal) open() (err error) {
-	public, _ := s.Key.Public.(ed25519.PublicKey)
-	s.public, err = ledger.NewKey("mayfly/"+s.Key.Name, public)
-	return err
-}
-
-func (c *CA) ensureSeal(ctx context.Context) (err error) {
-	if c.seal, err = c.store.Seal(ctx); err != nil {
-		return storeError(err)
-	} else if c.seal != nil {
-		return c.seal.open()
-	}
-	s := &Seal{Secret: []byte(rand.Text())}
-	if s.Key, err = c.keys.Create(ctx, "ledger-"+newID(), Ed25519); err != nil {
-		return err
-	}
-	if err := s.open(); err != nil {
-		return err
-	}
-	err = c.commit(ctx, func(t *tx) error {
-		if other, err := t.Seal(t.ctx); other != nil || err != nil {
-			return err // Another server was first.
-		}
-		t.record(Record{Event: "ledger.key", Outcome: Changed, Caller: callerCA, Details: map[string]string{"key": s.public.String()}})
-		return t.PutSeal(t.ctx, s)
-	})
-	if err != nil {
-		return err
-	}
-	return c.ensureSeal(ctx)
-}
-
 // Checkpoint returns a signed statement of all the records so far. The CA signs
 // only a tree that extends the last one that it signed, so whoever can write to
-// the database cannot have it vouch for another past. If the tree does not, that
-// last one comes with the error.
+// the database cannot have it vouch for another past. If the tree does not, or the
+// key cannot be used, that last one comes with the error.
 func (c *CA) Checkpoint(ctx context.Context) (*ledger.Signed, error) {
 	c.sealing.Lock()
 	defer c.sealing.Unlock()
-	last, err := c.store.LastCheckpoint(ctx)
+	return c.checkpoint(ctx)
+}
+
+// checkpoint is [CA.Checkpoint] with c.sealing held.
+func (c *CA) checkpoint(ctx context.Context) (*ledger.Signed, error) {
+	last, next, err := c.nextCheckpoint(ctx)
 	if err != nil {
-		return nil, storeError(err)
+		return last, err
 	}
-	head, err := c.store.Head(ctx)
-	if err != nil {
-		return nil, storeError(err)
+	if err := c.ensureExportKey(ctx); err != nil {
+		return last, err
 	}
-	var stored ledger.Checkpoint
-	if last != nil {
-		if stored, err = c.seal.public.Open(last.Note); err != nil || stored.Size != last.Size {
-			return nil, broken(errors.New("the last checkpoint in the database is not the CA's"))
+	if next.Size > sizeOf(last) {
+		signed, err := c.sealAs(ctx, next)
+		if err != nil {
+			return last, err
 		}
-	}
-	next, err := ledger.Extend(c.store.Tree(ctx), head.Seq, stored, c.sealed)
-	if err != nil {
-		return last, broken(err)
-	}
-	if next != stored {
-		if last, err = c.sealAs(ctx, next); err != nil {
-			return nil, err
-		}
+		last = signed
 	}
 	c.sealed = next
 	return last, nil
 }
 
+// nextCheckpoint returns the last checkpoint, which may be nil, and the one of the whole
+// ledger, once it has proved that this extends the last. It needs c.sealing held.
+func (c *CA) nextCheckpoint(ctx context.Context) (last *ledger.Signed, next ledger.Checkpoint, err error) {
+	if last, err = c.store.LastCheckpoint(ctx); err != nil {
+		return nil, next, storeError(err)
+	}
+	head, err := c.store.Head(ctx)
+	if err != nil {
+		return nil, next, storeError(err)
+	}
+	stored, err := c.openLast(ctx, last)
+	if err != nil {
+		return nil, next, err
+	}
+	if next, err = ledger.Extend(c.store.Tree(ctx), head.Seq, stored, c.sealed); err != nil {
+		return last, next, broken(err)
+	}
+	return last, next, nil
+}
+
+// openLast verifies the store's last checkpoint. A retired key will not do, since it may have leaked.
+func (c *CA) openLast(ctx context.Context, last *ledger.Signed) (ledger.Checkpoint, error) {
+	if last == nil && len(c.signing.Load().Retired) > 0 {
+		return ledger.Checkpoint{}, broken(errors.New("the checkpoints in the database were removed"))
+	}
+	if last == nil {
+		return ledger.Checkpoint{}, nil
+	}
+	stored, err := c.signing.Load().public.Current.Open(last.Note)
+	if err != nil {
+		if err := c.followLedgerKey(ctx); err != nil {
+			return stored, err
+		}
+		stored, err = c.signing.Load().public.Current.Open(last.Note)
+	}
+	if err != nil || stored.Size != last.Size {
+		return stored, broken(errors.New("the last checkpoint in the database is not the CA's"))
+	}
+	return stored, nil
+}
+
+func sizeOf(c *ledger.Signed) int64 {
+	if c == nil {
+		return 0
+	}
+	return c.Size
+}
+
 func (c *CA) sealAs(ctx context.Context, next ledger.Checkpoint) (*ledger.Signed, error) {
-	if err := c.keys.Check(ctx, c.seal.Key); ReasonOf(err) == RootUnsafe {
-		return nil, Errorf(RootUnsafe, "the ledger's key can leave its holder, so the CA signs no checkpoint with it").WithHint("keep the checkpoints and exports that you have elsewhere").WithCause(errors.Unwrap(err))
-	} else if err != nil {
+	s := c.signing.Load().Seal
+	if err := c.checkLedgerKey(ctx, s); err != nil {
 		return nil, err
 	}
-	signed, err := c.seal.public.Sign(next, c.ledgerSigner(ctx))
+	signed, err := s.public.Current.Sign(next, c.ledgerSigner(ctx, s))
 	if err != nil {
 		return nil, err
 	}
-	return &signed, c.commit(ctx, func(t *tx) error { return t.PutCheckpoint(t.ctx, signed) })
-}
-
-func (c *CA) ledgerSigner(ctx context.Context) ledger.SignFunc {
-	return func(message []byte) ([]byte, error) { return c.keys.Sign(ctx, c.seal.Key, message) }
+	return &signed, c.commit(ctx, func(t *tx) error {
+		if err := t.recheckSeal(s); err != nil {
+			return err
+		}
+		return t.PutCheckpoint(t.ctx, signed)
+	})
 }
 
 // broken words what the ledger was found to be. A store that merely failed stays that.

@@ -13,9 +13,14 @@ import (
 // Export writes the records after a seq, or all that are kept, with what proves
 // them. If known is the size of an earlier checkpoint, it also proves that they
 // extend that. A ledger that was changed is written as far as it goes.
+// While the ledger's key cannot be used, the export ends at the last checkpoint.
 func (c *CA) Export(ctx context.Context, w io.Writer, after, known int64) error {
-	last, damage := c.Checkpoint(ctx)
-	if last == nil || damage != nil && ReasonOf(damage) != LedgerBroken {
+	c.sealing.Lock()
+	last, damage := c.checkpoint(ctx)
+	s := c.signing.Load() // It has the key that signed last.
+	c.sealing.Unlock()
+	withoutKey := keyUnusable(damage) && s.exportKey != nil
+	if last == nil || damage != nil && ReasonOf(damage) != LedgerBroken && !withoutKey {
 		return damage
 	}
 	head, err := c.store.Head(ctx)
@@ -23,6 +28,8 @@ func (c *CA) Export(ctx context.Context, w io.Writer, after, known int64) error 
 		return storeError(err)
 	}
 	switch {
+	case withoutKey && last.Size < after && after <= head.Seq:
+		return damage
 	case after < 0 || after > last.Size:
 		return Errorf(BadRequest, "the ledger ends at record %d", last.Size).WithHint("start after an earlier one")
 	case after == 0:
@@ -30,7 +37,17 @@ func (c *CA) Export(ctx context.Context, w io.Writer, after, known int64) error 
 	case after < head.Pruned:
 		return Errorf(BadRequest, "the records up to %d were pruned", head.Pruned).WithHint("start after that one")
 	}
-	out, err := ledger.NewWriter(w, c.seal.public, c.ledgerSigner(ctx), c.store.Tree(ctx), *last, after, known)
+	export := ledger.Export{Keys: s.public, Sign: c.ledgerSigner(ctx, s.Seal), After: after, Last: *last, Known: known}
+	if withoutKey {
+		export.ExportKey, export.Omitted = s.exportKey, head.Seq-last.Size
+		damage = nil
+	}
+	out, err := ledger.NewWriter(w, c.store.Tree(ctx), export)
+	if keyUnusable(err) && s.exportKey != nil {
+		// No new checkpoint was needed, so the manifest was the first to find the outage.
+		export.ExportKey = s.exportKey
+		out, err = ledger.NewWriter(w, c.store.Tree(ctx), export)
+	}
 	if err != nil {
 		return broken(err)
 	}
@@ -40,6 +57,10 @@ func (c *CA) Export(ctx context.Context, w io.Writer, after, known int64) error 
 		}
 	}
 	return cmp.Or(out.Flush(), err, damage)
+}
+
+func keyUnusable(err error) bool {
+	return ReasonOf(err) == KeysUnavailable || ReasonOf(err) == RootUnsafe
 }
 
 // exportPage returns the seq that it got to. No read is open while a slow client is waited for.
@@ -66,12 +87,12 @@ func (c *CA) exportPage(ctx context.Context, out *ledger.Writer, after, through 
 // starts and the checkpoint at which it ends, and returns up to which they are
 // now gone. It keeps those from a time on, unless that is zero. The tree stays whole.
 func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint string, keepFrom time.Time) (int64, error) {
-	exported, err := c.seal.public.Open(checkpoint)
-	if err != nil {
-		return 0, Errorf(BadRequest, "the export is not of this CA's ledger").WithHint("give the file that `mayfly audit export` wrote here")
-	}
 	if _, err := c.Checkpoint(ctx); err != nil {
 		return 0, err
+	}
+	exported, err := c.signing.Load().public.Open(checkpoint)
+	if err != nil {
+		return 0, Errorf(BadRequest, "the export is not of this CA's ledger").WithHint("give the file that `mayfly audit export` wrote here")
 	}
 	if _, err := ledger.Extend(c.store.Tree(ctx), exported.Size, exported); err != nil {
 		return 0, broken(err)
@@ -99,5 +120,8 @@ func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint 
 	if err != nil {
 		return 0, err
 	}
-	return pruned, c.forget(ctx)
+	err = c.forget(ctx)
+	// A verifier accepts the gap only once a checkpoint covers the pruning. If this fails, upkeep tries again.
+	_, _ = c.Checkpoint(ctx)
+	return pruned, err
 }

@@ -51,9 +51,9 @@ func (c *CA) honour(ctx context.Context, m *mark) error {
 	} else if err := seal.open(); err != nil || m.Checkpoint == "" {
 		return err
 	}
-	marked, err := seal.public.Open(m.Checkpoint)
+	marked, err := c.openMark(ctx, seal, m)
 	if err != nil {
-		return errBehind("the checkpoint beside the keys is another ledger's, or is damaged")
+		return err
 	}
 	head, err := c.store.Head(ctx)
 	if err != nil {

@@ -57,6 +57,11 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 		return nil, Errorf(StoreBehind, "nothing was changed: the database is empty, so there is nothing to recover").
 			WithHint("check `store` in mayfly.yaml, or restore a backup; to give the deployment up and make new roots, add --new-ca")
 	}
+	if !cfg.ReplaceUnsafeRoot {
+		if err := c.requireOwnKeys(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := c.setUp(ctx, cfg.ReplaceUnsafeRoot); err != nil {
 		return nil, err
 	}

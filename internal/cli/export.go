@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,6 +17,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -45,7 +47,8 @@ func (a *app) auditExportCommand() *cobra.Command {
 		Use:   "export",
 		Short: "Write the ledger, with its proofs, as JSON Lines",
 		Long: `Export writes every record that was not pruned, and verifies them as it goes. A ledger
-that was changed is written all the same, as far as it goes, and export exits 1.`,
+that was changed is written all the same, as far as it goes, and export exits 1. While the
+ledger's key cannot be used, as when Vault is sealed, the export ends at the last checkpoint.`,
 		Example: "  mayfly audit export --out january.jsonl\n  mayfly audit export --after 120000 | gzip > february.jsonl.gz",
 		Args:    arguments,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) (err error) {
@@ -54,7 +57,7 @@ that was changed is written all the same, as far as it goes, and export exits 1.
 			v := &ledger.Verifier{Progress: a.progress("Exported")}
 			if out == "" {
 				if err = readLive(ctx, c, &req, v, a.stdout); err == nil {
-					a.notef("Exported %s.", covered(v))
+					a.notef("%s", strings.TrimSpace("Exported "+covered(v)+".\n"+caveats(v)))
 				}
 				return err
 			}
@@ -72,7 +75,7 @@ that was changed is written all the same, as far as it goes, and export exits 1.
 			if err := cmp.Or(err, damage); err != nil {
 				return err
 			}
-			return a.result(report(v), "Exported "+covered(v)+".\n")
+			return a.result(report(v), "Exported "+covered(v)+".\n"+caveats(v))
 		}),
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write a new `FILE`, whole or not at all, in place of stdout")
@@ -133,6 +136,22 @@ func covered(v *ledger.Verifier) string {
 	return fmt.Sprintf("the records %d to %d", v.After+1, v.Through)
 }
 
+// caveats returns a line for each thing that a reader must know of a ledger that verified.
+func caveats(v *ledger.Verifier) string {
+	var lines strings.Builder
+	for _, change := range v.KeyChanges {
+		fmt.Fprintf(&lines, "The ledger's %s.\n", show.Plain(change.String()))
+	}
+	if v.Omitted > 0 {
+		fmt.Fprintf(&lines, "This ends at the last checkpoint. The CA could not use the ledger's key, "+
+			"so no checkpoint covers %d newer record(s).\n", v.Omitted)
+	}
+	return lines.String()
+}
+
 func report(v *ledger.Verifier) map[string]any {
-	return map[string]any{"after": v.After, "through": v.Through, "key": v.Key.String(), "checkpoint": v.Checkpoint}
+	return map[string]any{
+		"after": v.After, "through": v.Through, "key": v.Key.String(), "checkpoint": v.Checkpoint,
+		"key_changes": append([]ledger.KeyChange{}, v.KeyChanges...), "omitted": v.Omitted,
+	}
 }

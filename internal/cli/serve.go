@@ -17,6 +17,9 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/server"
 )
 
+const replaceKeysUsage = "replace the CA's own root, or the ledger's key, if it is missing, exportable or expired; " +
+	"after a new root, every home must be pinned again"
+
 func (a *app) serveCommand() *cobra.Command {
 	var (
 		path, profile        string
@@ -62,7 +65,7 @@ func (a *app) serveCommand() *cobra.Command {
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
 	cmd.Flags().StringVar(&profile, "cpu-profile", "", "write a profile of the whole run to `FILE`, for go tool pprof")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log every call")
-	cmd.Flags().BoolVar(&replaceRoot, "replace-unsafe-root", false, "replace the CA's own root if it is exportable or has expired; every home must then be pinned again")
+	cmd.Flags().BoolVar(&replaceRoot, "replace-unsafe-root", false, replaceKeysUsage)
 	return cmd
 }
 

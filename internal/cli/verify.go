@@ -30,7 +30,8 @@ place at which a record was changed, removed, moved or cut off. Give several exp
 order, or - for stdin.
 
 An export says whose it is, so by itself it proves only that it is whole. --checkpoint or
---key ties it to your CA.`,
+--key ties it to your CA. If the ledger's key was replaced since the checkpoint, exports
+verify only with --key and the new key.`,
 		Example: "  mayfly audit verify --checkpoint january.checkpoint\n  mayfly audit verify january.jsonl february.jsonl --checkpoint january.checkpoint",
 		RunE: func(cmd *cobra.Command, files []string) error {
 			v, known, err := a.verifier(checkpointFile, key)
@@ -45,7 +46,7 @@ An export says whose it is, so by itself it proves only that it is whole. --chec
 			if err := v.Finish(); err != nil {
 				return broken("the ledger", err)
 			}
-			text := "Verified " + covered(v) + ", signed by " + show.Plain(v.Key.String()) + ".\n"
+			text := "Verified " + covered(v) + ", signed by " + show.Plain(v.Key.String()) + ".\n" + caveats(v)
 			if v.Saved != "" {
 				text += fmt.Sprintf("They agree with the saved checkpoint of %d records.\n", known)
 			} else if key == "" && len(files) > 0 && !a.json {
@@ -63,7 +64,7 @@ An export says whose it is, so by itself it proves only that it is whole. --chec
 func (a *app) verifier(checkpointFile, key string) (v *ledger.Verifier, known int64, err error) {
 	v = &ledger.Verifier{Progress: a.progress("Verified")}
 	if key != "" {
-		if v.Key, err = ledger.ParseKey(strings.TrimSpace(key)); err != nil {
+		if v.Trusted, err = ledger.ParseKey(strings.TrimSpace(key)); err != nil {
 			return nil, 0, usagef("--key: %v", err)
 		}
 	}
@@ -82,8 +83,14 @@ func (a *app) verifier(checkpointFile, key string) (v *ledger.Verifier, known in
 }
 
 func verifyLive(ctx context.Context, c *client.Client, v *ledger.Verifier, known int64) error {
+	v.Live = true
 	if err := readLive(ctx, c, &pb.ExportLedgerRequest{KnownSize: known}, v, io.Discard); err != nil {
 		return err
+	}
+	if v.Pruned < v.After && v.Omitted > 0 {
+		const gap = "the records %d to %d are gone, and no checkpoint covers a pruning of them yet"
+		return ca.Errorf(ca.KeysUnavailable, gap, v.Pruned+1, v.After).
+			WithHint("verify again once the CA can use the ledger's key")
 	}
 	if v.Pruned < v.After {
 		return broken("the ledger", fmt.Errorf("the records %d to %d are missing, and nobody pruned them", v.Pruned+1, v.After))

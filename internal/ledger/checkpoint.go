@@ -49,6 +49,21 @@ func ParseKey(text string) (*Key, error) {
 
 func (k *Key) String() string { return k.text }
 
+// Equal reports whether other, which may be nil, is the same key.
+func (k *Key) Equal(other *Key) bool { return other != nil && k.text == other.text }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (k *Key) MarshalText() ([]byte, error) { return []byte(k.text), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (k *Key) UnmarshalText(text []byte) error {
+	parsed, err := ParseKey(string(text))
+	if err == nil {
+		*k = *parsed
+	}
+	return err
+}
+
 // A SignFunc signs with the private half of a Key.
 type SignFunc func(message []byte) ([]byte, error)
 

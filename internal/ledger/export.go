@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bufio"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -9,8 +10,8 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 )
 
-// Version is that of the export's format.
-const Version = 1
+// Version is the latest format of an export. One that needs none of its [additions] is written in format 1.
+const Version = 2
 
 // PruneEvent is that of the record which says, as "through", up to which seq records were removed.
 const PruneEvent = "ledger.prune"
@@ -32,6 +33,23 @@ type header struct {
 	Manifest string `json:"manifest"`
 	// Proof shows that the export extends a checkpoint from before its start, if that was asked for.
 	Proof tlog.TreeProof `json:"proof,omitempty"`
+
+	additions
+}
+
+// additions are the fields of a header that format 1 lacks. The manifest covers them.
+type additions struct {
+	Retired []RetiredKey `json:"retired_keys,omitempty"`
+	// ExportKey is the certificate of the key that signed the manifest, if the ledger's own did not.
+	ExportKey string `json:"export_key,omitempty"`
+	Omitted   int64  `json:"omitted,omitempty"`
+}
+
+func (a additions) version() int {
+	if len(a.Retired) == 0 && a.ExportKey == "" && a.Omitted == 0 {
+		return 1
+	}
+	return Version
 }
 
 // A line is any other: a record, or a checkpoint of the records so far.
@@ -44,17 +62,48 @@ type line struct {
 // recordLine stands in for an encoder, which might spell the record otherwise than it was hashed.
 const recordLine = `{"hash":"%s","record":%s}`
 
-func (k *Key) manifestOrigin(after int64) string {
-	return fmt.Sprintf("%s/export/after/%d", k.verifier.Name(), after)
+// manifestOrigin returns the first line of the manifest that key signs for h.
+func (h *header) manifestOrigin(key *Key) string {
+	origin := fmt.Sprintf("%s/export/after/%d", key.verifier.Name(), h.After)
+	if h.version() == 1 {
+		return origin
+	}
+	text, _ := json.Marshal(h.additions) //nolint:errchkjson // No key fails to encode.
+	return fmt.Sprintf("%s/with/%x", origin, sha256.Sum256(text))
+}
+
+// openManifest returns the end of the export, if key or an export key of its own signed h.
+func (h *header) openManifest(key *Key) (Checkpoint, error) {
+	signer := key
+	if h.ExportKey != "" {
+		var err error
+		if signer, err = key.openExportKey(h.ExportKey); err != nil {
+			return Checkpoint{}, err
+		}
+	}
+	return signer.openAs(h.manifestOrigin(key), h.Manifest)
+}
+
+// An Export says what a [Writer] is to write.
+type Export struct {
+	Keys Keys
+	// Sign signs the manifest with the current key, unless there is an ExportKey to do that.
+	Sign      SignFunc
+	ExportKey *ExportKey
+
+	After   int64  // the seq before the first record
+	Last    Signed // the checkpoint at the end
+	Omitted int64  // how many records follow Last, if no checkpoint could be signed for them
+	Known   int64  // the size of a checkpoint that the reader has, or 0
 }
 
 // A Writer writes an export.
 type Writer struct{ *bufio.Writer }
 
-// NewWriter starts an export of the records after a seq, up to last. Known is
-// the size of a checkpoint that the reader has, or 0.
-func NewWriter(w io.Writer, key *Key, sign SignFunc, stored tlog.HashReader, last Signed, after, known int64) (*Writer, error) {
-	end, err := key.Open(last.Note)
+// NewWriter starts an export. It writes nothing if it cannot sign.
+func NewWriter(w io.Writer, stored tlog.HashReader, e Export) (*Writer, error) {
+	key, after, known := e.Keys.Current, e.After, e.Known
+	end, err := key.Open(e.Last.Note)
 	if err != nil {
 		return nil, err
 	}
@@ -62,18 +111,25 @@ func NewWriter(w io.Writer, key *Key, sign SignFunc, stored tlog.HashReader, las
 	if err != nil {
 		return nil, err
 	}
-	h := header{Version: Version, Key: key.String(), After: after, Edge: start.Edge}
+	h := header{Key: key.String(), After: after, Edge: start.Edge}
+	h.Retired, h.Omitted = e.Keys.Retired, e.Omitted
+	signer, sign := key, e.Sign
+	if e.ExportKey != nil {
+		signer, sign = e.ExportKey.key, e.ExportKey.sign
+		h.ExportKey = e.ExportKey.certificate
+	}
+	h.Version = h.version()
 	if 0 < known && known < after {
 		if h.Proof, err = tlog.ProveTree(end.Size, known, stored); err != nil {
 			return nil, err
 		}
 	}
-	if h.Manifest, err = key.signAs(key.manifestOrigin(after), end, sign); err != nil {
+	if h.Manifest, err = signer.signAs(h.manifestOrigin(key), end, sign); err != nil {
 		return nil, err
 	}
 	out := &Writer{bufio.NewWriterSize(w, 128<<10)}
 	if err = json.NewEncoder(out.Writer).Encode(h); after == end.Size && err == nil {
-		err = out.Write(nil, []Signed{last})
+		err = out.Write(nil, []Signed{e.Last})
 	}
 	return out, err
 }

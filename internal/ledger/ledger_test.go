@@ -19,6 +19,7 @@ import (
 // A book is a ledger in memory, with a checkpoint after every tenth record.
 type book struct {
 	key         *ledger.Key
+	retired     []ledger.RetiredKey
 	private     ed25519.PrivateKey
 	stored      []tlog.Hash
 	entries     []ledger.Entry
@@ -51,14 +52,22 @@ func (b *book) ReadHashes(indexes []int64) (hashes []tlog.Hash, _ error) {
 }
 
 func (b *book) export(t TB, after, through, known int64) string {
+	return b.write(t, through, ledger.Export{Sign: b.sign, After: after, Known: known})
+}
+
+func (b *book) write(t TB, through int64, e ledger.Export) string {
+	e.Keys, e.Last = ledger.Keys{Current: b.key, Retired: b.retired}, b.checkpoints[through/10-1]
 	var out strings.Builder
-	w := Must(ledger.NewWriter(&out, b.key, b.sign, b, b.checkpoints[through/10-1], after, known))(t)
-	Check(t, errors.Join(w.Write(b.entries[after:through], b.checkpoints[after/10:through/10]), w.Flush()))
+	w := Must(ledger.NewWriter(&out, b, e))(t)
+	Check(t, errors.Join(w.Write(b.entries[e.After:through], b.checkpoints[e.After/10:through/10]), w.Flush()))
 	return out.String()
 }
 
 func verify(saved string, exports ...string) error {
-	v := &ledger.Verifier{Saved: saved}
+	return verifyWith(&ledger.Verifier{Saved: saved}, exports...)
+}
+
+func verifyWith(v *ledger.Verifier, exports ...string) error {
 	for _, export := range exports {
 		if err := v.Read(strings.NewReader(export)); err != nil {
 			return err
@@ -135,9 +144,11 @@ func FuzzVerify(f *testing.F) {
 	b := newBook(f, 1, 20, "bot")
 	f.Add(b.export(f, 0, 20, 0))
 	f.Add(b.export(f, 13, 20, 10))
+	f.Add(b.write(f, 20, ledger.Export{ExportKey: Must(b.key.NewExportKey(b.sign))(f), Omitted: 1}))
+	f.Add(newBook(f, 2, 20, "bot").succeed(b, 10).export(f, 0, 20, 0))
 	f.Fuzz(func(t *testing.T, export string) {
-		v := &ledger.Verifier{Report: ledger.Report{Key: b.key}}
-		if v.Read(strings.NewReader(export)) != nil {
+		v := &ledger.Verifier{Trusted: b.key}
+		if verifyWith(v, export) != nil {
 			return
 		}
 		for _, e := range b.entries[v.After:] {

@@ -3,10 +3,12 @@ package ledger
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -32,27 +34,36 @@ func (f *Fault) Error() string {
 
 // A Report says what an export was found to hold.
 type Report struct {
-	Key            *Key
+	Key            *Key        // of the last export
+	KeyChanges     []KeyChange // oldest first, as that key tells them
 	After, Through int64
 	Checkpoint     string // at Through
 	Pruned         int64  // the most that its records say was pruned
+	Omitted        int64  // records that the CA had after Through, and could not sign
 }
 
 // A Verifier checks one export, or several that follow each other, in constant memory.
 type Verifier struct {
-	Saved    string // a checkpoint that they must agree with, or ""
+	Saved   string // a checkpoint that they must agree with, or ""
+	Trusted *Key   // the key that the last export must have, or nil
+	// Live means that the export comes straight from the CA, whose word on its present key is good.
+	Live     bool
 	Progress func(done, total int64)
 
-	// Report covers all the exports so far. Set its Key, or the first is taken at its word.
+	// Report covers all the exports so far. Nothing in it is tied to Saved or Trusted until Finish succeeds.
 	Report
 
 	savedMet bool
+	savedErr error // why Saved is not of the keys so far
+	savedKey *Key  // that signed Saved
+	firstKey *Key  // of the first export
 }
 
 // A pass is the reading of one export.
 type pass struct {
 	*Verifier
 
+	keys   Keys
 	tree   Tree
 	end    Checkpoint
 	signed int64 // up to where the records are known to be good
@@ -107,8 +118,14 @@ func blame(readErr error, f *Fault) error {
 	return f
 }
 
-// Finish fails if the saved checkpoint is not among the records that were read.
+// Finish fails unless the exports that were read are of the ledger that the caller knows.
 func (v *Verifier) Finish() error {
+	if v.savedErr != nil {
+		return v.savedErr
+	}
+	if err := v.checkKey(); err != nil {
+		return err
+	}
 	switch size, _ := SizeOf(v.Saved); {
 	case v.Saved == "" || v.savedMet:
 		return nil
@@ -119,6 +136,42 @@ func (v *Verifier) Finish() error {
 	}
 }
 
+// checkKey fails unless the caller has reason to trust the last export's key. Anyone can
+// make a key, copy a ledger's records, and claim that the new key has replaced the real one.
+func (v *Verifier) checkKey() error {
+	known := cmp.Or(v.Trusted, v.savedKey, v.firstKey)
+	if known == nil || known.Equal(v.Key) || v.Live && v.Trusted == nil {
+		return nil
+	}
+	for _, change := range v.KeyChanges {
+		if change.From.Equal(known) {
+			return fmt.Errorf("it says that its %s, and the old key cannot confirm that; "+
+				"if the CA's operator does, give --key %s", change, v.Key)
+		}
+	}
+	return fmt.Errorf("this is the ledger of another key, %q", v.Key)
+}
+
+// takeSaved has the pass meet the saved checkpoint. One that is past this export's end may be by a later key.
+func (p *pass) takeSaved(h *header) error {
+	saved, err := p.keys.Open(p.Saved)
+	if err != nil {
+		p.savedErr = fmt.Errorf("the saved checkpoint does not hold: %w", err)
+		if size, _ := SizeOf(p.Saved); size > p.end.Size {
+			return nil
+		}
+		return p.savedErr
+	}
+	p.savedKey, p.savedErr = p.keys.at(saved.Size), nil
+	p.earlier[theSaved] = saved
+	if h.Proof != nil && saved.Size < h.After {
+		if p.savedMet = p.end.extends(saved, h.Proof); !p.savedMet {
+			return fmt.Errorf("the first %d records are not those of the saved checkpoint", saved.Size)
+		}
+	}
+	return nil
+}
+
 func (p *pass) begin(text []byte) (_ bool, err error) {
 	var h header
 	switch {
@@ -126,38 +179,36 @@ func (p *pass) begin(text []byte) (_ bool, err error) {
 		return false, errors.New("this is not the first line of an export; give a whole file that `mayfly audit export` wrote")
 	case h.Version > Version:
 		return false, fmt.Errorf("a later Mayfly wrote this (format %d); verify it with that release", h.Version)
-	case !asWritten(text, h):
+	case !asWritten(text, h), h.Version != h.version(),
+		slices.ContainsFunc(h.Retired, func(r RetiredKey) bool { return r.Key == nil }):
 		return false, errors.New("the first line was changed")
 	}
 	key, err := ParseKey(h.Key)
 	if err != nil {
 		return false, err
-	} else if p.Key != nil && p.Key.String() != h.Key {
-		return false, fmt.Errorf("this is the ledger of another key, %q", h.Key)
 	}
-	if p.end, err = key.openAs(key.manifestOrigin(h.After), h.Manifest); err != nil {
+	if p.end, err = h.openManifest(key); err != nil {
 		return false, fmt.Errorf("the manifest does not hold: %w", err)
 	}
-	p.Key, p.tree, p.signed = key, Tree{h.After, h.Edge}, h.After
+	p.keys, p.tree, p.signed = Keys{Current: key, Retired: h.Retired}, Tree{h.After, h.Edge}, h.After
+	if !p.keys.at(p.end.Size).Equal(key) {
+		return false, errors.New("the export's end is not signed by its own key")
+	}
 
 	switch {
 	case p.Checkpoint == "":
-		p.After = h.After
+		p.After, p.firstKey = h.After, key
 	case h.After > p.Through || p.end.Size < p.Through:
 		return false, fmt.Errorf("this has the records %d to %d, and the export before ends at %d; give them all, in order", h.After+1, p.end.Size, p.Through)
 	default:
-		p.earlier[thePrevious], _ = key.Open(p.Checkpoint)
-	}
-	if p.Saved != "" {
-		saved, err := key.Open(p.Saved)
-		if err != nil {
-			return false, fmt.Errorf("the saved checkpoint does not hold: %w", err)
+		if p.earlier[thePrevious], err = p.keys.Open(p.Checkpoint); err != nil {
+			return false, fmt.Errorf("this is the ledger of another key, %q", h.Key)
 		}
-		p.earlier[theSaved] = saved
-		if h.Proof != nil && saved.Size < h.After {
-			if p.savedMet = p.end.extends(saved, h.Proof); !p.savedMet {
-				return false, fmt.Errorf("the first %d records are not those of the saved checkpoint", saved.Size)
-			}
+	}
+	p.Key, p.KeyChanges, p.Omitted = key, p.keys.changes(), h.Omitted
+	if p.Saved != "" {
+		if err := p.takeSaved(&h); err != nil {
+			return false, err
 		}
 	}
 	return false, p.compare()
@@ -203,7 +254,7 @@ func (p *pass) next(text []byte) (bool, error) {
 }
 
 func (p *pass) checkpoint(text string) (bool, error) {
-	claimed, err := p.Key.Open(text)
+	claimed, err := p.keys.Open(text)
 	if err != nil {
 		return false, fmt.Errorf("the checkpoint after record %d does not hold: %w", p.tree.Size, err)
 	}

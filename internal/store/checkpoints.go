@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"crypto"
 	"crypto/x509"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -32,24 +33,62 @@ func (t *tx) PutCheckpoint(ctx context.Context, c ledger.Signed) error {
 	return t.write(ctx, "INSERT INTO checkpoints (size, note) VALUES (?, ?) ON CONFLICT DO NOTHING", c.Size, c.Note)
 }
 
-func (q queries) Seal(ctx context.Context) (seal *ca.Seal, err error) {
-	err = q.each(ctx, "SELECT key_name, key_version, public_key, secret FROM seal", nil, func(rows row) (err error) {
-		var der []byte
-		seal = &ca.Seal{}
-		if err = rows.Scan(&seal.Key.Name, &seal.Key.Version, &der, &seal.Secret); err == nil {
-			seal.Key.Public, err = x509.ParsePKIXPublicKey(der)
+// Seal reads with one query, so that it never sees half of a key's replacement.
+func (q queries) Seal(ctx context.Context) (*ca.Seal, error) {
+	const query = `SELECT key_name, key_version, seal.public_key, secret,
+			COALESCE(retired.name, ''), retired.public_key, COALESCE(retired.last_size, 0)
+		FROM seal LEFT JOIN retired_ledger_keys AS retired ON TRUE ORDER BY retired.last_size`
+	var seal ca.Seal
+	err := q.each(ctx, query, nil, func(rows row) error {
+		var (
+			retired         ca.RetiredLedgerKey
+			der, retiredDER []byte
+		)
+		key := &seal.Key
+		err := rows.Scan(&key.Name, &key.Version, &der, &seal.Secret, &retired.Name, &retiredDER, &retired.LastSize)
+		if err != nil {
+			return err
 		}
+		if key.Public, err = x509.ParsePKIXPublicKey(der); err != nil || retired.Name == "" {
+			return err
+		}
+		retired.Public, err = x509.ParsePKIXPublicKey(retiredDER)
+		seal.Retired = append(seal.Retired, retired)
 		return err
 	})
-	return seal, err
+	if err != nil || seal.Key.Name == "" {
+		return nil, err
+	}
+	return &seal, nil
 }
 
+// PutSeal never changes the secret once there is one, and never forgets a retired key.
 func (t *tx) PutSeal(ctx context.Context, s *ca.Seal) error {
-	der, err := x509.MarshalPKIXPublicKey(s.Key.Public)
+	for _, retired := range s.Retired {
+		der, err := t.marshalKey(retired.Public)
+		if err != nil {
+			return err
+		}
+		const insert = "INSERT INTO retired_ledger_keys (name, public_key, last_size) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+		if err := t.write(ctx, insert, retired.Name, der, retired.LastSize); err != nil {
+			return err
+		}
+	}
+	der, err := t.marshalKey(s.Key.Public)
 	if err != nil {
-		t.failure = err
 		return err
 	}
-	err = t.write(ctx, "INSERT INTO seal (id, key_name, key_version, public_key, secret) VALUES (1, ?, ?, ?, ?)", s.Key.Name, s.Key.Version, der, s.Secret)
-	return err
+	const upsert = `INSERT INTO seal (id, key_name, key_version, public_key, secret) VALUES (1, ?, ?, ?, ?)
+		ON CONFLICT (id) DO UPDATE
+		SET key_name = excluded.key_name, key_version = excluded.key_version, public_key = excluded.public_key`
+	return t.write(ctx, upsert, s.Key.Name, s.Key.Version, der, s.Secret)
+}
+
+// marshalKey fails the transaction if it cannot encode the key.
+func (t *tx) marshalKey(key crypto.PublicKey) ([]byte, error) {
+	der, err := x509.MarshalPKIXPublicKey(key)
+	if err != nil {
+		t.failure = err
+	}
+	return der, err
 }
