@@ -20,10 +20,13 @@ const holderCalls = 8
 // remove only those in mayRemove. With dryRun it checks and changes nothing.
 func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemove []string, dryRun bool) (int, error) {
 	v := caller.view
+	if version, repeated, err := earlierResult[int](ctx, c.store, caller.attempt); err != nil || repeated {
+		return version, err
+	}
 	if err := c.checkSuccessor(ctx, v.policy, p); err != nil {
 		return 0, err
 	}
-	held := slices.ContainsFunc(v.blocks, isHold)
+	held := slices.Contains(v.blocks, hold)
 	if dryRun || !held && bytes.Equal(p.Source, v.policy.Source) && maps.Equal(p.Files, v.policy.Files) {
 		return v.Policy, nil
 	}
@@ -51,6 +54,14 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 		if err := c.checkKeys(t.ctx, t, p); err != nil {
 			return err
 		}
+		if err := checkReplicasKnow(t.ctx, t, p); err != nil {
+			return err
+		}
+		for _, a := range created {
+			if err := t.takeKey(a.in(Active)); err != nil {
+				return err
+			}
+		}
 		t.head.Policy++
 		r := caller.record("policy.apply", Changed)
 		r.Details = map[string]string{"source": Fingerprint(p.Source)}
@@ -68,6 +79,12 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 			return err
 		}
 		if err := t.removeAgents(caller, v.policy, p); err != nil {
+			return err
+		}
+		if err := t.voidApprovals(caller, v.policy, p); err != nil {
+			return err
+		}
+		if err := t.keepResult(caller.attempt, t.head.Policy); err != nil {
 			return err
 		}
 		if err := t.keepCachePromises(v, p); err != nil {
@@ -89,6 +106,20 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *Policy, mayRemo
 	return v.Policy + 1, nil
 }
 
+// PolicyToReplace returns the policy that the caller's ApplyPolicy replaces:
+// the one in force or, if this attempt has succeeded before, the one that it replaced then.
+func (c *CA) PolicyToReplace(ctx context.Context, caller *Caller) (*Policy, error) {
+	version, repeated, err := earlierResult[int](ctx, c.store, caller.attempt)
+	if err != nil || !repeated {
+		return caller.view.policy, err
+	}
+	before := &view{Versions: Versions{Policy: version - 1}, policy: &Policy{}, authorities: caller.view.authorities}
+	if before.Policy > 0 {
+		err = storeError(c.loadPolicy(ctx, c.store, before))
+	}
+	return before.policy, err
+}
+
 // missingFrom returns the destinations that other has and p has not.
 func missingFrom(p, other *Policy) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(other.Destinations)), func(name string) bool { return p.Destinations[name] != nil })
@@ -101,6 +132,9 @@ func (c *CA) checkSuccessor(ctx context.Context, old, p *Policy) error {
 			return Errorf(BadPolicy, "destination %s is of kind %s, and a kind never changes", name, was.Kind).
 				WithHint("give the %s destination another name", d.Kind)
 		}
+	}
+	if err := checkReplicasKnow(ctx, c.store, p); err != nil {
+		return err
 	}
 	return c.checkKeys(ctx, c.store, p)
 }
@@ -156,7 +190,7 @@ func (t *tx) removeAgents(caller *Caller, old, p *Policy) error {
 		if p.Agents[agent] {
 			continue
 		}
-		ended, err := t.EndSessions(t.ctx, agent, t.head.Time)
+		ended, err := t.EndSessions(t.ctx, agent, t.now, t.settled)
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,9 @@ package ca
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -16,7 +18,7 @@ const (
 	Approved ApprovalState = "approved"
 	Denied   ApprovalState = "denied"
 	Spent    ApprovalState = "spent"
-	// Void is never stored. It is how one is listed whose grant has changed.
+	// Void is for good: its grant has changed, or the approver who agreed to it has.
 	Void ApprovalState = "void"
 )
 
@@ -92,6 +94,7 @@ func (pr *proposal) findApproval(ctx context.Context, store Reader) (*Approval, 
 	terms, pending := pr.terms(), 0
 	for _, a := range live {
 		switch {
+		case a.State == Void:
 		case a.Terms != terms && a.State == Pending && !a.void(pr.policy):
 			pending++
 		case a.Terms != terms:
@@ -105,7 +108,7 @@ func (pr *proposal) findApproval(ctx context.Context, store Reader) (*Approval, 
 	}
 	switch {
 	case pr.awaited != "":
-		return nil, Errorf(ApprovalExpired, "the request for approval has expired, or its approval was spent").WithHint("ask anew if it is still needed")
+		return nil, Errorf(ApprovalExpired, "the request for approval has expired or is void, or its approval was spent").WithHint("ask anew if it is still needed")
 	case pending >= pr.policy.Limits[pr.Session.Agent].MaxPending:
 		return nil, Errorf(TooManyApprovals, "this session has %d requests that wait for approval, which is its limit", pending).WithHint("wait until one is decided or expires")
 	default:
@@ -128,7 +131,7 @@ func (c *CA) askApproval(t *tx, pr *proposal, record Record) error {
 	a := &Approval{
 		ID: newID(), Session: pr.Session.ID, Agent: pr.Session.Agent, Destination: pr.Destination, Rule: pr.grant.Name,
 		Values: pr.values, Login: pr.login, Command: pr.command, Approvers: pr.grant.Confirm.Sorted(), Terms: pr.terms(), Why: pr.Why,
-		State: Pending, RequestedAt: t.head.Time, ExpiresAt: pr.policy.approvalEnd(pr.Session, t.head.Time, 0),
+		State: Pending, RequestedAt: t.now, ExpiresAt: pr.policy.approvalEnd(pr.Session, t.now, 0),
 	}
 	record.Event, record.Outcome, record.ExpiresAt = "approval.request", Changed, a.ExpiresAt
 	pr.noteAllowed(&record)
@@ -161,6 +164,64 @@ func (t *tx) spendApproval(signedUnder, now *Approval) error {
 	}
 	now.State = Spent
 	return t.PutApproval(t.ctx, now)
+}
+
+// voidApprovals voids those that are void under either policy, and those whose approver is not the same in both.
+func (t *tx) voidApprovals(caller *Caller, old, p *Policy) error {
+	live, err := t.Approvals(t.ctx, ApprovalFilter{LiveAt: t.settled, Limit: -1})
+	if err != nil {
+		return err
+	}
+	for _, a := range live {
+		var cause string
+		switch {
+		case a.State != Pending && a.State != Approved:
+			continue
+		case a.void(old) || a.void(p):
+			cause = "grant"
+		case a.State == Approved && a.approverChanged(old, p):
+			cause = "approver"
+		default:
+			continue
+		}
+		a.State = Void
+		r := a.record(caller, "approval.void")
+		r.note("cause", cause)
+		t.record(r)
+		if err := t.PutApproval(t.ctx, a); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// approverChanged reports whether whoever agreed to a may have lost the right to.
+func (a *Approval) approverChanged(old, p *Policy) bool {
+	name, _, _ := strings.Cut(strings.TrimPrefix(a.DecidedBy, string(RoleApprover)+"/"), "/")
+	names := []string{name}
+	// A person who signed in may be in several groups, of which the decision names only the first.
+	if decider := old.approver(name); decider != nil && decider.Identity != nil {
+		names = append(names, a.Approvers...)
+	}
+	for _, approver := range names {
+		was := old.approver(approver)
+		if approver != name && was != nil && was.Identity == nil {
+			continue
+		}
+		if was == nil || !reflect.DeepEqual(was, p.approver(approver)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Policy) approver(name string) *Principal {
+	for _, principal := range p.Principals {
+		if principal.Role == RoleApprover && principal.Name == name {
+			return principal
+		}
+	}
+	return nil
 }
 
 func (a *Approval) record(caller *Caller, event string) Record {

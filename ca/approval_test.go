@@ -88,9 +88,6 @@ func TestOneApprovalGivesOneCredential(t *testing.T) {
 	FailsWith(t, err, ca.ApprovalPending)
 	_, err = f.issue(f.agent("bot", 0), ca.Request{Destination: "pay", Params: payment(1).Params, Approval: id})
 	FailsWith(t, err, ca.ApprovalExpired)
-	Check(t, f.apply(strings.Replace(f.policy, "login: a", "login: root", 1)))
-	f.pending(1)
-	Check(t, f.apply(f.policy))
 
 	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) ca.Request { return payment(1) })), "map[pay:1 pay APPROVAL_PENDING:99]")
 	Equal(t, "who approved", f.records(ca.RecordFilter{Outcome: ca.Issued})[0].Details["approved_by"], "approver/finance")

@@ -7,11 +7,8 @@ import (
 	"time"
 )
 
-const (
-	// An approver is told of so many of a session's latest refusals, and shown so many sorts.
-	countedRefusals = 1000
-	shownRefusals   = 10
-)
+// shownPlainRefusals is how many sorts of refusal an approver is shown that no rule made.
+const shownPlainRefusals = 10
 
 // A Case is an approval with what its session has done so far.
 type Case struct {
@@ -23,9 +20,9 @@ type Case struct {
 
 	Run      *Session
 	Trail    []Use
-	Refused  int      // how often it was, up to 1,000
+	Refused  int      // how often it was
 	Refusals []Record // the latest of each sort
-	Pruned   bool     // some of its records are gone, and not counted
+	Pruned   bool     // some of its records are gone from the ledger
 }
 
 // Approvals lists those that match and that the caller may decide.
@@ -66,35 +63,38 @@ func (c *CA) caseOf(ctx context.Context, p *Policy, a *Approval) (one Case, err 
 		return one, err
 	}
 	one.Trail = trail.Uses
-	refusals, err := c.store.Records(ctx, RecordFilter{Session: a.Session, Outcome: Refused, Limit: countedRefusals})
-	one.Refused, one.Refusals, one.Pruned = len(refusals), sorts(p, refusals), one.Run.Seq <= c.latest.Load().Pruned
+	refusals, total, err := c.store.Refusals(ctx, one.Run.Seq)
+	one.Refused, one.Refusals, one.Pruned = total, sorts(p, refusals), one.Run.Seq <= c.latest.Load().Pruned
 	return one, err
 }
 
-// sorts keeps the latest refusal of each sort, those of a parameter first, so that
-// an agent cannot bury one under others. A destination that it made up is its own text, and is left out.
+// sorts keeps the latest refusal of each sort, those of a parameter first. Every sort that a rule made is
+// kept, so that an agent cannot bury one under others. A destination that is not in the policy is left out.
 func sorts(p *Policy, refusals []Record) []Record {
-	var ofParams, others []Record
+	var ofParams, ofRules, plain []Record
 	seen := map[[4]string]bool{}
 	for _, r := range refusals {
 		if p.Destinations[r.Destination] == nil {
 			r.Destination = ""
 		}
-		switch sort := [4]string{r.Destination, string(r.Reason), r.Details["field"], r.Details["check"]}; {
+		sort := [4]string{r.Destination, string(r.Reason), r.Details["field"], r.Details["check"]}
+		switch {
 		case seen[sort]:
 		case r.Details["field"] != "":
-			seen[sort], ofParams = true, append(ofParams, r)
-		default:
-			seen[sort], others = true, append(others, r)
+			ofParams = append(ofParams, r)
+		case r.Rule != "" || r.Reason != NotGranted:
+			ofRules = append(ofRules, r)
+		case len(plain) < shownPlainRefusals:
+			plain = append(plain, r)
 		}
+		seen[sort] = true
 	}
-	all := slices.Concat(ofParams, others)
-	return all[:min(len(all), shownRefusals)]
+	return slices.Concat(ofParams, ofRules, plain)
 }
 
 // Decide approves a request, for one credential or for a period, or denies it.
 // Denying also withdraws an approval, though not the credentials that it has bought.
-func (c *CA) Decide(ctx context.Context, caller *Caller, id string, approve bool, period time.Duration) (a *Approval, err error) {
+func (c *CA) Decide(ctx context.Context, caller *Caller, id string, approve bool, period time.Duration) (*Approval, error) {
 	if period != 0 && (!approve || period < time.Second || period > MaxSessionTTL) {
 		return nil, Errorf(BadRequest, "%s cannot be the period", period).WithHint("approve for 1 second to 7 days, or give none")
 	}
@@ -102,34 +102,34 @@ func (c *CA) Decide(ctx context.Context, caller *Caller, id string, approve bool
 	if approve {
 		state, event = Approved, "approval.approve"
 	}
-	err = c.commitAs(ctx, caller, func(t *tx) (err error) {
+	if err := c.chargeRecord(caller); err != nil {
+		return nil, err
+	}
+	return commitOnce(ctx, c, caller, func(t *tx) (*Approval, error) {
 		found, err := t.Approvals(t.ctx, ApprovalFilter{ID: strings.ToLower(id), Approvers: caller.approves.Sorted(), Limit: 1})
 		if err != nil {
-			return err
+			return nil, err
 		} else if len(found) == 0 || id == "" {
-			return Errorf(NotFound, "there is no request %.63q for %s to decide", id, caller).WithHint("`mayfly approvals` lists those that wait")
+			return nil, Errorf(NotFound, "there is no request %.63q for %s to decide", id, caller).WithHint("`mayfly approvals` lists those that wait")
 		}
-		a = found[0]
+		a := found[0]
 		s, err := t.Session(t.ctx, a.Session)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		r := a.record(caller, event)
-		if err := a.decidable(caller, s, state, t.head.Time); err != nil {
-			return t.refuse(r, err)
+		if err := a.decidable(caller, s, state, t.now); err != nil {
+			return nil, t.refuse(r, err)
 		}
-		a.State, a.Period, a.DecidedBy, a.ExpiresAt = state, period != 0, caller.String(), caller.view.policy.approvalEnd(s, t.head.Time, period)
+		a.State, a.Period, a.DecidedBy = state, period != 0, caller.String()
+		a.ExpiresAt = caller.view.policy.approvalEnd(s, t.now, period)
 		r.ExpiresAt = a.ExpiresAt
 		if a.Period {
 			r.note("period", period.String())
 		}
 		t.record(r)
-		return t.PutApproval(t.ctx, a)
+		return a, t.PutApproval(t.ctx, a)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return a, nil
 }
 
 func (a *Approval) decidable(caller *Caller, s *Session, to ApprovalState, now time.Time) error {
@@ -142,8 +142,8 @@ func (a *Approval) decidable(caller *Caller, s *Session, to ApprovalState, now t
 		return Errorf(BadStep, "request %s is already %s, on the word of %s", a.ID, a.State, a.DecidedBy).WithHint("`mayfly approvals --all` shows what stands")
 	case !now.Before(a.ExpiresAt):
 		return Errorf(ApprovalExpired, "request %s expired at %s", a.ID, a.ExpiresAt.Format(time.RFC3339)).WithHint("the agent must ask again")
-	case to == Approved && a.void(caller.view.policy):
-		return Errorf(ApprovalExpired, "request %s is void, since its grant has changed", a.ID).WithHint("the agent must ask again")
+	case a.State == Void, to == Approved && a.void(caller.view.policy):
+		return Errorf(ApprovalExpired, "request %s is void, since its grant or its approver has changed", a.ID).WithHint("the agent must ask again")
 	default:
 		return nil
 	}

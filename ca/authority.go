@@ -70,7 +70,7 @@ func (g *Generation) ExpiresAt() time.Time {
 }
 
 // newAuthority makes an authority with its first root. Until it is committed,
-// a crash leaves only a key that nothing names or trusts.
+// its key is a spare, which nothing trusts.
 func (c *CA) newAuthority(ctx context.Context, purpose Purpose, destination string, kind Kind, now time.Time) (*Authority, error) {
 	a := &Authority{ID: newID(), Purpose: purpose, Destination: destination, Kind: kind}
 	g, err := c.newGeneration(ctx, a, now)
@@ -86,16 +86,63 @@ func (c *CA) newGeneration(ctx context.Context, a *Authority, now time.Time) (g 
 	if a.Kind == SSH {
 		alg = Ed25519
 	}
-	// Transit answers "create" for a key that exists as if it had made it, so
-	// the name must be one that nobody could have taken.
-	name := strings.TrimRight(string(a.Purpose)+"-"+a.Destination, "-") + "-" + newID()
-	if g.Key, err = c.keys.Create(ctx, name, alg); err != nil {
+	if g.Key, err = c.spareKey(ctx, strings.TrimRight(string(a.Purpose)+"-"+a.Destination, "-"), alg); err != nil {
 		return g, err
 	}
 	if a.Kind == X509 {
 		g.Certificate, err = selfSign(a, g.Number, heldKey{ctx, c.keys, g.Key}, now)
 	}
 	return g, err
+}
+
+// spareKey returns a key for a new root. The key holder deletes nothing, so a key whose commit
+// conflicts or fails must not be lost: the store keeps it as a spare until a commit takes it.
+func (c *CA) spareKey(ctx context.Context, prefix string, alg Algorithm) (Key, error) {
+	label := prefix + "/" + string(alg)
+	// Those who ask at the same time share one key, as only one of them can commit a root.
+	key, err, _ := c.newKeys.Do(label, func() (any, error) {
+		ctx := context.WithoutCancel(ctx)
+		spare, err := c.store.SpareKey(ctx, label)
+		if err != nil {
+			return nil, storeError(err)
+		}
+		if spare != nil && c.keys.Check(ctx, *spare) == nil {
+			return *spare, nil
+		}
+		// Transit answers "create" for a key that exists as if it had made it, so
+		// the name must be one that nobody could have taken.
+		key, err := c.keys.Create(ctx, prefix+"-"+newID(), alg)
+		if err != nil {
+			return nil, err
+		}
+		return key, c.commit(ctx, func(t *tx) error {
+			if spare != nil { // It was deleted from the holder, or is not safe.
+				if _, err := t.TakeSpareKey(t.ctx, spare.Name); err != nil {
+					return err
+				}
+			}
+			return t.PutSpareKey(t.ctx, label, key)
+		})
+	})
+	made, _ := key.(Key)
+	return made, err
+}
+
+// takeKey fails if another root has taken g's key since it was prepared.
+func (t *tx) takeKey(g *Generation) error {
+	taken, err := t.TakeSpareKey(t.ctx, g.Key.Name)
+	if err == nil && !taken {
+		return errConflict
+	}
+	return err
+}
+
+// createAuthority stores one that newAuthority made.
+func (t *tx) createAuthority(a *Authority, caller string) error {
+	if err := t.takeKey(a.in(Active)); err != nil {
+		return err
+	}
+	return t.putAuthority(a, caller, "root.create", a.in(Active))
 }
 
 // putAuthority stores a changed authority, with the record of the change.

@@ -46,6 +46,10 @@ type Config struct {
 
 	Log *slog.Logger     // nil for none
 	Now func() time.Time // nil for the system's clock
+	// Uptime is a clock that never jumps, or nil for the system's.
+	Uptime func() time.Duration
+	// Name tells this replica from the others, in messages to operators.
+	Name string
 }
 
 // A CA issues credentials. It is safe for concurrent use.
@@ -64,6 +68,8 @@ type CA struct {
 	otherWarnings func() []error
 	log           *slog.Logger
 	now           func() time.Time
+	clock         clock
+	replica       Replica // this one
 
 	commits *batch.Queue[*change]
 	heads   *batch.Queue[struct{}] // reads of the head
@@ -81,6 +87,7 @@ type CA struct {
 	served    atomic.Pointer[served]
 	serving   sync.Mutex         // held to replace served
 	renewals  singleflight.Group // of issuers, by the root's key name
+	newKeys   singleflight.Group // of roots, by the spare key's label
 	forgeries *rate.Limiter
 	rates     rates
 
@@ -93,6 +100,7 @@ type CA struct {
 	unannounced atomic.Pointer[error]         // what became of the last announcements
 
 	tending sync.Mutex // held for a round of upkeep
+	peers   peers      // owned by tending
 	health  atomic.Pointer[Health]
 }
 
@@ -132,8 +140,14 @@ func newCA(cfg Config) *CA {
 	if c.now == nil {
 		c.now = time.Now
 	}
+	c.clock.now, c.clock.uptime = c.now, cfg.Uptime
+	if cfg.Uptime == nil {
+		started := time.Now()
+		c.clock.uptime = func() time.Duration { return time.Since(started) }
+	}
+	c.replica = Replica{ID: newID(), Name: cfg.Name, Features: cfg.PolicyFeatures}
 	c.commits, c.heads = batch.New(maxBatch, c.commitBatch), batch.New(math.MaxInt, c.readHead)
-	c.view.Store(&view{policy: &Policy{}})
+	c.view.Store(&view{policy: &Policy{}, callers: &callerCache{}})
 	c.latest.Store(&Head{})
 	c.doubts.Add(1)
 	c.wakeFeeds()
@@ -188,7 +202,7 @@ func (c *CA) ensureOwnRoot(ctx context.Context) error {
 		if t.head.Roots != 0 {
 			return errConflict
 		}
-		return t.putAuthority(a, callerCA, "root.create", a.in(Active))
+		return t.createAuthority(a, callerCA)
 	})
 	if errors.Is(err, errConflict) {
 		return nil // Another server was first, and its root is the one.

@@ -43,6 +43,8 @@ type Caller struct {
 	view      *view
 	now       time.Time // the request's one reading of the clock
 
+	enrolled      *enrolled // for an agent or a guard
+	attempt       string    // see [Caller.WithAttempt]
 	mayUseReserve bool
 }
 
@@ -95,11 +97,16 @@ func retry(request func() error) error {
 
 // As runs request for whoever gave the proof, and again if what it was decided on changes.
 func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) error {
+	// A request that has arrived is judged, even if its caller hangs up.
+	ctx = context.WithoutCancel(ctx)
+	if err := c.checkPosition(ctx, proof.Position); err != nil {
+		return err
+	}
 	unspent := proof.Nonce != ""
 	return retry(func() error {
 		caller, err := c.authenticate(ctx, proof)
 		if err == nil && caller.Session != nil {
-			err = c.rates.allow(caller.Session, caller.view.policy.Limits[caller.Name], caller.now)
+			err = c.chargeCall(caller)
 		}
 		// Only now, so that a stranger costs no commit.
 		if err == nil && unspent {
@@ -126,8 +133,7 @@ func (t *tx) spendProof(proof Proof) error {
 	if proof.Nonce == "" {
 		return nil
 	}
-	// One that expired while it waited may have been forgotten.
-	if !t.head.Time.Before(proof.ExpiresAt) {
+	if !t.now.Before(proof.ExpiresAt) {
 		return Errorf(BearerInvalid, "the bearer token has expired").WithHint("sign a new one for each call, and check the clocks")
 	}
 	first, err := t.Spend(t.ctx, proof.Key, proof.Nonce, "", proof.ExpiresAt)
@@ -147,43 +153,59 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 		return nil, err
 	}
 	caller := &Caller{Key: proof.Key, from: proof.From, view: v, now: c.now()}
+	err = c.identifyCaller(ctx, caller, proof)
+	// Whom a CA that is closed does not know, another replica may.
+	if closed := v.closed(caller.Role); closed != nil {
+		return nil, closed
+	}
+	if err != nil {
+		return nil, err
+	}
+	return caller, nil
+}
+
+// identifyCaller fills in who the caller is.
+func (c *CA) identifyCaller(ctx context.Context, caller *Caller, proof Proof) error {
+	v := caller.view
 	if token := proof.Token; token != nil {
 		principals, _, err := c.identify(v.policy, token)
 		if err != nil {
-			return nil, err
+			return err
 		} else if principals == nil {
-			return nil, Errorf(UnknownCaller, "a workload's token is good only for enrolling").WithHint("give it to `mayfly enroll`, and call with that home")
+			return Errorf(UnknownCaller, "a workload's token is good only for enrolling").WithHint("give it to `mayfly enroll`, and call with that home")
 		}
 		// A service token of Cloudflare Access has an empty sub.
 		caller.Subject, caller.issuer = fmt.Sprintf("%.255s", cmp.Or(token.text("sub"), token.text("common_name"))), token.URL
-		return caller.as(principals...), nil
+		caller.as(principals...)
+		return nil
 	}
 
-	cached, _ := v.enrolled.Load(proof.Key)
-	e, ok := cached.(*enrolled)
-	if !ok {
+	e := v.callers.get(proof.Key)
+	if e == nil {
 		if p := c.principal(v, proof.Key); p != nil {
-			return caller.as(p), nil
+			caller.as(p)
+			return nil
 		}
+		var err error
 		if e, err = findEnrolled(ctx, c.store, proof.Key); err != nil {
-			return nil, storeError(err)
+			return storeError(err)
 		} else if e != nil {
-			v.enrolled.Store(proof.Key, e)
+			e = v.callers.put(v.Standing, proof.Key, e)
 		}
 	}
 	if err := e.standing(caller.now); err != nil {
-		return nil, err
+		return err
 	}
-	caller.Session, caller.Guard = e.session, e.guard
+	caller.enrolled, caller.Session, caller.Guard = e, e.session, e.guard
 	if e.guard != nil {
 		caller.Role, caller.Name = RoleGuard, e.guard.Name()
-		return caller, nil
+		return nil
 	}
 	caller.Role, caller.Name = RoleAgent, e.session.Agent
-	return caller, c.checkTie(e.session)
+	return c.checkTie(e.session)
 }
 
-func (c *Caller) as(principals ...*Principal) *Caller {
+func (c *Caller) as(principals ...*Principal) {
 	p := principals[0]
 	c.Role, c.Name, c.principal = p.Role, p.Name, p
 	if p.Role == RoleApprover {
@@ -192,7 +214,6 @@ func (c *Caller) as(principals ...*Principal) *Caller {
 			c.approves[p.Name] = true
 		}
 	}
-	return c
 }
 
 // principal returns whom the configuration or the policy gives a key, or nil.

@@ -33,42 +33,47 @@ func (c *CA) StartCommand(ctx context.Context, caller *Caller, serial string, as
 		return nil, c.refuse(ctx, caller, r, Errorf(NotGranted, "the CA has no record of this certificate").WithHint("tell an operator: the root may have leaked"))
 	}
 	r.Agent, r.Session, r.Serial, r.Login = cert.Agent, cert.Session, cert.Serial, cert.Login
-	if len(asked) > MaxCommand || len(forced) > MaxCommand {
-		return nil, c.refuse(ctx, caller, r, Errorf(BadRequest, "the command is longer than %d KiB", MaxCommand>>10).WithHint("send a script on stdin"))
-	}
-	r.Details["command"] = asText(asked)
-	if len(forced) > 0 {
+	tooLong := len(asked) > MaxCommand || len(forced) > MaxCommand
+	switch {
+	case tooLong:
+	case len(forced) > 0:
 		r.Details["command"], r.Details["asked"] = asText(forced), asText(asked)
+	default:
+		r.Details["command"] = asText(asked)
 	}
-
-	cmd := &Command{Serial: cert.Serial, Destination: cert.Destination, Agent: cert.Agent, Session: cert.Session}
-	err = c.commitAs(ctx, caller, func(t *tx) error {
-		s, err := t.Session(t.ctx, cert.Session)
-		if err != nil {
-			return err
-		}
-		revoked, err := t.IsRevoked(t.ctx, cert.Serial)
-		switch {
-		case err != nil:
-			return err
-		case revoked:
-			return t.refuse(r, RevokedCertificate())
-		case s == nil || !caller.now.Before(cert.ExpiresAt):
-			return t.refuse(r, ExpiredCertificate())
-		}
-		t.record(r)
-		cmd.ID, cmd.Until = t.head.Seq, s.ExpiresAt
-		return t.PutCommand(t.ctx, cmd)
-	})
-	if err != nil {
+	if err := c.chargeCommand(caller, &r); err != nil {
 		return nil, err
 	}
-	return cmd, nil
+
+	return commitOnce(ctx, c, caller, func(t *tx) (*Command, error) {
+		if tooLong {
+			return nil, t.refuse(r, Errorf(BadRequest, "the command is longer than %d KiB", MaxCommand>>10).WithHint("send a script on stdin"))
+		}
+		s, err := t.Session(t.ctx, cert.Session)
+		if err != nil {
+			return nil, err
+		}
+		revoked, err := t.IsRevoked(t.ctx, coveringEntries(cert.Serial))
+		switch {
+		case err != nil:
+			return nil, err
+		case revoked, s != nil && !s.EndedAt.IsZero():
+			return nil, t.refuse(r, RevokedCertificate())
+		case s == nil || !caller.now.Before(cert.ExpiresAt):
+			return nil, t.refuse(r, ExpiredCertificate())
+		}
+		t.record(r)
+		cmd := &Command{
+			ID: t.head.Seq, Until: s.ExpiresAt,
+			Serial: cert.Serial, Destination: cert.Destination, Agent: cert.Agent, Session: cert.Session,
+		}
+		return cmd, t.PutCommand(t.ctx, cmd)
+	})
 }
 
 // EndCommand notes that a command is over. If the guard cut it off, the ledger says why.
 func (c *CA) EndCommand(ctx context.Context, caller *Caller, id int64, cut Reason) error {
-	return c.commitAs(ctx, caller, func(t *tx) error {
+	return c.commitAs(ctx, caller.withReserve(), func(t *tx) error {
 		cmd, err := t.TakeCommand(t.ctx, caller.Guard.Destination, id)
 		if cmd != nil && cut.Refusal() {
 			r := caller.Guard.record("command.cut", Refused, caller.String())

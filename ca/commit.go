@@ -20,6 +20,8 @@ type tx struct {
 	ctx     context.Context //nolint:containedctx // A commit outlives any one request in it.
 	head    Head
 	records []Record
+	// These are the commit's one reading of the [clock].
+	now, settled time.Time
 }
 
 // A change is one request's part of a commit. It checks first and writes
@@ -91,8 +93,10 @@ func (c *CA) commitBatch(changes []*change) error {
 		if err := c.expect(t.head, c.latest.Load()); err != nil {
 			return err
 		}
-		if now := c.now().UTC().Truncate(time.Microsecond); now.After(t.head.Time) {
-			t.head.Time = now
+		t.now, t.settled = c.clock.read(&t.head)
+		t.head.Settled = t.settled
+		if t.now.After(t.head.Time) {
+			t.head.Time = t.now
 		}
 		for _, ch := range changes {
 			ch.err = ch.apply(t)
@@ -131,6 +135,9 @@ func (t *tx) refuse(r Record, err error) error {
 
 // refuse returns err once the refusal is durable.
 func (c *CA) refuse(ctx context.Context, caller *Caller, r Record, err error) error {
+	if err := c.chargeRecord(caller); err != nil {
+		return err
+	}
 	return c.commitAs(ctx, caller, func(t *tx) error { return t.refuse(r, err) })
 }
 

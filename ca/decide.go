@@ -28,6 +28,8 @@ type permit struct {
 	key         PublicKey // unless it is for a JWT
 	approval    *Approval // if the grant takes one
 	receipt     *Receipt  // if this very request was granted before
+	serial      string    // once it is to be signed
+	block       *block    // that the serial is in
 
 	expiresAt   time.Time
 	shortenedBy string

@@ -11,52 +11,60 @@ import (
 func (c *CA) Enroll(ctx context.Context, proof Proof, token Token) (*Session, *Guard, error) {
 	now := c.now()
 	// A stranger's guess is turned away here, before it costs a commit.
-	if _, err := findSeat(ctx, c.store, token, now); err != nil {
+	found, err := findSeat(ctx, c.store, token, now)
+	if err != nil {
 		return nil, nil, storeError(err)
 	}
 	if err := c.checkRoom(); err != nil {
 		return nil, nil, err
 	}
-	var s *seat
-	err := c.commit(ctx, func(t *tx) (err error) {
+	if err := c.chargeEnrolment(found.record.Caller+"/"+found.record.Session, now); err != nil {
+		return nil, nil, err
+	}
+	s, err := commitValue(ctx, c, nil, func(t *tx) (*seat, error) {
 		if err := t.spendProof(proof); err != nil {
-			return err
+			return nil, err
 		}
-		if s, err = findSeat(t.ctx, t, token, now); err != nil {
-			return err
+		s, err := findSeat(t.ctx, t, token, now)
+		if err != nil {
+			return nil, err
 		}
-		r := s.record
-		r.Key = proof.Key
-		switch {
-		case s.standing != nil:
-			return t.refuse(r, s.standing)
-		case s.spent && s.key == r.Key:
-			return nil
-		case s.spent:
-			return t.refuse(r, Errorf(TokenUsed, "another key has spent this token").WithHint("if that was not you, the token leaked: %s", s.remedy))
-		case s.key != r.Key:
-			if err := c.checkUnused(t, r, r.Key); err != nil {
-				return err
-			}
-			r.note("replaces", s.key)
-		}
-		t.record(r)
-		if s.guard != nil {
-			s.guard.Key, s.guard.Report.At = r.Key, t.head.Time
-			return t.PutGuard(t.ctx, s.guard)
-		}
-		s.session.Key, s.session.TokenSpent = r.Key, true
-		if err := t.PutSession(t.ctx, s.session); err != nil || s.key == "" || s.key == r.Key {
-			return err
-		}
-		// The sandbox was rebuilt, and what the old one held goes with its key.
-		_, err = t.revokeCertificates(Target{BySession, s.session.ID})
-		return err
+		return s, c.bindKey(t, s, proof.Key)
 	})
 	if err != nil {
 		return nil, nil, err
 	}
 	return s.session, s.guard, nil
+}
+
+func (c *CA) bindKey(t *tx, s *seat, key string) error {
+	r := s.record
+	r.Key = key
+	switch {
+	case s.standing != nil:
+		return t.refuse(r, s.standing)
+	case s.spent && s.key == key:
+		return nil
+	case s.spent:
+		return t.refuse(r, Errorf(TokenUsed, "another key has spent this token").WithHint("if that was not you, the token leaked: %s", s.remedy))
+	case s.key != key:
+		if err := c.checkUnused(t, r, key); err != nil {
+			return err
+		}
+		r.note("replaces", s.key)
+	}
+	t.record(r)
+	if s.guard != nil {
+		s.guard.Key, s.guard.Report.At = key, t.now
+		return t.PutGuard(t.ctx, s.guard)
+	}
+	s.session.Key, s.session.TokenSpent = key, true
+	if err := t.PutSession(t.ctx, s.session); err != nil || s.key == "" || s.key == key {
+		return err
+	}
+	// The sandbox was rebuilt, and what the old one held goes with its key.
+	_, err := t.revokeCertificates(Target{BySession, s.session.ID})
+	return err
 }
 
 // A seat is what a token is for: a session or a guard.
@@ -108,9 +116,10 @@ func findSeat(ctx context.Context, from Reader, token Token, now time.Time) (*se
 func (c *CA) checkUnused(t *tx, r Record, key string) error {
 	// The policy may have changed in this very commit.
 	v := c.view.Load()
-	versions := v.Versions
-	versions.Policy = t.head.Policy
-	v, err := c.load(t.ctx, t, v, versions)
+	head := t.head
+	head.Versions = v.Versions
+	head.Policy = t.head.Policy
+	v, err := c.load(t.ctx, t, v, &head)
 	if err != nil {
 		return err
 	}
@@ -125,6 +134,7 @@ func (c *CA) checkUnused(t *tx, r Record, key string) error {
 type enrolled struct {
 	session *Session
 	guard   *Guard
+	blocks  sessionBlocks
 }
 
 func findEnrolled(ctx context.Context, from Reader, key string) (*enrolled, error) {

@@ -123,6 +123,9 @@ func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session s
 	if v.Policy == 0 {
 		return nil, errNoPolicy()
 	}
+	if v.unreadable != nil {
+		return nil, v.unreadable
+	}
 	var stopped error
 	if session != "" {
 		if s.Session, trail, err = c.Session(ctx, caller, session); err != nil {

@@ -148,7 +148,7 @@ func (s *story) tell() {
 		return err
 	})
 	s.ask(bot, "api", ca.Revoked)
-	Contains(t, fmt.Sprint(Must(s.store.Revoked(ctx, target))(t)), first.Serial)
+	s.mustBeRevoked("api", first.Serial)
 	s.do(s.operator, func(ctx context.Context, c *ca.Caller) error { return s.Lift(ctx, c, target) }, ca.NotFound)
 	s.ask(bot, "api", "")
 	apply(s.policy + "denials: [{name: d, what: api}]")

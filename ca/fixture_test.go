@@ -46,16 +46,18 @@ type fixture struct {
 	inner         *store.Store
 	operator      ca.PublicKey
 	clock         *atomic.Int64 // nanoseconds since 1970
+	uptime        *atomic.Int64
 	store         *faultyStore
 	keys          *faultyKeys
 	platform      platform
+	config        ca.Config
 }
 
 func TestMain(m *testing.M) { os.Exit(OnBothStores(m)) }
 
 func newFixture(t *testing.T, source string) *fixture {
 	t.Helper()
-	f := &fixture{t: t, dir: Dir(t), location: NewStore(t), operator: newKey(t), clock: new(atomic.Int64), platform: platform{}}
+	f := &fixture{t: t, dir: Dir(t), location: NewStore(t), operator: newKey(t), clock: new(atomic.Int64), uptime: new(atomic.Int64), platform: platform{}}
 	f.clock.Store(time.Now().Truncate(time.Second).UnixNano())
 	f = f.replica()
 	if source != "" {
@@ -65,7 +67,7 @@ func newFixture(t *testing.T, source string) *fixture {
 }
 
 // replica opens another CA on the same store and keys.
-func (f *fixture) replica() *fixture {
+func (f *fixture) replica(changes ...func(*ca.Config)) *fixture {
 	t, r := f.t, *f
 	t.Helper()
 	if r.inner == nil || store.IsPostgres(r.location) { // An SQLite file can be opened only once.
@@ -73,14 +75,19 @@ func (f *fixture) replica() *fixture {
 		t.Cleanup(func() { _ = r.inner.Close() })
 	}
 	r.store, r.keys = &faultyStore{Store: r.inner}, &faultyKeys{KeyHolder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
-	r.CA = Must(ca.Open(t.Context(), ca.Config{
+	r.config = ca.Config{
 		Shared: true,
 		Store:  r.store, Keys: r.keys, ParsePolicy: policy.Stored, Now: f.now,
+		Uptime:      func() time.Duration { return time.Duration(f.uptime.Load()) },
 		TrustDomain: "acme.example", Address: "127.0.0.1:7443", Operators: ca.Principals{{Role: ca.RoleOperator, Name: "admin", Key: f.operator.Fingerprint()}},
 		URL: "https://ca.acme.example", Environments: map[string]ca.Environment{
 			"prod": {Verify: signedIfGood}, "asked": {Verify: signedIfGood, Platform: f.platform},
 		},
-	}))(t)
+	}
+	for _, change := range changes {
+		change(&r.config)
+	}
+	r.CA = Must(ca.Open(t.Context(), r.config))(t)
 	return &r
 }
 
@@ -93,8 +100,16 @@ func signedIfGood(_ context.Context, d ca.Delivery, _ time.Time) (ca.SignedBy, e
 
 func proofOf(key ca.PublicKey) ca.Proof { return ca.Proof{Key: key.Fingerprint()} }
 
-func (f *fixture) now() time.Time          { return time.Unix(0, f.clock.Load()).UTC() }
-func (f *fixture) advance(d time.Duration) { f.clock.Add(int64(d)) }
+func (f *fixture) now() time.Time { return time.Unix(0, f.clock.Load()).UTC() }
+
+// advance lets time pass.
+func (f *fixture) advance(d time.Duration) {
+	f.jump(d)
+	f.uptime.Add(int64(d))
+}
+
+// jump sets the wall clock wrong, or right again.
+func (f *fixture) jump(d time.Duration) { f.clock.Add(int64(d)) }
 
 // as makes one request as the holder of key.
 func as[T any](f *fixture, key ca.PublicKey, request func(context.Context, *ca.Caller) (T, error)) (result T, err error) {

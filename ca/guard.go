@@ -30,6 +30,33 @@ type Guard struct {
 	Key            string // its fingerprint; empty until the token is spent
 
 	Report Report
+
+	lagging bool // it lacks a revocation of the view that it was listed with
+}
+
+// An Enforcement is what is known of a guard's hold on revocations.
+type Enforcement string
+
+// The states. A guard counts as enforcing only while it confirms so.
+const (
+	Enforced           Enforcement = "enforced"
+	Lagging            Enforcement = "lagging"
+	NotEnforced        Enforcement = "not enforced"
+	EnforcementUnknown Enforcement = "unknown"
+)
+
+// Revocations says whether a guard from [CA.Guards] refuses all that was revoked.
+func (g *Guard) Revocations(now time.Time) Enforcement {
+	switch {
+	case !g.Report.Enforces:
+		return NotEnforced
+	case g.Silent(now):
+		return EnforcementUnknown
+	case g.lagging:
+		return Lagging
+	default:
+		return Enforced
+	}
 }
 
 // A Report is what a guard last said of its server. Its JSON is the stored form.
@@ -49,7 +76,7 @@ func (g *Guard) Name() string { return g.Hosts[0] }
 
 // Silent reports whether an enrolled guard has stopped reporting.
 func (g *Guard) Silent(now time.Time) bool {
-	return g.Key != "" && now.Sub(g.Report.At) > silentAfter
+	return g.Key != "" && now.Sub(g.Report.At).Abs() > silentAfter
 }
 
 func (g *Guard) standing() error {
@@ -129,7 +156,7 @@ func (t *tx) guardNamed(destination, name string) (*Guard, error) {
 
 // RemoveGuard cuts a guard off, so that no rotation waits for it.
 func (c *CA) RemoveGuard(ctx context.Context, caller *Caller, destination, name string) error {
-	return c.commitAs(ctx, caller, func(t *tx) error {
+	err := c.changeOnce(ctx, caller, func(t *tx) error {
 		g, err := t.guardNamed(destination, strings.ToLower(name))
 		if err != nil {
 			return err
@@ -138,11 +165,16 @@ func (c *CA) RemoveGuard(ctx context.Context, caller *Caller, destination, name 
 		}
 		return t.removeGuard(g, caller.String())
 	})
+	if err == nil {
+		c.markNow(ctx)
+	}
+	return err
 }
 
 func (t *tx) removeGuard(g *Guard, by string) error {
 	g.Removed = true
 	t.head.Standing++
+	t.head.Resets++
 	t.record(g.record("guard.remove", Changed, by))
 	return t.PutGuard(t.ctx, g)
 }
@@ -154,7 +186,15 @@ func (c *CA) Guards(ctx context.Context, caller *Caller, destination string) ([]
 			return nil, err
 		}
 	}
+	return c.guardsAt(ctx, caller.view, destination)
+}
+
+// guardsAt compares the guards' reports with the revocations of v.
+func (c *CA) guardsAt(ctx context.Context, v *view, destination string) ([]*Guard, error) {
 	guards, err := c.store.Guards(ctx, destination)
+	for _, g := range guards {
+		g.lagging = g.Report.Revision < v.revisions[g.Destination]
+	}
 	return guards, storeError(err)
 }
 
@@ -179,12 +219,18 @@ func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) err
 			return err
 		}
 		if !slices.Equal(held, g.Report.Roots) {
+			if err := c.chargeRecord(caller); err != nil {
+				return err
+			}
 			r := g.record("guard.confirm", Changed, caller.String())
 			r.Details["generations"] = strings.Trim(fmt.Sprint(held), "[]")
 			t.record(r)
 		}
 		g.Report = report
-		g.Report.At, g.Report.Roots, g.Report.Revision = t.head.Time, held, min(report.Revision, t.head.Seq)
+		g.Report.At, g.Report.Roots = t.now, held
+		if report.Revision > t.head.Standing {
+			g.Report.Revision = 0
+		}
 		return t.PutGuard(t.ctx, g)
 	})
 }

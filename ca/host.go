@@ -44,6 +44,9 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 	g, v := caller.Guard, caller.view
 	record := g.record("host.issue", Issued, caller.String())
 	record.Details["hosts"] = strings.Join(g.Hosts, ",")
+	if v.unreadable != nil {
+		return nil, v.unreadable
+	}
 	d, err := v.destination(g.Destination)
 	if err != nil {
 		return nil, err
@@ -51,6 +54,9 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 	key, err := (&Request{PublicKey: publicKey}).key(caller)
 	if err = errors.Join(d.within(g.Hosts), err); err != nil {
 		return nil, c.refuse(ctx, caller, record, err)
+	}
+	if err := c.chargeRecord(caller); err != nil {
+		return nil, err
 	}
 	a := v.hosts(d.Name)
 	if a == nil {
@@ -60,7 +66,7 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 	cred := &Credential{Kind: d.Kind, IssuedAt: caller.now, ExpiresAt: caller.now.UTC().Add(HostTTL).Truncate(time.Second)}
 	if d.Kind == SSH {
 		// No options: OpenSSH refuses a host certificate that has any.
-		err = c.signSSHWith(ctx, a.active, key, &ssh.Certificate{CertType: ssh.HostCert, KeyId: "host=" + g.Name() + " destination=" + d.Name, ValidPrincipals: g.Hosts}, cred)
+		err = c.signSSHWith(ctx, a.active, key, &ssh.Certificate{Serial: newSSHSerial(), CertType: ssh.HostCert, KeyId: "host=" + g.Name() + " destination=" + d.Name, ValidPrincipals: g.Hosts}, cred)
 	} else if by, failure := c.rootAsIssuer(ctx, a.active); failure != nil {
 		err = failure
 	} else {
@@ -80,7 +86,7 @@ func (c *CA) addHostAuthority(ctx context.Context, caller *Caller, d *Destinatio
 	}
 	return c.commitAs(ctx, caller, func(t *tx) error {
 		if t.head.Roots == caller.view.Roots {
-			if err := t.putAuthority(a, caller.String(), "root.create", a.in(Active)); err != nil {
+			if err := t.createAuthority(a, caller.String()); err != nil {
 				return err
 			}
 		}

@@ -22,6 +22,8 @@ type Proof struct {
 	Token *IdentityToken
 
 	From netip.Addr // the TCP peer, or whom a trusted proxy names
+	// Position is the latest that a stream has sent the caller, if it says. The CA checks it itself.
+	Position string
 }
 
 // An IdentityToken is an OIDC token whose signature, audience and time are good.

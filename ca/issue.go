@@ -53,17 +53,13 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (PublicKey, error) { return req.key(caller) })}
 	pr.ruling = caller.view.policy.consider(&Question{Session: caller.Session, Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
 
-	p, err := pr.decide(ctx, c.store)
+	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
+	p, err := pr.decide(context.WithoutCancel(ctx), c.store)
 	if err != nil {
 		return nil, c.turnDown(ctx, pr, err)
 	} else if p.receipt != nil {
 		return c.redeliver(ctx, pr, p)
 	}
-	cred, err := c.sign(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	cred.HostTrust = caller.view.hostTrust(p.destination)
 	record := c.recordOf(pr)
 	p.noteAllowed(&record)
 	if p.approval != nil {
@@ -72,13 +68,30 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 			record.note("approved_why", p.approval.Why)
 		}
 	}
-	return c.release(ctx, caller, p.root, p.key, cred, record, func(t *tx) error { return c.spend(t, pr, p, cred) })
+	if err := c.chargeBytes(caller, &record); err != nil {
+		return nil, err
+	}
+	if p.serial, p.block, err = c.nextSerial(ctx, caller, p.destination); err != nil {
+		return nil, err
+	}
+	cred, err := c.sign(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	cred.HostTrust = caller.view.hostTrust(p.destination)
+	issued, err := c.release(ctx, caller, p.root, p.key, cred, record, func(t *tx) error { return c.spend(t, pr, p, cred) })
+	if err == nil {
+		p.block.stored.Store(true)
+	}
+	return issued, err
 }
 
 func (c *CA) recordOf(pr *proposal) Record {
 	r := pr.caller.record("issue", Issued)
-	if ValidName(pr.Destination) {
+	if pr.policy.Destinations[pr.Destination] != nil {
 		r.Destination = pr.Destination
+	} else {
+		c.noteEvidence(&r, "destination.", pr.Destination) // A name that the agent made up could be a secret.
 	}
 	if pr.grant != nil {
 		r.Rule = pr.grant.Name
@@ -93,6 +106,9 @@ func (c *CA) recordOf(pr *proposal) Record {
 // spend adds a credential to the session's trail. If the decision rested on that,
 // it is first made again, now that no other request can come between.
 func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
+	if err := t.checkSerial(pr.caller.view, p); err != nil {
+		return err
+	}
 	if pr.needsTrail() {
 		again, err := pr.decide(t.ctx, t)
 		if err != nil {
@@ -114,7 +130,10 @@ func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
 			}
 		}
 	}
-	return t.Extend(t.ctx, p.Session.Seq, Use{Destination: p.Destination, Rule: p.grant.Name, Count: 1, Last: t.head.Time, Until: cred.ExpiresAt})
+	if err := t.keepRanges(p); err != nil {
+		return err
+	}
+	return t.Extend(t.ctx, p.Session.Seq, Use{Destination: p.Destination, Rule: p.grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt})
 }
 
 // release returns a credential once its record is durable. Signing held no
@@ -181,7 +200,7 @@ func (c *CA) sign(ctx context.Context, p *permit) (*Credential, error) {
 // credential starts the credential that p permits.
 func (p *permit) credential() *Credential {
 	return &Credential{
-		Kind: p.destination.Kind, IssuedAt: p.At, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
+		Kind: p.destination.Kind, Serial: p.serial, IssuedAt: p.At, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
 		Rationed: p.grant.Rationed(), SingleUse: p.singleUse(), login: cmp.Or(p.login, p.Session.Agent),
 	}
 }

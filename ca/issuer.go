@@ -22,7 +22,7 @@ func (c *CA) issuerFor(ctx context.Context, p *permit) (*issuer, error) {
 	if err := p.root.unsafe(); err != nil {
 		return nil, err
 	}
-	if i := p.root.issuer.Load(); i != nil && i.cert.NotAfter.Sub(p.At) >= MinTTL {
+	if i := p.root.issuer.Load(); i != nil && i.usableAt(p.At) {
 		return i, nil
 	}
 	return c.renewIssuer(ctx, p.authority)
@@ -77,9 +77,14 @@ func (c *CA) certifyNewKey(ctx context.Context, r *root, template *x509.Certific
 	return &issuer{cert, key}, err
 }
 
-// due reports whether a certificate that was made to last ttl has lost half of it.
+// due reports whether a certificate that was made to last ttl has lost half of it,
+// or was made while the clock was ahead.
 func due(cert *x509.Certificate, ttl time.Duration, now time.Time) bool {
-	return !now.Before(cert.NotBefore.Add(backdate + ttl/2))
+	return now.Before(cert.NotBefore) || !now.Before(cert.NotBefore.Add(backdate+ttl/2))
+}
+
+func (i *issuer) usableAt(now time.Time) bool {
+	return !now.Before(i.cert.NotBefore) && i.cert.NotAfter.Sub(now) >= MinTTL
 }
 
 func earlier(a, b time.Time) time.Time {

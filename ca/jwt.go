@@ -37,7 +37,6 @@ type jwtClaims struct {
 // signJWT makes the token that p permits.
 func (c *CA) signJWT(ctx context.Context, p *permit) (_ *Credential, err error) {
 	cred := p.credential()
-	cred.Serial = newX509Serial(p.At).Text(16)
 	// Verifiers count a token's life from iat, and many take no more than an hour.
 	start := max(p.At.Add(-backdate).Unix(), p.expiresAt.Add(-MaxTTL).Unix())
 	params := make(map[string]any, len(p.values))
@@ -127,7 +126,7 @@ func (t *tx) keepCachePromises(v *view, p *Policy) error {
 		if err != nil {
 			return err
 		}
-		a.in(Active).KnownAt = a.cachedUntil(was, t.head.Time)
+		a.in(Active).KnownAt = a.cachedUntil(was, t.now)
 		if err := t.PutAuthority(t.ctx, a); err != nil {
 			return err
 		}

@@ -70,6 +70,18 @@ type RecordFilter struct {
 	Before                              int64 // only records with a lower Seq
 	After                               int64 // only those with a higher one, and oldest first
 	Limit                               int
+	MaxBytes                            int // unless 0, the list ends with the record whose Size takes the sum to this
+}
+
+// PageBytes is the size at which a page of a list ends, however few entries it has.
+const PageBytes = 4 << 20
+
+// Size returns the bytes of the record's details. All the rest of it is short.
+func (r *Record) Size() (bytes int) {
+	for name, value := range r.Details {
+		bytes += len(name) + len(value)
+	}
+	return bytes
 }
 
 // LastSeq returns that of the ledger's last record.

@@ -3,6 +3,7 @@ package ca
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/internal/ledger"
@@ -22,6 +23,10 @@ type mark struct {
 	PolicySource string   `json:"policy_source"` // its fingerprint
 	// Oldest has the oldest generation that each authority still trusts, by its id, unless that is the first.
 	Oldest map[string]int `json:"oldest,omitempty"`
+	// Guards has the destination of each guard that was not removed, by its id. A mark of format 1 has none of these three.
+	Guards   map[string]string `json:"guards"`
+	Series   int64             `json:"series,omitempty"`
+	Revision int64             `json:"revision,omitempty"`
 }
 
 func errBehind(format string, args ...any) *Error {
@@ -104,7 +109,18 @@ func (c *CA) writeMark(ctx context.Context, signed *ledger.Signed) error {
 	if err != nil {
 		return err
 	}
-	m := mark{signed.Note, c.now().UTC(), v.blocks, v.Policy, Fingerprint(v.policy.Source), map[string]int{}}
+	guards, err := c.store.Guards(ctx, "")
+	if err != nil {
+		return storeError(err)
+	}
+	m := mark{
+		Checkpoint: signed.Note, Time: c.now().UTC(), Blocks: v.blocks,
+		Policy: v.Policy, PolicySource: Fingerprint(v.policy.Source),
+		Oldest: map[string]int{}, Guards: map[string]string{}, Series: c.latest.Load().Series, Revision: v.Standing,
+	}
+	for _, g := range guards {
+		m.Guards[g.ID] = g.Destination
+	}
 	for _, a := range v.authorities {
 		if oldest := a.trusted[0].number; oldest > 1 {
 			m.Oldest[a.ID] = oldest
@@ -118,6 +134,16 @@ func (c *CA) writeMark(ctx context.Context, signed *ledger.Signed) error {
 		c.marked = signed.Note
 	}
 	return err
+}
+
+// markNow is for a change that a restore must not undo. It waits a moment for the mark, and upkeep tells of a failure.
+func (c *CA) markNow(ctx context.Context) {
+	left := make(chan error, 1)
+	go func() { left <- c.leaveMark(context.WithoutCancel(ctx)) }()
+	select {
+	case <-left:
+	case <-time.After(markGap):
+	}
 }
 
 // keepMarking leaves a mark soon after each revocation or other change. Upkeep sees to the rest, and tells of a failure.
@@ -138,4 +164,6 @@ func (c *CA) keepMarking(ctx context.Context) {
 }
 
 // Close leaves a last mark, once Run has returned and no request is under way.
-func (c *CA) Close(ctx context.Context) error { return c.leaveMark(ctx) }
+func (c *CA) Close(ctx context.Context) error {
+	return errors.Join(c.leavePeers(ctx), c.leaveMark(ctx))
+}

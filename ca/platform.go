@@ -119,7 +119,7 @@ func (t *tx) endPlatformSession(environment, id, caller, cause string) (string, 
 	case err != nil:
 		return "", err
 	case !known:
-		return "", t.PutOrigin(t.ctx, origin, "", t.head.Time.Add(endedMemory))
+		return "", t.PutOrigin(t.ctx, origin, "", t.now.Add(endedMemory))
 	case s == nil || !s.EndedAt.IsZero():
 		return "", nil
 	default:

@@ -106,7 +106,7 @@ func TestARebuiltSandboxReplacesTheKeyAndKeepsTheLimits(t *testing.T) {
 	Check(t, f.try(rebuilt, "api"))
 	FailsWith(t, f.try(old, "api"), ca.UnknownCaller)
 	FailsWith(t, f.enroll(old.key, token), ca.TokenUsed)
-	Equal(t, "revoked", f.revoked("api"), held.Serial)
+	f.mustBeRevoked("api", held.Serial)
 
 	req.Anchors = map[string]string{"cap": "5000"}
 	_, err := f.startAs(f.operator, req)
@@ -131,7 +131,7 @@ func TestOnlyTerminatedAndDeletedEndASession(t *testing.T) {
 		held := Must(f.issue(bot, ca.Request{Destination: "api"}))(t)
 		Equal(t, "ended", f.event("prod", kind, id).Ended, bot.id)
 		FailsWith(t, f.try(bot, "api"), ca.SessionEnded)
-		Contains(t, f.revoked("api"), held.Serial)
+		f.mustBeRevoked("api", held.Serial)
 
 		f.event("prod", kind, "early"+id)
 		f.advance(ca.MaxSessionTTL)

@@ -149,8 +149,8 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 func TestSerials(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
-	// The clock stands still, so all that varies is chance.
-	for destination, randomBits := range map[string]int{"api": 96, "host": 64} {
+	// The clock stands still, so all that varies is chance. An SSH certificate has a nonce for that.
+	for destination, randomBits := range map[string]int{"api": 84, "host": 0} {
 		var ones, zeros big.Int
 		for range 80 {
 			cred := Must(f.issue(bot, ca.Request{Destination: destination}))(t)

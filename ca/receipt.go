@@ -57,7 +57,7 @@ func (c *CA) redeliver(ctx context.Context, pr *proposal, p *permit) (_ *Credent
 	record := c.recordOf(pr)
 	record.Event, record.Outcome, record.Serial = "issue.repeat", Changed, r.Serial
 	err = c.commitAs(ctx, pr.caller, func(t *tx) error {
-		if revoked, err := t.IsRevoked(t.ctx, r.Serial); err != nil {
+		if revoked, err := t.IsRevoked(t.ctx, coveringEntries(r.Serial)); err != nil {
 			return err
 		} else if revoked {
 			return t.refuse(record, RevokedCertificate())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/internal/ledger"
@@ -17,13 +18,16 @@ type Recovery struct {
 	SessionsEnded int64
 	GuardTokens   int      // that were voided
 	Blocks        []Target // that were put back
+	GuardsRemoved []*Guard // that the mark shows to have been removed since
+	// MarkLost means that the mark knows no more than the store, though records are known to be lost.
+	MarkLost bool
 
 	// LostPolicy is the version that was in force, if the store lacks it, and LostSource that file's fingerprint.
 	LostPolicy  int
 	LostSource  string
 	Replaced    []string // authorities that had dropped a root, which the store would have brought back
 	Authorities []*Authority
-	Guards      []*Guard // of which some may have been removed since
+	Guards      []*Guard // that the mark cannot vouch for, so that some may have been removed since
 	Pins        []string
 
 	held bool
@@ -33,7 +37,7 @@ type Recovery struct {
 // that the store has may name a key or a grant that was taken away.
 var hold = Target{"recovery", "everything"}
 
-func isHold(t Target) bool { return t == hold }
+func isHold(t Target) bool { return t == hold || t == restored }
 
 func errHeld() *Error {
 	return Errorf(NoPolicy, "the policy in force was lost with a restore, so no session starts").WithHint("an operator must run `mayfly policy apply FILE`")
@@ -62,6 +66,10 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 			return nil, err
 		}
 	}
+	// A spare key of the backup may have become a root since, and have leaked.
+	if err := c.commit(ctx, func(t *tx) error { return t.DropSpareKeys(t.ctx) }); err != nil {
+		return nil, err
+	}
 	if err := c.setUp(ctx, cfg.ReplaceUnsafeRoot); err != nil {
 		return nil, err
 	}
@@ -74,11 +82,20 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	if m.Policy >= v.Policy && m.Policy > 0 && m.PolicySource != Fingerprint(v.policy.Source) {
 		r.LostPolicy, r.LostSource = m.Policy, m.PolicySource
 	}
-	r.held = r.LostPolicy > 0 || slices.ContainsFunc(m.Blocks, isHold)
+	r.MarkLost = r.Had <= r.Has && slices.Contains(v.blocks, restored)
+	r.held = r.LostPolicy > 0 || r.MarkLost || slices.Contains(m.Blocks, hold)
+	guards, err := c.store.Guards(ctx, "")
+	if err != nil {
+		return nil, storeError(err)
+	}
 	r.Blocks = slices.DeleteFunc(m.Blocks, func(b Target) bool { return slices.Contains(v.blocks, b) || isHold(b) })
-	// It may have been dropped for having leaked, and guards would install it again.
 	for _, a := range v.authorities {
-		if m.Oldest[a.ID] > a.trusted[0].number {
+		// It may have been dropped for having leaked, and guards would install it again.
+		dropped := m.Oldest[a.ID] > a.trusted[0].number
+		// Under a mark of format 1 the lost SSH serials were random, so no revocation list can name them.
+		unnamable := m.Series == 0 && a.Purpose == ForClients && a.Kind == SSH &&
+			slices.ContainsFunc(guards, func(g *Guard) bool { return g.Destination == a.Destination })
+		if dropped || unnamable {
 			if _, err := c.rotate(ctx, a.ID, Compromise, callerCA); err != nil {
 				return nil, err
 			}
@@ -87,7 +104,7 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	}
 	slices.Sort(r.Replaced)
 	_, r.Pins = c.Roots()
-	if err := c.commit(ctx, func(t *tx) error { return t.recover(r, m.Checkpoint) }); err != nil {
+	if err := c.commit(ctx, func(t *tx) error { return t.recover(r, m) }); err != nil {
 		return nil, err
 	}
 	signed, err := c.Checkpoint(ctx)
@@ -97,15 +114,17 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	return r, c.writeMark(ctx, signed)
 }
 
-func (t *tx) recover(r *Recovery, lost string) (err error) {
-	if r.SessionsEnded, err = t.EndSessions(t.ctx, "", t.head.Time); err != nil {
+func (t *tx) recover(r *Recovery, m *mark) (err error) {
+	if r.SessionsEnded, err = t.EndSessions(t.ctx, "", t.now, t.settled); err != nil {
 		return err
 	}
 	record := Record{Event: "recover", Outcome: Changed, Caller: callerCA}
-	record.note("lost_checkpoint", lost, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
+	record.note("lost_checkpoint", m.Checkpoint, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
 	t.record(record)
-	t.head.Standing++
-	t.head.Epoch = t.head.Time.UnixMicro()
+	t.skipLostNumbers(m)
+	if err := t.PutBlock(t.ctx, restored, false); err != nil {
+		return err
+	}
 	if r.held {
 		if err := t.PutBlock(t.ctx, hold, true); err != nil {
 			return err
@@ -127,14 +146,21 @@ func (t *tx) recover(r *Recovery, lost string) (err error) {
 		return err
 	}
 	for _, g := range guards {
-		if g.Key != "" {
+		markKnows := m.Guards != nil && r.Had > r.Has
+		switch {
+		case g.Key == "":
+			r.GuardTokens++
+		case !markKnows:
 			r.Guards = append(r.Guards, g)
+			continue
+		case m.Guards[g.ID] == "":
+			r.GuardsRemoved = append(r.GuardsRemoved, g)
+		default:
 			continue
 		}
 		if err := t.removeGuard(g, callerCA); err != nil {
 			return err
 		}
-		r.GuardTokens++
 	}
 	if r.Authorities, err = t.Authorities(t.ctx); err != nil {
 		return err
@@ -145,14 +171,41 @@ func (t *tx) recover(r *Recovery, lost string) (err error) {
 		if a.Purpose == ForClients {
 			longest = MaxTTL
 		}
-		if err := t.Cover(t.ctx, a.ID, a.in(Active).Number, t.head.Time.Add(longest)); err != nil {
+		if err := t.Cover(t.ctx, a.ID, a.in(Active).Number, t.now.Add(longest)); err != nil {
 			return err
 		}
 		if a.Purpose == ForClients {
-			if _, err := t.revokeCertificates(Target{ByDestination, a.Destination}); err != nil {
+			if err := t.revokeAllSoFar(a); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// lostMargin is more revisions or series than can be used up between two marks.
+const lostMargin = 1_000_000
+
+// lastSeriesStart leaves room for more series, whatever the clock says.
+const lastSeriesStart = 8_000_000_000
+
+// skipLostNumbers moves the counters past all that the lost records can have used. The mark says how far
+// they got. In case it was restored too they also pass the clock, which grows faster than they do.
+func (t *tx) skipLostNumbers(m *mark) {
+	t.head.Standing = max(max(t.head.Standing, m.Revision)+lostMargin, t.head.Time.UnixMicro())
+	t.head.Series = max(max(t.head.Series, m.Series)+lostMargin, min(t.head.Time.Unix(), lastSeriesStart))
+	t.head.Epoch = max(t.head.Epoch+1, t.head.Standing)
+	t.head.Resets++
+}
+
+// revokeAllSoFar revokes the credentials of a's destination, also those that only the lost records knew of.
+func (t *tx) revokeAllSoFar(a *Authority) error {
+	if _, err := t.revokeCertificates(Target{ByDestination, a.Destination}); err != nil {
+		return err
+	}
+	t.head.Series++
+	prefix, length := seriesPrefix(a.Kind, t.head.Series)
+	floor := AllBelow + prefix + strings.Repeat("0", length-len(prefix))
+	r := Revocation{Serials: floor, Revision: t.head.Standing, KeepUntil: t.head.Time.Add(MaxSessionTTL)}
+	return t.PutRevocation(t.ctx, a.Destination, r, t.now)
 }

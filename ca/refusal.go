@@ -12,10 +12,17 @@ func (c *CA) turnDown(ctx context.Context, pr *proposal, err error) error {
 		return err
 	}
 	caller := pr.caller
+	// Of refusals, only a request for approval puts the agent's text in the ledger.
+	if errors.Is(err, errUnasked) {
+		record := c.recordOf(pr)
+		pr.noteAllowed(&record)
+		if err := c.chargeBytes(caller, &record); err != nil {
+			return err
+		}
+	}
 	if o, ok := errors.AsType[*objection](err); ok && o.tripwire {
 		caller = caller.withReserve()
 	}
-	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
 	return c.commitAs(context.WithoutCancel(ctx), caller, func(t *tx) error {
 		if _, err := pr.decide(t.ctx, t); err != nil {
 			return c.recordRefusal(t, pr, err)

@@ -3,6 +3,7 @@ package ca
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -41,6 +42,19 @@ const (
 	confirmEvery = 5 * time.Millisecond
 )
 
+// A Revocation is an entry of a [SerialSet] that a destination's guards must hold.
+type Revocation struct {
+	Serials       string
+	Revision      int64 // the Standing that it was made at
+	At, KeepUntil time.Time
+}
+
+// A revokeResult is what a revocation's commit found. Its JSON is the stored form.
+type revokeResult struct {
+	Seq     int64   `json:"seq"`
+	Running []Reach `json:"running"` // the commands
+}
+
 // Revoke stops all issuing for the target, and has guards refuse the
 // certificates that it has. It waits a moment for them to confirm.
 func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]Reach, error) {
@@ -48,13 +62,9 @@ func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]Reach
 	if err := c.resolve(ctx, caller, &target, &r); err != nil {
 		return nil, err
 	}
-	var (
-		reach []Reach
-		seq   int64
-	)
-	err := c.commitAs(ctx, caller, func(t *tx) (err error) {
+	done, err := commitOnce(ctx, c, caller, func(t *tx) (result revokeResult, err error) {
 		t.record(r)
-		seq = t.head.Seq
+		result.Seq = t.head.Seq
 		switch target.By {
 		case ByAgent, ByDestination:
 			err = t.PutBlock(t.ctx, target, true)
@@ -63,15 +73,39 @@ func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]Reach
 		case BySerial:
 		}
 		if err == nil {
-			reach, err = t.revokeCertificates(target)
+			result.Running, err = t.revokeCertificates(target)
 		}
-		return err
+		return result, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	c.awaitGuards(ctx, reach, seq)
+	if target.By == ByAgent || target.By == ByDestination {
+		defer c.markNow(ctx)
+	}
+	reach, err := c.reachOf(ctx, target, done)
+	if err == nil {
+		err = c.awaitGuards(ctx, reach)
+	}
+	if err != nil {
+		return nil, Errorf(StoreUnavailable, "the revocation is recorded, but the CA cannot tell which guards have it").
+			WithHint("run it again, or see `mayfly guard list`").WithCause(err)
+	}
 	return reach, nil
+}
+
+// reachOf counts the revoked certificates. They may be millions, so it holds no lock.
+func (c *CA) reachOf(ctx context.Context, target Target, done revokeResult) ([]Reach, error) {
+	reach, err := c.store.ValidCertificates(ctx, target, done.Seq, c.likelyNow())
+	for _, running := range done.Running {
+		if i := slices.IndexFunc(reach, func(r Reach) bool { return r.Destination == running.Destination }); i >= 0 {
+			reach[i].Commands = running.Commands
+		} else {
+			reach = append(reach, running)
+		}
+	}
+	slices.SortFunc(reach, func(a, b Reach) int { return strings.Compare(a.Destination, b.Destination) })
+	return reach, err
 }
 
 // resolve fails unless the target exists, and notes in r whom it concerns.
@@ -82,7 +116,8 @@ func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *Rec
 		r.Agent = target.Name
 		// One that has left the policy may still have certificates.
 		sessions, err := c.store.Sessions(ctx, SessionFilter{Agents: []string{target.Name}, Limit: 1})
-		if err == nil && len(sessions) == 0 && !v.policy.Agents[target.Name] {
+		mayBeInPolicy := v.policy.Agents[target.Name] || v.unreadable != nil && ValidName(target.Name)
+		if err == nil && len(sessions) == 0 && !mayBeInPolicy {
 			return v.noAgent(target.Name)
 		}
 		return storeError(err)
@@ -120,42 +155,47 @@ func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *Rec
 	}
 }
 
-// revokeCertificates revokes, as of the last record, the target's certificates
-// that are valid or that a running command came in with. They stay revoked
-// whatever is lifted later.
+// revokeCertificates revokes all the target's credentials so far, and returns the commands
+// that were running. They stay revoked whatever is lifted later.
 func (t *tx) revokeCertificates(target Target) ([]Reach, error) {
 	t.head.Standing++
-	// Certificates earlier in this commit must be in the ledger to be found.
-	if err := t.flush(); err != nil {
-		return nil, err
+	if target.By == ByAgent || target.By == ByDestination {
+		t.head.Resets++ // Every replica must start new series.
 	}
-	return t.RevokeCertificates(t.ctx, target, t.head.Seq, t.head.Time)
+	return t.RevokeCertificates(t.ctx, target, t.head.Standing, t.now)
 }
 
-// awaitGuards sorts each destination's guards by whether they have the
-// revocation at seq. The revocation stands either way, so it cannot fail.
-func (c *CA) awaitGuards(ctx context.Context, reach []Reach, seq int64) {
-	ctx, cancel := context.WithTimeout(ctx, confirmLimit)
-	defer cancel()
-	for i := range reach {
-		for r := &reach[i]; ; time.Sleep(confirmEvery) {
-			guards, _ := c.store.Guards(context.WithoutCancel(ctx), r.Destination)
-			r.Confirmed, r.Unconfirmed = nil, nil
-			expected := false
-			for _, g := range guards {
-				switch {
-				case g.Report.Enforces && g.Report.Revision >= seq:
-					r.Confirmed = append(r.Confirmed, g.Name())
-				default:
-					r.Unconfirmed = append(r.Unconfirmed, g.Name())
-					expected = expected || g.Report.Enforces && !g.Silent(c.now())
-				}
+// awaitGuards sorts each destination's guards by whether they have every revocation so far.
+func (c *CA) awaitGuards(ctx context.Context, reach []Reach) error {
+	v, err := c.current(ctx)
+	if err != nil {
+		return err
+	}
+	deadline := time.Now().Add(confirmLimit)
+	for i := 0; i < len(reach); {
+		r := &reach[i]
+		guards, err := c.guardsAt(ctx, v, r.Destination)
+		if err != nil {
+			return err
+		}
+		r.Confirmed, r.Unconfirmed = nil, nil
+		expected := false
+		for _, g := range guards {
+			state := g.Revocations(c.now())
+			if state == Enforced {
+				r.Confirmed = append(r.Confirmed, g.Name())
+			} else {
+				r.Unconfirmed = append(r.Unconfirmed, g.Name())
 			}
-			if !expected || ctx.Err() != nil {
-				break
-			}
+			expected = expected || state == Lagging
+		}
+		if expected && time.Now().Before(deadline) {
+			time.Sleep(confirmEvery)
+		} else {
+			i++
 		}
 	}
+	return nil
 }
 
 // Lift lets a blocked agent or destination have new certificates.
@@ -169,7 +209,7 @@ func (c *CA) Lift(ctx context.Context, caller *Caller, target Target) error {
 	default:
 		return Errorf(BadRequest, "only the block on an agent or a destination can be lifted").WithHint("start a new session, or get a new certificate")
 	}
-	return c.commitAs(ctx, caller, func(t *tx) error {
+	return c.changeOnce(ctx, caller, func(t *tx) error {
 		blocks, err := t.Blocks(t.ctx)
 		if err != nil {
 			return err
@@ -189,7 +229,9 @@ func (c *Caller) Blocks() []Target { return slices.DeleteFunc(slices.Clone(c.vie
 // blocked returns an error if the agent or the destination, which may be "", is among blocks.
 func blocked(blocks []Target, agent, destination string) error {
 	for _, target := range blocks {
-		if isHold(target) {
+		if target == restored {
+			return errRestored()
+		} else if target == hold {
 			return errHeld()
 		} else if target == (Target{ByAgent, agent}) || target == (Target{ByDestination, destination}) {
 			return Errorf(Revoked, "%s is revoked", target).WithHint("only an operator can lift that, with `mayfly revoke --%s --lift`", target)

@@ -26,8 +26,22 @@ func (f *fixture) lift(by ca.Scope, name string) error {
 	return f.As(f.t.Context(), proofOf(f.operator), func(caller *ca.Caller) error { return f.Lift(f.t.Context(), caller, ca.Target{By: by, Name: name}) })
 }
 
-func (f *fixture) revoked(destination string) string {
-	return strings.Join(slices.Sorted(slices.Values(Must(f.store.Revoked(f.t.Context(), ca.Target{By: ca.ByDestination, Name: destination}))(f.t))), " ")
+// revoked returns what a new guard of each destination would be sent.
+func (f *fixture) revoked(destinations ...string) *ca.SerialSet {
+	set := &ca.SerialSet{}
+	for _, destination := range destinations {
+		for _, r := range Must(f.store.Revocations(f.t.Context(), destination, ca.Revocation{}, 1e6))(f.t) {
+			set.Add(r.Serials)
+		}
+	}
+	return set
+}
+
+func (f *fixture) mustBeRevoked(destination, serial string) {
+	f.t.Helper()
+	if !f.revoked(destination).Has(serial) {
+		f.t.Fatalf("serial %s of %s is not revoked", serial, destination)
+	}
 }
 
 func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
@@ -48,7 +62,7 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 				names[serial] = name
 				return serial
 			}
-			get("expired", bot, "api")
+			delete(names, get("expired", bot, "api"))
 			f.advance(time.Hour)
 			first := get("first", bot, "api")
 			get("second", bot, "api")
@@ -57,8 +71,10 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 			get("other", f.agent("other", 0), "api")
 			revoked := func() string {
 				var list []string
-				for _, serial := range strings.Fields(f.revoked("api") + " " + f.revoked("host")) {
-					list = append(list, names[serial])
+				for serial, name := range names {
+					if f.revoked("api", "host").Has(serial) {
+						list = append(list, name)
+					}
 				}
 				slices.Sort(list)
 				return strings.Join(list, " ")
@@ -131,9 +147,8 @@ func TestNoCertificateSlipsPastARevocation(t *testing.T) {
 		Check(t, f.try(bot, "api"))
 		Must(revoker.revoke(ca.ByAgent, "bot"))(t)
 		wg.Wait()
-		revoked := f.revoked("api")
 		for serial := range issued.Range {
-			Contains(t, revoked, serial.(string))
+			f.mustBeRevoked("api", serial.(string))
 		}
 		Check(t, revoker.lift(ca.ByAgent, "bot"))
 	}
@@ -163,7 +178,7 @@ func TestARevocationReachesACommandThatOutlivedItsCertificate(t *testing.T) {
 	Equal(t, "certificates, commands and guards", fmt.Sprint(reach[0].Certificates, reach[0].Commands, reach[0].Unconfirmed), "0 1 [server]")
 	f.advance(time.Hour)
 	f.Upkeep(t.Context())
-	Equal(t, "revoked", f.revoked("host"), serial)
+	f.mustBeRevoked("host", serial)
 }
 
 const hostPolicy = `

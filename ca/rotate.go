@@ -17,19 +17,34 @@ func (c *CA) Rotate(ctx context.Context, caller *Caller, purpose Purpose, destin
 	if err != nil {
 		return r, err
 	}
-	if r.Authority, err = c.rotate(ctx, a.ID, step, caller.String()); err == nil {
-		r.Wait, err = c.wait(ctx, r.Authority, c.now())
+	if unreadable := caller.view.unreadable; unreadable != nil && step != Compromise {
+		return r, unreadable // The waits of a planned rotation rest on the policy.
+	}
+	if r.Authority, err = c.rotateOnce(ctx, a.ID, step, caller.String(), caller.attempt); err == nil {
+		r.Wait, err = c.wait(ctx, r.Authority)
 	}
 	return r, err
 }
 
-// rotate prepares a step with no lock held, then commits it if the authority is
+// rotate takes a step of the CA's own.
+func (c *CA) rotate(ctx context.Context, id string, step Step, by string) (*Authority, error) {
+	return c.rotateOnce(ctx, id, step, by, "")
+}
+
+// rotateOnce prepares a step with no lock held, then commits it if the authority is
 // still as it was. Nothing takes effect before that commit, so a crash leaves
 // the state before the step or the one after.
-func (c *CA) rotate(ctx context.Context, id string, step Step, by string) (*Authority, error) {
+func (c *CA) rotateOnce(ctx context.Context, id string, step Step, by, attempt string) (*Authority, error) {
 	before, err := c.store.Authority(ctx, id)
 	if err != nil {
 		return nil, storeError(err)
+	}
+	// If the first try commits after this, the authority will no longer be as it was.
+	if _, repeated, err := earlierResult[bool](ctx, c.store, attempt); err != nil {
+		return nil, err
+	} else if repeated {
+		a, err := c.store.Authority(ctx, id)
+		return a, storeError(err)
 	}
 	drive := step == Drive
 	if drive && before.Next() == "" {
@@ -41,39 +56,34 @@ func (c *CA) rotate(ctx context.Context, id string, step Step, by string) (*Auth
 	if err != nil {
 		return nil, err
 	}
-
 	v, err := c.current(ctx)
 	if err != nil {
 		return nil, err
 	}
 
-	var a *Authority
-	err = c.commit(ctx, func(t *tx) (err error) {
-		if a, err = t.Authority(t.ctx, id); err != nil {
-			return err
+	a, err := commitValue(ctx, c, nil, func(t *tx) (*Authority, error) {
+		a, err := t.Authority(t.ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if _, repeated, err := earlierResult[bool](t.ctx, t, attempt); err != nil || repeated {
+			return a, err
 		}
 		// The CA's own steps are off once an operator has rolled back.
-		if a.Removed || t.head.Policy != v.Policy || !sameStates(a, before) || by == callerCA && step == a.Next() && !drive && !a.Driven {
-			return errConflict
+		calledOff := by == callerCA && step == a.Next() && !drive && !a.Driven
+		if a.Removed || t.head.Policy != v.Policy || !sameStates(a, before) || calledOff {
+			return nil, errConflict
 		}
 		if step == Drive {
 			a.Driven = true
-			return t.putAuthority(a, by, "root.resume", a.in(Active))
+			err = t.putAuthority(a, by, "root.resume", a.in(Active))
+		} else {
+			err = t.takeStep(a, v.policy.Destinations[a.Destination], step, fresh, by, drive)
 		}
-		if err := t.allow(a, v.policy.Destinations[a.Destination], step, fresh, by); err != nil {
-			return err
-		}
-		g, err := a.take(step, fresh, t.head.Time)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		a.Driven = a.Driven || drive
-		if err := t.putAuthority(a, by, "root."+string(step), g); err != nil || step != Compromise || a.Purpose != ForClients {
-			return err
-		}
-		// What the old root signed may be in use on connections that are open.
-		_, err = t.revokeCertificates(Target{ByDestination, a.Destination})
-		return err
+		return a, t.keepResult(attempt, true)
 	})
 	if err != nil {
 		return nil, err
@@ -83,6 +93,30 @@ func (c *CA) rotate(ctx context.Context, id string, step Step, by string) (*Auth
 		_ = c.tend(context.WithoutCancel(ctx), v, v.authorities[a.name()], false)
 	}
 	return a, nil
+}
+
+func (t *tx) takeStep(a *Authority, d *Destination, step Step, fresh *Generation, by string, drive bool) error {
+	if err := t.allow(a, d, step, fresh, by); err != nil {
+		return err
+	}
+	g, err := a.take(step, fresh, t.now)
+	if err != nil {
+		return err
+	}
+	if fresh != nil {
+		if err := t.takeKey(fresh); err != nil {
+			return err
+		}
+	}
+	a.Driven = a.Driven || drive
+	if err := t.putAuthority(a, by, "root."+string(step), g); err != nil {
+		return err
+	}
+	if step == Compromise && a.Purpose == ForClients {
+		// What the old root signed may be in use on connections that are open.
+		_, err = t.revokeCertificates(Target{ByDestination, a.Destination})
+	}
+	return err
 }
 
 // prepare makes the root that a step adds, or checks the one that it would have sign.
@@ -110,7 +144,7 @@ func (t *tx) allow(a *Authority, d *Destination, step Step, fresh *Generation, b
 		if a.Purpose == ForHosts {
 			fresh.KnownAt, err = t.LastExpiry(t.ctx, a.Destination)
 		} else if a.Kind == JWT {
-			fresh.KnownAt = a.cachedUntil(d, t.head.Time)
+			fresh.KnownAt = a.cachedUntil(d, t.now)
 		}
 		return err
 	}
@@ -121,7 +155,7 @@ func (t *tx) allow(a *Authority, d *Destination, step Step, fresh *Generation, b
 	if err != nil {
 		return err
 	}
-	switch w := a.Wait(d, guards, t.head.Time); {
+	switch w := a.settledWait(d, guards, t.now, t.settled); {
 	case w == nil, w.ForOperator && by != callerCA && (w.Until.IsZero() || a.Purpose == ForCA):
 		return nil
 	case len(w.Guards) > 0:
@@ -137,8 +171,8 @@ func (t *tx) allow(a *Authority, d *Destination, step Step, fresh *Generation, b
 // the first where the policy asks for one. It returns what went wrong.
 func (c *CA) advance(ctx context.Context) error {
 	v, err := c.current(ctx)
-	if err != nil {
-		return nil //nolint:nilerr // Upkeep tells of the store.
+	if err != nil || v.closed(RoleAgent) != nil {
+		return nil //nolint:nilerr // Upkeep tells of both.
 	}
 	now := c.now()
 	for _, a := range v.authorities {
@@ -150,7 +184,7 @@ func (c *CA) advance(ctx context.Context) error {
 				continue
 			}
 			step = Drive
-		} else if w, err := c.wait(ctx, a.Authority, now); err != nil {
+		} else if w, err := c.wait(ctx, a.Authority); err != nil {
 			return err
 		} else if w != nil {
 			continue
@@ -167,12 +201,27 @@ func (c *CA) advance(ctx context.Context) error {
 	return err
 }
 
-func (c *CA) wait(ctx context.Context, a *Authority, now time.Time) (*Wait, error) {
+func (c *CA) wait(ctx context.Context, a *Authority) (*Wait, error) {
+	if a.Next() == "" {
+		return nil, nil //nolint:nilnil // No rotation is under way.
+	}
+	now, settled := c.readClock()
 	if a.Next() != Activate || a.Purpose != ForClients {
-		return a.Wait(nil, nil, now), nil
+		return a.settledWait(nil, nil, now, settled), nil
 	}
 	guards, err := c.store.Guards(ctx, a.Destination)
-	return a.Wait(c.view.Load().policy.Destinations[a.Destination], guards, now), storeError(err)
+	return a.settledWait(c.view.Load().policy.Destinations[a.Destination], guards, now, settled), storeError(err)
+}
+
+// settledWait is [Authority.Wait] by the settled time, so that a clock that jumps ahead hurries no step.
+func (a *Authority) settledWait(d *Destination, guards []*Guard, now, settled time.Time) *Wait {
+	w := a.Wait(d, guards, settled)
+	if w == nil || w.Until.IsZero() || !now.After(w.Until) {
+		return w
+	}
+	w.Why += "; the clock has jumped past that or the CA was stopped, so it counts the rest itself"
+	w.Until = now.Add(min(w.Until.Sub(settled), believeAfter))
+	return w
 }
 
 // A Rotation is an authority with what its next step waits for, if anything.
@@ -186,7 +235,7 @@ func (c *CA) Rotations(ctx context.Context, caller *Caller, destination string) 
 	var list []Rotation
 	for _, a := range caller.view.authorities {
 		if destination == "" || a.Destination == destination {
-			w, err := c.wait(ctx, a.Authority, caller.now)
+			w, err := c.wait(ctx, a.Authority)
 			if err != nil {
 				return nil, err
 			}

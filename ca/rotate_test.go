@@ -236,7 +236,7 @@ func TestACompromisedRootIsDroppedAtOnce(t *testing.T) {
 	Check(t, f.rotate(ca.ForClients, "api", ca.Compromise))
 	Equal(t, "generations", f.states(ca.ForClients, "api"), "retired retired active")
 	Fails(t, f.verify(old, "api"))
-	Equal(t, "revoked", f.revoked("api"), old.Serial)
+	f.mustBeRevoked("api", old.Serial)
 	Check(t, f.verify(Must(f.issue(bot, ca.Request{Destination: "api"}))(t), "api"))
 }
 

@@ -44,6 +44,9 @@ func (r Route) State() string {
 // destination, after skipping some. An agent or a destination, unless it is "", keeps only its own.
 func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit int) (list []Route, _ error) {
 	v := caller.view
+	if v.unreadable != nil {
+		return nil, v.unreadable
+	}
 	if agent != "" && !v.policy.Agents[agent] {
 		return nil, v.noAgent(agent)
 	}

@@ -104,7 +104,7 @@ func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Sessio
 func (t *tx) endAndRevoke(s *Session, r Record) error {
 	r.Event, r.Outcome, r.Agent, r.Session = "session.end", Changed, s.Agent, s.ID
 	t.record(r)
-	s.EndedAt = t.head.Time
+	s.EndedAt = t.now
 	if err := t.PutSession(t.ctx, s); err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (t *tx) endSession(id string) error {
 	if s == nil || !s.EndedAt.IsZero() {
 		return err
 	}
-	s.EndedAt = t.head.Time
+	s.EndedAt = t.now
 	return t.PutSession(t.ctx, s)
 }
 

@@ -18,8 +18,13 @@ func (c *CA) signSSH(ctx context.Context, p *permit) (*Credential, error) {
 	if !ValidLogin(p.login) {
 		return nil, fmt.Errorf("grant %s has no valid login", p.grant.Name)
 	}
+	serial, err := strconv.ParseUint(p.serial, 10, 64)
+	if err != nil {
+		return nil, err
+	}
 	cred := p.credential()
 	cert := &ssh.Certificate{
+		Serial:          serial,
 		CertType:        ssh.UserCert,
 		KeyId:           "agent=" + p.Session.Agent + " session=" + p.Session.ID + " destination=" + p.destination.Name,
 		ValidPrincipals: []string{p.login},
@@ -28,7 +33,7 @@ func (c *CA) signSSH(ctx context.Context, p *permit) (*Credential, error) {
 	return cred, c.signSSHWith(ctx, p.root, p.key, cert, cred)
 }
 
-// signSSHWith completes cert with the key, a serial and cred's validity, signs it, and
+// signSSHWith completes cert with the key and cred's validity, signs it, and
 // puts it in cred.
 func (c *CA) signSSHWith(ctx context.Context, r *root, key PublicKey, cert *ssh.Certificate, cred *Credential) (err error) {
 	if cert.Key, err = ssh.NewPublicKey(key.key); err != nil {
@@ -42,7 +47,6 @@ func (c *CA) signSSHWith(ctx context.Context, r *root, key PublicKey, cert *ssh.
 	if err != nil {
 		return err
 	}
-	cert.Serial = newSSHSerial()
 	cert.ValidAfter = uint64(cred.IssuedAt.Add(-backdate).Unix()) //nolint:gosec // The time is after 1970.
 	cert.ValidBefore = uint64(cred.ExpiresAt.Unix())              //nolint:gosec // Likewise.
 	if err := cert.SignCert(rand.Reader, signer); err != nil {
@@ -66,7 +70,7 @@ func (p *permit) permissions() ssh.Permissions {
 	return ssh.Permissions{CriticalOptions: options, Extensions: extensions}
 }
 
-// newSSHSerial is never zero, which a revocation list cannot name. The store
+// newSSHSerial is for a host certificate. It is never zero, which means none. The store
 // refuses one that it has seen.
 func newSSHSerial() uint64 {
 	for {

@@ -8,6 +8,9 @@ import (
 	"unicode/utf8"
 )
 
+// originMemory is how long after its session a platform's session or a workload's run gets no other.
+const originMemory = 365 * 24 * time.Hour
+
 // A SessionRequest describes a session to start.
 type SessionRequest struct {
 	Agent   string // may be left out where the platform is asked
@@ -46,33 +49,63 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionReques
 	s, token := newSession(caller, agent, req.Anchors, req.TTL), c.newToken()
 	s.Environment, s.PlatformSession = req.Environment, req.PlatformSession
 	s.await(token, s.StartedAt)
-	err = c.commitAs(ctx, caller, func(t *tx) error {
-		if req.PlatformSession == "" {
-			return t.startSession(s, r, "")
+	started, err := commitValue(ctx, c, caller, func(t *tx) (*Session, error) {
+		if req.PlatformSession != "" {
+			return t.startPlatformSession(s, r, token)
 		}
-		origin := platformOrigin(req.Environment, req.PlatformSession)
-		known, earlier, err := t.originated(origin)
-		switch {
-		case err != nil:
-			return err
-		case !known:
-			return t.startSession(s, r, origin)
-		case earlier == nil:
-			return t.refuse(r, errPlatformEnded(req.PlatformSession))
+		id, repeated, err := earlierResult[string](t.ctx, t, caller.attempt)
+		if err != nil {
+			return nil, err
 		}
-		r.Event, r.Session = "session.token", earlier.ID
-		if err := earlier.resumableAs(s); err != nil {
-			return t.refuse(r, err)
+		if repeated {
+			return t.replaceLostToken(id, r, token)
 		}
-		earlier.await(token, s.StartedAt)
-		s = earlier
-		t.record(r)
-		return t.PutSession(t.ctx, s)
+		if err := t.startSession(s, r, ""); err != nil {
+			return nil, err
+		}
+		return s, t.keepResult(caller.attempt, s.ID)
 	})
 	if err != nil {
 		return nil, Token{}, err
 	}
-	return s, token, nil
+	return started, token, nil
+}
+
+// startPlatformSession starts s, unless its platform's session has had one. That one then gets the token.
+func (t *tx) startPlatformSession(s *Session, r Record, token Token) (*Session, error) {
+	origin := platformOrigin(s.Environment, s.PlatformSession)
+	known, earlier, err := t.originated(origin)
+	switch {
+	case err != nil:
+		return nil, err
+	case !known:
+		return s, t.startSession(s, r, origin)
+	case earlier == nil:
+		return nil, t.refuse(r, errPlatformEnded(s.PlatformSession))
+	}
+	r.Event, r.Session = "session.token", earlier.ID
+	if err := earlier.resumableAs(s); err != nil {
+		return nil, t.refuse(r, err)
+	}
+	earlier.await(token, s.StartedAt)
+	t.record(r)
+	return earlier, t.PutSession(t.ctx, earlier)
+}
+
+// replaceLostToken answers a repeated start with the same session. The CA has no copy of its first token.
+func (t *tx) replaceLostToken(id string, r Record, token Token) (*Session, error) {
+	s, err := t.Session(t.ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if s == nil || s.TokenSpent || s.standing(t.now) != nil {
+		return nil, Errorf(BadRequest, "this attempt has started session %s, which is past enrolling", id).
+			WithHint("give each new session an attempt of its own")
+	}
+	r.Event, r.Session = "session.token", s.ID
+	s.await(token, t.now)
+	t.record(r)
+	return s, t.PutSession(t.ctx, s)
 }
 
 func (c *Caller) mayStart(agent string) error {
@@ -114,7 +147,7 @@ func (s *Session) resumableAs(again *Session) error {
 }
 
 // startSession stores s with the record r. An origin, unless it is "", is what
-// may never have another session.
+// may have no other session.
 func (t *tx) startSession(s *Session, r Record, origin string) error {
 	r.Session, r.ExpiresAt = s.ID, s.ExpiresAt
 	for name, value := range s.Anchors {
@@ -125,7 +158,7 @@ func (t *tx) startSession(s *Session, r Record, origin string) error {
 	if err := t.PutSession(t.ctx, s); err != nil || origin == "" {
 		return err
 	}
-	return t.PutOrigin(t.ctx, origin, s.ID, time.Time{})
+	return t.PutOrigin(t.ctx, origin, s.ID, s.ExpiresAt.Add(originMemory))
 }
 
 // originated reports whether an origin has had its turn, and returns its session if that is still kept.

@@ -20,10 +20,16 @@ type Store interface {
 	Sessions(ctx context.Context, f SessionFilter) ([]*Session, error)
 	// Certificate returns the record of a certificate's making, or nil.
 	Certificate(ctx context.Context, serial string) (*Record, error)
-	// Revoked returns the serials of a destination, or of a session, that must be refused.
-	Revoked(ctx context.Context, of Target) ([]string, error)
-	// Revision returns the seq of the newest revocation among a destination's.
-	Revision(ctx context.Context, destination string) (int64, error)
+	// ValidCertificates counts, by destination, the target's certificates from before a seq that are valid at a time.
+	ValidCertificates(ctx context.Context, of Target, before int64, at time.Time) ([]Reach, error)
+	// RevokedOf returns the entries of a [SerialSet] that may cover a session's credentials.
+	RevokedOf(ctx context.Context, session *Session) ([]string, error)
+	// Revocations returns a destination's that come after from, by revision and then by serials.
+	Revocations(ctx context.Context, destination string, from Revocation, limit int) ([]Revocation, error)
+	// Refusals takes a session's Seq. It returns the latest refusal of each sort, newest first, and the count of all.
+	Refusals(ctx context.Context, session int64) (latest []Record, total int, err error)
+	// SpareKey returns a key that was made for a root of that label and is not in use, or nil.
+	SpareKey(ctx context.Context, label string) (*Key, error)
 	// Tree reads the hashes of the ledger's Merkle tree, which pruning leaves.
 	Tree(ctx context.Context) tlog.HashReader
 	// Entries returns the next few records after a seq as they were hashed, each with
@@ -52,6 +58,15 @@ type Reader interface {
 	Session(ctx context.Context, id string) (*Session, error)
 	SessionByKey(ctx context.Context, fingerprint string) (*Session, error)
 	SessionByToken(ctx context.Context, hash string) (*Session, error)
+	// RevokedSessions returns the ids of those that were ended or given another key after a revision.
+	RevokedSessions(ctx context.Context, after int64) ([]string, error)
+	// AgentsWithSessions returns the agents that have a session which was not ended.
+	AgentsWithSessions(ctx context.Context) ([]string, error)
+	// Revisions returns the revision of each destination's newest revocation, if that came after a revision.
+	Revisions(ctx context.Context, after int64) (map[string]int64, error)
+	// Result returns what [Tx.PutResult] kept.
+	Result(ctx context.Context, attempt string) ([]byte, error)
+	Replicas(ctx context.Context) ([]Replica, error)
 	// Guards returns a destination's or, for "", all that were not removed.
 	Guards(ctx context.Context, destination string) ([]*Guard, error)
 	GuardByKey(ctx context.Context, fingerprint string) (*Guard, error)
@@ -79,16 +94,28 @@ type Tx interface {
 	LastExpiry(ctx context.Context, destination string) (time.Time, error)
 	PutGuard(ctx context.Context, g *Guard) error
 	PutBlock(ctx context.Context, target Target, blocked bool) error
-	// RevokeCertificates revokes, by the record at seq, the target's agent
-	// certificates that are valid at now or that have a command running.
-	RevokeCertificates(ctx context.Context, target Target, seq int64, now time.Time) ([]Reach, error)
-	IsRevoked(ctx context.Context, serial string) (bool, error)
+	PutSerialRange(ctx context.Context, r SerialRange) error
+	// RevokeCertificates revokes all the target's credentials, whatever the time is,
+	// and returns how many commands were running at each destination.
+	RevokeCertificates(ctx context.Context, target Target, revision int64, now time.Time) ([]Reach, error)
+	PutRevocation(ctx context.Context, destination string, r Revocation, now time.Time) error
+	// IsRevoked reports whether any of these entries of a [SerialSet] is revoked.
+	IsRevoked(ctx context.Context, entries []string) (bool, error)
+	PutResult(ctx context.Context, attempt string, result []byte, until time.Time) error
+	// PutReplica counts the replica's Beat up by itself.
+	PutReplica(ctx context.Context, r Replica) error
+	RemoveReplica(ctx context.Context, id string) error
+	PutSpareKey(ctx context.Context, label string, key Key) error
+	// TakeSpareKey reports whether the key was a spare, which it is no more.
+	TakeSpareKey(ctx context.Context, name string) (bool, error)
+	DropSpareKeys(ctx context.Context) error
 	PutCommand(ctx context.Context, c *Command) error
 	// TakeCommand removes a command and returns it.
 	TakeCommand(ctx context.Context, destination string, id int64) (*Command, error)
 	PutSession(ctx context.Context, s *Session) error
-	// EndSessions ends all that an agent has, or for "" all there are, and returns how many were live.
-	EndSessions(ctx context.Context, agent string, now time.Time) (int64, error)
+	// EndSessions ends all that an agent has, or for "" all there are, unless they had
+	// expired at settled. It returns how many it ended.
+	EndSessions(ctx context.Context, agent string, now, settled time.Time) (int64, error)
 	// Extend adds u to the trail of the session with that Seq.
 	Extend(ctx context.Context, session int64, u Use) error
 	// Pin leaves a value that is already there.
@@ -104,7 +131,7 @@ type Tx interface {
 	// Origin returns the session that a platform's session or a workload's run
 	// has had. It is "" for one that ended before it had any.
 	Origin(ctx context.Context, origin string) (session string, known bool, err error)
-	// PutOrigin keeps that until a time or, if that is zero, for ever.
+	// PutOrigin keeps that until a time.
 	PutOrigin(ctx context.Context, origin, session string, until time.Time) error
 	// Forget drops some of the working state that is of no use after now, and of
 	// the records that were pruned, and reports whether there may be more.
@@ -115,17 +142,23 @@ type Tx interface {
 
 // Head is the end of the ledger, and the one row that every commit locks.
 type Head struct {
-	Seq    int64     // of the last record
-	Time   time.Time // of the last commit; it never goes back
-	Pruned int64     // the seq up to which records are gone
-	Epoch  int64     // changes at each recovery, after which seqs and versions are used again
+	Seq int64 // of the last record
+	// Time never goes back, so that records can be searched by it. It may be ahead, and decides nothing.
+	Time    time.Time
+	Settled time.Time // see [clock]
+	Series  int64     // the number of the last series of serials
+	Pruned  int64     // the seq up to which records are gone
+	Epoch   int64     // changes at each recovery, after which seqs and versions are used again
 	Versions
 }
 
 // Versions count the changes that can overturn a decision. A commit that finds
 // them as they were when a request was decided has nothing to check again.
 type Versions struct {
-	Policy   int // the version in force
-	Roots    int // grows when any authority changes
-	Standing int // grows when anything is revoked, removed or lifted
+	Policy int // the version in force
+	Roots  int // grows when any authority changes
+	// Standing grows when anything is revoked, removed or lifted, and a recovery moves it far on.
+	// It is the revision of the revocations that guards follow.
+	Standing int64
+	Resets   int // grows with Standing when that is about an agent, a destination or a guard
 }

@@ -116,7 +116,7 @@ func TestATripwireEndsTheSession(t *testing.T) {
 	held := Must(f.issue(bot, ca.Request{Destination: "db"}))(t)
 	Equal(t, "the answer", f.try(bot, "bait").Error(), strings.Replace(f.try(other, "absent").Error(), "absent", "bait", 1))
 	FailsWith(t, f.try(bot, "db"), ca.SessionEnded)
-	Equal(t, "revoked", f.revoked("db"), held.Serial)
+	f.mustBeRevoked("db", held.Serial)
 	Equal(t, "the cause", f.records(ca.RecordFilter{Session: bot.id})[0].Rule, "canary")
 
 	// Hanging up does not help.

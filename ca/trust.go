@@ -17,6 +17,9 @@ type Trust struct {
 // Trust returns a destination's roots.
 func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
 	v := caller.view
+	if v.unreadable != nil {
+		return nil, v.unreadable
+	}
 	a, err := v.authority(ForClients, destination)
 	if err != nil {
 		return nil, err
@@ -40,30 +43,31 @@ func (p *Policy) logins(destination string) []string {
 	return logins.Sorted()
 }
 
-// hostTrust returns what a client checks the destination's servers against: PEM
-// roots, or lines for known_hosts. Once a guard has asked for a host certificate
-// that is the authority for hosts, and until then what the policy says, if anything.
+// hostTrust returns what a client checks the destination's servers against: PEM roots, or lines for
+// known_hosts. It has what the policy names and, once a guard has asked for a host certificate, the
+// roots for hosts. Both count, since a destination's servers get their certificates one at a time.
 func (v *view) hostTrust(d *Destination) string {
 	a := v.hosts(d.Name)
 	if d.Kind != SSH {
 		if a == nil {
 			return d.ServerCA
 		}
-		return a.trustFile()
-	}
-	marker, keys := "", d.HostKeys
-	if a != nil {
-		marker, keys = "@cert-authority ", nil
-		for _, r := range a.trusted {
-			keys = append(keys, r.text)
-		}
+		return a.trustFile() + d.ServerCA
 	}
 	var b strings.Builder
-	for _, key := range keys {
-		// OpenSSH takes a name with no port for an authority on any port.
+	// OpenSSH takes a name with no port for an authority on any port.
+	trust := func(marker, key string) {
 		for _, host := range d.Hosts {
 			b.WriteString(marker + knownHost(host, d.Port) + " " + key)
 		}
+	}
+	if a != nil {
+		for _, r := range a.trusted {
+			trust("@cert-authority ", r.text)
+		}
+	}
+	for _, key := range d.HostKeys {
+		trust("", key)
 	}
 	return b.String()
 }

@@ -74,7 +74,10 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	h := &Health{}
 	probing, stop := context.WithTimeout(ctx, probeLimit)
 	defer stop()
-	storeErr := c.forget(probing)
+	storeErr := c.meetPeers(probing)
+	if storeErr == nil {
+		storeErr = c.forget(probing)
+	}
 	roomErr := c.maintainReserve(probing)
 	v, err := c.current(probing)
 	if err != nil {
@@ -91,11 +94,12 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	if v.Policy == 0 {
 		failures = append(failures, errNoPolicy())
 	}
-	if slices.ContainsFunc(v.blocks, isHold) {
+	if slices.Contains(v.blocks, hold) {
 		failures = append(failures, errHeld())
 	}
+	failures = append(failures, v.closed(RoleAgent))
 	h.Ready = errors.Join(failures...) == nil && c.checkRoom() == nil
-	h.Serving = storeErr == nil && v.Policy != 0 && (keysErr == nil || v.hasIssuer(c.now()))
+	h.Serving = storeErr == nil && v.Policy != 0 && v.closed(RoleAgent) == nil && (keysErr == nil || v.hasIssuer(c.now()))
 	for _, err := range slices.Concat(failures, []error{roomErr, sealErr, c.keys.Warning()}, sorted(c.warnings(round, v, storeErr == nil))) {
 		if err != nil && (len(h.Problems) == 0 || h.Problems[len(h.Problems)-1].Error() != err.Error()) {
 			h.Problems = append(h.Problems, AsError(err))
@@ -109,9 +113,10 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 
 func (c *CA) forget(ctx context.Context) error {
 	c.rates.forget(c.now())
+	c.view.Load().callers.forgetExpired(c.now())
 	for more, began := true, time.Now(); more && time.Since(began) < forgetLimit; {
 		var err error
-		more, err = commitValue(ctx, c, nil, func(t *tx) (bool, error) { return t.Forget(t.ctx, t.head.Time) })
+		more, err = commitValue(ctx, c, nil, func(t *tx) (bool, error) { return t.Forget(t.ctx, t.settled) })
 		if err != nil {
 			return err
 		}
@@ -175,7 +180,7 @@ func (c *CA) tend(ctx context.Context, v *view, a *authority, checkAll bool) err
 // hasIssuer reports whether anything can be signed without the key holder.
 func (v *view) hasIssuer(now time.Time) bool {
 	for _, a := range v.authorities {
-		if i := a.active.issuer.Load(); i != nil && i.cert.NotAfter.Sub(now) >= MinTTL {
+		if i := a.active.issuer.Load(); i != nil && i.usableAt(now) {
 			return true
 		}
 	}

@@ -2,10 +2,9 @@ package ca
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/mayfly-ca/mayfly/internal/suggest"
 )
@@ -18,7 +17,13 @@ type view struct {
 	policy      *Policy
 	authorities map[authorityName]*authority
 	blocks      []Target
-	enrolled    sync.Map // key fingerprint → *enrolled, filled as keys call
+	// unreadable is why the stored policy did not load, if it did not. The policy is then a stand-in.
+	unreadable error
+	revisions  map[string]int64 // of each destination's newest revocation
+	callers    *callerCache
+
+	seq, epoch int64 // of the head that it was made at
+	position   atomic.Pointer[string]
 }
 
 // current returns a view no older than the last head that this process has seen.
@@ -37,7 +42,7 @@ func (c *CA) current(ctx context.Context) (*view, error) {
 	v, latest := c.view.Load(), c.latest.Load()
 	if v.Versions != latest.Versions {
 		var err error
-		if v, err = c.load(ctx, c.store, v, latest.Versions); err != nil {
+		if v, err = c.load(ctx, c.store, v, latest); err != nil {
 			return nil, storeError(err)
 		}
 		c.view.Store(v)
@@ -45,23 +50,12 @@ func (c *CA) current(ctx context.Context) (*view, error) {
 	return v, nil
 }
 
-// load reads whatever differs from old.
-func (c *CA) load(ctx context.Context, from Reader, old *view, versions Versions) (*view, error) {
-	v := &view{Versions: versions, policy: old.policy, authorities: old.authorities, blocks: old.blocks}
-	if v.Standing != old.Standing {
-		var err error
-		if v.blocks, err = from.Blocks(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if v.Policy != old.Policy {
-		source, files, err := from.PolicySource(ctx, v.Policy)
-		if err != nil {
-			return nil, err
-		}
-		if v.policy, err = c.parsePolicy(source, files); err != nil {
-			return nil, AsError(fmt.Errorf("stored policy %d does not load: %v", v.Policy, err)) //nolint:errorlint // Its text is not for callers.
-		}
+// load reads whatever differs between old and the head.
+func (c *CA) load(ctx context.Context, from Reader, old *view, head *Head) (*view, error) {
+	v := &view{
+		Versions: head.Versions, seq: head.Seq, epoch: head.Epoch,
+		policy: old.policy, unreadable: old.unreadable, authorities: old.authorities,
+		blocks: old.blocks, revisions: old.revisions, callers: old.callers,
 	}
 	if v.Roots != old.Roots {
 		var err error
@@ -69,7 +63,59 @@ func (c *CA) load(ctx context.Context, from Reader, old *view, versions Versions
 			return nil, err
 		}
 	}
+	if v.Policy != old.Policy {
+		if err := c.loadPolicy(ctx, from, v); err != nil {
+			return nil, err
+		}
+	}
+	if v.Standing != old.Standing {
+		if err := loadRevocations(ctx, from, v, old); err != nil {
+			return nil, err
+		}
+	}
 	return v, nil
+}
+
+func (c *CA) loadPolicy(ctx context.Context, from Reader, v *view) error {
+	source, files, err := from.PolicySource(ctx, v.Policy)
+	if err != nil {
+		return err
+	}
+	p, unreadable := c.parsePolicy(source, files)
+	if unreadable == nil {
+		v.policy, v.unreadable = p, nil
+		return nil
+	}
+	if p, err = standInPolicy(ctx, from, v, v.policy); err != nil {
+		return err
+	}
+	p.Source, p.Files = source, files
+	v.policy, v.unreadable = p, errUnreadable(v.Policy, unreadable)
+	return nil
+}
+
+func loadRevocations(ctx context.Context, from Reader, v, old *view) (err error) {
+	if v.blocks, err = from.Blocks(ctx); err != nil {
+		return err
+	}
+	newer, err := from.Revisions(ctx, old.Standing)
+	if err != nil {
+		return err
+	}
+	v.revisions = make(map[string]int64, len(old.revisions))
+	maps.Copy(v.revisions, old.revisions)
+	maps.Copy(v.revisions, newer)
+
+	if v.Resets != old.Resets || old.seq == 0 {
+		v.callers = &callerCache{revision: v.Standing}
+		return nil
+	}
+	sessions, err := from.RevokedSessions(ctx, old.Standing)
+	if err != nil {
+		return err
+	}
+	v.callers.advance(v.Standing, sessions)
+	return nil
 }
 
 // loadAuthorities reads only those that changed. It goes by stamps, not by Roots,
@@ -99,9 +145,8 @@ func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*au
 }
 
 func (v *view) knowsSession(key string) bool {
-	cached, _ := v.enrolled.Load(key)
-	e, ok := cached.(*enrolled)
-	return ok && e.session != nil
+	e := v.callers.get(key)
+	return e != nil && e.session != nil
 }
 
 // clients returns the authority of a destination's client credentials.

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -24,7 +25,7 @@ func (c *CA) warnings(ctx context.Context, v *view, storeWorks bool) (list []err
 		if cert := a.active.cert; cert != nil && cert.NotAfter.Sub(now) < rootWarning {
 			list = append(list, Errorf(Expiring, "the root of %s expires on %s", a, cert.NotAfter.Format(time.DateOnly)).WithHint("run `%s`", a.Command(Drive)))
 		}
-		if w, _ := c.wait(ctx, a.Authority, now); w != nil && w.ForOperator && a.Next() == Activate {
+		if w, _ := c.wait(ctx, a.Authority); w != nil && w.ForOperator && a.Next() == Activate {
 			list = append(list, Errorf(Waiting, "%s has a staged root, and %s", a, w.Why).
 				WithHint("install the output of `mayfly trust %s` on each, then run `%s`", a.Destination, a.Command(Activate)))
 		}
@@ -35,8 +36,15 @@ func (c *CA) warnings(ctx context.Context, v *view, storeWorks bool) (list []err
 	if err := c.unannounced.Load(); err != nil && *err != nil {
 		list = append(list, Errorf(Unannounced, "a request for approval could not be announced").WithHint("check `announce` in mayfly.yaml, and its receiver; the CA keeps trying").WithCause(*err))
 	}
-	guards, _ := c.store.Guards(ctx, "")
+	list = slices.Concat(list, c.clockWarnings(v), c.peers.warnings())
+	guards, err := c.guardsAt(ctx, v, "")
+	if err != nil && storeWorks {
+		list = append(list, err)
+	}
 	for _, g := range guards {
+		if err := c.checkLag(ctx, g, now); err != nil {
+			list = append(list, err)
+		}
 		switch r := g.Report; {
 		case g.Silent(now):
 			list = append(list, Errorf(GuardFailing, "guard %s of %s has been silent since %s, so it holds up rotations and its server may refuse everyone", g.Name(), g.Destination, r.At.Format(time.RFC3339)).
@@ -49,4 +57,20 @@ func (c *CA) warnings(ctx context.Context, v *view, storeWorks bool) (list []err
 		}
 	}
 	return list
+}
+
+// checkLag fails if a guard that enforces revocations has lacked one for longer than Revoke waits.
+func (c *CA) checkLag(ctx context.Context, g *Guard, now time.Time) error {
+	if g.Revocations(now) != Lagging {
+		return nil
+	}
+	lacking, err := c.store.Revocations(ctx, g.Destination, Revocation{Revision: g.Report.Revision + 1}, 1)
+	if err != nil || len(lacking) == 0 {
+		return storeError(err)
+	}
+	if now.Sub(lacking[0].At).Abs() < confirmLimit {
+		return nil
+	}
+	return Errorf(GuardFailing, "guard %s of %s lags: it has not confirmed every revocation", g.Name(), g.Destination).
+		WithHint("check its log and its way to the CA, and that it is of this release; its server may admit revoked certificates")
 }

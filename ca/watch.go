@@ -13,14 +13,14 @@ const WatchBeat = 5 * time.Second
 type Standing struct {
 	Session      *Session
 	Destinations []Access
-	Revoked      []string // serials
+	Revoked      []string // entries for a [SerialSet]
 	Policy       int      // its version
 }
 
 // Watch sends an agent its standing: at once, whenever that may have changed,
-// and as nil at each beat in between. It returns when the session is over, when
+// and as nil at each beat in between, each time with the ledger's position. It returns when the session is over, when
 // the CA can no longer tell what is current, or when the CA stops.
-func (c *CA) Watch(ctx context.Context, caller *Caller, send func(*Standing) error) error {
+func (c *CA) Watch(ctx context.Context, caller *Caller, send func(s *Standing, position string) error) error {
 	s, proof := caller.Session, Proof{Key: caller.Key, From: caller.from}
 	defer c.watches.wake(s.ID) // Which also forgets it.
 	for sent := (time.Time{}); ; {
@@ -33,11 +33,15 @@ func (c *CA) Watch(ctx context.Context, caller *Caller, send func(*Standing) err
 		// Time windows open on the minute, and may bring another grant.
 		if minute := caller.now.Truncate(time.Minute); !minute.Equal(sent) {
 			standing, sent = &Standing{Session: caller.Session, Destinations: c.Destinations(caller), Policy: caller.view.Policy}, minute
-			if standing.Revoked, err = c.store.Revoked(ctx, Target{BySession, s.ID}); err != nil {
+			if standing.Revoked, err = c.store.RevokedOf(ctx, s); err != nil {
 				return storeError(err)
 			}
 		}
-		if err := send(standing); err != nil {
+		position, err := c.position(ctx, caller.view)
+		if err != nil {
+			return err
+		}
+		if err := send(standing, position); err != nil {
 			return err
 		}
 		select {
@@ -80,11 +84,11 @@ func (c *CA) wakeConcerned(ctx context.Context, from, to *Head) {
 	}
 	const most = 1000
 	records, err := c.store.Records(ctx, RecordFilter{Outcome: Changed, After: from.Seq, Before: to.Seq + 1, Limit: most})
-	all := err != nil || len(records) == most || from.Policy != to.Policy || from.Roots != to.Roots
+	all := err != nil || len(records) == most || from.Policy != to.Policy || from.Roots != to.Roots || from.Resets != to.Resets
 	for _, r := range records {
 		if r.Session != "" {
 			c.watches.wake(r.Session)
-		} else if r.Event == "revoke" || r.Event == "lift" {
+		} else if r.Event == "lift" || r.Event == "restore.notice" {
 			all = true
 		}
 	}

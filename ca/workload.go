@@ -18,12 +18,15 @@ type Workload struct {
 }
 
 // EnrollWorkload starts the session of the run that token is from, and binds the
-// proved key to it. A run gets one session, ever: an agent that could have
+// proved key to it. A run gets one session: an agent that could have
 // another would shed its limits. A retry with the same key succeeds.
 func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *IdentityToken) (s *Session, err error) {
 	err = retry(func() error {
 		v, err := c.catchUp(ctx)
 		if err != nil {
+			return err
+		}
+		if err := v.closed(roleWorkload); err != nil {
 			return err
 		}
 		_, w, err := c.identify(v.policy, token)
@@ -50,39 +53,37 @@ func (c *CA) enrollWorkload(ctx context.Context, caller *Caller, proof Proof, w 
 
 	s := newSession(caller, w.Agent, anchors, w.TTL)
 	s.TokenHash, s.TokenSpent, s.Key = c.newToken().Hash(), true, proof.Key // A token that nobody gets.
-	err = c.commitAs(ctx, caller, func(t *tx) error {
+	if err := c.chargeEnrolment(origin, caller.now); err != nil {
+		return nil, err
+	}
+	return commitValue(ctx, c, caller, func(t *tx) (*Session, error) {
 		if err := t.spendProof(proof); err != nil {
-			return err
+			return nil, err
 		}
 		known, earlier, err := t.originated(origin)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if earlier != nil {
 			r.Session = earlier.ID
 		}
 		switch err := blocked(caller.view.blocks, w.Agent, ""); {
 		case err != nil:
-			return t.refuse(r, err)
+			return nil, t.refuse(r, err)
 		case known && (earlier == nil || earlier.standing(caller.now) != nil):
-			return t.refuse(r, Errorf(SessionEnded, "this run has had its session").WithHint("a new pod or a new run gets a new one"))
+			return nil, t.refuse(r, Errorf(SessionEnded, "this run has had its session").WithHint("a new pod or a new run gets a new one"))
 		case known && earlier.Agent != w.Agent:
-			return t.refuse(r, Errorf(TokenUsed, "this run has enrolled as another agent").WithHint("have an operator add a claim to `instance` that tells its jobs apart"))
+			return nil, t.refuse(r, Errorf(TokenUsed, "this run has enrolled as another agent").WithHint("have an operator add a claim to `instance` that tells its jobs apart"))
 		case known && earlier.Key != proof.Key:
-			return t.refuse(r, Errorf(TokenUsed, "this run has enrolled with another key").WithHint("keep the home for as long as the run lasts; if that was not you, the token leaked"))
+			return nil, t.refuse(r, Errorf(TokenUsed, "this run has enrolled with another key").WithHint("keep the home for as long as the run lasts; if that was not you, the token leaked"))
 		case known:
-			s = earlier
-			return nil
+			return earlier, nil
 		}
 		if err := c.checkUnused(t, r, proof.Key); err != nil {
-			return err
+			return nil, err
 		}
-		return t.startSession(s, r, origin)
+		return s, t.startSession(s, r, origin)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
 }
 
 // read takes from a token which run it is of, and the session's anchors.

@@ -39,7 +39,7 @@ func pod(t *testing.T, uid string) *ca.IdentityToken {
 	return identityToken(t, "cluster", fmt.Sprintf(`{"sub": "system:serviceaccount:agents:bot", "kubernetes.io": {"namespace": "agents", "pod": {"uid": %q}}}`, uid))
 }
 
-func TestARunGetsOneSessionEver(t *testing.T) {
+func TestARunGetsOneSession(t *testing.T) {
 	f, token := newFixture(t, workloadPolicy), pod(t, "1")
 	var (
 		wg     sync.WaitGroup
@@ -66,9 +66,10 @@ func TestARunGetsOneSessionEver(t *testing.T) {
 	for range 2 {
 		_, err = f.EnrollWorkload(t.Context(), proofOf(newKey(t)), token)
 		FailsWith(t, err, ca.SessionEnded)
-		f.advance(400 * 24 * time.Hour)
+		f.advance(360 * 24 * time.Hour)
 		f.Upkeep(t.Context())
 	}
+	Must(f.EnrollWorkload(t.Context(), proofOf(newKey(t)), token))(t) // The run is forgotten a year after its session.
 	Must(f.EnrollWorkload(t.Context(), proofOf(newKey(t)), pod(t, "2")))(t)
 	Must(f.revoke(ca.ByAgent, "bot"))(t)
 	_, err = f.EnrollWorkload(t.Context(), proofOf(newKey(t)), pod(t, "3"))

@@ -34,6 +34,7 @@ func (c *CA) signX509(ctx context.Context, p *permit) (*Credential, error) {
 	template := leafTemplate(pkix.Name{CommonName: cred.login, OrganizationalUnit: []string{p.destination.Name}}, x509.ExtKeyUsageClientAuth)
 	// One URI and no more, or SPIFFE verifiers refuse the certificate.
 	template.URIs = []*url.URL{c.spiffeID(p.Session)}
+	template.SerialNumber, _ = new(big.Int).SetString(p.serial, 16)
 	return cred, by.signLeaf(template, p.key, p.root, cred)
 }
 
@@ -74,9 +75,11 @@ type issuer struct {
 	key  crypto.Signer
 }
 
-// sign completes the template with a serial and a validity, and signs it.
+// sign completes the template with a validity and, unless it has one, a serial, and signs it.
 func (i *issuer) sign(template *x509.Certificate, now, notAfter time.Time) (*x509.Certificate, error) {
-	template.SerialNumber = newX509Serial(now)
+	if template.SerialNumber == nil {
+		template.SerialNumber = newX509Serial(now)
+	}
 	template.NotBefore, template.NotAfter = now.Add(-backdate), notAfter
 	cas := softcas.SoftCAS{CertificateChain: []*x509.Certificate{i.cert}, Signer: i.key}
 	signed, err := cas.CreateCertificate(&apiv1.CreateCertificateRequest{Template: template, Lifetime: notAfter.Sub(now)})
@@ -86,8 +89,8 @@ func (i *issuer) sign(template *x509.Certificate, now, notAfter time.Time) (*x50
 	return signed.Certificate, nil
 }
 
-// newX509Serial returns 6 bytes of time and 12 of chance. The time keeps new
-// serials together in the ledger's index. The first digit is always 4, so every
+// newX509Serial is for all but agents' certificates: 6 bytes of time and 12 of chance.
+// The first digit is always 4, so every
 // tool prints the same 36 digits, with no sign and no leading zero.
 func newX509Serial(now time.Time) *big.Int {
 	var b [18]byte

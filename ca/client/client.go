@@ -51,14 +51,15 @@ type Client struct {
 	// that each call is made with, in place of the client's key.
 	IdentityToken func() (string, error)
 
-	address string
-	key     crypto.Signer
-	pins    atomic.Pointer[[]string]
-	home    home.Dir // "" if it has none
-	servers []*server
-	current atomic.Int64    // the one that last served
-	life    context.Context //nolint:containedctx // It ends renewals at Close.
-	end     context.CancelFunc
+	address  string
+	key      crypto.Signer
+	pins     atomic.Pointer[[]string]
+	home     home.Dir // "" if it has none
+	position position
+	servers  []*server
+	current  atomic.Int64    // the one that last served
+	life     context.Context //nolint:containedctx // It ends renewals at Close.
+	end      context.CancelFunc
 }
 
 // New returns a client that proves key to the CA at address, and talks to no
@@ -134,6 +135,8 @@ func Open(dir string) (*Client, error) {
 	c, err := New(server.Address, server.Pins, key)
 	if err == nil {
 		c.home = h
+		c.position.latest = h.Position()
+		c.position.saved = c.position.latest
 	}
 	return c, err
 }

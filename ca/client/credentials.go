@@ -1,8 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -44,7 +46,11 @@ func WithParams(params map[string]string) Option {
 // It takes that error's Approval and the same arguments as [Client.Issue] had, and
 // waits, through an outage too, until the request is decided or expires.
 func (c *Client) Await(ctx context.Context, approval, destination string, key crypto.PublicKey, options ...Option) (*pb.IssueResponse, error) {
-	options = append(slices.Clip(options), func(r *pb.IssueRequest) { r.Approval = approval })
+	// Every turn is one attempt, so that a credential whose reply was lost comes with the next.
+	attempt := rand.Text()
+	options = append(slices.Clip(options), func(r *pb.IssueRequest) {
+		r.Approval, r.Attempt = approval, cmp.Or(r.GetAttempt(), attempt)
+	})
 	for wait := awaitEvery; ; {
 		select {
 		case <-time.After(wait):
@@ -57,7 +63,8 @@ func (c *Client) Await(ctx context.Context, approval, destination string, key cr
 		switch ca.ReasonOf(err) {
 		case ca.ApprovalPending:
 			wait = min(wait+wait/4, 4*awaitEvery) // Each look counts towards the session's rate.
-		case ca.RateLimited, ca.Unreachable, ca.StoreUnavailable, ca.KeysUnavailable, ca.Overloaded:
+		case ca.RateLimited, ca.Unreachable, ca.StoreUnavailable, ca.KeysUnavailable, ca.Overloaded,
+			ca.DiskFull, ca.PolicyUnsupported:
 			wait = min(2*wait, 10*awaitEvery)
 		default:
 			return reply, err
@@ -196,9 +203,9 @@ func (s *SSHSigner) PublicKey() ssh.PublicKey {
 }
 
 // Sign implements [ssh.Signer].
-func (s *SSHSigner) Sign(rand io.Reader, data []byte) (*ssh.Signature, error) {
+func (s *SSHSigner) Sign(random io.Reader, data []byte) (*ssh.Signature, error) {
 	if _, err := s.cert.Get(context.Background()); err != nil {
 		return nil, err
 	}
-	return s.key.Sign(rand, data)
+	return s.key.Sign(random, data)
 }

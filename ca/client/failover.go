@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -36,24 +38,21 @@ type server struct {
 }
 
 // failover is the connection of a [Client]: to one server for as long as that serves, and then to the next.
-// Every method of the API is safe to repeat.
+// Every method of the API is safe to repeat, some of them because the request names its attempt.
 type failover struct{ *Client }
 
-// named returns req with an attempt, for the two methods that spend something.
+// named returns req with a random attempt, if it takes one and has none.
 func named(req any) any {
-	switch r := req.(type) {
-	case *pb.IssueRequest:
-		if r = proto.CloneOf(r); r != nil && r.GetAttempt() == "" {
-			r.Attempt = rand.Text()
-			return r
-		}
-	case *pb.VerifyWebhookRequest:
-		if r = proto.CloneOf(r); r != nil && r.GetAttempt() == "" {
-			r.Attempt = rand.Text()
-			return r
-		}
+	r, ok := req.(interface {
+		proto.Message
+		GetAttempt() string
+	})
+	if !ok || r.GetAttempt() != "" || !r.ProtoReflect().IsValid() {
+		return req
 	}
-	return req
+	clone := proto.Clone(r).ProtoReflect()
+	clone.Set(clone.Descriptor().Fields().ByName("attempt"), protoreflect.ValueOfString(rand.Text()))
+	return clone.Interface()
 }
 
 func (c failover) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
@@ -74,7 +73,9 @@ func (c failover) Invoke(ctx context.Context, method string, req, reply any, opt
 			p       peer.Peer
 		)
 		err := s.Invoke(call, method, req, reply, append([]grpc.CallOption{grpc.Trailer(&trailer), grpc.Peer(&p)}, opts...)...)
-		c.refreshPins(trailer[pb.PinsTrailer])
+		if pins := trailer[pb.PinsTrailer]; len(pins) == 1 && pins[0] != "" {
+			c.refreshPins(strings.Split(pins[0], ","))
+		}
 		return p.Addr != nil, s.explain(ctx, err)
 	})
 }
@@ -93,7 +94,7 @@ func (c failover) each(ctx context.Context, try func(*server) (reached bool, err
 				if reached {
 					patience = longer
 				}
-			case ca.KeysUnavailable, ca.StoreBehind, ca.Overloaded, ca.PinMismatch:
+			case ca.KeysUnavailable, ca.StoreBehind, ca.PolicyUnsupported, ca.Overloaded, ca.PinMismatch:
 			default:
 				c.current.CompareAndSwap(first, n)
 				return err
@@ -128,6 +129,9 @@ func (c failover) NewStream(ctx context.Context, desc *grpc.StreamDesc, method s
 	if err != nil {
 		return nil, err
 	}
+	if position := c.position.get(); position != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, pb.PositionHeader, position)
+	}
 	err = c.each(ctx, func(s *server) (bool, error) {
 		inner, err := s.NewStream(ctx, desc, method, opts...)
 		stream = explainedStream{inner, c, s}
@@ -146,8 +150,19 @@ type explainedStream struct {
 	server *server
 }
 
+// streamNews is what the messages of a long stream say of the CA itself.
+type streamNews interface {
+	GetPins() []string
+	GetPosition() string
+}
+
 func (s explainedStream) RecvMsg(m any) error {
+	s.client.position.save(s.client.home) // Only now, so that the last message did not wait for the disk.
 	err := s.ClientStream.RecvMsg(m)
+	if news, ok := m.(streamNews); ok && err == nil {
+		s.client.refreshPins(news.GetPins())
+		s.client.position.set(news.GetPosition())
+	}
 	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}

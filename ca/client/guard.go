@@ -36,23 +36,26 @@ type Guard struct {
 	heard atomic.Int64          // when the CA last vouched for state, in Unix nanoseconds
 	err   atomic.Pointer[error] // why the feed is broken, if it is
 
+	revocations *revocations
+
 	mu       sync.Mutex
 	report   *pb.Report
 	reported chan struct{} // holds one token while report is news to the CA
 }
 
-// A State is one version of a guard's feed. It does not change.
+// A State is one version of a guard's feed, with every revocation so far. It does not change,
+// but that IsRevoked may know of later revocations too.
 type State struct {
-	*pb.Feed
+	*pb.Feed // Its revoked serials may be patterns, which IsRevoked understands.
 	// Replaced is closed when there is a newer State.
 	Replaced chan struct{}
 
-	revoked map[string]bool
+	revoked *ca.SerialSet
 	roots   *x509.CertPool
 }
 
 // IsRevoked reports whether the serial, in the ledger's form, is revoked.
-func (s *State) IsRevoked(serial string) bool { return s.revoked[serial] }
+func (s *State) IsRevoked(serial string) bool { return s.revoked.Has(serial) }
 
 // Generations returns those of the roots.
 func (s *State) Generations() (list []int32) {
@@ -67,7 +70,7 @@ func (s *State) Generations() (list []int32) {
 // closed. When it has not heard from the CA for maxStale, or if that is 0 for
 // [DefaultMaxStale], it refuses every certificate.
 func (c *Client) Guard(ctx context.Context, maxStale time.Duration) (*Guard, error) {
-	g := &Guard{client: c, maxStale: cmp.Or(maxStale, DefaultMaxStale), report: &pb.Report{}, reported: make(chan struct{}, 1)}
+	g := &Guard{client: c, maxStale: cmp.Or(maxStale, DefaultMaxStale), revocations: newRevocations(), report: &pb.Report{}, reported: make(chan struct{}, 1)}
 	if g.maxStale < 2*ca.Heartbeat {
 		return nil, ca.Errorf(ca.BadRequest, "a feed would be stale between two heartbeats").WithHint("allow %s or more", 2*ca.Heartbeat)
 	}
@@ -104,41 +107,59 @@ func (g *Guard) follow(ctx context.Context) error {
 	defer cancel()
 	silence := time.AfterFunc(missedBeats*ca.Heartbeat, cancel)
 	defer silence.Stop()
-	stream, err := g.client.API.Follow(ctx, &pb.FollowRequest{})
+	stream, err := g.client.API.Follow(ctx, &pb.FollowRequest{Incremental: true, Revision: g.State().GetRevision()})
 	if err != nil {
 		return err
 	}
-	var latest *State // of this stream: a heartbeat vouches for no other's
+	var (
+		settings *State // the roots and names that this stream has sent
+		current  bool   // it has sent every revocation too, so that a heartbeat vouches for the state
+	)
 	for {
 		message, err := stream.Recv()
 		if err != nil {
 			return err
 		}
 		silence.Reset(missedBeats * ca.Heartbeat)
-		if feed := message.GetFeed(); feed != nil {
-			if latest, err = newState(feed); err != nil {
-				return err // The last good state stays, and ages.
+		now, feed := time.Now(), message.GetFeed()
+		if feed != nil {
+			g.revocations.add(feed, now)
+			current = !feed.GetMore()
+			if feed.GetDestination() != nil || settings == nil {
+				if settings, err = newState(feed); err != nil {
+					return err // The last good state stays, and ages.
+				}
 			}
 		}
-		if latest == nil {
+		if !current {
 			continue
 		}
-		g.err.Store(nil)
 		// The state comes first, so that an old one never passes for fresh.
-		old := g.state.Swap(latest)
-		g.heard.Store(time.Now().UnixNano())
-		if old != latest {
+		old := g.State()
+		if swept := g.revocations.sweep(now); swept || feed != nil {
+			g.state.Store(settings.with(g.revocations, cmp.Or(feed, old.Feed).GetRevision()))
+		}
+		g.err.Store(nil)
+		g.heard.Store(now.UnixNano())
+		if old != g.State() {
 			close(old.Replaced)
 		}
 	}
 }
 
-// newState takes a feed only if every root in it is whole, and there is one.
-func newState(feed *pb.Feed) (*State, error) {
-	s := &State{Feed: feed, Replaced: make(chan struct{}), revoked: make(map[string]bool, len(feed.GetRevoked())), roots: x509.NewCertPool()}
-	for _, serial := range feed.GetRevoked() {
-		s.revoked[serial] = true
+// with returns a State that has the roots and names of s.
+func (s *State) with(r *revocations, revision int64) *State {
+	feed := &pb.Feed{
+		Destination: s.GetDestination(), Hosts: s.GetHosts(), Logins: s.GetLogins(),
+		Roots: s.GetRoots(), HostGeneration: s.GetHostGeneration(),
+		Revoked: slices.Clip(r.list), Revision: revision,
 	}
+	return &State{Feed: feed, Replaced: make(chan struct{}), revoked: r.set, roots: s.roots}
+}
+
+// newState takes a feed's roots only if every one is whole, and there is one.
+func newState(feed *pb.Feed) (*State, error) {
+	s := &State{Feed: feed, roots: x509.NewCertPool()}
 	whole := len(feed.GetRoots()) > 0 && ca.ValidName(feed.GetDestination().GetName())
 	for _, r := range feed.GetRoots() {
 		if ca.Kind(feed.GetDestination().GetKind()) == ca.SSH {

@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
@@ -44,12 +43,12 @@ func verifyAgainst(pins []string, state tls.ConnectionState) error {
 
 // refreshPins takes the pins that the CA sent over the pinned connection in
 // place of the old, so that a new root is learnt and a retired one forgotten.
-func (c *Client) refreshPins(trailer []string) {
+func (c *Client) refreshPins(current []string) {
 	old := c.pins.Load()
-	if len(trailer) != 1 || trailer[0] == "" || trailer[0] == strings.Join(*old, ",") {
+	if len(current) == 0 || slices.Equal(current, *old) {
 		return
 	}
-	if current := strings.Split(trailer[0], ","); c.pins.CompareAndSwap(old, &current) && c.home != "" {
+	if c.pins.CompareAndSwap(old, &current) && c.home != "" {
 		c.home.ReplacePins(*old, current)
 	}
 }

@@ -61,8 +61,9 @@ func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRe
 func (s *service) WatchSession(_ *pb.WatchSessionRequest, stream grpc.ServerStreamingServer[pb.WatchSessionResponse]) error {
 	caller := callerOf(stream.Context())
 	var sent *pb.Standing
-	return s.ca.Watch(stream.Context(), caller, func(now *ca.Standing) error {
-		reply := &pb.WatchSessionResponse{}
+	return s.ca.Watch(stream.Context(), caller, func(now *ca.Standing, position string) error {
+		reply := &pb.WatchSessionResponse{Position: position}
+		_, reply.Pins = s.ca.Roots()
 		if now != nil {
 			standing := &pb.Standing{Session: session(now.Session, caller.Now()), Destinations: accesses(caller, now.Destinations), Revoked: now.Revoked, PolicyVersion: count(now.Policy)}
 			if !proto.Equal(standing, sent) {

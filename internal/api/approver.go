@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -40,13 +41,16 @@ func (s *service) ListApprovals(ctx context.Context, req *pb.ListApprovalsReques
 		for i := range c.Refusals {
 			a.Refusals = append(a.Refusals, record(&c.Refusals[i]))
 		}
-		reply.Approvals, reply.NextPageToken = append(reply.Approvals, a), p.next(len(cases), c.Seq)
+		reply.Approvals = append(reply.Approvals, a)
+		if reply.NextPageToken = p.add(proto.Size(a), c.Seq); reply.NextPageToken != "" {
+			break
+		}
 	}
 	return reply, err
 }
 
 func (s *service) Approve(ctx context.Context, req *pb.ApproveRequest) (*pb.ApproveResponse, error) {
-	a, err := s.ca.Decide(ctx, callerOf(ctx), req.GetId(), true, req.GetPeriod().AsDuration())
+	a, err := s.ca.Decide(ctx, attemptOf(ctx, req), req.GetId(), true, req.GetPeriod().AsDuration())
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +58,7 @@ func (s *service) Approve(ctx context.Context, req *pb.ApproveRequest) (*pb.Appr
 }
 
 func (s *service) Deny(ctx context.Context, req *pb.DenyRequest) (*pb.DenyResponse, error) {
-	a, err := s.ca.Decide(ctx, callerOf(ctx), req.GetId(), false, 0)
+	a, err := s.ca.Decide(ctx, attemptOf(ctx, req), req.GetId(), false, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -3,12 +3,14 @@ package api
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
 func (s *service) StartSession(ctx context.Context, req *pb.StartSessionRequest) (*pb.StartSessionResponse, error) {
-	caller := callerOf(ctx)
+	caller := attemptOf(ctx, req)
 	started, token, err := s.ca.StartSession(ctx, caller, ca.SessionRequest{
 		Agent: req.GetAgent(), Anchors: req.GetAnchors(), TTL: req.GetTtl().AsDuration(), Environment: req.GetEnvironment(), PlatformSession: req.GetPlatformSession(),
 	})
@@ -36,7 +38,11 @@ func (s *service) ListSessions(ctx context.Context, req *pb.ListSessionsRequest)
 	}
 	reply := &pb.ListSessionsResponse{}
 	for _, one := range sessions {
-		reply.Sessions, reply.NextPageToken = append(reply.Sessions, session(one, caller.Now())), p.next(len(sessions), one.Seq)
+		converted := session(one, caller.Now())
+		reply.Sessions = append(reply.Sessions, converted)
+		if reply.NextPageToken = p.add(proto.Size(converted), one.Seq); reply.NextPageToken != "" {
+			break
+		}
 	}
 	return reply, nil
 }

@@ -74,6 +74,18 @@ func uses(list []ca.Use) (converted []*pb.Use) {
 type page struct {
 	before int64
 	size   int
+
+	entries, bytes int // so far
+}
+
+// add counts an entry. If that fills the page, it returns the token of the next.
+func (p *page) add(bytes int, seq int64) string {
+	p.entries++
+	p.bytes += bytes
+	if p.entries < p.size && p.bytes < ca.PageBytes {
+		return ""
+	}
+	return strconv.FormatInt(seq, 10)
 }
 
 func pageOf(req interface {
@@ -85,13 +97,5 @@ func pageOf(req interface {
 	if err != nil || before < 0 || req.GetPageSize() < 0 {
 		return page{}, ca.Errorf(ca.BadRequest, "the page token or size is not valid").WithHint("pass next_page_token back unchanged, and a size from 1 to %d", maxPage)
 	}
-	return page{before, min(cmp.Or(int(req.GetPageSize()), defaultPage), maxPage)}, nil
-}
-
-// next returns the token of the page after one of n entries that ends at last.
-func (p page) next(n int, last int64) string {
-	if n < p.size {
-		return ""
-	}
-	return strconv.FormatInt(last, 10)
+	return page{before: before, size: min(cmp.Or(int(req.GetPageSize()), defaultPage), maxPage)}, nil
 }

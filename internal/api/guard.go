@@ -3,9 +3,11 @@ package api
 import (
 	"context"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -18,11 +20,12 @@ func guard(g *ca.Guard, now time.Time) *pb.Guard {
 	} else if g.Silent(now) {
 		state = "silent"
 	}
-	report := &pb.Report{Enforces: r.Enforces, Revision: r.Revision, HostGeneration: count(r.HostGeneration), HostExpiresAt: timestamp(r.HostExpiresAt), Problem: r.Problem}
+	revocations := g.Revocations(now)
+	report := &pb.Report{Enforces: revocations == ca.Enforced, Revision: r.Revision, HostGeneration: count(r.HostGeneration), HostExpiresAt: timestamp(r.HostExpiresAt), Problem: r.Problem}
 	for _, generation := range r.Roots {
 		report.Roots = append(report.Roots, count(generation))
 	}
-	return &pb.Guard{Name: g.Name(), Destination: g.Destination, Hosts: g.Hosts, State: state, ReportedAt: timestamp(r.At), Report: report}
+	return &pb.Guard{Name: g.Name(), Destination: g.Destination, Hosts: g.Hosts, State: state, ReportedAt: timestamp(r.At), Report: report, Revocations: string(revocations)}
 }
 
 func (s *service) AddGuard(ctx context.Context, req *pb.AddGuardRequest) (*pb.AddGuardResponse, error) {
@@ -44,20 +47,35 @@ func (s *service) ListGuards(ctx context.Context, req *pb.ListGuardsRequest) (*p
 }
 
 func (s *service) RemoveGuard(ctx context.Context, req *pb.RemoveGuardRequest) (*pb.RemoveGuardResponse, error) {
-	return &pb.RemoveGuardResponse{}, s.ca.RemoveGuard(ctx, callerOf(ctx), req.GetDestination(), req.GetName())
+	return &pb.RemoveGuardResponse{}, s.ca.RemoveGuard(ctx, attemptOf(ctx, req), req.GetDestination(), req.GetName())
 }
 
-func (s *service) Follow(_ *pb.FollowRequest, stream grpc.ServerStreamingServer[pb.FollowResponse]) error {
-	return s.ca.Follow(stream.Context(), callerOf(stream.Context()), func(f *ca.Feed) error {
-		if f == nil {
-			return stream.Send(&pb.FollowResponse{})
+func (s *service) Follow(req *pb.FollowRequest, stream grpc.ServerStreamingServer[pb.FollowResponse]) error {
+	if !req.GetIncremental() {
+		return ca.Errorf(ca.BadRequest, "this guard is older than its CA, and would misread the revocations").
+			WithHint("upgrade the guard, or the Go module that it was built with")
+	}
+	return s.ca.Follow(stream.Context(), callerOf(stream.Context()), req.GetRevision(), func(f *ca.Feed) error {
+		reply := &pb.FollowResponse{Position: f.Position}
+		_, reply.Pins = s.ca.Roots()
+		if !f.Heartbeat() {
+			reply.Feed = feed(f)
 		}
-		feed := &pb.Feed{Destination: destination(f.Destination), Hosts: f.Guard.Hosts, Logins: f.Logins, HostGeneration: count(f.HostGeneration), Revoked: f.Revoked, Revision: f.Revision}
-		for _, r := range f.Roots {
-			feed.Roots = append(feed.Roots, &pb.Root{Generation: count(r.Generation), Text: r.Text})
-		}
-		return stream.Send(&pb.FollowResponse{Feed: feed})
+		return stream.Send(reply)
 	})
+}
+
+func feed(f *ca.Feed) *pb.Feed {
+	feed := &pb.Feed{Revoked: f.Revoked, KeepFor: durationpb.New(f.KeepFor), More: f.More, Revision: f.Revision}
+	if f.Destination == nil {
+		return feed
+	}
+	feed.Destination, feed.Hosts = destination(f.Destination), f.Guard.Hosts
+	feed.Logins, feed.HostGeneration = f.Logins, count(f.HostGeneration)
+	for _, r := range f.Roots {
+		feed.Roots = append(feed.Roots, &pb.Root{Generation: count(r.Generation), Text: r.Text})
+	}
+	return feed
 }
 
 func (s *service) Acknowledge(ctx context.Context, req *pb.AcknowledgeRequest) (*pb.AcknowledgeResponse, error) {
@@ -65,6 +83,9 @@ func (s *service) Acknowledge(ctx context.Context, req *pb.AcknowledgeRequest) (
 	report := ca.Report{Enforces: r.GetEnforces(), Revision: r.GetRevision(), HostGeneration: int(r.GetHostGeneration()), HostExpiresAt: instant(r.GetHostExpiresAt()), Problem: r.GetProblem()}
 	for _, generation := range r.GetRoots() {
 		report.Roots = append(report.Roots, int(generation))
+	}
+	if problem := r.GetRevocationProblem(); problem != "" {
+		report.Enforces, report.Problem = false, strings.TrimSuffix(problem+"; "+report.Problem, "; ")
 	}
 	return &pb.AcknowledgeResponse{}, s.ca.Acknowledge(ctx, callerOf(ctx), report)
 }
@@ -82,7 +103,7 @@ func (s *service) IssueHostCertificate(ctx context.Context, req *pb.IssueHostCer
 }
 
 func (s *service) StartCommand(ctx context.Context, req *pb.StartCommandRequest) (*pb.StartCommandResponse, error) {
-	cmd, err := s.ca.StartCommand(ctx, callerOf(ctx), strconv.FormatUint(req.GetSerial(), 10), req.GetAsked(), req.GetForced())
+	cmd, err := s.ca.StartCommand(ctx, attemptOf(ctx, req), strconv.FormatUint(req.GetSerial(), 10), req.GetAsked(), req.GetForced())
 	if err != nil {
 		return nil, err
 	}

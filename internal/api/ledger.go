@@ -22,7 +22,7 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 	}
 	records, err := s.ca.Records(ctx, ca.RecordFilter{
 		Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Serial: req.GetSerial(), Outcome: ca.Outcome(req.GetOutcome()),
-		Since: instant(req.GetSince()), Until: instant(req.GetUntil()), Before: cmp.Or(p.before, last+1), After: req.GetAfter(), Limit: p.size,
+		Since: instant(req.GetSince()), Until: instant(req.GetUntil()), Before: cmp.Or(p.before, last+1), After: req.GetAfter(), Limit: p.size, MaxBytes: ca.PageBytes,
 	})
 	if err != nil {
 		return nil, err
@@ -30,9 +30,10 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 	reply := &pb.ListRecordsResponse{LastSeq: last}
 	for i := range records {
 		reply.Records = append(reply.Records, record(&records[i]))
+		next := p.add(records[i].Size(), records[i].Seq)
 		if req.GetAfter() <= 0 {
-			reply.NextPageToken = p.next(len(records), records[i].Seq)
-		} else if len(records) == p.size {
+			reply.NextPageToken = next
+		} else if next != "" {
 			reply.LastSeq = records[i].Seq
 		}
 	}

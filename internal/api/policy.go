@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/mayfly-ca/mayfly/internal/policy"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -17,7 +19,11 @@ func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (
 	if err != nil {
 		return nil, err
 	}
-	caller := callerOf(ctx)
+	caller := attemptOf(ctx, req)
+	old, err := s.ca.PolicyToReplace(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
 	outdated, err := s.outdatedServers(ctx, caller, p)
 	if err != nil {
 		return nil, err
@@ -27,7 +33,7 @@ func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (
 		return nil, err
 	}
 	reply := &pb.ApplyPolicyResponse{Version: count(inForce), Outdated: outdated}
-	for _, c := range policy.Diff(caller.Policy(), p) {
+	for _, c := range policy.Diff(old, p) {
 		reply.Changes = append(reply.Changes, &pb.PolicyChange{Action: c.Action, Section: c.Section, Name: c.Name, Detail: c.Detail})
 	}
 	return reply, nil
@@ -42,8 +48,8 @@ func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*p
 	caller := callerOf(ctx)
 	routes, err := s.ca.Routes(caller, req.GetAgent(), req.GetDestination(), p.before, p.size)
 	reply := &pb.ListRoutesResponse{
-		NextPageToken: p.next(len(routes), p.before+int64(len(routes))), PolicyVersion: count(caller.PolicyVersion()),
-		Agents: caller.Policy().Agents.Sorted(), Destinations: slices.Sorted(maps.Keys(caller.Policy().Destinations)),
+		PolicyVersion: count(caller.PolicyVersion()),
+		Agents:        caller.Policy().Agents.Sorted(), Destinations: slices.Sorted(maps.Keys(caller.Policy().Destinations)),
 	}
 	for _, r := range routes {
 		route := &pb.Route{Agent: r.Agent, Destination: r.Destination.Name, Kind: string(r.Destination.Kind), State: r.State()}
@@ -57,6 +63,9 @@ func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*p
 			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.FenceTerms()})
 		}
 		reply.Routes = append(reply.Routes, route)
+		if reply.NextPageToken = p.add(proto.Size(route), p.before+int64(len(reply.Routes))); reply.NextPageToken != "" {
+			break
+		}
 	}
 	return reply, err
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
 const forwardedHeader = "x-forwarded-for"
@@ -21,9 +22,18 @@ const forwardedHeader = "x-forwarded-for"
 // accessHeader is where Cloudflare Access puts its token.
 const accessHeader = "cf-access-jwt-assertion"
 
-// prove verifies the one credential that counts: a bearer token, else Access's,
-// else the key of the TLS handshake. A bad one never falls back on the next.
+// prove returns what the call shows of its caller.
 func (s *service) prove(ctx context.Context) (ca.Proof, error) {
+	proof, err := s.verifyCredential(ctx)
+	if values := metadata.ValueFromIncomingContext(ctx, pb.PositionHeader); len(values) > 0 {
+		proof.Position = values[0]
+	}
+	return proof, err
+}
+
+// verifyCredential verifies the one credential that counts: a bearer token, else Access's,
+// else the key of the TLS handshake. A bad one never falls back on the next.
+func (s *service) verifyCredential(ctx context.Context) (ca.Proof, error) {
 	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
 		scheme, token, _ := strings.Cut(values[0], " ")
 		if len(values) > 1 || !strings.EqualFold(scheme, "bearer") {

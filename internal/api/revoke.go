@@ -21,9 +21,9 @@ func (s *service) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.Revoke
 	}
 	reply := &pb.RevokeResponse{}
 	if req.GetLift() {
-		return reply, s.ca.Lift(ctx, callerOf(ctx), target)
+		return reply, s.ca.Lift(ctx, attemptOf(ctx, req), target)
 	}
-	reach, err := s.ca.Revoke(ctx, callerOf(ctx), target)
+	reach, err := s.ca.Revoke(ctx, attemptOf(ctx, req), target)
 	for _, r := range reach {
 		reply.Destinations = append(reply.Destinations, &pb.Reach{
 			Destination: r.Destination, Certificates: count(r.Certificates), LastExpiry: timestamp(r.LastExpiry), Commands: count(r.Commands),

@@ -10,7 +10,7 @@ import (
 )
 
 func (s *service) Rotate(ctx context.Context, req *pb.RotateRequest) (*pb.RotateResponse, error) {
-	r, err := s.ca.Rotate(ctx, callerOf(ctx), cmp.Or(ca.Purpose(req.GetPurpose()), ca.ForClients), req.GetDestination(), ca.Step(req.GetStep()))
+	r, err := s.ca.Rotate(ctx, attemptOf(ctx, req), cmp.Or(ca.Purpose(req.GetPurpose()), ca.ForClients), req.GetDestination(), ca.Step(req.GetStep()))
 	if err != nil {
 		return nil, err
 	}

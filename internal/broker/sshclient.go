@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -16,7 +18,7 @@ func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Te
 	r, host, err := b.routeTo(ctx, destination, host, overSSH)
 	if err != nil {
 		return err
-	} else if len(r.trust().keys) == 0 {
+	} else if len(r.trust().keys)+len(r.trust().authorities) == 0 {
 		return r.untrusted(errors.New("no host key is known for it"))
 	}
 	cred, err := b.credential(ctx, r, terms)
@@ -53,12 +55,13 @@ func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Te
 	return nil
 }
 
-// algorithms has a server that holds several keys show one that is known. The default starts with certificates.
+// algorithms has a server that holds several keys show one that is known. Certificates come first.
 func (t *trust) algorithms() (list []string) {
+	if len(t.authorities) > 0 {
+		list = slices.DeleteFunc(ssh.SupportedAlgorithms().HostKeys, func(name string) bool { return !strings.Contains(name, "-cert-") })
+	}
 	for _, key := range t.keys {
 		switch {
-		case t.authorities:
-			return nil
 		case key.Type() == ssh.KeyAlgoRSA:
 			list = append(list, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
 		default:

@@ -60,12 +60,15 @@ func (s *Site) sshConfig(routes []*route) string {
 func knownHosts(routes []*route) string {
 	var b strings.Builder
 	for _, r := range routes {
-		marker := map[bool]string{true: "@cert-authority "}[r.trust().authorities]
-		for _, key := range r.trust().keys {
-			for _, host := range r.hosts {
-				fmt.Fprintf(&b, "%s%s,[%[2]s]:%s %s", marker, host, r.port, ssh.MarshalAuthorizedKey(key))
+		write := func(marker string, keys []ssh.PublicKey) {
+			for _, key := range keys {
+				for _, host := range r.hosts {
+					fmt.Fprintf(&b, "%s%s,[%[2]s]:%s %s", marker, host, r.port, ssh.MarshalAuthorizedKey(key))
+				}
 			}
 		}
+		write("@cert-authority ", r.trust().authorities)
+		write("", r.trust().keys)
 	}
 	return b.String()
 }

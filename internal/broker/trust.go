@@ -13,8 +13,8 @@ import (
 type trust struct {
 	roots *x509.CertPool // nil for the system's
 
-	keys        []ssh.PublicKey
-	authorities bool // the keys sign host certificates, and are not the hosts' own
+	keys        []ssh.PublicKey // the hosts' own
+	authorities []ssh.PublicKey // that sign host certificates
 }
 
 // parseTrust reads the CA's host_trust. What it cannot read admits nobody.
@@ -30,15 +30,19 @@ func parseTrust(kind ca.Kind, text string) *trust {
 		if err != nil {
 			return t
 		}
-		t.authorities, rest = marker == "cert-authority", more
-		if !t.has(key) {
-			t.keys = append(t.keys, key)
+		rest = more
+		list := &t.keys
+		if marker == "cert-authority" {
+			list = &t.authorities
+		}
+		if !hasKey(*list, key) {
+			*list = append(*list, key)
 		}
 	}
 }
 
-func (t *trust) has(key ssh.PublicKey) bool {
-	return slices.ContainsFunc(t.keys, func(known ssh.PublicKey) bool { return sameKey(known, key) })
+func hasKey(list []ssh.PublicKey, key ssh.PublicKey) bool {
+	return slices.ContainsFunc(list, func(known ssh.PublicKey) bool { return sameKey(known, key) })
 }
 
 func sameKey(a, b ssh.PublicKey) bool { return slices.Equal(a.Marshal(), b.Marshal()) }
@@ -49,11 +53,11 @@ func (r *route) admits(key ssh.PublicKey, host string) bool {
 	cert, certified := key.(*ssh.Certificate)
 	switch {
 	case !certified:
-		return !t.authorities && t.has(key)
-	case !t.authorities:
-		return t.has(cert.Key)
+		return hasKey(t.keys, key)
+	case hasKey(t.keys, cert.Key):
+		return true
 	}
-	return cert.CertType == ssh.HostCert && t.has(cert.SignatureKey) && slices.ContainsFunc(cert.ValidPrincipals, func(name string) bool {
+	return cert.CertType == ssh.HostCert && hasKey(t.authorities, cert.SignatureKey) && slices.ContainsFunc(cert.ValidPrincipals, func(name string) bool {
 		_, err := r.pickHost(name)
 		return err == nil && (host == "" || host == name) && new(ssh.CertChecker).CheckCert(name, cert) == nil
 	})

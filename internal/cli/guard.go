@@ -103,10 +103,7 @@ func guardsText(guards []*pb.Guard) string {
 	}
 	rows := [][]string{{"GUARD", "DESTINATION", "STATE", "REPORTED", "ROOTS", "REVOCATIONS", "HOST CERTIFICATE", "PROBLEM"}}
 	for _, g := range guards {
-		r, revocations, host := g.GetReport(), "not enforced", ""
-		if r.GetEnforces() {
-			revocations = "enforced"
-		}
+		r, revocations, host := g.GetReport(), g.GetRevocations(), ""
 		if r.GetHostGeneration() != 0 {
 			host = fmt.Sprintf("generation %d, until %s", r.GetHostGeneration(), show.Time(r.GetHostExpiresAt()))
 		}

@@ -24,8 +24,9 @@ func (a *app) recoverCommand() *cobra.Command {
 		Use:   "recover",
 		Short: "Make a restored database fit to serve from",
 		Long: `A restored database has forgotten what was revoked and spent after its backup. With every
-server stopped, recover ends all sessions, voids all tokens, puts back the revoked agents and
-destinations, replaces roots that had been dropped, and lists what you must check.`,
+server stopped, recover ends all sessions, voids all tokens, has guards refuse every earlier
+certificate, puts back the revoked agents and destinations, removes the guards and replaces the
+roots that had been dropped, and lists what you must check.`,
 		Args: arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(path)
@@ -42,7 +43,7 @@ destinations, replaces roots that had been dropped, and lists what you must chec
 			text, roots := recoveryText(r)
 			return a.result(map[string]any{
 				"records_before": r.Had, "records_restored": r.Has, "sessions_ended": r.SessionsEnded, "guard_tokens_voided": r.GuardTokens, "blocks_restored": r.Blocks,
-				"lost_policy_version": r.LostPolicy, "lost_policy_source": r.LostSource, "roots_replaced": r.Replaced, "guards": guardNames(r), "roots": roots, "pins": r.Pins,
+				"lost_policy_version": r.LostPolicy, "lost_policy_source": r.LostSource, "roots_replaced": r.Replaced, "guards": guardNames(r.Guards), "guards_removed": guardNames(r.GuardsRemoved), "roots": roots, "pins": r.Pins,
 			}, text)
 		},
 	}
@@ -52,8 +53,8 @@ destinations, replaces roots that had been dropped, and lists what you must chec
 	return cmd
 }
 
-func guardNames(r *ca.Recovery) (names []string) {
-	for _, g := range r.Guards {
+func guardNames(guards []*ca.Guard) (names []string) {
+	for _, g := range guards {
 		names = append(names, g.Name()+" of "+g.Destination)
 	}
 	return names
@@ -70,16 +71,27 @@ func recoveryText(r *ca.Recovery) (string, []map[string]any) {
 		line("Revoked again: %s.", target)
 	}
 	for _, name := range r.Replaced {
-		line("Replaced the root of %s, which had been dropped. Give the new one to whatever has no guard.", name)
+		line("Replaced the root of %s, which was no longer safe to trust. Give the new one to whatever has no guard.", name)
 	}
+	for _, name := range guardNames(r.GuardsRemoved) {
+		line("Removed again: guard %s.", name)
+	}
+	line("Revoked every earlier certificate, also those that the backup does not know.")
 	line("\nBefore agents come back:")
 	if r.LostPolicy > 0 {
 		line("- Apply the policy again, or no session starts. Version %d is lost; its file was %s.", r.LostPolicy, r.LostSource)
 	}
-	line("- Repeat any revocation or change of the last seconds before the loss, which left no mark.")
+	if r.MarkLost {
+		line("- Apply the policy again, or no session starts.")
+	}
+	if r.Had > r.Has {
+		line("- Repeat any revocation or change of the last seconds before the loss, which left no mark.")
+	} else {
+		line("- Repeat every block, policy change and rotation since the backup: the mark beside the keys knows of none.")
+	}
 	line("- Expect webhooks that were verified since the backup to verify once more, and pods and CI runs to enrol once more.")
-	line("- Certificates issued since the backup are unknown, and valid for up to an hour. Only `mayfly rotate --all --compromised` stops them.")
-	for _, name := range guardNames(r) {
+	line("- Where no guard enforces revocations, earlier credentials work for up to an hour. Only `mayfly rotate DESTINATION --compromised` stops them.")
+	for _, name := range guardNames(r.Guards) {
 		line("- Check that guard %s was not removed since.", name)
 	}
 	line("- Check these roots. Where a server trusts only a newer one, run `mayfly rotate DESTINATION --compromised`. The CA's pin is %s.\n", strings.Join(r.Pins, ","))

@@ -3,13 +3,14 @@ package guard
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/ca/client"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -18,6 +19,7 @@ const (
 	krlMagic        = 0x5353484b524c0a00
 	krlCertificates = 1
 	krlSerialList   = 0x20
+	krlSerialRange  = 0x21
 )
 
 // keepRevocations keeps sshd's revocation list. sshd reads it at each login,
@@ -25,15 +27,17 @@ const (
 func (g *guard) keepRevocations(ctx context.Context) error {
 	for {
 		s, next := g.State(), ca.ReportEvery
-		list, err := revocationList(s)
+		list, err := revocationList(s.Feed)
 		if err == nil {
 			_, err = update(g.Revoked, list, 0o644)
 		}
 		if err != nil {
 			g.log.ErrorContext(ctx, "cannot write the revocation list", "cause", err)
+			problem := fmt.Sprintf("the guard cannot write %s, so revoked certificates may log in: %v", g.Revoked, err)
+			g.Report(func(r *pb.Report) { r.RevocationProblem = strings.ToValidUTF8(problem, "?") })
 			next = retryEvery
 		} else {
-			g.Report(func(r *pb.Report) { r.Revision = s.GetRevision() })
+			g.Report(func(r *pb.Report) { r.Revision, r.RevocationProblem = s.GetRevision(), "" })
 		}
 		if !sleep(ctx, next, s.Replaced) {
 			return nil
@@ -42,38 +46,77 @@ func (g *guard) keepRevocations(ctx context.Context) error {
 }
 
 // revocationList returns a KRL, which with nothing revoked is its header.
-func revocationList(s *client.State) ([]byte, error) {
+func revocationList(feed *pb.Feed) ([]byte, error) {
 	list := ssh.Marshal(struct {
 		Magic                uint64
 		Format               uint32
 		Version, Date, Flags uint64
 		Reserved, Comment    string
-	}{Magic: krlMagic, Format: 1, Comment: "mayfly " + s.GetDestination().GetName()})
+	}{Magic: krlMagic, Format: 1, Comment: "mayfly " + feed.GetDestination().GetName()})
 
-	numbers := make([]uint64, len(s.GetRevoked()))
-	for i, serial := range s.GetRevoked() {
-		var err error
-		if numbers[i], err = strconv.ParseUint(serial, 10, 64); err != nil {
-			return nil, err
+	var (
+		single []uint64
+		ranges []byte
+		floor  uint64
+	)
+	for _, entry := range feed.GetRevoked() {
+		digits, isFloor := strings.CutPrefix(entry, ca.AllBelow)
+		first, firstErr := strconv.ParseUint(strings.ReplaceAll(digits, ca.AnyDigit, "0"), 10, 64)
+		last, lastErr := strconv.ParseUint(strings.ReplaceAll(digits, ca.AnyDigit, "9"), 10, 64)
+		switch {
+		case firstErr != nil || lastErr != nil || first == 0:
+			return nil, fmt.Errorf("%.40q names no SSH serial", entry)
+		case isFloor:
+			floor = max(floor, first)
+		case first == last:
+			single = append(single, first)
+		default:
+			ranges = append(ranges, serialRange(first, last)...)
 		}
 	}
-	if len(numbers) == 0 {
+	// This section is for any root, so that it is right whichever file sshd reads first.
+	// A certificate of another CA would have to match 10 digits or more.
+	if sections := append(ranges, serialList(single)...); len(sections) > 0 {
+		list = append(list, certificatesOf(nil, sections)...)
+	}
+	if floor <= 1 {
 		return list, nil
 	}
-	slices.Sort(numbers)
-	var serials []byte
-	for _, n := range numbers {
-		serials = binary.BigEndian.AppendUint64(serials, n)
+	// All low serials would catch those of another CA, so this names each root.
+	for _, r := range feed.GetRoots() {
+		root, _, _, _, err := ssh.ParseAuthorizedKey([]byte(r.GetText()))
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, certificatesOf(root.Marshal(), serialRange(1, floor-1))...)
 	}
-	// One section for any root, so that it is right whichever file sshd reads
-	// first. Another CA's certificate would have to match 64 random bits.
-	section := ssh.Marshal(struct {
-		AnyRoot, Reserved string
-		Type              byte
-		Serials           []byte
-	}{Type: krlSerialList, Serials: serials})
-	return append(list, ssh.Marshal(struct {
+	return list, nil
+}
+
+func krlSection(kind byte, data []byte) []byte {
+	return ssh.Marshal(struct {
 		Type byte
 		Data []byte
-	}{krlCertificates, section})...), nil
+	}{kind, data})
+}
+
+// certificatesOf takes a root's key in wire format, or nil for any root.
+func certificatesOf(root, sections []byte) []byte {
+	return krlSection(krlCertificates, append(ssh.Marshal(struct{ Root, Reserved []byte }{Root: root}), sections...))
+}
+
+func serialRange(first, last uint64) []byte {
+	return krlSection(krlSerialRange, ssh.Marshal(struct{ First, Last uint64 }{first, last}))
+}
+
+func serialList(serials []uint64) []byte {
+	if len(serials) == 0 {
+		return nil
+	}
+	slices.Sort(serials)
+	var data []byte
+	for _, serial := range serials {
+		data = binary.BigEndian.AppendUint64(data, serial)
+	}
+	return krlSection(krlSerialList, data)
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"log/slog"
+	"os"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/config"
@@ -32,6 +33,8 @@ func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*part
 		Shared: store.IsPostgres(location), ParsePolicy: policy.Stored, Log: log, ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
 		TrustDomain: cfg.TrustDomain, Address: cfg.Address, URL: cfg.URL(), Operators: cfg.Operators,
 	}}
+	host, _ := os.Hostname()
+	p.Name = host + " (" + cfg.Listen + ")"
 	open := store.OpenAlone // Another server would make roots that this one's folder lacks.
 	if cfg.Vault != nil {
 		open = store.Open

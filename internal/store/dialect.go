@@ -8,14 +8,15 @@ import (
 	"unicode/utf8"
 )
 
-// Queries and migrations are written for SQLite, but with GREATEST for its MAX
-// of two. These are all the ways in which PostgreSQL wants them otherwise.
+// Queries and migrations are written for SQLite, but with GREATEST and LEAST for its MAX
+// and MIN of two. These are all the ways in which PostgreSQL wants them otherwise.
 var rewrites = []struct {
 	pattern *regexp.Regexp
 	with    string
 }{
 	{regexp.MustCompile(`/\*pg (.*?)\*/`), "$1"},
 	{regexp.MustCompile(`json_each\((.*?)\)`), "json_array_elements_text(CAST($1 AS TEXT)::json)"},
+	{regexp.MustCompile(`unixepoch\(\)`), "CAST(extract(epoch FROM now()) AS BIGINT)"},
 	// Hints for SQLite's planner and its storage.
 	{regexp.MustCompile(`likelihood\((.*?), [\d.]+\)|\+(\w)| OR FAIL| WITHOUT ROWID`), "$1$2"},
 }

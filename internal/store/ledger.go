@@ -19,7 +19,12 @@ func (s *Store) Head(ctx context.Context) (ca.Head, error) { return s.readHead(c
 func (t *tx) Head(context.Context) (ca.Head, error) { return t.head, t.failure }
 
 func (q queries) readHead(ctx context.Context, rest string, more ...any) (h ca.Head, err error) {
-	err = q.one(ctx, "SELECT seq, time, pruned, policy, roots, standing, epoch"+rest, nil, append([]any{&h.Seq, instant{&h.Time}, &h.Pruned, &h.Policy, &h.Roots, &h.Standing, &h.Epoch}, more...)...)
+	const columns = "seq, time, settled, pruned, series, epoch, policy, roots, standing, resets"
+	places := []any{
+		&h.Seq, instant{&h.Time}, instant{&h.Settled}, &h.Pruned, &h.Series, &h.Epoch,
+		&h.Policy, &h.Roots, &h.Standing, &h.Resets,
+	}
+	err = q.one(ctx, "SELECT "+columns+rest, nil, append(places, more...)...)
 	return h, err
 }
 
@@ -46,7 +51,10 @@ func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) (err er
 		err = t.grow(ctx, records[0].Seq-1, hashes)
 	}
 	if err == nil {
-		err = t.write(ctx, "UPDATE head SET seq = ?, time = ?, pruned = ?, policy = ?, roots = ?, standing = ?, epoch = ?, edge = ? WHERE id = 1", h.Seq, micros(h.Time), h.Pruned, h.Policy, h.Roots, h.Standing, h.Epoch, t.edge)
+		err = t.write(ctx, `UPDATE head SET seq = ?, time = ?, settled = ?, pruned = ?, series = ?, epoch = ?,
+			policy = ?, roots = ?, standing = ?, resets = ?, edge = ? WHERE id = 1`,
+			h.Seq, micros(h.Time), micros(h.Settled), h.Pruned, h.Series, h.Epoch,
+			h.Policy, h.Roots, h.Standing, h.Resets, t.edge)
 	}
 	t.head, t.failure = h, cmp.Or(t.failure, err)
 	return err
@@ -59,6 +67,9 @@ func (t *tx) insert(ctx context.Context, r *ca.Record) (tlog.Hash, error) {
 		err = t.write(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, mention, expires_at, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 			f.seq, f.time, f.outcome, orNull(f.agent), orNull(f.session), orNull(f.destination), orNull(f.serial), f.mention, f.expiresAt, string(text))
 	}
+	if err == nil && r.Outcome == ca.Refused && r.Session != "" {
+		err = t.countRefusal(ctx, *r)
+	}
 	return tlog.RecordHash(text), err
 }
 
@@ -69,6 +80,7 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 	if err != nil {
 		return nil, err
 	}
+	size := 0
 	err = s.each(ctx, `SELECT seq, time, mention, expires_at, outcome, COALESCE(agent, ''), COALESCE(session, ''), COALESCE(destination, ''), COALESCE(serial, ''), record
 		FROM ledger WHERE seq > ? AND seq <= ? ORDER BY seq`, []any{after, through}, func(rows row) error {
 		var (
@@ -89,7 +101,10 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 				WithHint("keep a copy of the database, and find out who can write to it")
 		}
 		entries = append(entries, e)
+		if size += len(e.Record); size >= ca.PageBytes {
+			return errPageFull
+		}
 		return nil
 	})
-	return entries, err
+	return entries, unlessPageFull(err)
 }

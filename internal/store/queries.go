@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"math"
 	"strings"
 	"time"
@@ -26,6 +27,16 @@ func (q queries) texts(ctx context.Context, query string, args ...any) (list []s
 		return rows.Scan(&list[len(list)-1])
 	})
 	return list, err
+}
+
+// errPageFull ends a query whose rows have filled a page.
+var errPageFull = errors.New("the page is full")
+
+func unlessPageFull(err error) error {
+	if errors.Is(err, errPageFull) {
+		return nil
+	}
+	return err
 }
 
 // conditions builds a WHERE clause from fixed text and bound values.
@@ -93,7 +104,7 @@ func first[T any](list []*T, err error) (*T, error) {
 }
 
 // asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string | ca.Report | ca.Values | *ca.Receipt](v T) string {
+func asJSON[T []string | map[string]string | ca.Report | ca.Values | *ca.Receipt | *ca.Record](v T) string {
 	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
 	return string(text)
 }

@@ -10,7 +10,7 @@ import (
 // skew keeps a certificate revoked past its expiry, for a server whose clock is behind.
 const skew = 5 * time.Minute
 
-// scopeColumns are named alike in the ledger and in commands.
+// scopeColumns are named alike in the ledger, in commands and in serial_ranges.
 var scopeColumns = map[ca.Scope]string{ca.ByAgent: "agent", ca.BySession: "session", ca.BySerial: "serial", ca.ByDestination: "destination"}
 
 func (q queries) Blocks(ctx context.Context) (list []ca.Target, err error) {
@@ -29,51 +29,124 @@ func (t *tx) PutBlock(ctx context.Context, target ca.Target, blocked bool) error
 	return t.write(ctx, query, string(target.By), target.Name)
 }
 
-func (t *tx) RevokeCertificates(ctx context.Context, target ca.Target, seq int64, now time.Time) (reach []ca.Reach, err error) {
-	// No certificate that is older than the longest lifetime can be valid.
-	oldest, err := t.FirstFrom(ctx, now.Add(-ca.MaxTTL-skew))
-	if err != nil {
-		return nil, err
+func (t *tx) PutSerialRange(ctx context.Context, r ca.SerialRange) error {
+	return t.write(ctx, `INSERT INTO serial_ranges (serials, agent, session, destination, nested, keep_until)
+		VALUES (?, ?, ?, ?, ?, ?)
+		ON CONFLICT (serials) DO UPDATE SET keep_until = GREATEST(serial_ranges.keep_until, excluded.keep_until)`,
+		r.Pattern, r.Agent, r.Session, r.Destination, r.Session != "", micros(r.Until.Add(skew)))
+}
+
+// Each statement that revokes takes the same arguments: the target's name, the revision, the time, and the skew.
+const (
+	insertRevoked = "INSERT INTO revoked (serial, destination, agent, session, revision, revoked_at, keep_until) "
+	revokedAs     = "CAST(?2 AS BIGINT), CAST(?3 AS BIGINT)"
+	revokedAgain  = ` ON CONFLICT (serial) DO UPDATE SET revision = excluded.revision, revoked_at = excluded.revoked_at,
+		keep_until = GREATEST(revoked.keep_until, excluded.keep_until)`
+
+	// A serial that is named counts even if it has expired: a broker may hold a connection that it opened.
+	revokeSerial = insertRevoked + "SELECT serial, destination, agent, session, " + revokedAs + `,
+		GREATEST(expires_at, ?3) + ?4 FROM ledger WHERE serial = ?1 AND mention = 0`
+	// No certificate of a range outlasts its sessions, or the last one that its destination's roots signed.
+	revokeRanges = insertRevoked + "SELECT serials, destination, agent, session, " + revokedAs + `,
+		GREATEST(?3, LEAST(keep_until, COALESCE((
+			SELECT MAX(last_expiry) FROM authorities JOIN generations ON authority = id
+			WHERE purpose = 'clients' AND authorities.destination = serial_ranges.destination AND NOT removed
+		), 0))) + ?4 FROM serial_ranges WHERE `
+	revokeCommands = insertRevoked + "SELECT serial, destination, agent, session, " + revokedAs + `,
+		MAX(keep_until) + ?4 FROM commands WHERE `
+)
+
+func (t *tx) RevokeCertificates(ctx context.Context, target ca.Target, revision int64, now time.Time) ([]ca.Reach, error) {
+	// A failed write dooms the transaction, so the query at the end returns any error.
+	revoke := func(statement string) {
+		_ = t.write(ctx, statement+revokedAgain, target.Name, revision, micros(now), skew.Microseconds())
 	}
-	// One that is named counts even if it has expired: a broker may hold a connection that it opened.
-	validAt := micros(now)
+	ofTarget := scopeColumns[target.By] + " = ?1"
+	revoke(revokeCommands + ofTarget + " GROUP BY serial, destination, agent, session")
 	if target.By == ca.BySerial {
-		oldest, validAt = 0, 0
+		revoke(revokeSerial)
+	} else {
+		ranges := ofTarget + " AND NOT nested"
+		if target.By == ca.BySession {
+			ranges = ofTarget
+			_ = t.write(ctx, "UPDATE sessions SET revision = ? WHERE id = ?", revision, target.Name)
+		}
+		revoke(revokeRanges + ranges)
+		_ = t.write(ctx, "DELETE FROM serial_ranges WHERE "+ranges, target.Name)
 	}
-	const insert = "INSERT INTO revoked (serial, destination, session, seq, expires_at, keep_until) "
-	column := scopeColumns[target.By]
-	if err := t.write(ctx, insert+"SELECT serial, destination, session, CAST(? AS BIGINT), expires_at, GREATEST(expires_at, ?) + ? FROM ledger WHERE "+column+
-		" = ? AND seq >= ? AND expires_at > ? AND mention = 0 AND +session IS NOT NULL ON CONFLICT (serial) DO UPDATE SET seq = excluded.seq, keep_until = GREATEST(revoked.keep_until, excluded.keep_until)",
-		seq, micros(now), skew.Microseconds(), target.Name, oldest, validAt); err != nil {
-		return nil, err
-	}
-	if err := t.write(ctx, insert+"SELECT serial, destination, session, CAST(? AS BIGINT), 0, MAX(keep_until) + ? FROM commands WHERE "+column+
-		" = ? GROUP BY serial, destination, session ON CONFLICT (serial) DO UPDATE SET seq = excluded.seq, keep_until = excluded.keep_until",
-		seq, skew.Microseconds(), target.Name); err != nil {
-		return nil, err
-	}
-	err = t.each(ctx, `SELECT destination, COUNT(*) FILTER (WHERE expires_at > ?), MAX(expires_at), SUM((SELECT COUNT(*) FROM commands WHERE serial = revoked.serial))
-		FROM revoked WHERE seq = ? GROUP BY destination ORDER BY destination`, []any{micros(now), seq}, func(rows row) error {
+
+	var reach []ca.Reach
+	query := "SELECT destination, COUNT(*) FROM commands WHERE " + ofTarget + " GROUP BY destination"
+	err := t.each(ctx, query, []any{target.Name}, func(rows row) error {
 		var r ca.Reach
-		err := rows.Scan(&r.Destination, &r.Certificates, instant{&r.LastExpiry}, &r.Commands)
+		err := rows.Scan(&r.Destination, &r.Commands)
 		reach = append(reach, r)
 		return err
 	})
 	return reach, err
 }
 
-func (t *tx) IsRevoked(ctx context.Context, serial string) (revoked bool, err error) {
-	err = t.one(ctx, "SELECT TRUE FROM revoked WHERE serial = ?", []any{serial}, &revoked)
+func (t *tx) PutRevocation(ctx context.Context, destination string, r ca.Revocation, now time.Time) error {
+	return t.write(ctx, insertRevoked+"VALUES (?, ?, '', '', ?, ?, ?)",
+		r.Serials, destination, r.Revision, micros(now), micros(r.KeepUntil))
+}
+
+func (t *tx) IsRevoked(ctx context.Context, entries []string) (revoked bool, err error) {
+	const query = "SELECT TRUE FROM revoked WHERE serial IN (SELECT value FROM json_each(?))"
+	err = t.one(ctx, query, []any{asJSON(entries)}, &revoked)
 	return revoked, err
 }
 
-// Revoked implements [ca.Store].
-func (s *Store) Revoked(ctx context.Context, of ca.Target) ([]string, error) {
-	return s.texts(ctx, "SELECT serial FROM revoked WHERE "+scopeColumns[of.By]+" = ? ORDER BY serial", of.Name)
+// ValidCertificates implements [ca.Store].
+func (s *Store) ValidCertificates(ctx context.Context, of ca.Target, before int64, at time.Time) ([]ca.Reach, error) {
+	// No certificate that is older than the longest lifetime can be valid.
+	oldest, err := s.FirstFrom(ctx, at.Add(-ca.MaxTTL-skew))
+	if err != nil {
+		return nil, err
+	}
+	var reach []ca.Reach
+	query := "SELECT destination, COUNT(*), MAX(expires_at) FROM ledger WHERE " + scopeColumns[of.By] + ` = ?
+		AND seq >= ? AND seq < ? AND expires_at > ? AND mention = 0 AND +session IS NOT NULL GROUP BY +destination`
+	err = s.each(ctx, query, []any{of.Name, oldest, before, micros(at)}, func(rows row) error {
+		var r ca.Reach
+		err := rows.Scan(&r.Destination, &r.Certificates, instant{&r.LastExpiry})
+		reach = append(reach, r)
+		return err
+	})
+	return reach, err
 }
 
-// Revision implements [ca.Store].
-func (s *Store) Revision(ctx context.Context, destination string) (seq int64, err error) {
-	err = s.one(ctx, "SELECT COALESCE(MAX(seq), 0) FROM revoked WHERE destination = ?", []any{destination}, &seq)
-	return seq, err
+// RevokedOf implements [ca.Store].
+func (s *Store) RevokedOf(ctx context.Context, session *ca.Session) ([]string, error) {
+	return s.texts(ctx, `SELECT serial FROM revoked WHERE session = ?
+		UNION SELECT serial FROM revoked WHERE session = '' AND agent = ? ORDER BY serial`, session.ID, session.Agent)
+}
+
+// Revocations implements [ca.Store].
+func (s *Store) Revocations(ctx context.Context, destination string, from ca.Revocation, limit int) ([]ca.Revocation, error) {
+	const query = `SELECT serial, revision, revoked_at, keep_until FROM revoked
+		WHERE destination = ? AND (revision, serial) > (?, ?) ORDER BY revision, serial LIMIT ?`
+	var list []ca.Revocation
+	err := s.each(ctx, query, []any{destination, from.Revision, from.Serials, limit}, func(rows row) error {
+		var r ca.Revocation
+		err := rows.Scan(&r.Serials, &r.Revision, instant{&r.At}, instant{&r.KeepUntil})
+		list = append(list, r)
+		return err
+	})
+	return list, err
+}
+
+func (q queries) Revisions(ctx context.Context, after int64) (map[string]int64, error) {
+	const query = "SELECT destination, MAX(revision) FROM revoked WHERE revision > ? GROUP BY +destination"
+	revisions := map[string]int64{}
+	err := q.each(ctx, query, []any{after}, func(rows row) error {
+		var (
+			destination string
+			revision    int64
+		)
+		err := rows.Scan(&destination, &revision)
+		revisions[destination] = revision
+		return err
+	})
+	return revisions, err
 }

@@ -48,28 +48,37 @@ func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, er
 	if f.After > 0 {
 		clause = reversed(clause)
 	}
-	return s.records(ctx, clause, where.args...)
+	return s.records(ctx, f.MaxBytes, clause, where.args...)
 }
 
 // Certificate implements [ca.Store].
 func (s *Store) Certificate(ctx context.Context, serial string) (*ca.Record, error) {
-	records, err := s.records(ctx, " WHERE serial = ? AND mention = 0", serial)
+	records, err := s.records(ctx, 0, " WHERE serial = ? AND mention = 0", serial)
 	if len(records) == 0 || err != nil {
 		return nil, err
 	}
 	return &records[0], nil
 }
 
-func (q queries) records(ctx context.Context, clause string, args ...any) (records []ca.Record, err error) {
+// records stops once they have maxBytes, unless that is 0.
+func (q queries) records(ctx context.Context, maxBytes int, clause string, args ...any) (records []ca.Record, err error) {
+	size := 0
 	err = q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows row) error {
 		var text []byte
 		if err := rows.Scan(&text); err != nil {
 			return err
 		}
-		records = append(records, ca.Record{})
-		return json.Unmarshal(text, &records[len(records)-1])
+		var r ca.Record
+		if err := json.Unmarshal(text, &r); err != nil {
+			return err
+		}
+		records = append(records, r)
+		if size += r.Size(); maxBytes > 0 && size >= maxBytes {
+			return errPageFull
+		}
+		return nil
 	})
-	return records, err
+	return records, unlessPageFull(err)
 }
 
 // Tallies implements [ca.Store]. Nearly every record is of an issue, so those are

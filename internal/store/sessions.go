@@ -73,6 +73,15 @@ func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
 		s.TokenHash, micros(s.TokenExpiresAt), s.TokenSpent, orNull(s.Key), s.Environment, s.PlatformSession)
 }
 
-func (t *tx) EndSessions(ctx context.Context, agent string, now time.Time) (int64, error) {
-	return t.count(ctx, "UPDATE sessions SET ended_at = ?1 WHERE ?2 IN (agent, '') AND ended_at = 0 AND expires_at > ?1", micros(now), agent)
+func (t *tx) EndSessions(ctx context.Context, agent string, now, settled time.Time) (int64, error) {
+	const end = "UPDATE sessions SET ended_at = ?1 WHERE ?2 IN (agent, '') AND ended_at = 0 AND expires_at > ?3"
+	return t.count(ctx, end, micros(now), agent, micros(settled))
+}
+
+func (q queries) RevokedSessions(ctx context.Context, after int64) ([]string, error) {
+	return q.texts(ctx, "SELECT id FROM sessions WHERE revision > ?", after)
+}
+
+func (q queries) AgentsWithSessions(ctx context.Context) ([]string, error) {
+	return q.texts(ctx, "SELECT DISTINCT agent FROM sessions WHERE ended_at = 0")
 }

@@ -152,7 +152,7 @@ func (s *statements) get(ctx context.Context, query string) (*sql.Stmt, error) {
 	if stmt, ok := cached.(*sql.Stmt); ok {
 		return stmt, nil
 	}
-	stmt, err := s.on.PrepareContext(ctx, strings.ReplaceAll(query, "GREATEST(", "MAX("))
+	stmt, err := s.on.PrepareContext(ctx, strings.NewReplacer("GREATEST(", "MAX(", "LEAST(", "MIN(").Replace(query))
 	if err == nil {
 		s.prepared.Store(query, stmt)
 	}

@@ -14,13 +14,14 @@ var expiring = []struct {
 	table, key, column string
 	grace              time.Duration
 }{
-	{"spent", "scope, id", "keep_until", 0},
+	{"spent", "scope, id", "keep_until", time.Hour}, // A clock that steps back must not revive a bearer token.
 	{"origins", "origin", "keep_until", 0},
 	{"revoked", "serial", "keep_until", 0},
+	{"serial_ranges", "serials", "keep_until", 0},
 	{"receipts", "id", "keep_until", 0},
 	{"commands", "id", "keep_until", 0},
 	{"approvals", "seq", "expires_at", 24 * time.Hour},
-	{"sessions", "seq", "expires_at", 30 * 24 * time.Hour}, // With their tokens, trails and pins.
+	{"sessions", "seq", "expires_at", 30 * 24 * time.Hour}, // With their tokens, trails, pins and refusals.
 }
 
 func (t *tx) Spend(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error) {
@@ -30,13 +31,23 @@ func (t *tx) Spend(ctx context.Context, scope, id, attempt string, until time.Ti
 	return n == 1, err
 }
 
+func (q queries) Result(ctx context.Context, attempt string) (result []byte, err error) {
+	err = q.one(ctx, "SELECT credential FROM receipts WHERE id = ?", []any{attempt}, &result)
+	return result, err
+}
+
+func (t *tx) PutResult(ctx context.Context, attempt string, result []byte, until time.Time) error {
+	const insert = "INSERT INTO receipts (id, credential, keep_until) VALUES (?, ?, ?)"
+	return t.write(ctx, insert, attempt, string(result), micros(until))
+}
+
 func (t *tx) Origin(ctx context.Context, origin string) (session string, known bool, err error) {
 	err = t.one(ctx, "SELECT session, TRUE FROM origins WHERE origin = ?", []any{origin}, &session, &known)
 	return session, known, err
 }
 
 func (t *tx) PutOrigin(ctx context.Context, origin, session string, until time.Time) error {
-	return t.write(ctx, "INSERT INTO origins (origin, session, keep_until) VALUES (?, ?, NULLIF(CAST(? AS BIGINT), 0))", origin, session, micros(until))
+	return t.write(ctx, "INSERT INTO origins (origin, session, keep_until) VALUES (?, ?, ?)", origin, session, micros(until))
 }
 
 func (t *tx) Forget(ctx context.Context, now time.Time) (more bool, err error) {

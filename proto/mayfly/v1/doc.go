@@ -5,3 +5,6 @@ package mayflyv1
 // PinsTrailer ends every unary call. It holds the current pins of the CA's own
 // roots, with commas between.
 const PinsTrailer = "mayfly-pins"
+
+// PositionHeader is the metadata in which a client that opens a stream sends the latest position that it has.
+const PositionHeader = "mayfly-position"

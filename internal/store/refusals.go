@@ -1,0 +1,39 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+// countRefusal keeps r as the latest of its sort, without a command's text, which can be long.
+func (t *tx) countRefusal(ctx context.Context, r ca.Record) error {
+	r.Details = maps.Clone(r.Details)
+	delete(r.Details, "command")
+	delete(r.Details, "asked")
+	return t.write(ctx, `INSERT INTO refusals (session, destination, reason, field, failed, count, seq, record)
+		SELECT seq, ?, ?, ?, ?, 1, CAST(? AS BIGINT), ? FROM sessions WHERE id = ?
+		ON CONFLICT (session, destination, reason, field, failed)
+		DO UPDATE SET count = refusals.count + 1, seq = excluded.seq, record = excluded.record`,
+		r.Destination, string(r.Reason), r.Details["field"], r.Details["check"], r.Seq, asJSON(&r), r.Session)
+}
+
+// Refusals implements [ca.Store].
+func (s *Store) Refusals(ctx context.Context, session int64) (latest []ca.Record, total int, err error) {
+	const query = "SELECT count, record FROM refusals WHERE session = ? ORDER BY seq DESC"
+	err = s.each(ctx, query, []any{session}, func(rows row) error {
+		var (
+			count int
+			text  []byte
+		)
+		if err := rows.Scan(&count, &text); err != nil {
+			return err
+		}
+		total += count
+		latest = append(latest, ca.Record{})
+		return json.Unmarshal(text, &latest[len(latest)-1])
+	})
+	return latest, total, err
+}
