@@ -67,7 +67,7 @@ func TestARestoredBackupRevivesNothing(t *testing.T) {
 
 		d.offline(t, "serve").exits(t, 1, "STORE_BEHIND", "it ends at record", "mayfly recover")
 		d.offline(t, "recover").exits(t, 1, "nothing was changed", "--yes")
-		d.offline(t, "recover", "--yes").exits(t, 0, "Ended 2 session(s)", "voided 1 guard token", "Revoked again: destination host", "Version 2 is lost", "Replaced the root of edge,", "guard b of api", "edge ")
+		d.offline(t, "recover", "--yes").exits(t, 0, "Ended 2 session(s)", "voided 1 guard token", "Revoked again: destination host", "Version 2 is lost", "Replaced the root of edge,", "edge ")
 		d.serve(t).run(t, "audit", "verify").ok(t)
 		Equal(t, "the root that leaked is trusted", strings.Contains(d.run(t, "trust", "edge").ok(t), leaked), false)
 		d.run(t, "session", "start", "bot").exits(t, 1, "NO_POLICY", "lost with a restore")

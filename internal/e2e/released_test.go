@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -134,7 +135,9 @@ func (r *release) start(t *testing.T) error {
 	var running sync.WaitGroup
 	running.Go(func() { authority.Run(ctx) })
 	r.authority = authority
-	r.address = serveOnLoopback(t, server)
+	listener := Must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))(t)
+	r.address = listener.Addr().String()
+	go func() { _ = server.Serve(api.NewListener(listener, 100)) }()
 	r.stop = sync.OnceFunc(func() {
 		cancel()
 		server.Stop()
