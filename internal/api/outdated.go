@@ -7,7 +7,9 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-func (s *service) outdatedServers(ctx context.Context, caller *ca.Caller, next *ca.Policy) ([]*pb.OutdatedServers, error) {
+func (s *service) outdatedServers(
+	ctx context.Context, caller *ca.Caller, next *ca.Policy,
+) ([]*pb.OutdatedServers, error) {
 	found, err := s.ca.OutdatedBy(ctx, caller, next)
 	var list []*pb.OutdatedServers
 	for _, o := range found {

@@ -193,7 +193,8 @@ func changesText(changes []*pb.PolicyChange) string {
 }
 
 func appliedText(reply *pb.ApplyPolicyResponse) string {
-	return fmt.Sprintf("%sPolicy version %d is in force.\n%s", changesText(reply.GetChanges()), reply.GetVersion(), outdatedText(reply))
+	return fmt.Sprintf("%sPolicy version %d is in force.\n%s",
+		changesText(reply.GetChanges()), reply.GetVersion(), outdatedText(reply))
 }
 
 // outdatedText names the servers whose configuration must be printed again.

@@ -18,7 +18,8 @@ func (g *guarded) awaitReport(t *testing.T, enforces bool, phrase string) {
 	api := g.d.client(t).API
 	Eventually(t, "the report of guard "+g.name, func() error {
 		var report *pb.Report
-		for _, listed := range Must(api.ListGuards(t.Context(), &pb.ListGuardsRequest{Destination: g.destination}))(t).GetGuards() {
+		reply := Must(api.ListGuards(t.Context(), &pb.ListGuardsRequest{Destination: g.destination}))(t)
+		for _, listed := range reply.GetGuards() {
 			if listed.GetName() == g.name {
 				report = listed.GetReport()
 			}
@@ -40,7 +41,8 @@ func busyNginx(t *testing.T, g *guarded, httpBlock, serverBlock string, flags ..
 	t.Helper()
 	const spare = "\nlocation @spare { try_files /index.html =404; }\n"
 	w := StartNginx(t, httpBlock, "server_name other.test;"+spare, "server_name *.test;\n"+serverBlock+spare)
-	g.start(t, "guarding", append([]string{"--server", w.Address, "--reload", "kill -HUP " + w.PID(), "--check"}, flags...)...)
+	g.flags = []string{"--server", w.Address, "--reload", "kill -HUP " + w.PID(), "--check"}
+	g.start(t, "guarding", flags...)
 	return w
 }
 

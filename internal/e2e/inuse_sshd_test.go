@@ -93,11 +93,6 @@ func TestNoPatternThatCanCatchAnAdministratorIsPrinted(t *testing.T) {
 
 func TestAGuardOfSSHDChecksEveryLogin(t *testing.T) {
 	t.Parallel()
-	logins := []string{"agent-{{tenant}}", "zz-last"}
-	for i := range 33 {
-		logins = append(logins, fmt.Sprint("user", i))
-	}
-	d := initFiles(t).serve(t).apply(t, loginPolicy("host", logins...))
 	included := Write(t, Dir(t), "office.conf", "Match Address 192.0.2.0/24\n  ForceCommand /bin/sh\n")
 	for name, c := range map[string]struct{ blocks, problem string }{
 		"command":  {"Match User zz-last\nForceCommand /bin/sh\n", "ForceCommand"},
@@ -105,10 +100,17 @@ func TestAGuardOfSSHDChecksEveryLogin(t *testing.T) {
 		"revoked":  {"Match User zz-last\nRevokedKeys /dev/null\n", "RevokedKeys"},
 		"pattern":  {"Match User agent-acme\nForceCommand /bin/sh\n", "agent-acme"},
 		"address":  {"Include " + filepath.Dir(included) + "/*.conf\n", "office.conf line 2"},
-		"harmless": {"Match User backup Address 192.0.2.0/24\nForceCommand /bin/sh\nMatch User zz-last\nX11Forwarding no\n", ""},
+		"harmless": {"Match User backup Address 192.0.2.0/24\nForceCommand /bin/sh\nMatch all\nX11Forwarding no\n", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			logins := []string{"agent-{{tenant}}", "zz-last"}
+			if name == "command" { // Each login takes a run of sshd, so only one case has many.
+				for i := range 33 {
+					logins = append(logins, fmt.Sprint("user", i))
+				}
+			}
+			d := initFiles(t).serve(t).apply(t, loginPolicy("host", logins...))
 			g, config := d.prepareGuard(t, "host", name, "sshd", Dir(t))
 			s := StartSSHD(t, NewHostKey(t, g.dir), withMatchBlocks(config, c.blocks))
 			g.start(t, "guarding", "--sshd-config", s.Config).awaitReport(t, c.problem == "", c.problem)

@@ -37,7 +37,8 @@ type validity struct{ from, until time.Time }
 func (v validity) check(now time.Time) error {
 	if now.Before(v.from) || now.After(v.until) {
 		return fmt.Errorf("the CA issued a host certificate that is valid from %s to %s, and not now; "+
-			"correct the clock of the CA or of this host", v.from.UTC().Format(time.RFC3339), v.until.UTC().Format(time.RFC3339))
+			"correct the clock of the CA or of this host",
+			v.from.UTC().Format(time.RFC3339), v.until.UTC().Format(time.RFC3339))
 	}
 	return nil
 }

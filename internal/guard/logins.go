@@ -41,7 +41,7 @@ func (g *guard) checkLogins(ctx context.Context, s *client.State, seen sight) fi
 	}
 	accounts := accountsFor(ctx, s.GetLogins(), config)
 	groups, _ := os.ReadFile("/etc/group")
-	inputs := ca.Fingerprint(fmt.Append(nil, config, s.GetLogins(), accounts, string(groups), s.Generations()))
+	inputs := ca.Fingerprint(fmt.Append(nil, config, s.GetLogins(), accounts, string(groups)))
 	if inputs != g.logins.inputs || time.Since(g.logins.at) > recheckLogins {
 		found, err := g.checkAccounts(ctx, s, seen, config, accounts)
 		if err != nil {
