@@ -119,7 +119,8 @@ func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
 	}
 	key := Must(ledger.NewKey("mayfly/ledger-forged", private.Public().(ed25519.PublicKey)))(t)
 	next := Must(ledger.Extend(f.inner.Tree(t.Context()), Must(f.inner.Head(t.Context()))(t).Seq))(t)
-	signed := Must(key.Sign(next, func(message []byte) ([]byte, error) { return ed25519.Sign(private, message), nil }))(t)
+	sign := func(message []byte) ([]byte, error) { return ed25519.Sign(private, message), nil }
+	signed := Must(key.Sign(next, sign))(t)
 	Check(t, f.inner.Update(t.Context(), func(tx ca.Tx) error {
 		return errors.Join(tx.PutSeal(t.Context(), forged), tx.PutCheckpoint(t.Context(), signed))
 	}))

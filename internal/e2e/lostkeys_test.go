@@ -72,11 +72,13 @@ func TestALostLedgerKeyIsReplacedAndOldProofsHold(t *testing.T) {
 			Contains(t, d.server.Output(), "replaced the ledger's key")
 			bot.issue(t, "api") // Its pin is still good.
 			newKey, after := d.ledgerKey(t), d.exportTo(t)
-			d.run(t, "audit", "verify", "--checkpoint", saved).exits(t, 0, "key changed", oldKey, newKey, "agree with the saved")
+			d.run(t, "audit", "verify", "--checkpoint", saved).
+				exits(t, 0, "key changed", oldKey, newKey, "agree with the saved")
 			d.run(t, "audit", "verify", "--key", oldKey).exits(t, 1, "key changed")
 			mayfly(t, "", "audit", "verify", before, "--checkpoint", saved).ok(t)
 			mayfly(t, "", "audit", "verify", after, "--checkpoint", saved).exits(t, 1, "key changed", "--key "+newKey)
-			mayfly(t, "", "audit", "verify", before, after, "--checkpoint", saved, "--key", newKey).exits(t, 0, "key changed")
+			mayfly(t, "", "audit", "verify", before, after, "--checkpoint", saved, "--key", newKey).
+				exits(t, 0, "key changed")
 
 			// Pruning the record of the old key does not lose that key.
 			d.run(t, "audit", "prune", before).ok(t)
@@ -166,4 +168,12 @@ func TestWithVaultSealedTheLedgerIsExportedUpToItsLastCheckpoint(t *testing.T) {
 	v.Unseal(t)
 	whole := mayfly(t, "", "audit", "verify", file, d.exportTo(t), "--checkpoint", saved).ok(t)
 	Equal(t, "records are left out", strings.Contains(whole, "newer record"), false)
+
+	// A pruning just before an outage verifies, and a gap that no checkpoint accounts for does not.
+	d.run(t, "audit", "prune", file).ok(t)
+	v.Seal(t)
+	bot.issue(t, "api")
+	d.run(t, "audit", "verify", "--checkpoint", saved).exits(t, 0, notice)
+	Must(d.database(t).ExecContext(t.Context(), "UPDATE head SET pruned = pruned + 1"))(t)
+	d.run(t, "audit", "verify").exits(t, 1, "no checkpoint covers a pruning")
 }

@@ -247,7 +247,9 @@ func TestInitsStepsPrepareAnEmptyVaultInTheirNamespace(t *testing.T) {
 	defer proxy.Close()
 	for _, auth := range []string{"kubernetes", "approle"} {
 		dir := Dir(t)
-		flags := []string{"--vault", proxy.URL, "--vault-namespace", "team/a", "--vault-auth", auth, "--vault-mount", auth}
+		flags := []string{
+			"--vault", proxy.URL, "--vault-namespace", "team/a", "--vault-auth", auth, "--vault-mount", auth,
+		}
 		// This Vault runs outside a cluster, so the steps are changed as their comment says.
 		outside := "https://127.0.0.1:1 kubernetes_ca_cert=@" + NewServerCert(t, Dir(t)).CertFile
 		steps := strings.Replace(vaultStepsOf(t, dir, flags...), "https://kubernetes.default.svc", outside, 1)

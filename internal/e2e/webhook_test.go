@@ -175,5 +175,6 @@ func TestAProxysNotFoundDropsNoSecret(t *testing.T) {
 	d.verify(t, deliver(t, secretA, "prod", "later", time.Now(), "{}")).exits(t, 3, "WEBHOOK_FORGED")
 	shell(t, d.dir, hint[1], "VAULT_ADDR="+v.Address, "VAULT_TOKEN="+v.Root.Token())
 	d.verify(t, deliver(t, secretA, "prod", "later", time.Now(), "{}")).ok(t)
-	Equal(t, "the other field", Must(v.Root.KVv2("secret").Get(t.Context(), "mayfly/prod"))(t).Data["key"], any("the environment's key"))
+	stored := Must(v.Root.KVv2("secret").Get(t.Context(), "mayfly/prod"))(t)
+	Equal(t, "the other field", stored.Data["key"], any("the environment's key"))
 }

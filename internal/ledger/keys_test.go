@@ -32,7 +32,10 @@ func TestAKeyChangeVerifiesOnlyForWhoeverKnowsTheNewKey(t *testing.T) {
 		for _, exports := range [][]string{{whole}, parts} {
 			v := v
 			Check(t, verifyWith(&v, exports...))
-			want := []ledger.KeyChange{{After: 20, From: first.key, To: second.key}, {After: 40, From: second.key, To: third.key}}
+			want := []ledger.KeyChange{
+				{After: 20, From: first.key, To: second.key},
+				{After: 40, From: second.key, To: third.key},
+			}
 			Equal(t, "the changes", fmt.Sprint(v.KeyChanges), fmt.Sprint(want))
 		}
 	}
@@ -58,7 +61,8 @@ func TestANewKeyVouchesForNoOtherPast(t *testing.T) {
 	whole := second.export(t, 0, 50, 0)
 	Fails(t, verifyWith(trusting(first.checkpoints[2].Note), whole), "not signed by this ledger's key")
 	Fails(t, verifyWith(trusting(""), strings.Replace(whole, `"last_size":20`, `"last_size":30`, 1)), "the manifest")
-	Fails(t, verify("", regexp.MustCompile(`\[\{"key":"[^"]*"`).ReplaceAllString(whole, `[{"key":null`)), "first line was changed")
+	keyless := regexp.MustCompile(`\[\{"key":"[^"]*"`).ReplaceAllString(whole, `[{"key":null`)
+	Fails(t, verify("", keyless), "first line was changed")
 
 	// Nor can the change be hidden.
 	hidden := regexp.MustCompile(`,"retired_keys":\[.*?\]`).ReplaceAllString(second.export(t, 30, 50, 0), "")
@@ -76,7 +80,8 @@ func TestAnExportKeySignsBothEndsOfAnExport(t *testing.T) {
 
 	Fails(t, verify("", strings.Replace(export, `,"omitted":7`, "", 1)), "the manifest")
 	Fails(t, verify("", strings.Replace(export, `"after":0`, `"after":10`, 1)), "the manifest")
-	Fails(t, verify("", export[:strings.Index(export, string(b.entries[40].Record))]), "record 41")
+	cut, _, _ := strings.Cut(export, string(b.entries[40].Record))
+	Fails(t, verify("", cut), "record 41")
 	uncertified := ledger.Export{ExportKey: Must(stranger.key.NewExportKey(stranger.sign))(t)}
 	Fails(t, verify("", b.write(t, 50, uncertified)), "not certified by this ledger's key")
 }

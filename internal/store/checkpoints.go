@@ -69,7 +69,8 @@ func (t *tx) PutSeal(ctx context.Context, s *ca.Seal) error {
 		if err != nil {
 			return err
 		}
-		const insert = "INSERT INTO retired_ledger_keys (name, public_key, last_size) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+		const insert = `INSERT INTO retired_ledger_keys (name, public_key, last_size) VALUES (?, ?, ?)
+			ON CONFLICT DO NOTHING`
 		if err := t.write(ctx, insert, retired.Name, der, retired.LastSize); err != nil {
 			return err
 		}

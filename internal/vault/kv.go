@@ -56,7 +56,8 @@ func (c *Client) explainKV(ctx context.Context, k KV, err error) error {
 	enable := "vault secrets enable -path=" + k.Mount + " -version=2 kv"
 	switch {
 	case noMount(err):
-		return notFound("Vault has no mount %s", k.Mount).WithHint("check the mount's name, or make it with `%s`", enable)
+		return notFound("Vault has no mount %s", k.Mount).
+			WithHint("check the mount's name, or make it with `%s`", enable)
 	case wrongEngine(err):
 		return notFound("Vault's mount %s is not a KV version 2 engine", k.Mount).WithHint("name a mount that is one")
 	case !absent(err):
@@ -72,8 +73,8 @@ func (c *Client) explainKV(ctx context.Context, k KV, err error) error {
 				k.Mount, latest.Version, k.Path, storeAll)
 	case c.unversioned(ctx, k.Mount):
 		return notFound("Vault's mount %s is not a KV version 2 engine", k.Mount).
-			WithHint("name a mount that is one or, if no other program reads this one, run `vault kv enable-versioning %s`",
-				k.Mount)
+			WithHint("name a mount that is one or, if no other program reads this one, "+
+				"run `vault kv enable-versioning %s`", k.Mount)
 	default:
 		// With -cas=0, Vault refuses to overwrite a secret that exists.
 		return notFound("Vault has no such secret").

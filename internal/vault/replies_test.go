@@ -46,8 +46,10 @@ func TestOnlyVaultsOwnReplyMeansAbsent(t *testing.T) {
 		b.answer(reply.status, reply.body)
 		_, readErr := c.Read(t.Context(), kv, 0)
 		_, markErr := c.ReadMark(t.Context())
-		for _, err := range []error{readErr, markErr, c.WriteMark(t.Context(), []byte("mark")), c.Check(t.Context(), key)} {
-			if ca.ReasonOf(err) != ca.KeysUnavailable || errors.Is(err, vault.ErrNotFound) || errors.Is(err, ca.ErrKeyMissing) {
+		writeErr := c.WriteMark(t.Context(), []byte("mark"))
+		for _, err := range []error{readErr, markErr, writeErr, c.Check(t.Context(), key)} {
+			absent := errors.Is(err, vault.ErrNotFound) || errors.Is(err, ca.ErrKeyMissing)
+			if ca.ReasonOf(err) != ca.KeysUnavailable || absent {
 				t.Errorf("the reply %v gave %v, want an outage", reply, err)
 			}
 		}
@@ -201,7 +203,8 @@ func TestNoVaultVariableReachesTheClient(t *testing.T) {
 	defer proxy.Close()
 	auth := vault.Auth{Method: vault.Token, Secret: secret.Source{Text: v.Token(t, "mayfly", nil)}}
 	for name, value := range map[string]string{
-		"VAULT_CACERT": "/no/such/file", "VAULT_HEADERS": `{"X-Extra": "1"}`, "VAULT_WRAP_TTL": "60", "VAULT_MAX_RETRIES": "many",
+		"VAULT_CACERT": "/no/such/file", "VAULT_HEADERS": `{"X-Extra": "1"}`,
+		"VAULT_WRAP_TTL": "60", "VAULT_MAX_RETRIES": "many",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv(name, value)
@@ -217,7 +220,8 @@ func TestASilentTLSHandshakeIsGivenUp(t *testing.T) {
 	listener := Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 	defer listener.Close()
 	auth := vault.Auth{Method: vault.Token, Secret: secret.Source{Text: "token"}}
-	c := Must(vault.Connect(t.Context(), vault.Config{Address: "https://" + listener.Addr().String(), Mount: "m", Auth: auth}))(t)
+	config := vault.Config{Address: "https://" + listener.Addr().String(), Mount: "m", Auth: auth}
+	c := Must(vault.Connect(t.Context(), config))(t)
 	_, err := c.ReadMark(t.Context())
 	FailsWith(t, err, ca.KeysUnavailable)
 
@@ -260,7 +264,8 @@ func TestATokenThatCannotBeRenewedIsReportedBeforeItExpires(t *testing.T) {
 	Eventually(t, "the new token", c.Warning)
 
 	// The policy of an earlier release does not let the CA look its token up.
-	Check(t, b.Root.Sys().PutPolicy("mayfly", strings.Replace(vault.Policy("mayfly", "secret"), "lookup-self", "nothing", 1)))
+	earlier := strings.Replace(vault.Policy("mayfly", "secret"), "lookup-self", "nothing", 1)
+	Check(t, b.Root.Sys().PutPolicy("mayfly", earlier))
 	useFixed(map[string]any{"renewable": false, "ttl": "1h"})
 	awaitWarning("cannot be renewed", "auth/token/lookup-self")
 }

@@ -49,7 +49,8 @@ func (c *Client) EnableMounts(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
 	defer cancel()
 	for mount, engine := range map[string]string{c.cfg.Mount: "transit", c.cfg.Mount + StateSuffix: "kv"} {
-		if err := c.conn.send(ctx, c.conn.Token(), "sys/mounts/"+mount, map[string]string{"type": engine, "description": "Mayfly"}, nil); err != nil {
+		request := map[string]string{"type": engine, "description": "Mayfly"}
+		if err := c.conn.send(ctx, c.conn.Token(), "sys/mounts/"+mount, request, nil); err != nil {
 			return fmt.Errorf("cannot make the mount %s in Vault at %s: %w; check that Vault is up and that the token may write sys/mounts/%[1]s", mount, c.cfg.Address, err)
 		}
 	}

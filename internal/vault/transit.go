@@ -156,7 +156,8 @@ func (c *Client) signBatch(key ca.Key, items []*signing) error {
 			Results []struct{ Signature, Error string } `json:"batch_results"`
 		}
 	}
-	if err := c.callForKey(context.Background(), callTimeout, c.cfg.Mount+"/sign/"+key.Name, request, &reply); err != nil {
+	path := c.cfg.Mount + "/sign/" + key.Name
+	if err := c.callForKey(context.Background(), callTimeout, path, request, &reply); err != nil {
 		return err
 	}
 	if len(reply.Data.Results) != len(items) {

@@ -72,7 +72,8 @@ func newBed(t *testing.T, role map[string]any) *bed {
 
 // appRoleConfig logs in with the ids that [Vault.AppRole] wrote to dir.
 func appRoleConfig(address, dir string) vault.Config {
-	return vault.Config{Address: address, Mount: "mayfly", RefusalsFile: filepath.Join(dir, "refusals"), Auth: vault.Auth{
+	refusals := filepath.Join(dir, "refusals")
+	return vault.Config{Address: address, Mount: "mayfly", RefusalsFile: refusals, Auth: vault.Auth{
 		Method: vault.AppRole, Mount: "approle",
 		Role:   secret.Source{File: filepath.Join(dir, "vault-role-id")},
 		Secret: secret.Source{File: filepath.Join(dir, "vault-secret-id")},
