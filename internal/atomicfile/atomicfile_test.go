@@ -2,10 +2,12 @@ package atomicfile_test
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,4 +68,58 @@ func TestASetLosesNoOtherFile(t *testing.T) {
 	_, err := os.Lstat(filepath.Join(dir, "key"))
 	Equal(t, "an old key is gone from beside a new certificate", errors.Is(err, fs.ErrNotExist), true)
 	Equal(t, "the other set", Read(t, dir, "id"), "another set")
+}
+
+// `cp -rL` turns the links into files, and the hidden link into a folder.
+func TestASetCanReplaceACopyOfItself(t *testing.T) {
+	original, dir := Dir(t), filepath.Join(Dir(t), "copy")
+	Must(atomicfile.WriteSet(original, "s", pair("old")...))(t)
+	Must(Run(Command("cp", "-RL", original, dir)))(t)
+	Must(atomicfile.WriteSet(dir, "s", pair("new")...))(t)
+	Equal(t, "the pair", Read(t, dir, "cert")+" "+Read(t, dir, "key"), "new new")
+}
+
+// snapshot describes everything under dir: names, modes, contents and the targets of links.
+func snapshot(t *testing.T, dir string) string {
+	t.Helper()
+	var text strings.Builder
+	Check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		Check(t, err)
+		target, _ := os.Readlink(path)
+		content, _ := os.ReadFile(path)
+		fmt.Fprintln(&text, path, Must(entry.Info())(t).Mode(), target, string(content))
+		return nil
+	}))
+	return text.String()
+}
+
+func TestAWriteThatFailsAtAnyStepChangesNothing(t *testing.T) {
+	for name, prepare := range map[string]func(t *testing.T, dir string){
+		"an empty folder": func(*testing.T, string) {},
+		"an earlier set":  func(t *testing.T, dir string) { Must(atomicfile.WriteSet(dir, "s", pair("old")...))(t) },
+		"a smaller set":   func(t *testing.T, dir string) { Must(atomicfile.WriteSet(dir, "s", pair("old")[0]))(t) },
+		"the user's own files": func(t *testing.T, dir string) {
+			Write(t, dir, "cert", "own")
+			Check(t, os.Symlink(Write(t, Dir(t), "key", "own"), filepath.Join(dir, "key")))
+			Check(t, os.Mkdir(filepath.Join(dir, ".s"), 0o700))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := Dir(t)
+			prepare(t, dir)
+			before := snapshot(t, dir)
+			for try := 0; ; try++ {
+				step, applied := try/2, try%2 == 1
+				err := atomicfile.WriteSetFailing(dir, "s", step, applied, pair("new")...)
+				if err == nil {
+					Equal(t, "at least six steps were failed", step >= 6, true)
+					break
+				}
+				Equal(t, "the error", err.Error(), atomicfile.ErrInjected.Error())
+				Equal(t, fmt.Sprintf("the folder after step %d failed (applied: %t)", step, applied), snapshot(t, dir), before)
+			}
+			Equal(t, "the pair", Read(t, dir, "cert")+" "+Read(t, dir, "key"), "new new")
+		})
+	}
 }

@@ -78,7 +78,7 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 	if result.ShortenedBy != "" {
 		expiry += ", which is all that the " + result.ShortenedBy + " allows"
 	}
-	return a.result(result, table(
+	err = a.result(result, table(
 		[]string{"destination", destination + " (" + string(result.Kind) + ")"},
 		[]string{"login", result.Login},
 		[]string{"identity", result.Identity},
@@ -86,6 +86,11 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 		[]string{"expires", expiry},
 		[]string{"files", strings.TrimSpace(strings.Join([]string{result.Token + result.Certificate, result.Key, result.HostTrust}, " "))},
 	))
+	if err != nil {
+		// The files have changed, so this run must not count as a failed one.
+		a.notef("The files were written, but the result could not be printed: %v.", err)
+	}
+	return nil
 }
 
 func (r *issued) x509Files(reply *pb.IssueResponse, private crypto.Signer) (cert, key atomicfile.File, err error) {

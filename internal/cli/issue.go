@@ -27,6 +27,7 @@ type issuing struct {
 	params                     []string
 	ttl                        durationFlag
 	wait, watch                bool
+	hook                       string // the shell command of --exec
 }
 
 func (a *app) issueCommand() *cobra.Command {
@@ -37,7 +38,8 @@ func (a *app) issueCommand() *cobra.Command {
 		Long: `Issue makes a new key and writes it with its certificate: key.pem and cert.pem
 (the leaf, then its issuer) for x509, id and id-cert.pub for ssh. The two change
 together, and a failed run changes neither. Where the CA knows how to check the
-servers, it also writes server-ca.pem or known_hosts.
+servers, it also writes server-ca.pem or known_hosts. A file keeps the owner,
+group and mode that it was given after an earlier run.
 
 With --csr or --public-key it writes only the certificate. Nothing of a CSR but
 its key is used.
@@ -47,7 +49,8 @@ For a jwt destination it writes token.
 If the request needs approval, issue prints its id and exits 4. Once it is approved,
 the same command gets the credential.`,
 		Example: `  mayfly issue billing-api --out certs && curl --cert certs/cert.pem --key certs/key.pem https://billing.internal/
-  mayfly issue build-host --out ssh && ssh -i ssh/id deploy@build.internal`,
+  mayfly issue build-host --out ssh && ssh -i ssh/id deploy@build.internal
+  mayfly issue billing-api --out certs --watch --exec 'nginx -s reload'`,
 		Args:              arguments,
 		ValidArgsFunction: a.completeDestination,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) error {
@@ -56,6 +59,9 @@ the same command gets the credential.`,
 			}
 			if i.watch {
 				return i.keepFresh(ctx, c, args[0])
+			}
+			if i.hook != "" {
+				return usagef("--exec goes with --watch; to run a command once, write `mayfly issue ... && COMMAND`")
 			}
 			_, err := i.once(ctx, c, args[0])
 			return err
@@ -71,6 +77,7 @@ the same command gets the credential.`,
 	f.StringVar(&i.keyFile, "public-key", "", "certify the public key in `FILE` (PEM, DER or OpenSSH)")
 	cmd.MarkFlagsMutuallyExclusive("csr", "public-key")
 	f.BoolVar(&i.watch, "watch", false, "stay, and replace the files before each expires")
+	f.StringVar(&i.hook, "exec", "", "with --watch, run `COMMAND` in a shell each time the files are written")
 	required(cmd, "out")
 	_ = cmd.MarkFlagDirname("out")
 	return cmd
@@ -87,8 +94,8 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 		return nil, err
 	}
 	// Before asking: the credential may spend an approval.
-	if err := atomicfile.Writable(i.out); err != nil {
-		return nil, fmt.Errorf("cannot write to --out: %w", err)
+	if err := i.checkOut(ctx, c, destination); err != nil {
+		return nil, err
 	}
 	options := []client.Option{client.WithTTL(time.Duration(i.ttl)), client.WithWhy(i.why), client.WithParams(params)}
 	call, cancel := context.WithTimeout(ctx, callTimeout)
@@ -106,6 +113,41 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 		return nil, err
 	}
 	return reply, i.writeCredential(i.out, destination, reply, public, private)
+}
+
+// checkOut fails if the destination's files could not be written.
+func (i *issuing) checkOut(ctx context.Context, c *client.Client, destination string) error {
+	if err := atomicfile.Writable(i.out); err != nil {
+		return fmt.Errorf("cannot write to --out: %w", err)
+	}
+	for _, kind := range []ca.Kind{ca.X509, ca.SSH, ca.JWT} {
+		problem := atomicfile.CanKeepAccess(i.out, string(kind))
+		if problem == nil {
+			continue
+		}
+		// The folder may also hold the files of another kind, which this run leaves alone.
+		access, err := accessTo(ctx, c, destination)
+		if err != nil {
+			return err
+		}
+		if access.GetDestination().GetKind() == string(kind) {
+			return fmt.Errorf("cannot write to --out: %w", problem)
+		}
+	}
+	return nil
+}
+
+// accessTo returns the session's terms for a destination, or nil if it has none.
+func accessTo(ctx context.Context, c *client.Client, destination string) (*pb.Access, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	list, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
+	for _, access := range list.GetDestinations() {
+		if access.GetDestination().GetName() == destination {
+			return access, nil
+		}
+	}
+	return nil, err
 }
 
 // keyToCertify makes a key unless the user brings one. A user's file is read

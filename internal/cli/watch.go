@@ -30,8 +30,12 @@ func (i *issuing) keepFresh(ctx context.Context, c *client.Client, destination s
 			i.notef("%v. Trying again.", err)
 		}
 		told = ca.ReasonOf(err)
+		next := renew.Next(expires)
+		if err == nil && i.hook != "" {
+			i.runHook(ctx, next)
+		}
 		// In steps, since a timer stands still while a sandbox is suspended.
-		for next := renew.Next(expires); renew.Now().Before(next) && ctx.Err() == nil; {
+		for renew.Now().Before(next) && ctx.Err() == nil {
 			time.Sleep(min(time.Until(next), pollEvery))
 		}
 	}
@@ -39,16 +43,28 @@ func (i *issuing) keepFresh(ctx context.Context, c *client.Client, destination s
 
 // unlessRationed looks each time, since the policy may have changed.
 func (i *issuing) unlessRationed(ctx context.Context, c *client.Client, destination string) (*pb.IssueResponse, error) {
-	call, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	list, err := c.API.ListDestinations(call, &pb.ListDestinationsRequest{})
+	access, err := accessTo(ctx, c, destination)
 	if err != nil {
 		return nil, err
 	}
-	for _, access := range list.GetDestinations() {
-		if access.GetDestination().GetName() == destination && (access.GetConfirm() || access.GetQuota() > 0) {
-			return nil, ca.Errorf(ca.BadRequest, "each credential for %s spends an approval or a quota, so none is fetched unasked", destination).WithHint("leave out --watch")
-		}
+	if access.GetConfirm() || access.GetQuota() > 0 {
+		return nil, ca.Errorf(ca.BadRequest, "each credential for %s spends an approval or a quota, so none is fetched unasked", destination).WithHint("leave out --watch")
 	}
 	return i.once(ctx, c, destination)
+}
+
+// runHook runs the command of --exec. A command that fails or hangs is reported, and does not hold up the next renewal.
+func (i *issuing) runHook(ctx context.Context, nextRenewal time.Time) {
+	limited, cancel := context.WithDeadline(ctx, nextRenewal)
+	defer cancel()
+	cmd := shellCommand(limited, i.hook)
+	cmd.Stdout, cmd.Stderr = i.stderr, i.stderr // Stdout is for the results, which a program may be reading.
+	err := cmd.Run()
+	switch {
+	case err == nil || ctx.Err() != nil:
+	case limited.Err() != nil:
+		i.notef("The --exec command was still running when the next renewal was due, and was killed.")
+	default:
+		i.notef("The --exec command failed: %v. It will run again after the next renewal.", err)
+	}
 }
