@@ -23,8 +23,13 @@ func (f *keyFile) unreadable(cause, hint string) error {
 }
 
 // convertHint is the hint for a command that prints the file's public key.
+// The output's name is an unusual one, because the shell would empty a file of the user's with that name.
 func convertHint(command string) string {
-	return "run `" + command + " > key.pub`, and give that file with --public-key"
+	output := "extracted.pub"
+	if strings.HasSuffix(command, plainCurve) {
+		output = "named-curve.pub" // The input may be extracted.pub.
+	}
+	return "run `" + command + " > " + output + "`, and give that file with --public-key"
 }
 
 // decodeHint is the hint for a command that takes a wrapping off the file.
