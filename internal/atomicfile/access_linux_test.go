@@ -50,9 +50,7 @@ func TestASetKeepsAnACL(t *testing.T) {
 	key := filepath.Join(dir, "key")
 	Must(atomicfile.WriteSet(dir, "s", pair("0")...))(t)
 	err := unix.Setxattr(key, name, Must(hex.DecodeString(acl))(t), 0)
-	if errors.Is(err, unix.ENOTSUP) {
-		t.Skip("the temporary folder's file system has no ACLs")
-	}
+	SkipUnless(t, !errors.Is(err, unix.ENOTSUP), "the temporary folder's file system has no ACLs")
 	Check(t, err)
 	Must(atomicfile.WriteSet(dir, "s", pair("1")...))(t)
 	got := make([]byte, 100)

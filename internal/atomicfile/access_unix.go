@@ -81,4 +81,6 @@ func (w *setWriter) member(name string) (fs.FileInfo, error) {
 	return info, err
 }
 
-func ids(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
+func ids(info fs.FileInfo) *syscall.Stat_t {
+	return info.Sys().(*syscall.Stat_t) //nolint:forcetypeassert // Package os returns no other type on Unix.
+}

@@ -117,7 +117,8 @@ func TestAWriteThatFailsAtAnyStepChangesNothing(t *testing.T) {
 					break
 				}
 				Equal(t, "the error", err.Error(), atomicfile.ErrInjected.Error())
-				Equal(t, fmt.Sprintf("the folder after step %d failed (applied: %t)", step, applied), snapshot(t, dir), before)
+				what := fmt.Sprintf("the folder after step %d failed (applied: %t)", step, applied)
+				Equal(t, what, snapshot(t, dir), before)
 			}
 			Equal(t, "the pair", Read(t, dir, "cert")+" "+Read(t, dir, "key"), "new new")
 		})

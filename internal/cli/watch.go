@@ -48,7 +48,8 @@ func (i *issuing) unlessRationed(ctx context.Context, c *client.Client, destinat
 		return nil, err
 	}
 	if access.GetConfirm() || access.GetQuota() > 0 {
-		return nil, ca.Errorf(ca.BadRequest, "each credential for %s spends an approval or a quota, so none is fetched unasked", destination).WithHint("leave out --watch")
+		const message = "each credential for %s spends an approval or a quota, so none is fetched unasked"
+		return nil, ca.Errorf(ca.BadRequest, message, destination).WithHint("leave out --watch")
 	}
 	return i.once(ctx, c, destination)
 }

@@ -47,9 +47,7 @@ func TestWatchRunsACommandAfterEachRenewal(t *testing.T) {
 
 func TestAServiceKeepsItsAccessToTheKey(t *testing.T) {
 	t.Parallel()
-	if os.Getuid() != 0 {
-		t.Skip("only root can act as other users")
-	}
+	SkipUnless(t, os.Geteuid() == 0, "only root can act as other users")
 	const agent, service = 4001, 4002
 	d := initFiles(t).serve(t).apply(t, shortLivedPolicy)
 	bot, _ := d.agent(t, "bot")

@@ -74,7 +74,8 @@ grants: [{name: b, who: bot, what: crm, params: {invoice: {type: string}}}]`)
 	t.Cleanup(func() { _ = session.Close() })
 	request := func(t *testing.T, invoice, more string) (failed bool, text string) {
 		t.Helper()
-		arguments := `{"destination": "crm", "method": "POST", "path": "/", "params": {"invoice": ` + invoice + "}" + more + "}"
+		arguments := `{"destination": "crm", "method": "POST", "path": "/", ` +
+			`"params": {"invoice": ` + invoice + "}" + more + "}"
 		params := &mcp.CallToolParams{Name: "http_request", Arguments: json.RawMessage(arguments)}
 		result := Must(session.CallTool(t.Context(), params))(t)
 		return result.IsError, result.Content[0].(*mcp.TextContent).Text

@@ -84,7 +84,7 @@ type call struct {
 	Host        string         `json:"host,omitempty" jsonschema:"which of its hosts, if not the first"`
 	Why         string         `json:"why,omitempty" jsonschema:"what this is for, in a sentence; approvers and auditors read it"`
 	Params      map[string]any `json:"params,omitempty" jsonschema:"a value for each of the destination's params"`
-	Timeout     int            `json:"timeout_seconds,omitempty" jsonschema:"how long to wait: 50 by default, 600 at most; your client may give up after 60"`
+	Timeout     int            `json:"timeout_seconds,omitempty" jsonschema:"how long to wait: 50 by default, 600 at most"`
 
 	verbatim struct {
 		Params map[string]json.RawMessage `json:"params"`
