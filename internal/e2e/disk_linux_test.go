@@ -1,6 +1,10 @@
 package e2e
 
 import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -25,4 +29,99 @@ func TestAFullDiskIsAnErrorUntilThereIsRoom(t *testing.T) {
 	room(unix.RLIM_INFINITY)
 	recovers(t, d, c, "api")
 	l.isRecorded(t, d)
+}
+
+// awaitStatus waits until an operator's status has the phrase.
+func (d *deployment) awaitStatus(t *testing.T, phrase string) {
+	t.Helper()
+	Eventually(t, "status", func() error {
+		if status := d.run(t, "status"); !strings.Contains(status.stdout, phrase) {
+			return fmt.Errorf("it lacks %q:\n%s%s", phrase, status.stdout, status.stderr)
+		}
+		return nil
+	})
+}
+
+// worksFromTheReserve checks what an operator must be able to do on a full disk, and that an agent can do nothing.
+func (d *deployment) worksFromTheReserve(t *testing.T, bot home, destination string) {
+	t.Helper()
+	d.run(t, "revoke", "--destination", destination).ok(t)
+	export := filepath.Join(Dir(t), "export")
+	d.run(t, "audit", "export", "--out", export).ok(t)
+	d.run(t, "audit", "prune", export).ok(t)
+	d.run(t, "status").exits(t, 1, "DISK_FULL", "disk is full")
+	FailsWith(t, issue(t, bot.client(t), "edge"), ca.DiskFull)
+}
+
+// worksWithRoom checks that the CA needs no restart, and has lost nothing.
+func (d *deployment) worksWithRoom(t *testing.T, bot home) {
+	t.Helper()
+	Eventually(t, "an end to the warning", func() error {
+		if status := d.run(t, "status"); status.status != 0 || strings.Contains(status.stdout, "DISK_FULL:") {
+			return fmt.Errorf("%s%s", status.stdout, status.stderr)
+		}
+		return nil
+	})
+	Check(t, issue(t, bot.client(t), "edge"))
+	FailsWith(t, issue(t, bot.client(t), "api"), ca.Revoked)
+	d.run(t, "audit", "verify").ok(t)
+}
+
+func TestOperatorsWorkFromAReserveWhenSQLitesDiskIsFull(t *testing.T) {
+	t.Parallel()
+	disk, d := NewSmallDisk(t, 320), initFiles(t)
+	d.edit(t, "mayfly.db", disk.Dir+"/mayfly.db", "folder: keys", "folder: "+disk.Dir+"/keys")
+	serve := func() {
+		d.server = Start(t, disk.Command(t, "mayfly", "serve", "--config", d.config()))
+		awaitOutput(t, d.server, "msg=serving")
+	}
+	serve()
+	bot, _ := d.apply(t, simplePolicy(t)).agent(t, "bot")
+	Equal(t, "a warning with room", strings.Contains(d.run(t, "status").ok(t), "DISK_FULL"), false)
+	l := startLoad(t, bot, 4, "api")
+	l.await(t, 50)
+
+	disk.Fill(t, 100<<20)
+	d.run(t, "status").exits(t, 0, "DISK_FULL", "less than 128 MiB")
+	l.await(t, 50)
+	l.isRecorded(t, d)
+
+	// Another program takes every byte, and later whatever has come free.
+	disk.Fill(t, 0)
+	d.worksFromTheReserve(t, bot, "api")
+	for destination, signal := range map[string]syscall.Signal{"host": syscall.SIGKILL, "secret-db": syscall.SIGTERM} {
+		d.server.Stop(signal)
+		disk.Fill(t, 0)
+		serve()
+		d.worksFromTheReserve(t, bot, destination)
+		Contains(t, Read(t, disk.Path("keys/checkpoint.json")), `"name":"`+destination+`"`)
+	}
+	d.run(t, "rotate", "edge", "--compromised").ok(t) // This writes a key.
+
+	disk.Free(t)
+	d.worksWithRoom(t, bot)
+}
+
+func TestOperatorsWorkFromAReserveWhenPostgresDiskIsFull(t *testing.T) {
+	t.Parallel()
+	stores, disk := StartStoresOnSmallDisk(t, 200)
+	d := initFiles(t, "--store", stores.URL(t)).serve(t)
+	bot, _ := d.apply(t, simplePolicy(t)).agent(t, "bot")
+	Equal(t, "a warning with room", strings.Contains(d.run(t, "status").ok(t), "DISK_FULL"), false)
+	l := startLoad(t, bot, 4, "api")
+	l.await(t, 50)
+
+	disk.Fill(t, 0)
+	d.awaitStatus(t, "nearly full")
+	l.await(t, 50)
+
+	disk.Fill(t, 0)
+	d.awaitStatus(t, "disk is full")
+	l.isRecorded(t, d)
+	d.worksFromTheReserve(t, bot, "api")
+	d.crash(t)
+	d.worksFromTheReserve(t, bot, "host")
+
+	disk.Free(t)
+	d.worksWithRoom(t, bot)
 }

@@ -34,6 +34,7 @@ func Move(ctx context.Context, cfg *config.Config, to string, done func(table st
 	if err := errors.Join(err, source.Close()); err != nil {
 		return "", err
 	}
+	_ = os.Remove(store.ReserveFile(path)) // It only takes up space.
 	return path + movedSuffix, os.Rename(path, path+movedSuffix)
 }
 

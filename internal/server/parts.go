@@ -49,8 +49,30 @@ func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*part
 	if p.store, err = open(ctx, location); err != nil {
 		return nil, err
 	}
-	p.Store = p.store
+	p.Store, p.Reserve = p.store, p.store
+	if folder, ok := p.Keys.(*filekeys.Folder); ok {
+		p.Keys = keysWithReserve{folder, p.store}
+	}
 	return p, nil
+}
+
+// keysWithReserve lets a key folder use the store's reserve, because by default the two share a disk.
+type keysWithReserve struct {
+	*filekeys.Folder
+
+	store *store.Store
+}
+
+func (k keysWithReserve) Create(ctx context.Context, name string, alg ca.Algorithm) (key ca.Key, err error) {
+	err = k.store.WithReserve(func() error {
+		key, err = k.Folder.Create(ctx, name, alg)
+		return err
+	})
+	return key, err
+}
+
+func (k keysWithReserve) WriteMark(ctx context.Context, mark []byte) error {
+	return k.store.WithReserve(func() error { return k.Folder.WriteMark(ctx, mark) })
 }
 
 // Recover is [ca.Recover] for a deployment.

@@ -49,6 +49,7 @@ func openPostgres(ctx context.Context, location string, alone bool) (engine, err
 		return nil, err
 	}
 	p := &postgres{}
+	p.space.db = p
 	// The connections that are idle were probably lost too.
 	w := &watchdog{config: cfg.ConnConfig.Copy(), onLost: func() { p.readers.Reset() }}
 	cfg.ConnConfig.DialFunc = w.dial

@@ -18,7 +18,12 @@ const (
 )
 
 // A postgres has a pool that reads, and a connection that writes, which no reader can take from it.
-type postgres struct{ readers, writer *pgxpool.Pool }
+type postgres struct {
+	readers, writer *pgxpool.Pool
+	space           tableReserve
+}
+
+func (p *postgres) reserve() reserve { return &p.space }
 
 // unreachable words a failure to connect. pgx lists every try, and skips a passfile that it cannot use without a word.
 func unreachable(c *pgx.ConnConfig, err error) error {

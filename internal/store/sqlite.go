@@ -29,8 +29,12 @@ type sqlite struct {
 	*statements // of the pool
 
 	writer  sqliteWriter
+	lock    *flock.Flock // nil unless this process has the file open
+	space   *fileReserve
 	closers []func() error
 }
+
+func (s *sqlite) reserve() reserve { return s.space }
 
 func openSQLite(ctx context.Context, path string) (_ engine, err error) {
 	s := &sqlite{}
@@ -59,8 +63,12 @@ func openSQLite(ctx context.Context, path string) (_ engine, err error) {
 	} else if !locked {
 		return nil, errors.New("another Mayfly has it open; stop that one or, for replicas, use PostgreSQL")
 	}
-	s.closers = append(s.closers, lock.Unlock)
+	s.lock, s.space = lock, newFileReserve(s, path)
+	// Opening makes the write-ahead log and its index, which need room.
+	return s, s.space.lend(func() error { return s.connect(ctx, path, writeOptions) })
+}
 
+func (s *sqlite) connect(ctx context.Context, path, writerOptions string) error {
 	open := func(options string) (*sql.DB, error) {
 		db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
 		if err == nil {
@@ -68,27 +76,37 @@ func openSQLite(ctx context.Context, path string) (_ engine, err error) {
 		}
 		return db, err
 	}
-	db, err := open(writeOptions)
+	db, err := open(writerOptions)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	conn, err := db.Conn(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.writer = sqliteWriter{&statements{on: conn}, conn}
 	s.closers = append(s.closers, conn.Close, s.writer.close)
 
 	if db, err = open(readOptions); err != nil {
-		return nil, err
+		return err
 	}
 	db.SetMaxOpenConns(readers)
 	db.SetMaxIdleConns(readers)
 	s.statements = &statements{on: db}
-	return s, nil
+	return nil
 }
 
-func (s *sqlite) close() (err error) {
+func (s *sqlite) close() error {
+	if s.lock == nil {
+		return nil
+	}
+	// Closing moves the write-ahead log into the database, which needs room.
+	err := errors.Join(s.space.lend(s.disconnect), s.lock.Unlock())
+	s.lock = nil
+	return err
+}
+
+func (s *sqlite) disconnect() (err error) {
 	for _, f := range slices.Backward(s.closers) {
 		err = errors.Join(err, f())
 	}

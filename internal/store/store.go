@@ -18,6 +18,7 @@ type engine interface {
 	reader
 	// begin starts a transaction. The store has one at a time.
 	begin(ctx context.Context) (transaction, error)
+	reserve() reserve
 	close() error
 }
 
@@ -107,7 +108,11 @@ func (s *Store) Update(ctx context.Context, f func(ca.Tx) error) error {
 func (s *Store) transact(ctx context.Context, f func(*tx) error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	inner, err := s.engine.begin(ctx)
+	return s.engine.reserve().cover(ctx, func() error { return runTransaction(ctx, s.engine, f) })
+}
+
+func runTransaction(ctx context.Context, e engine, f func(*tx) error) error {
+	inner, err := e.begin(ctx)
 	if err != nil {
 		return err
 	}
