@@ -100,7 +100,10 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Run a CA:", []*cobra.Command{a.devCommand(), a.initCommand(), a.serveCommand(), a.recoverCommand(), a.moveCommand()}},
+		{"Run a CA:", []*cobra.Command{
+			a.devCommand(), a.initCommand(), a.serveCommand(),
+			a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.moveCommand(),
+		}},
 		{"As an agent:", []*cobra.Command{a.enrollCommand(), a.destinationsCommand(), a.issueCommand(), a.runCommand(), a.brokerCommand(), a.mcpCommand()}},
 		{"As a control plane:", []*cobra.Command{a.keygenCommand(), a.sessionCommand(), a.webhookCommand(), a.bearerCommand()}},
 		{"As an approver:", []*cobra.Command{a.approvalsCommand(), a.approveCommand(), a.denyCommand(), a.consoleCommand()}},

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 
@@ -21,7 +22,25 @@ type parts struct {
 	vault *vault.Client // nil if the keys are in files
 }
 
+// openParts opens a deployment to serve from.
 func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*parts, error) {
+	p, err := openAnyParts(ctx, cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	restored, err := p.store.NeedsRecovery(ctx)
+	if restored {
+		err = ca.Errorf(ca.StoreBehind, "the database was restored from a backup, and has forgotten what was revoked since").
+			WithHint("stop every server and run `mayfly recover`")
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.store.Close())
+	}
+	return p, nil
+}
+
+// openAnyParts also opens a deployment that needs recovery.
+func openAnyParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*parts, error) {
 	location, err := cfg.Location()
 	if err != nil {
 		return nil, err
@@ -77,10 +96,14 @@ func (k keysWithReserve) WriteMark(ctx context.Context, mark []byte) error {
 
 // Recover is [ca.Recover] for a deployment.
 func Recover(ctx context.Context, cfg *config.Config, anew bool) (*ca.Recovery, error) {
-	p, err := openParts(ctx, cfg, nil)
+	p, err := openAnyParts(ctx, cfg, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer p.store.Close()
-	return ca.Recover(ctx, p.Config, anew)
+	recovery, err := ca.Recover(ctx, p.Config, anew)
+	if err != nil {
+		return nil, err
+	}
+	return recovery, p.store.MarkRecovered(ctx)
 }

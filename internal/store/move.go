@@ -13,37 +13,54 @@ import (
 // CopyTo copies every row of an SQLite store into an empty one on PostgreSQL, in
 // one transaction, and reports each table. It goes by the schema, so it misses no later one.
 func (s *Store) CopyTo(ctx context.Context, target *Store, done func(table string, rows int64)) error {
-	// In the order of their making, which is that of their references.
-	tables, err := s.texts(ctx, "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'migrations' ORDER BY rowid")
+	return target.transact(ctx, func(t *tx) error { return s.copyInto(ctx, t, done) })
+}
+
+// tables lists those of an SQLite database, in the order of their making, which is that of their references.
+func (q queries) tables(ctx context.Context) ([]string, error) {
+	return q.texts(ctx, `SELECT name FROM sqlite_schema
+		WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'migrations' ORDER BY rowid`)
+}
+
+func (q queries) columns(ctx context.Context, table string) ([]string, error) {
+	return q.texts(ctx, "SELECT name FROM pragma_table_info(?)", table)
+}
+
+func (q queries) copyInto(ctx context.Context, t *tx, done func(table string, rows int64)) error {
+	to, ok := t.inner.(*pipeline)
+	if !ok {
+		return errNotAURL
+	}
+	if err := t.write(ctx, "SET LOCAL idle_in_transaction_session_timeout = 0"); err != nil {
+		return err
+	}
+	if n, err := t.count(ctx, "DELETE FROM head WHERE seq = 0"); err != nil {
+		return err
+	} else if n == 0 {
+		return errors.New("that database holds a deployment already; give an empty one")
+	}
+	tables, err := q.tables(ctx)
 	if err != nil {
 		return err
 	}
-	return target.transact(ctx, func(t *tx) error {
-		to, ok := t.inner.(*pipeline)
-		if !ok {
-			return errNotAURL
-		}
-		if n, err := t.count(ctx, "DELETE FROM head WHERE seq = 0"); err != nil {
-			return err
-		} else if n == 0 {
-			return errors.New("that database holds a deployment already; give an empty one")
-		}
-		if err := t.write(ctx, "SET LOCAL idle_in_transaction_session_timeout = 0"); err != nil {
-			return err
-		}
-		for _, table := range tables {
-			n, err := s.copyTable(ctx, t, to, table)
-			if err != nil {
-				return fmt.Errorf("%s: %w", table, err)
+	for _, table := range tables {
+		if table == restoredTable {
+			if err := to.script(ctx, createRestoredTable); err != nil {
+				return err
 			}
-			done(table, n)
+			continue
 		}
-		return nil
-	})
+		n, err := q.copyTable(ctx, t, to, table)
+		if err != nil {
+			return fmt.Errorf("%s: %w", table, err)
+		}
+		done(table, n)
+	}
+	return nil
 }
 
-func (s *Store) copyTable(ctx context.Context, t *tx, to *pipeline, table string) (copied int64, _ error) {
-	columns, err := s.texts(ctx, "SELECT name FROM pragma_table_info(?)", table)
+func (q queries) copyTable(ctx context.Context, t *tx, to *pipeline, table string) (copied int64, _ error) {
+	columns, err := q.columns(ctx, table)
 	if err != nil {
 		return 0, err
 	}
@@ -57,7 +74,7 @@ func (s *Store) copyTable(ctx context.Context, t *tx, to *pipeline, table string
 		copied, page = copied+n, page[:0]
 		return err
 	}
-	err = s.each(ctx, "SELECT "+strings.Join(columns, ", ")+" FROM "+table, nil, func(r row) error {
+	err = q.each(ctx, "SELECT "+strings.Join(columns, ", ")+" FROM "+table, nil, func(r row) error {
 		values, places := make([]any, len(columns)), make([]any, len(columns))
 		for i := range places {
 			places[i] = &values[i]

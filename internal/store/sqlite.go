@@ -56,21 +56,33 @@ func openSQLite(ctx context.Context, path string) (_ engine, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// A server takes its own commits for all that there are.
-	lock := flock.New(path + ".lock")
-	if locked, err := lock.TryLock(); err != nil {
+	lock, err := lockSQLite(path)
+	if err != nil {
 		return nil, err
-	} else if !locked {
-		return nil, errors.New("another Mayfly has it open; stop that one or, for replicas, use PostgreSQL")
 	}
 	s.lock, s.space = lock, newFileReserve(s, path)
 	// Opening makes the write-ahead log and its index, which need room.
 	return s, s.space.lend(func() error { return s.connect(ctx, path, writeOptions) })
 }
 
+// lockSQLite keeps a second server out, because a server takes its own commits for all that there are.
+func lockSQLite(path string) (*flock.Flock, error) {
+	lock := flock.New(path + ".lock")
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, errors.New("another Mayfly has it open; stop that one or, for replicas, use PostgreSQL")
+	}
+	return lock, nil
+}
+
+func fileURL(path, options string) string {
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String()
+}
+
 func (s *sqlite) connect(ctx context.Context, path, writerOptions string) error {
 	open := func(options string) (*sql.DB, error) {
-		db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
+		db, err := sql.Open("sqlite", fileURL(path, options))
 		if err == nil {
 			s.closers = append(s.closers, db.Close)
 		}

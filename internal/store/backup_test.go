@@ -1,0 +1,47 @@
+package store
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+// dump returns the schema's version and every row of an SQLite file, each value with its type.
+func dump(t *testing.T, file string) string {
+	t.Helper()
+	var lines []string
+	Check(t, withFile(t.Context(), file, existingFile, func(tx *tx) error {
+		for _, table := range append(Must(tx.tables(t.Context()))(t), "migrations") {
+			columns := Must(tx.columns(t.Context(), table))(t)
+			values := "quote(" + strings.Join(columns, ") || ' ' || quote(") + ")"
+			query := fmt.Sprintf("SELECT '%s ' || %s FROM %[1]s", table, values)
+			lines = append(lines, Must(tx.texts(t.Context(), query))(t)...)
+		}
+		return nil
+	}))
+	slices.Sort(lines)
+	return strings.Join(lines, "\n")
+}
+
+// An operator backs up before an upgrade, so neither a backup nor a restore may migrate what it copies.
+func TestTheFirstReleasesDatabaseSurvivesBackupAndRestoreUnchanged(t *testing.T) {
+	t.Parallel()
+	dir, ctx := t.TempDir(), t.Context()
+	released := Write(t, dir, "released.db", Read(t, "../../testdata/v1/mayfly.db"))
+	want := dump(t, released)
+	first, restored, second := filepath.Join(dir, "first"), NewStore(t), filepath.Join(dir, "second")
+
+	Check(t, Backup(ctx, released, first))
+	Equal(t, "the backup has keys", len(Must(CheckBackup(ctx, first))(t).Keys) > 1, true)
+	Check(t, Restore(ctx, first, restored))
+	Check(t, Backup(ctx, restored, second))
+	Must(CheckBackup(ctx, second))(t)
+	for _, file := range []string{released, first, second} {
+		Equal(t, "the rows of "+filepath.Base(file), dump(t, file), want)
+	}
+	Equal(t, "it needs recovery", Must(open(t, restored).NeedsRecovery(ctx))(t), true)
+}

@@ -1,0 +1,140 @@
+package store
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+// BackupContents is what [CheckBackup] found.
+type BackupContents struct {
+	LastRecord int64
+	// Keys are those that a server would need from the key holder.
+	Keys []ca.Key
+}
+
+// CheckBackup has SQLite check a backup's tables and indexes, and holds each record against the last checkpoint.
+func CheckBackup(ctx context.Context, file string) (*BackupContents, error) {
+	var contents *BackupContents
+	rollBack := errors.New("roll back")
+	err := withFile(ctx, file, existingFile, func(t *tx) (err error) {
+		if err := t.checkIntegrity(ctx); err != nil {
+			return err
+		}
+		// The queries need the current schema. Rolling back leaves the file with its own.
+		if err := t.migrate(ctx, migrations); err != nil {
+			return err
+		}
+		if contents, err = (&Store{queries: t.queries}).checkContents(ctx); err != nil {
+			return err
+		}
+		return rollBack
+	})
+	if !errors.Is(err, rollBack) {
+		return nil, err
+	}
+	return contents, nil
+}
+
+func (q queries) checkIntegrity(ctx context.Context) error {
+	var verdict string
+	if err := q.one(ctx, "PRAGMA integrity_check(1)", nil, &verdict); err != nil {
+		return err
+	}
+	if verdict != "ok" {
+		return fmt.Errorf("the database is damaged: %s", verdict)
+	}
+	return nil
+}
+
+func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
+	seal, err := s.Seal(ctx)
+	if err != nil {
+		return nil, err
+	} else if seal == nil {
+		return nil, errNoDeployment
+	}
+	head, err := s.Head(ctx)
+	if err != nil {
+		return nil, err
+	}
+	signed, err := s.lastSigned(ctx, seal)
+	if err != nil {
+		return nil, err
+	}
+	whole, err := s.hashRecords(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := ledger.Extend(s.Tree(ctx), head.Seq, signed, whole); err != nil {
+		return nil, fmt.Errorf("the ledger was changed: %w", err)
+	}
+
+	authorities, err := s.Authorities(ctx)
+	if err != nil {
+		return nil, err
+	}
+	contents := &BackupContents{LastRecord: head.Seq, Keys: []ca.Key{seal.Key}}
+	for _, a := range authorities {
+		for _, g := range a.Generations {
+			if g.State != ca.Retired {
+				contents.Keys = append(contents.Keys, g.Key)
+			}
+		}
+	}
+	return contents, nil
+}
+
+// lastSigned verifies the last checkpoint, and returns it. If there is none, it returns that of an empty ledger.
+func (s *Store) lastSigned(ctx context.Context, seal *ca.Seal) (ledger.Checkpoint, error) {
+	last, err := s.LastCheckpoint(ctx)
+	if err != nil || last == nil {
+		return ledger.Checkpoint{}, err
+	}
+	public, _ := seal.Key.Public.(ed25519.PublicKey)
+	key, err := ledger.NewKey("mayfly/"+seal.Key.Name, public)
+	if err != nil {
+		return ledger.Checkpoint{}, err
+	}
+	checkpoint, err := key.Open(last.Note)
+	if err != nil {
+		return checkpoint, fmt.Errorf("the last checkpoint is not the CA's: %w", err)
+	}
+	return checkpoint, nil
+}
+
+// hashRecords builds the tree again from the records that were not pruned.
+func (s *Store) hashRecords(ctx context.Context, head ca.Head) (ledger.Checkpoint, error) {
+	tree := ledger.Tree{Size: head.Pruned}
+	// The hashes that tlog asks for are the right edge of the tree.
+	_, err := tlog.TreeHash(tree.Size, tlog.HashReaderFunc(func(indexes []int64) (_ []tlog.Hash, err error) {
+		tree.Edge, err = s.Tree(ctx).ReadHashes(indexes)
+		return tree.Edge, err
+	}))
+	if err != nil {
+		return ledger.Checkpoint{}, err
+	}
+	for tree.Size < head.Seq {
+		entries, err := s.Entries(ctx, tree.Size, head.Seq)
+		if err != nil {
+			return ledger.Checkpoint{}, err
+		} else if len(entries) == 0 {
+			return ledger.Checkpoint{}, fmt.Errorf("record %d is missing", tree.Size+1)
+		}
+		for _, e := range entries {
+			if e.Seq != tree.Size+1 || tlog.RecordHash(e.Record) != e.Hash {
+				return ledger.Checkpoint{}, fmt.Errorf("record %d is missing or was changed", tree.Size+1)
+			}
+			if _, err := tree.Add(e.Hash); err != nil {
+				return ledger.Checkpoint{}, err
+			}
+		}
+	}
+	return tree.Checkpoint()
+}

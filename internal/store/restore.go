@@ -1,0 +1,113 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/mayfly-ca/mayfly/internal/atomicfile"
+)
+
+// Restore makes the store at location from a file that [Backup] wrote, whole or not at all. It overwrites nothing.
+func Restore(ctx context.Context, file, location string) error {
+	backup := &sqlite{}
+	defer backup.disconnect() //nolint:errcheck // It was only read.
+	version, err := backup.openBackup(ctx, file)
+	if err != nil {
+		return fmt.Errorf("read the backup %s: %w", file, err)
+	}
+	if IsPostgres(location) {
+		err = restorePostgres(ctx, queries{backup}, version, location)
+	} else {
+		err = restoreSQLite(file, location)
+	}
+	if err != nil {
+		return fmt.Errorf("restore the database %s: %w", Name(location), err)
+	}
+	return nil
+}
+
+// openBackup returns the version of the backup's schema.
+func (s *sqlite) openBackup(ctx context.Context, file string) (version int, _ error) {
+	if _, err := os.Stat(file); err != nil {
+		return 0, fmt.Errorf("%w; give a folder that `mayfly backup` wrote", err)
+	}
+	q, err := queries{s}, s.connect(ctx, file, "mode=ro")
+	if err == nil {
+		err = q.checkIntegrity(ctx)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("%w; restore another backup", err)
+	}
+	if isBackup, err := hasTable(ctx, s, restoredTable); err != nil {
+		return 0, err
+	} else if !isBackup {
+		return 0, errors.New("it is no backup; give a folder that `mayfly backup` wrote")
+	}
+	err = q.one(ctx, schemaVersion, nil, &version)
+	return version, err
+}
+
+func restoreSQLite(file, path string) error {
+	lock, err := lockSQLite(path)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// SQLite would replay an old write-ahead log on top of the restored file.
+	for _, old := range []string{path, path + "-wal", path + "-shm"} {
+		if _, err := os.Lstat(old); err == nil {
+			return fmt.Errorf("%s exists, and is never overwritten; move %s* to another folder first", old, path)
+		}
+	}
+	from, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	return atomicfile.CreateFrom(path, 0o600, func(to io.Writer) error {
+		_, err := io.Copy(to, from)
+		return err
+	})
+}
+
+func restorePostgres(ctx context.Context, backup queries, version int, location string) error {
+	target, err := openPostgres(ctx, location, true)
+	if err != nil {
+		return err
+	}
+	defer target.close() //nolint:errcheck // It cannot fail.
+	if used, err := hasTable(ctx, target, "migrations"); err != nil {
+		return err
+	} else if used {
+		return errors.New("it has Mayfly's tables, which are never overwritten; " +
+			"rename or drop the database, and create an empty one")
+	}
+	return runTransaction(ctx, target, func(t *tx) error {
+		if err := t.migrateTo(ctx, version); err != nil {
+			return err
+		}
+		return backup.copyInto(ctx, t, func(string, int64) {})
+	})
+}
+
+func hasTable(ctx context.Context, e engine, name string) (exists bool, _ error) {
+	query := "SELECT COUNT(*) > 0 FROM sqlite_schema WHERE name = ?"
+	if _, ok := e.(*postgres); ok {
+		query = "SELECT to_regclass(?) IS NOT NULL"
+	}
+	err := queries{e}.one(ctx, query, []any{name}, &exists)
+	return exists, err
+}
+
+// NeedsRecovery reports whether the store was restored from a backup, with no [Store.MarkRecovered] since.
+func (s *Store) NeedsRecovery(ctx context.Context) (bool, error) {
+	return hasTable(ctx, s.engine, restoredTable)
+}
+
+// MarkRecovered records that a recovery has finished.
+func (s *Store) MarkRecovered(ctx context.Context) error {
+	return s.transact(ctx, func(t *tx) error { return t.inner.script(ctx, "DROP TABLE IF EXISTS "+restoredTable) })
+}
