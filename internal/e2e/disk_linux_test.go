@@ -125,3 +125,19 @@ func TestOperatorsWorkFromAReserveWhenPostgresDiskIsFull(t *testing.T) {
 	disk.Free(t)
 	d.worksWithRoom(t, bot)
 }
+
+// PostgreSQL crashes when it cannot write its log, and needs room to start again.
+func TestTheReserveLetsPostgresRestartWhenItsLogHasNoRoom(t *testing.T) {
+	t.Parallel()
+	stores, disk := StartStoresOnSmallDisk(t, 200)
+	d := initFiles(t, "--store", stores.URL(t)).serve(t)
+	bot, _ := d.apply(t, simplePolicy(t)).agent(t, "bot")
+	disk.Fill(t, 0)
+	// The next write needs a new file of the log. That may come so soon that this call is lost in the crash.
+	_, _ = Run(Command("psql", "-X", "-h", stores.Dir, "-p", fmt.Sprint(stores.Port), "-U", "postgres",
+		"-c", "SELECT pg_switch_wal()"))
+	Eventually(t, "a revocation", func() error { return revokeHost(t, d.client(t)) })
+	Contains(t, stores.Output(), "PANIC")
+	d.awaitStatus(t, "disk is full")
+	d.worksFromTheReserve(t, bot, "api")
+}
