@@ -32,13 +32,16 @@ its ledger and its keys. Keys that are in Vault are not copied.`,
 			if err != nil {
 				return err
 			}
-			text := fmt.Sprintf("Wrote and checked %s. Its ledger ends at record %d.\n", show.Plain(args[0]), backup.LastRecord)
+			text := fmt.Sprintf("Wrote and checked %s. Its ledger ends at record %d.\n",
+				show.Plain(args[0]), backup.LastRecord)
 			if cfg.Vault != nil {
 				text += "The keys are in Vault, and are not in this backup. Back Vault up next.\n"
 			} else {
-				text += fmt.Sprintf("It holds %d private keys, with which anyone can act as the CA. Protect it.\n", backup.Keys)
+				text += fmt.Sprintf("It holds %d private keys, with which anyone can act as the CA. Protect it.\n",
+					backup.Keys)
 			}
-			return a.result(map[string]any{"folder": args[0], "last_record": backup.LastRecord, "keys": backup.Keys}, text)
+			summary := map[string]any{"folder": args[0], "last_record": backup.LastRecord, "keys": backup.Keys}
+			return a.result(summary, text)
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
@@ -66,7 +69,8 @@ must not exist, and a PostgreSQL database must be empty. Run "mayfly recover" af
 			if err != nil {
 				return err
 			}
-			text := fmt.Sprintf("Restored the database and %d key(s). No server starts until you run `mayfly recover`.\n", keys)
+			text := fmt.Sprintf("Restored the database and %d key(s).\n", keys)
+			text += "No server starts until you run `mayfly recover`.\n"
 			return a.result(map[string]any{"keys": keys}, text)
 		},
 	}

@@ -43,7 +43,8 @@ func TestABackupTakenUnderLoadRestoresALostMachine(t *testing.T) {
 		l.await(t, 50)
 		l.stop()
 		Equal(t, "the calls that failed meanwhile", len(l.failures), 0)
-		for name, want := range map[string]os.FileMode{"": 0o700, "keys": 0o700, "mayfly.db": 0o600, "mayfly.yaml": 0o600} {
+		modes := map[string]os.FileMode{"": 0o700, "keys": 0o700, "mayfly.db": 0o600, "mayfly.yaml": 0o600}
+		for name, want := range modes {
 			Equal(t, "the mode of "+name, Must(os.Stat(filepath.Join(backup, name)))(t).Mode().Perm(), want)
 		}
 		d.offline(t, "backup", backup).exits(t, 1, "exists already")
@@ -103,7 +104,8 @@ func TestABackupOrARestoreThatIsFaultyFails(t *testing.T) {
 	Check(t, os.Remove(Must(filepath.Glob(d.dir + "/keys/clients-*.pem"))(t)[0]))
 	d.offline(t, "backup", backup).exits(t, 1, "missing from the key folder", "it is kept as "+backup+".incomplete-")
 	db := d.database(t)
-	Must(db.ExecContext(t.Context(), `UPDATE ledger SET record = replace(record, '"event"', '"Event"') WHERE seq = 2`))(t)
+	const change = `UPDATE ledger SET record = replace(record, '"event"', '"Event"') WHERE seq = 2`
+	Must(db.ExecContext(t.Context(), change))(t)
 	Check(t, db.Close())
 	d.offline(t, "backup", backup).exits(t, 1, "record 2 is missing or was changed")
 	_, err := os.Stat(backup)

@@ -41,7 +41,8 @@ func worksAgain(t *testing.T, what string, fault time.Time, f func() error) {
 
 func revokeHost(t *testing.T, operator *client.Client) error {
 	t.Helper()
-	_, err := operator.API.Revoke(t.Context(), &pb.RevokeRequest{Target: &pb.RevokeRequest_Destination{Destination: "host"}})
+	target := &pb.RevokeRequest_Destination{Destination: "host"}
+	_, err := operator.API.Revoke(t.Context(), &pb.RevokeRequest{Target: target})
 	return err
 }
 

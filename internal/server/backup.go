@@ -93,7 +93,8 @@ func checkBackup(ctx context.Context, dir string, hasKeys bool) (lastRecord int6
 	}
 	for _, key := range contents.Keys {
 		if folder.Check(ctx, key) != nil {
-			return 0, fmt.Errorf("the key %s is missing from the key folder, or is not the one that the database names", key.Name)
+			return 0, fmt.Errorf("the key %s is missing from the key folder, or is not the one that the database names",
+				key.Name)
 		}
 	}
 	return contents.LastRecord, nil

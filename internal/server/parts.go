@@ -30,7 +30,7 @@ func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*part
 	}
 	restored, err := p.store.NeedsRecovery(ctx)
 	if restored {
-		err = ca.Errorf(ca.StoreBehind, "the database was restored from a backup, and has forgotten what was revoked since").
+		err = ca.Errorf(ca.StoreBehind, "the database was restored from a backup, so it may lack revocations").
 			WithHint("stop every server and run `mayfly recover`")
 	}
 	if err != nil {

@@ -43,14 +43,14 @@ func Backup(ctx context.Context, location, file string) error {
 	if err != nil {
 		return fmt.Errorf("copy the database %s: %w", Name(location), err)
 	}
-	err = withFile(ctx, file, existingFile, func(t *tx) error { return t.write(ctx, createRestoredTable) })
+	err = withFile(ctx, file, func(t *tx) error { return t.write(ctx, createRestoredTable) })
 	return errors.Join(err, f.Sync())
 }
 
 // withFile runs a transaction on an SQLite file that no server uses, and does not migrate the file.
-func withFile(ctx context.Context, file, options string, f func(*tx) error) error {
+func withFile(ctx context.Context, file string, f func(*tx) error) error {
 	db := &sqlite{}
-	err := db.connect(ctx, file, options)
+	err := db.connect(ctx, file, existingFile)
 	if err == nil {
 		err = runTransaction(ctx, db, f)
 	}
@@ -99,7 +99,7 @@ func copyPostgres(ctx context.Context, location, file string) error {
 	} else if err != nil {
 		return err
 	}
-	return withFile(ctx, file, existingFile, func(t *tx) error {
+	return withFile(ctx, file, func(t *tx) error {
 		if err := t.migrateTo(ctx, version); err != nil {
 			return err
 		}
@@ -156,8 +156,8 @@ func (f firstMigrations) Glob(pattern string) ([]string, error) {
 		return nil, err
 	}
 	if f.version > len(names) {
-		return nil, fmt.Errorf("a later Mayfly wrote it (schema %d; this one knows %d), so run that release or a newer one",
-			f.version, len(names))
+		return nil, fmt.Errorf("a later Mayfly wrote it (schema %d; this one knows %d), "+
+			"so run that release or a newer one", f.version, len(names))
 	}
 	return names[:f.version], nil
 }

@@ -14,7 +14,7 @@ import (
 func dump(t *testing.T, file string) string {
 	t.Helper()
 	var lines []string
-	Check(t, withFile(t.Context(), file, existingFile, func(tx *tx) error {
+	Check(t, withFile(t.Context(), file, func(tx *tx) error {
 		for _, table := range append(Must(tx.tables(t.Context()))(t), "migrations") {
 			columns := Must(tx.columns(t.Context(), table))(t)
 			values := "quote(" + strings.Join(columns, ") || ' ' || quote(") + ")"

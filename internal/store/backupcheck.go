@@ -23,7 +23,7 @@ type BackupContents struct {
 func CheckBackup(ctx context.Context, file string) (*BackupContents, error) {
 	var contents *BackupContents
 	rollBack := errors.New("roll back")
-	err := withFile(ctx, file, existingFile, func(t *tx) (err error) {
+	err := withFile(ctx, file, func(t *tx) (err error) {
 		if err := t.checkIntegrity(ctx); err != nil {
 			return err
 		}
@@ -91,7 +91,8 @@ func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
 	return contents, nil
 }
 
-// lastSigned verifies the last checkpoint, and returns it. If there is none, it returns that of an empty ledger.
+// lastSigned verifies the last checkpoint, which is always by the current key, and returns it. If there is none, it
+// returns that of an empty ledger.
 func (s *Store) lastSigned(ctx context.Context, seal *ca.Seal) (ledger.Checkpoint, error) {
 	last, err := s.LastCheckpoint(ctx)
 	if err != nil || last == nil {

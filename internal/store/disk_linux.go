@@ -21,7 +21,7 @@ func freeSpace(dir string) (int64, error) {
 
 // allocate makes the file system set blocks aside for a part of f.
 func allocate(f *os.File, offset, length int64) error {
-	err := unix.Fallocate(int(f.Fd()), 0, offset, length) //nolint:gosec // A descriptor is an int.
+	err := unix.Fallocate(int(f.Fd()), 0, offset, length)
 	if errors.Is(err, unix.EINTR) {
 		return allocate(f, offset, length)
 	}

@@ -124,7 +124,8 @@ func TestATransactionPoolerIsNamed(t *testing.T) {
 	}
 	backend := connect(t, url)
 	pooler := startPooler(t, backend.PgConn())
-	_, err := Open(t.Context(), strings.Replace(url, backend.PgConn().Conn().RemoteAddr().String(), pooler, 1)+"&sslmode=disable")
+	url = strings.Replace(url, backend.PgConn().Conn().RemoteAddr().String(), pooler, 1)
+	_, err := Open(t.Context(), url+"&sslmode=disable")
 	Fails(t, err, "pooler in transaction mode", "session mode")
 }
 

@@ -45,7 +45,7 @@ func (s *Store) MaintainReserve(ctx context.Context) error {
 // OnReserve implements [ca.Reserve].
 func (s *Store) OnReserve() bool { return s.engine.reserve().inUse() }
 
-// WithReserve runs a small write to a file that may be on the same disk as an SQLite store, and lets it use the reserve.
+// WithReserve lets a small write use the reserve, in case its file is on the same disk as an SQLite store.
 func (s *Store) WithReserve(write func() error) error {
 	if e, ok := s.engine.(*sqlite); ok {
 		return e.space.lend(write)

@@ -78,7 +78,7 @@ func restorePostgres(ctx context.Context, backup queries, version int, location 
 	if err != nil {
 		return err
 	}
-	defer target.close() //nolint:errcheck // It cannot fail.
+	defer target.close()
 	if used, err := hasTable(ctx, target, "migrations"); err != nil {
 		return err
 	} else if used {

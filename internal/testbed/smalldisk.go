@@ -27,8 +27,8 @@ func NewSmallDisk(t TB, mebibytes int) *SmallDisk {
 // mountSmallDisk runs a script once the disk is mounted. In the script, $0 is dir.
 func mountSmallDisk(t TB, dir string, mebibytes int, owner *syscall.Credential, script string) *SmallDisk {
 	t.Helper()
-	script = fmt.Sprintf(`mount -t tmpfs -o size=%dm,mode=700 tmpfs "$0"; touch "$0/filler"; %s; echo mounted; exec sleep 3600`,
-		mebibytes, script)
+	const steps = `mount -t tmpfs -o size=%dm,mode=700 tmpfs "$0"; touch "$0/filler"; %s; echo mounted; exec sleep 3600`
+	script = fmt.Sprintf(steps, mebibytes, script)
 	cmd := Command(Program(t, "unshare"), "--user", "--map-root-user", "--mount", "sh", "-ec", script, dir)
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: owner}
 	d := &SmallDisk{Dir: dir, holder: Start(t, cmd)}
