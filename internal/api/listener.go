@@ -26,7 +26,7 @@ const (
 	// A new connection has a grace period in which others from its address cannot evict it.
 	// The period grows with the room for unclaimed connections, which keeps the kernel's queue moving at one speed.
 	gracePerConnection = 250 * time.Microsecond
-	minGrace           = 100 * time.Millisecond
+	minGrace           = 500 * time.Millisecond // two round trips over a long distance
 )
 
 // A Listener shares a limited number of connections among callers.

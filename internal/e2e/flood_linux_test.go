@@ -347,18 +347,17 @@ func TestUnreadRepliesCountAsCallsUnderWay(t *testing.T) {
 func TestARequestWithTooManyEntriesIsRefusedUnread(t *testing.T) {
 	t.Parallel()
 	f := startFlooded(t, "")
-	request := &pb.IssueRequest{Destination: "api", Params: map[string]string{}}
+	// The requests are encoded beforehand, so that the times are the server's.
+	var wire []byte
+	body := []byte(`{"destination":"api","params":{`)
 	for i := range 400_000 {
-		request.Params[strconv.FormatInt(int64(i), 36)] = ""
+		name := strconv.FormatInt(int64(36*36*36+i), 36)
+		wire = append(append(wire, 6<<3|2, 6, 1<<3|2, 4), name...) // An entry of params, with a key of 4 bytes.
+		body = append(body, `"`+name+`":"",`...)
 	}
-	// The request is encoded beforehand and sent as unknown fields, so that the times are the server's.
-	encoded := &pb.IssueRequest{}
-	encoded.ProtoReflect().SetUnknown(Must(proto.Marshal(request))(t))
-	var text bytes.Buffer
-	for name := range request.GetParams() {
-		fmt.Fprintf(&text, `%q:"",`, name)
-	}
-	body := []byte(`{"params":{` + text.String() + `"-":""}}`)
+	body = append(body, `"-":""}}`...)
+	encoded := &pb.IssueRequest{Destination: "api"}
+	encoded.ProtoReflect().SetUnknown(wire)
 
 	for who, files := range map[string][]string{"a session": {f.hostile.identity()}, "a stranger": nil} {
 		api, https := pb.NewMayflyServiceClient(f.dial(t, files...)), f.web(t, files...)
@@ -375,7 +374,7 @@ func TestARequestWithTooManyEntriesIsRefusedUnread(t *testing.T) {
 	}
 
 	watch := &pb.WatchSessionRequest{}
-	watch.ProtoReflect().SetUnknown(encoded.ProtoReflect().GetUnknown())
+	watch.ProtoReflect().SetUnknown(wire)
 	_, err := Must(f.hostile.client(t).API.WatchSession(t.Context(), watch))(t).Recv()
 	FailsWith(t, err, ca.BadRequest, "more than 10000 entries")
 }

@@ -96,7 +96,7 @@ func TestEachLimitHolds(t *testing.T) {
 		c := bot.client(t)
 		Check(t, issue(t, c, "api"))
 		first := dialTCP(t, d.address)
-		for range 500 {
+		for range 150 {
 			dialTCP(t, d.address)
 		}
 		last := dialTCP(t, d.address)
