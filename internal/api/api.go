@@ -54,7 +54,9 @@ func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Conf
 		MinVersion:         minVersion,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) { return nil, awaitTurn(hello) },
 		// A client that was asked for a second hello has lost its turn, and waits again before the signature.
-		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(), awaitTurn(hello) },
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return certificate(), awaitTurn(hello)
+		},
 		// The handshake proves that the client holds the certificate's key,
 		// and the key is all that is looked up. No chain counts for anything.
 		ClientAuth:             tls.RequestClientCert,

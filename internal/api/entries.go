@@ -15,7 +15,8 @@ const maxEntries = 10_000
 
 func errTooManyEntries() error {
 	return ca.Errorf(ca.BadRequest, "the request has more than %d entries in its lists and maps", maxEntries).
-		WithHint("send fewer; a credential takes at most %d parameters, and a session %d anchors", ca.MaxParams, ca.MaxAnchors)
+		WithHint("send fewer; a credential takes at most %d parameters, and a session %d anchors",
+			ca.MaxParams, ca.MaxAnchors)
 }
 
 // countProtoEntries counts the entries of an encoded message, and stops soon after limit.

@@ -55,7 +55,9 @@ func (s *service) reportOwn(ctx context.Context, call entry, err error) error {
 }
 
 // admitStream is the first interceptor of every stream.
-func (s *service) admitStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+func (s *service) admitStream(
+	srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler,
+) error {
 	call := entry{method: path.Base(info.FullMethod)}
 	if public[info.FullMethod] {
 		return s.reportOwn(stream.Context(), call, servePublicStream(srv, stream, next))
@@ -72,7 +74,8 @@ func servePublicStream(srv any, stream grpc.ServerStream, next grpc.StreamHandle
 	c := connOf(stream.Context())
 	defer c.publicStreams.Add(-1)
 	if c.publicStreams.Add(1) > maxPublicStreams {
-		return ca.Errorf(ca.Overloaded, "a connection may have %d health watches and reflection streams", maxPublicStreams).
+		const message = "a connection may have %d health watches and reflection streams"
+		return ca.Errorf(ca.Overloaded, message, maxPublicStreams).
 			WithRetry(0, ", after closing one of them")
 	}
 	return next(srv, publicStream{countedStream{stream}, c})

@@ -66,7 +66,8 @@ grants: [{name: all, who: [hostile, honest], what: api}]`)
 
 func (f *flooded) goroutines(t *testing.T) int {
 	t.Helper()
-	page := web{"http://" + f.metrics, &http.Transport{DisableKeepAlives: true}}.do(t, http.MethodGet, "/metrics", nil, nil)
+	monitor := web{"http://" + f.metrics, &http.Transport{DisableKeepAlives: true}}
+	page := monitor.do(t, http.MethodGet, "/metrics", nil, nil)
 	return Must(strconv.Atoi(regexp.MustCompile(`(?m)^go_goroutines (\d+)`).FindStringSubmatch(page.body)[1]))(t)
 }
 
@@ -115,7 +116,8 @@ func (b burst) frames(t *testing.T) []byte {
 			Check(t, encoder.WriteField(hpack.HeaderField{Name: header[0], Value: header[1]}))
 		}
 		id := uint32(2*i + 1)
-		Check(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true}))
+		frame := http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true}
+		Check(t, framer.WriteHeaders(frame))
 		if b.request != nil {
 			message := Must(proto.Marshal(b.request))(t)
 			Check(t, framer.WriteData(id, true, append([]byte{0, 0, 0, 0, byte(len(message))}, message...)))
@@ -159,8 +161,10 @@ func TestAFloodOfStreamsIsBounded(t *testing.T) {
 		withKey bool
 		most    int // streams that may stay, beyond a few for each connection
 	}{
-		"health watches": {burst: burst{path: healthpb.Health_Watch_FullMethodName, request: &healthpb.HealthCheckRequest{}}},
-		"reflection":     {burst: burst{path: reflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName}},
+		"health watches": {
+			burst: burst{path: healthpb.Health_Watch_FullMethodName, request: &healthpb.HealthCheckRequest{}},
+		},
+		"reflection": {burst: burst{path: reflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName}},
 		"session watches": {
 			burst:   burst{path: pb.MayflyService_WatchSession_FullMethodName, request: &pb.WatchSessionRequest{}},
 			withKey: true, most: 256,
@@ -234,7 +238,7 @@ func TestAFloodOfHandshakesLeavesRoom(t *testing.T) {
 	// Sending one ClientHello again and again costs the stranger nothing.
 	near, far := net.Pipe()
 	go func() {
-		_ = tls.Client(near, &tls.Config{ServerName: "localhost", NextProtos: []string{"h2"}}).Handshake()
+		_ = tls.Client(near, &tls.Config{ServerName: "localhost", NextProtos: []string{"h2"}}).HandshakeContext(t.Context())
 	}()
 	hello := make([]byte, 16<<10)
 	hello = hello[:Must(far.Read(hello))(t)]

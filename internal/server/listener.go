@@ -37,7 +37,8 @@ func fileLimitWarning(cfg *config.Config, files int) error {
 	grpc, https := connectionLimits(cfg, files)
 	const message = "the server may open %d files, and max_connections is %d, so it takes only %d connections"
 	return ca.Errorf(ca.Overloaded, message, files, cfg.MaxConnections, grpc+https).
-		WithHint("raise the limit to %d (LimitNOFILE in systemd, or `ulimit -n`), or lower max_connections", filesNeeded(cfg))
+		WithHint("raise the limit to %d (LimitNOFILE in systemd, or `ulimit -n`), or lower max_connections",
+			filesNeeded(cfg))
 }
 
 func filesNeeded(cfg *config.Config) int {
