@@ -39,12 +39,17 @@ type Broker struct {
 	keepers  map[request]*keeper
 	prepared map[string]Terms // by destination, for the tools that cannot give any
 	uses     map[*use]bool
+	released map[request][]*credential // single-use credentials that were claimed and then served nothing
+	attempts map[request]*attempt      // calls to the CA whose reply may have been lost
 }
 
 // Open returns once the CA has said what the session may do. The broker then
 // follows that until ctx ends.
 func Open(ctx context.Context, c *client.Client, log *slog.Logger) (*Broker, error) {
-	b := &Broker{ca: c, log: log, life: ctx, keepers: map[request]*keeper{}, prepared: map[string]Terms{}, uses: map[*use]bool{}}
+	b := &Broker{
+		ca: c, log: log, life: ctx, keepers: map[request]*keeper{}, prepared: map[string]Terms{}, uses: map[*use]bool{},
+		released: map[request][]*credential{}, attempts: map[request]*attempt{},
+	}
 	first, failed := &standing{replaced: make(chan struct{})}, make(chan error, 1)
 	b.standing.Store(first)
 	go func() {

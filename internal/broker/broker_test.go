@@ -66,6 +66,19 @@ func TestWithoutTheCAAConnectionEndsWithItsCredential(t *testing.T) {
 	}
 }
 
+func TestAPatternRevokesEverySerialThatItCovers(t *testing.T) {
+	b := told(t.Context())
+	b.standing.Store(new(standing).next(&pb.Standing{Destinations: []*pb.Access{web("api")}, Revoked: []string{"ab??"}}))
+	state := b.standing.Load()
+	for serial, want := range map[string]ca.Reason{"ab12": ca.Revoked, "ac12": ""} {
+		cred := &credential{serial: serial, route: state.routes[0]}
+		Equal(t, serial+" is replaced", state.outdated(cred), want != "")
+		Equal(t, "a connection with "+serial, ca.ReasonOf(b.objection(&use{destination: "api", credential: cred})), want)
+		login := &use{destination: "api", serials: []string{serial}}
+		Equal(t, "a login with "+serial, ca.ReasonOf(b.objection(login)), want)
+	}
+}
+
 func TestOnlyAValidHostCertificateOfTheDestinationIsAdmitted(t *testing.T) {
 	signer := func() ssh.Signer { return Must(ssh.NewSignerFromSigner(Must(pemkey.Generate(ca.Ed25519))(t)))(t) }
 	root, host := signer(), signer().PublicKey()

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"crypto"
 	"crypto/tls"
 	"fmt"
 	"net/http"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/renew"
 )
 
@@ -39,6 +37,10 @@ type credential struct {
 	route         *route // as it was when this was asked for
 	rationed      bool
 
+	request   request
+	singleUse bool
+	claimed   atomic.Bool // It is set only for a single-use credential, by the one user that it serves.
+
 	token string           // for jwt
 	tls   *tls.Certificate // for x509
 	// pool is its own, so that no request rides a connection that an older certificate opened.
@@ -55,6 +57,12 @@ type routePool struct {
 // poolFor never reuses the connections of an earlier route, whose servers may no
 // longer be trusted. They close once they are idle.
 func (c *credential) poolFor(r *route) *http.Transport {
+	if c.singleUse {
+		// A transport sends a request again if a connection that it reused breaks, so this one reuses none.
+		transport := r.newPool(c.tls)
+		transport.DisableKeepAlives = true
+		return transport
+	}
 	if c.tls == nil {
 		return r.tokenPool()
 	}
@@ -71,7 +79,7 @@ func (c *credential) poolFor(r *route) *http.Transport {
 // would spend a ration, might not be granted as the policy now stands.
 func (s *standing) outdated(c *credential) bool {
 	r := s.byName[c.route.name]
-	return r != nil && (s.revoked[c.serial] || c.generation < r.GetOldestGeneration() || r != c.route && !c.rationed)
+	return r != nil && (s.revoked.Has(c.serial) || c.generation < r.GetOldestGeneration() || r != c.route && !c.rationed)
 }
 
 // A request is what a credential is reused for. The reason is no part of it:
@@ -85,20 +93,23 @@ type keeper struct {
 	touched time.Time              // under Broker.mu
 }
 
-// credential returns a valid one, and asks the CA if there is none.
+// credential returns a valid one, and asks the CA if there is none. To use it, call claim instead.
 func (b *Broker) credential(ctx context.Context, r *route, terms Terms) (*credential, error) {
 	req := request{destination: r.name}
 	if len(terms.Params) > 0 {
 		req.params = fmt.Sprintf("%q", terms.Params) // In the order of their names.
 	}
+	if cred := b.findReleased(req); cred != nil {
+		return cred, nil
+	}
 	k, err := b.keeper(req, terms)
 	if err != nil {
 		return nil, err
 	}
-	cred, err := k.Get(ctx)
+	cred, err := k.unclaimed(ctx)
 	if err == nil && b.standing.Load().outdated(cred) {
 		k.Drop(cred)
-		cred, err = k.Get(ctx)
+		cred, err = k.unclaimed(ctx)
 	}
 	// The keeper would repeat the answer for a moment, though the agent may already have put things right.
 	if reason := ca.ReasonOf(err); renew.Refused(err) || reason == ca.ApprovalPending || reason == ca.BadRequest {
@@ -122,7 +133,7 @@ func (b *Broker) keeper(req request, terms Terms) (*keeper, error) {
 		k = &keeper{}
 		k.Life = b.life
 		k.Fetch = func(ctx context.Context) (*credential, renew.Term, error) {
-			return b.fetch(ctx, req.destination, Terms{*k.why.Load(), terms.Params})
+			return b.fetch(ctx, req, Terms{*k.why.Load(), terms.Params})
 		}
 		k.Rationed = func() bool {
 			r := b.standing.Load().byName[req.destination]
@@ -138,27 +149,20 @@ func (b *Broker) keeper(req request, terms Terms) (*keeper, error) {
 	return k, nil
 }
 
-func (b *Broker) fetch(ctx context.Context, destination string, terms Terms) (_ *credential, term renew.Term, err error) {
-	r, err := b.route(ctx, destination)
+func (b *Broker) fetch(ctx context.Context, req request, terms Terms) (_ *credential, term renew.Term, err error) {
+	r, err := b.route(ctx, req.destination)
 	if err != nil {
 		return nil, term, err
 	}
-	var (
-		key    crypto.Signer
-		public crypto.PublicKey
-	)
-	if r.kind != ca.JWT {
-		if key, err = pemkey.Generate(ca.P256); err != nil {
-			return nil, term, err
-		}
-		public = key.Public()
-	}
-	reply, err := b.ca.Issue(ctx, r.name, public, client.WithWhy(terms.Why), client.WithParams(terms.Params))
+	reply, key, err := b.issue(ctx, r, req, terms)
 	if err != nil {
 		return nil, term, err
 	}
 	term = renew.TermOf(reply)
-	cred := &credential{route: r, rationed: term.Rationed, serial: reply.GetSerial(), generation: reply.GetGeneration(), expires: renew.Now().Add(term.Lifetime), token: reply.GetJwt()}
+	cred := &credential{
+		route: r, request: req, rationed: term.Rationed, singleUse: reply.GetSingleUse(), token: reply.GetJwt(),
+		serial: reply.GetSerial(), generation: reply.GetGeneration(), expires: renew.Now().Add(term.Lifetime),
+	}
 	switch {
 	case reply.GetX509() != nil:
 		cred.tls = &tls.Certificate{Certificate: reply.GetX509().GetChain(), PrivateKey: key}
@@ -190,12 +194,12 @@ func (b *Broker) prepare(ctx context.Context, r *route, terms Terms) (*credentia
 	return cred, err
 }
 
-// preparedCredential is credential for a tool that can give no terms.
-func (b *Broker) preparedCredential(ctx context.Context, r *route) (*credential, error) {
+// claimPrepared is claim for a tool that can give no terms.
+func (b *Broker) claimPrepared(ctx context.Context, r *route) (*credential, error) {
 	b.mu.Lock()
 	terms := b.prepared[r.name]
 	b.mu.Unlock()
-	cred, err := b.credential(ctx, r, terms)
+	cred, err := b.claim(ctx, r, terms)
 	if reason := ca.ReasonOf(err); reason == ca.WhyRequired || reason == ca.ParamRefused {
 		return nil, ca.Errorf(reason, "%s", ca.AsError(err).Message).WithHint("first POST http://%s/ask/%s with the headers %s and %s", OwnHost, r.name, whyHeader, paramsHeader)
 	}

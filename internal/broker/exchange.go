@@ -5,9 +5,12 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -43,6 +46,7 @@ type Exchange struct {
 	route       *route
 	asked, host string
 	credential  *credential
+	connected   atomic.Bool // It is set once the request has a connection, and so may have been sent.
 }
 
 // ExchangeWith readies an exchange with a destination's host, or for "" its first.
@@ -62,12 +66,21 @@ func (b *Broker) exchange(req *http.Request, r *route, host string, terms Terms)
 		}
 	}
 	e := &Exchange{route: r, asked: req.Host, host: host}
-	if e.credential, err = b.credential(req.Context(), r, terms); err != nil {
+	if e.credential, err = b.claim(req.Context(), r, terms); err != nil {
 		return nil, err
 	}
-	if e.Context, e.Close, err = b.begin(req.Context(), r, e.credential); err != nil {
+	ctx, end, err := b.begin(req.Context(), r, e.credential)
+	if err != nil {
+		b.release(e.credential)
 		return nil, err
 	}
+	e.Context = ctx
+	e.Close = sync.OnceFunc(func() {
+		end()
+		if !e.connected.Load() {
+			b.release(e.credential)
+		}
+	})
 	return e, nil
 }
 
@@ -84,6 +97,10 @@ func (e *Exchange) RoundTrip(req *http.Request) (*http.Response, error) {
 	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 		maskRequest(req, token)
+	}
+	if e.credential.singleUse {
+		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { e.connected.Store(true) }}
+		req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
 	}
 	resp, err := e.credential.poolFor(e.route).RoundTrip(req)
 	if err != nil {

@@ -25,6 +25,7 @@ type sshAgent struct {
 	spoilt     bool // it was forwarded, or bound twice, and gets nothing more
 	route      *route
 	credential *credential // as it was last listed
+	signed     bool        // The bound login was signed with that credential.
 }
 
 type binding struct {
@@ -48,7 +49,11 @@ const userAuthRequest = 50
 var errReadOnly = errors.New("the broker's ssh-agent takes no keys and gives none up")
 
 func (b *Broker) serveAgent(conn io.ReadWriter, only string) {
-	_ = agent.ServeAgent(&sshAgent{Broker: b, only: only}, conn) // It returns when ssh hangs up.
+	a := &sshAgent{Broker: b, only: only}
+	_ = agent.ServeAgent(a, conn) // It returns when ssh hangs up.
+	if !a.signed {
+		b.release(a.credential)
+	}
 }
 
 func (a *sshAgent) Extension(name string, contents []byte) ([]byte, error) {
@@ -101,10 +106,14 @@ func (a *sshAgent) List() ([]*agent.Key, error) {
 	if a.bound == nil || a.spoilt {
 		return nil, nil
 	}
-	var err error
-	if a.credential, err = a.preparedCredential(a.life, a.route); err != nil {
-		a.log.Warn("ssh gets no certificate", "destination", a.route.name, "reason", ca.ReasonOf(err), "problem", err)
-		return nil, nil
+	// This connection keeps a single-use certificate. However often it signs, that is for the one bound login.
+	if a.credential == nil || !a.credential.singleUse {
+		var err error
+		a.signed = false
+		if a.credential, err = a.claimPrepared(a.life, a.route); err != nil {
+			a.log.Warn("ssh gets no certificate", "destination", a.route.name, "reason", ca.ReasonOf(err), "problem", err)
+			return nil, nil
+		}
 	}
 	cert := a.credential.signer.PublicKey()
 	return []*agent.Key{{Format: cert.Type(), Blob: cert.Marshal(), Comment: a.route.name}}, nil
@@ -120,6 +129,7 @@ func (a *sshAgent) Sign(key ssh.PublicKey, data []byte) (*ssh.Signature, error) 
 	if err := a.adopt(a.route, a.credential); err != nil {
 		return nil, err
 	}
+	a.signed = true
 	return a.credential.signer.Sign(rand.Reader, data)
 }
 

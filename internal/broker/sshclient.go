@@ -21,10 +21,20 @@ func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Te
 	} else if len(r.trust().keys)+len(r.trust().authorities) == 0 {
 		return r.untrusted(errors.New("no host key is known for it"))
 	}
-	cred, err := b.credential(ctx, r, terms)
+	cred, err := b.claim(ctx, r, terms)
 	if err != nil {
 		return err
 	}
+	offered := false
+	offer := func() ([]ssh.Signer, error) {
+		offered = true
+		return []ssh.Signer{cred.signer}, nil
+	}
+	defer func() {
+		if !offered {
+			b.release(cred)
+		}
+	}()
 	ctx, end, err := b.begin(ctx, r, cred)
 	if err != nil {
 		return err
@@ -37,7 +47,7 @@ func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Te
 	context.AfterFunc(ctx, func() { _ = raw.Close() })
 	_ = raw.SetDeadline(time.Now().Add(connectTimeout))
 	conn, channels, requests, err := ssh.NewClientConn(raw, r.address(host), &ssh.ClientConfig{
-		User: cred.login, Auth: []ssh.AuthMethod{ssh.PublicKeys(cred.signer)}, HostKeyAlgorithms: r.trust().algorithms(),
+		User: cred.login, Auth: []ssh.AuthMethod{ssh.PublicKeysCallback(offer)}, HostKeyAlgorithms: r.trust().algorithms(),
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
 			if !r.admits(key, host) {
 				return r.untrusted(fmt.Errorf("its host key is %s", ssh.FingerprintSHA256(key)))

@@ -16,14 +16,14 @@ type standing struct {
 	routes   []*route // in the order of their names
 	byName   map[string]*route
 	byHost   map[string][]*route // those for HTTP, by each host or pattern
-	revoked  ca.Set
+	revoked  ca.SerialSet
 	over     error // why the session can do nothing any more
 	replaced chan struct{}
 }
 
 // next keeps each route that has not changed, and with it its credentials and connections.
 func (s *standing) next(said *pb.Standing) *standing {
-	n := &standing{session: said.GetSession(), policy: said.GetPolicyVersion(), byName: map[string]*route{}, byHost: map[string][]*route{}, revoked: ca.Set{}, replaced: make(chan struct{})}
+	n := &standing{session: said.GetSession(), policy: said.GetPolicyVersion(), byName: map[string]*route{}, byHost: map[string][]*route{}, replaced: make(chan struct{})}
 	for _, access := range said.GetDestinations() {
 		r := s.byName[access.GetDestination().GetName()]
 		if r == nil || n.policy != s.policy || !proto.Equal(r.Access, access) {
@@ -36,8 +36,8 @@ func (s *standing) next(said *pb.Standing) *standing {
 			}
 		}
 	}
-	for _, serial := range said.GetRevoked() {
-		n.revoked[serial] = true
+	for _, entry := range said.GetRevoked() {
+		n.revoked.Add(entry)
 	}
 	return n
 }

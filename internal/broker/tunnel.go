@@ -39,18 +39,20 @@ func (b *Broker) carry(conn net.Conn, destination, protocol string, opening []by
 		cert *tls.Certificate
 	)
 	if login {
-		if cred, err = b.preparedCredential(b.life, r); err != nil {
+		if cred, err = b.claimPrepared(b.life, r); err != nil {
 			return err
 		}
 		cert = cred.tls
 	}
 	ctx, end, err := b.begin(b.life, r, cred)
 	if err != nil {
+		b.release(cred)
 		return err
 	}
 	defer end()
 	server, err := r.dialTLS(ctx, host, cert)
 	if err != nil {
+		b.release(cred)
 		return err
 	}
 	defer server.Close()

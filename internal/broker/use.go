@@ -58,7 +58,7 @@ func (b *Broker) objection(u *use) error {
 		return s.over
 	case s.byName[u.destination] == nil:
 		return ca.Errorf(ca.Revoked, "this session may no longer reach %s", u.destination).WithHint("tell whoever started the session")
-	case cred != nil && s.revoked[cred.serial], slices.ContainsFunc(u.serials, func(serial string) bool { return s.revoked[serial] }):
+	case cred != nil && s.revoked.Has(cred.serial), slices.ContainsFunc(u.serials, s.revoked.Has):
 		return ca.RevokedCertificate()
 	// Or an agent that can keep the CA from the broker would never be revoked.
 	case time.Since(time.Unix(0, b.heard.Load())) > client.DefaultMaxStale && cred != nil && renew.Now().After(cred.expires):
@@ -95,6 +95,10 @@ func (b *Broker) review() {
 	maps.DeleteFunc(b.keepers, func(req request, k *keeper) bool {
 		return s.byName[req.destination] == nil || time.Since(k.touched) > keepIdle && k.Empty()
 	})
+	for req := range b.released {
+		b.pruneReleased(req)
+	}
+	maps.DeleteFunc(b.attempts, func(_ request, a *attempt) bool { return renew.Now().After(a.keepUntil) })
 }
 
 func (b *Broker) keepReviewing() {

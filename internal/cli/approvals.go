@@ -73,6 +73,9 @@ func approvalText(r *pb.Approval) string {
 	if r.GetTtl() != nil {
 		rows = append(rows, []string{"lifetime", strings.Join(append([]string{duration.Format(r.GetTtl().AsDuration())}, r.GetExtensions()...), ", with ")})
 	}
+	if r.GetState() == "pending" || r.GetState() == "approved" && !r.GetPeriod() {
+		rows = append(rows, []string{"once", show.OnceWithBroker}, []string{"", show.OnceWithoutBroker})
+	}
 	rows = append(rows, []string{"session", s.GetId() + ", started by " + s.GetStartedBy() + " at " + show.Time(s.GetStartedAt())}, []string{"anchors", show.Pairs(s.GetAnchors())})
 	for _, u := range r.GetTrail() {
 		rows = append(rows, []string{"trail", fmt.Sprintf("%s issued %d time(s), last at %s", u.GetDestination(), u.GetCount(), show.Time(u.GetLastIssuedAt()))})
@@ -100,9 +103,10 @@ func approvalText(r *pb.Approval) string {
 func (a *app) approveCommand() *cobra.Command {
 	var period durationFlag
 	cmd := &cobra.Command{
-		Use:     "approve ID",
-		Short:   "Let a request have one credential, or any number for a period",
-		Long:    "An approval is for that session, destination, grant and parameters, and nothing else.",
+		Use:   "approve ID",
+		Short: "Let a request have one credential, or any number for a period",
+		Long: "An approval is for that session, destination, grant and parameters, and nothing else.\n\n" +
+			"Without --for it gives one credential.\n" + show.OnceWithBroker + "\n" + show.OnceWithoutBroker,
 		Example: "  mayfly approve 4hx2…\n  mayfly approve 4hx2… --for 15m",
 		Args:    arguments,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
@@ -111,7 +115,11 @@ func (a *app) approveCommand() *cobra.Command {
 				return err
 			}
 			r := reply.GetApproval()
-			return a.result(reply, show.Plain(show.Approved(r))+"\n"+table(valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...))
+			text := show.Plain(show.Approved(r)) + "\n" + table(valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...)
+			if !r.GetPeriod() {
+				text += show.OnceWithBroker + "\n" + show.OnceWithoutBroker + "\n"
+			}
+			return a.result(reply, text)
 		}),
 	}
 	cmd.Flags().Var(&period, "for", "allow the same request again and again for this long")

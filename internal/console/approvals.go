@@ -14,9 +14,22 @@ import (
 // Each comes with up to 1,000 of its session's refusals read, at every refresh.
 const approvalsAtOnce = 25
 
+// An approvalsPage is the list of requests, and what the page says of approving one once.
+type approvalsPage struct {
+	*pb.ListApprovalsResponse
+
+	Once string
+}
+
 // approvals puts the oldest first, so that a new request moves none that is being read.
 func (c *Console) approvals(r *http.Request) (any, error) {
-	return c.api.ListApprovals(r.Context(), &pb.ListApprovalsRequest{All: field(r, "all") != "", OldestFirst: true, PageSize: approvalsAtOnce, PageToken: field(r, "page")})
+	reply, err := c.api.ListApprovals(r.Context(), &pb.ListApprovalsRequest{
+		All: field(r, "all") != "", OldestFirst: true, PageSize: approvalsAtOnce, PageToken: field(r, "page"),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return approvalsPage{reply, show.OnceWithBroker + " " + show.OnceWithoutBroker}, nil
 }
 
 func (c *Console) approve(r *http.Request) (notice, error) {

@@ -192,8 +192,9 @@ grants:
 	Contains(t, pending, "status 403", "Mayfly-Reason:[APPROVAL_PENDING]")
 	approver.run(t, "approve", regexp.MustCompile(`"approval":"(\w+)"`).FindStringSubmatch(pending)[1]).exits(t, 0, `memo="a&b"`)
 
+	Contains(t, pay("memo=a%26b&amount=1200"), "status 200")
+	Contains(t, s.get(t, "http://bank/", "Mayfly-Params: memo=a%26b&amount=1200"), "WHY_REQUIRED")
 	for began := time.Now(); time.Since(began) < 7*time.Second; time.Sleep(200 * time.Millisecond) {
-		Contains(t, pay("memo=a%26b&amount=1200"), "status 200")
 		Contains(t, s.get(t, "http://rare/"), "status 200")
 	}
 	time.Sleep(5 * time.Second)

@@ -33,6 +33,9 @@ func TermOf(reply *pb.IssueResponse) Term {
 // Now has no monotonic reading, which stands still while a sandbox is suspended.
 func Now() time.Time { return time.Now().Round(0) }
 
+// Usable reports whether a credential that expires then may still be handed out.
+func Usable(expires time.Time) bool { return time.Until(expires) > lastMoments }
+
 // Next returns when to fetch after a credential that expires then: at half to
 // two thirds of the time left, so that a fleet spreads out, and a failed
 // renewal is tried again ever more often.
@@ -70,16 +73,25 @@ func (k *Keeper[T]) Get(ctx context.Context) (*T, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.used = true
-	if !Now().Before(k.next) {
-		k.start()
-	}
-	if fetching := k.fetching; !k.valid() && fetching != nil {
+	for {
+		if !Now().Before(k.next) {
+			k.start()
+		}
+		fetching := k.fetching
+		if k.valid() || fetching == nil {
+			break
+		}
 		k.mu.Unlock()
 		select {
 		case <-fetching:
 		case <-ctx.Done():
 		}
 		k.mu.Lock()
+		// Another caller may have used and dropped the new credential before this one woke.
+		dropped := k.current == nil && k.err == nil
+		if !dropped || ctx.Err() != nil {
+			break
+		}
 	}
 	switch {
 	case k.valid():
