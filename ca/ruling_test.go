@@ -159,7 +159,7 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 		var grants []plainRule
 		denials, requests := rapid.SliceOfN(denial, 0, 2).Draw(t, "denials"), rapid.SliceOfN(request, 100, 100).Draw(t, "requests")
 		for _, g := range rapid.SliceOfN(grant, 3, 8).Draw(t, "grants") {
-			_, err := policy.Stored(render(append(grants, g), nil), nil)
+			_, err := policy.Parse("policy", render(append(grants, g), nil), policy.Options{})
 			if err == nil {
 				grants = append(grants, g)
 				continue
@@ -198,9 +198,9 @@ func TestGrantsThatBetweenThemTakeEveryRequestLeaveNoneForALaterOne(t *testing.T
 	for _, g := range []*plainRule{&day, &night, &evening} {
 		g.Zone = "UTC"
 	}
-	_, err := policy.Stored(render([]plainRule{day, night, evening}, nil), nil)
+	_, err := policy.Parse("policy", render([]plainRule{day, night, evening}, nil), policy.Options{})
 	Fails(t, err, "g2 can never be reached", "g0 or g1")
-	Must(policy.Stored(render([]plainRule{day, evening, night, always}, nil), nil))(t)
+	Must(policy.Parse("policy", render([]plainRule{day, evening, night, always}, nil), policy.Options{}))(t)
 }
 
 func TestACredentialEndsWithItsWindow(t *testing.T) {

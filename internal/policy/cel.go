@@ -38,6 +38,9 @@ var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 type compiler struct {
 	envs        map[string]*cel.Env    // by what they declare
 	expressions map[[2]string]compiled // by that, and their source
+	stored      bool                   // The limits of admit do not apply.
+	work        int                    // It counts towards maxCompileWork.
+	exhausted   bool                   // An expression has passed that limit.
 }
 
 type compiled struct {
@@ -49,6 +52,9 @@ type compiled struct {
 // compile returns the expression at v and the type that it gives. It may read
 // the parameters and, unless that type is "", a value.
 func (l *loader) compile(v yamlfile.Value, value ca.ParamType, params []*ca.Param) (ca.Expression, ca.ParamType) {
+	if l.compiler.exhausted {
+		return nil, ca.String // The expression that passed the limit has reported it.
+	}
 	result := l.compiler.expression(v.String(), value, params)
 	if result.err != nil {
 		v.Errorf("%v", result.err)
@@ -70,6 +76,7 @@ func (c *compiler) expression(source string, value ca.ParamType, params []*ca.Pa
 		}
 	}
 	if c.envs[declared] == nil {
+		c.work += 100 + 10*len(variables)
 		base, err := baseEnv()
 		if err == nil {
 			c.envs[declared], err = base.Extend(variables...)
@@ -80,18 +87,38 @@ func (c *compiler) expression(source string, value ca.ParamType, params []*ca.Pa
 	}
 	key := [2]string{declared, source}
 	if _, known := c.expressions[key]; !known {
-		c.expressions[key] = compile(c.envs[declared], source)
+		c.expressions[key] = c.compile(c.envs[declared], source)
 	}
 	return c.expressions[key]
 }
 
-func compile(env *cel.Env, source string) (c compiled) {
-	ast, issues := env.Compile(source)
+func (c *compiler) compile(env *cel.Env, source string) compiled {
+	parsed, issues := env.Parse(source)
 	if issues.Err() != nil {
-		first := issues.Errors()[0]
-		return compiled{err: fmt.Errorf("this is not valid CEL, at character %d: %.200s; it can read value (in assert), params.NAME, destination, session.id, session.agent and session.anchors.NAME, "+
-			"which is text until int() or double() converts it", first.Location.Column()+1, strings.ReplaceAll(strings.TrimSuffix(first.Message, " (in container '')"), "\n", " "))}
+		return compiled{err: notCEL(issues)}
 	}
+	if !c.stored {
+		if err := c.admit(source, parsed.NativeRep()); err != nil {
+			return compiled{err: err}
+		}
+	}
+	checked, issues := env.Check(parsed)
+	if issues.Err() != nil {
+		return compiled{err: notCEL(issues)}
+	}
+	return build(env, checked)
+}
+
+func notCEL(issues *cel.Issues) error {
+	first := issues.Errors()[0]
+	message := strings.ReplaceAll(strings.TrimSuffix(first.Message, " (in container '')"), "\n", " ")
+	return fmt.Errorf("this is not valid CEL, at character %d: %.200s; it can read value (in assert), params.NAME, "+
+		"destination, session.id, session.agent and session.anchors.NAME, which is text until int() or double() converts it",
+		first.Location.Column()+1, message)
+}
+
+// build makes a checked expression ready to run.
+func build(env *cel.Env, ast *cel.Ast) (c compiled) {
 	// As text, "49999999" is less than "5000".
 	for _, reference := range ast.NativeRep().ReferenceMap() {
 		if slices.ContainsFunc(reference.OverloadIDs, func(id string) bool { return slices.Contains(textOrder, id) }) {

@@ -73,6 +73,7 @@ func template(v yamlfile.Value, params []*ca.Param, mark string) (t ca.Template,
 		t = append(t, literals[i], m[1])
 		if !slices.Contains(names, m[1]) {
 			v.Errorf("this grant has no parameter %.80q; %s", m[1], suggest.From(m[1], names))
+			return nil, ""
 		}
 	}
 	marked = strings.Join(literals, mark)
@@ -90,8 +91,9 @@ func login(v yamlfile.Value, params []*ca.Param) ca.Template {
 	if t != nil && !ca.ValidLogin(marked) {
 		v.Errorf("%.80q cannot be a login; use one word of up to 63 letters, digits, _ . @ and -, that does not start with -", t)
 	}
+	used := t.Params()
 	for _, p := range params {
-		if p.Bind == nil && p.Assert == nil && slices.Contains(t.Params(), p.Name) {
+		if p.Bind == nil && p.Assert == nil && slices.Contains(used, p.Name) {
 			v.Errorf("the agent could choose any account through %s; give that parameter bind or assert", p.Name)
 		}
 	}

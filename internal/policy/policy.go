@@ -33,6 +33,8 @@ type loader struct {
 	windows   map[string]*ca.Window
 	networks  map[string][]netip.Prefix
 	compiler  compiler
+	stored    bool // See [Stored].
+	bytesRead int  // of the files that the policy names
 }
 
 func newLoader(source []byte, opts Options) *loader {
@@ -50,24 +52,37 @@ func newLoader(source []byte, opts Options) *loader {
 // Parse reads a policy. Its error, of reason [ca.BadPolicy], has a line for
 // each mistake, which starts with name and the line's number.
 func Parse(name string, source []byte, opts Options) (*ca.Policy, error) {
-	p, err := parse(name, source, opts)
-	if err != nil {
-		return nil, ca.Errorf(ca.BadPolicy, "%v", err)
-	}
-	return p, nil
-}
-
-// Stored reads a policy that was checked when it was applied.
-func Stored(source []byte, files map[string]string) (*ca.Policy, error) {
-	return Parse("policy", source, Options{ReadFile: Sent(files)})
-}
-
-func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	file, top, err := yamlfile.Parse(name, source)
 	if err != nil {
-		return nil, err
+		return nil, badPolicy(err)
 	}
-	l := newLoader(source, opts)
+	return newLoader(source, opts).load(file, top)
+}
+
+// Stored reads a policy that was checked when it was applied, perhaps by an earlier release. It must keep loading,
+// so Stored skips the checks for pointless or unreachable rules, and every limit that the first release did not have.
+// It still refuses what it does not understand.
+func Stored(source []byte, files map[string]string) (*ca.Policy, error) {
+	file, top, err := yamlfile.ParseStored("policy", source)
+	if err != nil {
+		return nil, badPolicy(err)
+	}
+	l := newLoader(source, Options{ReadFile: Sent(files)})
+	l.stored = true
+	l.compiler.stored = true
+	return l.load(file, top)
+}
+
+func badPolicy(err error) error { return ca.Errorf(ca.BadPolicy, "%v", err) }
+
+// lintf notes a mistake that leaves the policy's meaning clear, unless the policy is a stored one.
+func (l *loader) lintf(v yamlfile.Value, format string, args ...any) {
+	if !l.stored {
+		v.Errorf(format, args...)
+	}
+}
+
+func (l *loader) load(file *yamlfile.File, top yamlfile.Value) (*ca.Policy, error) {
 	f := top.Fields("destinations", "agents", "control_planes", "approvers", "grants", "denials")
 	for name, v := range f["destinations"].Entries() {
 		d := l.destination(name, v)
@@ -82,18 +97,19 @@ func parse(name string, source []byte, opts Options) (*ca.Policy, error) {
 	for name, v := range f["approvers"].Entries() {
 		l.approvers[l.principal(ca.RoleApprover, name, v, v.Fields("key", "issuer", "claims")).Name] = true
 	}
-	grants := f["grants"].List()
-	for _, v := range grants {
+	for _, v := range f["grants"].List() {
 		l.Grants = append(l.Grants, l.grant(v))
 	}
 	for _, v := range f["denials"].List() {
 		l.Denials = append(l.Denials, l.denial(v))
 	}
-	if err := file.Err(); err != nil {
-		return nil, err
+	if file.Mistakes() == 0 && !l.stored {
+		l.checkReach(f["grants"])
 	}
-	l.checkReach(grants)
-	return l.Policy, file.Err()
+	if err := file.Err(); err != nil {
+		return nil, badPolicy(err)
+	}
+	return l.Policy, nil
 }
 
 // references reads a list of names that must be defined.

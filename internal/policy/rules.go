@@ -36,7 +36,7 @@ func scope[T any](v yamlfile.Value, what string, defined map[string]T) ca.Set {
 func (l *loader) denial(v yamlfile.Value) *ca.Denial {
 	f := v.Fields("name!", "who", "what", "after", "tripwire")
 	if f["name"].Present() && !f["who"].Present() && !f["what"].Present() && !f["after"].Present() {
-		v.Errorf("this denial would refuse everything; give it who, what or after")
+		l.lintf(v, "this denial would refuse everything; give it who, what or after")
 	}
 	return &ca.Denial{Rule: l.rule(f), After: scope(f["after"], "destination", l.Destinations), Tripwire: f["tripwire"].Bool()}
 }
@@ -59,7 +59,7 @@ func (l *loader) grant(v yamlfile.Value) *ca.Grant {
 	g.Login, g.Command = login(how["login"], g.Params), command(how["command"], g.Params)
 	for name := range g.Requires {
 		if g.What[name] {
-			f["requires"].Errorf("this grant would refuse %s until the session has had %[1]s; give that a grant of its own", name)
+			l.lintf(f["requires"], "this grant would refuse %s until the session has had %[1]s; give that a grant of its own", name)
 		}
 	}
 	for _, e := range how["extensions"].List() {

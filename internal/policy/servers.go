@@ -14,7 +14,10 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 )
 
-const maxServerCA = 512 << 10
+const (
+	maxServerCA  = 512 << 10
+	maxServerCAs = 32 << 20 // This is for all the files that one policy names.
+)
 
 // Beside reads the files that a policy names from the disk, relative to the policy's own.
 func Beside(policyFile string) func(string) ([]byte, error) {
@@ -51,6 +54,11 @@ func (l *loader) serverCA(v yamlfile.Value) string {
 	rest, err := l.ReadFile(name)
 	if err != nil {
 		v.Errorf("cannot read server_ca %.80q: %v; name a PEM file, relative to the policy", name, err)
+		return ""
+	}
+	l.bytesRead += len(rest)
+	if l.bytesRead > maxServerCAs && !l.stored {
+		v.Errorf("the policy's server_ca files are larger than %d MiB together; have destinations share a file", maxServerCAs>>20)
 		return ""
 	}
 	want := strings.Count(string(rest), "-----BEGIN CERTIFICATE-----")

@@ -15,6 +15,7 @@ import (
 
 var (
 	dayNames = []string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}
+	dayWords = append(slices.Clip(dayNames), "sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 	hours    = regexp.MustCompile(`^([01]?\d|2[0-3]):([0-5]\d) ?- ?([01]?\d|2[0-4]):([0-5]\d)$`)
 )
 
@@ -24,7 +25,7 @@ func (l *loader) window(v yamlfile.Value) *ca.Window {
 	}
 	f := v.Fields("days", "hours", "zone")
 	if !f["days"].Present() && !f["hours"].Present() {
-		v.Errorf("this would hold at all times; give days, hours or both, or remove when")
+		l.lintf(v, "this would hold at all times; give days, hours or both, or remove when")
 	}
 	var (
 		days  []time.Weekday
@@ -47,16 +48,8 @@ func (l *loader) window(v yamlfile.Value) *ca.Window {
 }
 
 func weekday(v yamlfile.Value) time.Weekday {
-	text := strings.ToLower(v.String())
-	for day := range time.Weekday(7) {
-		if text == dayNames[day] || text == strings.ToLower(day.String()) {
-			return day
-		}
-	}
-	if text != "" {
-		v.Unknown("day", slices.Values(dayNames))
-	}
-	return 0
+	position := slices.Index(dayWords, v.OneOf("day", dayWords...))
+	return time.Weekday(max(position, 0) % len(dayNames))
 }
 
 func minutes(v yamlfile.Value) (from, to int) {

@@ -21,10 +21,11 @@ type Value struct {
 	node *yaml.Node
 	line int
 	key  string // what messages call it
+	path string // the fixed keys that lead to it, with dots between
 }
 
-func (f *File) value(n *yaml.Node, key string) Value {
-	v := Value{f, n, n.Line, key}
+func (f *File) value(n *yaml.Node, key, path string) Value {
+	v := Value{f, n, n.Line, key, path}
 	if n.Alias != nil {
 		v.node = n.Alias
 	}
@@ -51,9 +52,19 @@ func (v Value) Errorf(format string, args ...any) {
 
 // Unknown notes that v is no known what, and suggests one that is.
 func (v Value) Unknown(what string, known iter.Seq[string]) {
-	if v.Present() && !v.file.full() {
-		v.Errorf("unknown %s %.80q; %s", what, v.node.Value, suggest.From(v.node.Value, slices.Collect(known)))
+	if !v.Present() || v.file.full() {
+		return
 	}
+	remedy := "check its spelling"
+	if v.file.suggestWork <= maxSuggestWork {
+		names := slices.Collect(known)
+		for _, name := range names {
+			// The constant stands for sorting the names.
+			v.file.suggestWork += len(name)*min(len(v.node.Value), 80) + 100
+		}
+		remedy = suggest.From(v.node.Value, names)
+	}
+	v.Errorf("unknown %s %.80q; %s", what, v.node.Value, remedy)
 }
 
 // Entries yields a mapping's keys and values in order. An empty value is an empty mapping.
@@ -68,14 +79,17 @@ func (v Value) Entries() iter.Seq2[Value, Value] {
 		}
 		seen := make(map[string]int, len(v.node.Content)/2)
 		for pair := range slices.Chunk(v.node.Content, 2) {
-			key := v.file.value(pair[0], "a key")
+			if v.file.full() {
+				return // No further mistake would be shown.
+			}
+			key := v.file.value(pair[0], "a key", v.path)
 			name := key.String()
 			if line, twice := seen[name]; twice {
 				key.Errorf("%.80q is already on line %d; keep one", name, line)
 				continue
 			}
 			seen[name] = key.line
-			value := v.file.value(pair[1], name)
+			value := v.file.value(pair[1], name, v.path)
 			if value.node.Kind != yaml.ScalarNode || isNull(value.node) {
 				value.line = key.line
 			}
@@ -95,11 +109,18 @@ func (v Value) Fields(known ...string) Fields {
 	fields, clean := Fields{}, true
 	for key, value := range v.Entries() {
 		if name := key.node.Value; slices.ContainsFunc(known, func(k string) bool { return strings.TrimSuffix(k, "!") == name }) {
+			value.path = feature{path: v.path, key: name}.String()
 			fields[name] = value
 			continue
 		}
 		clean = false
 		key.Unknown("key", slices.Values(strings.Fields(strings.ReplaceAll(strings.Join(known, " "), "!", ""))))
+	}
+	if v.Present() {
+		for _, k := range known {
+			name := strings.TrimSuffix(k, "!")
+			v.file.note(feature{path: v.path, key: name}, fields[name].Present())
+		}
 	}
 	// A required key that was mistyped is one mistake, not two.
 	if clean && v.Present() && (v.node.Kind == yaml.MappingNode || isNull(v.node)) {
@@ -115,7 +136,7 @@ func (v Value) Fields(known ...string) Fields {
 // List reads a list. An empty value is an empty list, and a lone word a list of one.
 func (v Value) List() []Value {
 	switch {
-	case !v.Present() || isNull(v.node):
+	case !v.Present() || isNull(v.node) || v.file.full():
 		return nil
 	case v.node.Kind == yaml.ScalarNode:
 		return []Value{v}
@@ -123,9 +144,9 @@ func (v Value) List() []Value {
 		v.Errorf("%s must be a list; write [a, b], or start each entry with \"- \"", v.name())
 		return nil
 	}
-	list := make([]Value, len(v.node.Content))
+	list, key := make([]Value, len(v.node.Content)), "an entry of "+v.key
 	for i, n := range v.node.Content {
-		list[i] = v.file.value(n, "an entry of "+v.key)
+		list[i] = v.file.value(n, key, v.path)
 	}
 	return list
 }
@@ -151,6 +172,11 @@ func (v Value) OneOf(what string, words ...string) string {
 	if word != "" && !slices.Contains(words, word) {
 		v.Unknown(what, slices.Values(words))
 		return ""
+	}
+	if word != "" {
+		for _, accepted := range words {
+			v.file.note(feature{path: v.path, word: accepted}, accepted == word)
+		}
 	}
 	return word
 }

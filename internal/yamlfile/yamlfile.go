@@ -27,13 +27,19 @@ const (
 
 	maxDepth    = 32
 	maxValues   = 2_000_000 // with every alias expanded
+	maxText     = 64 << 20  // bytes, with every alias expanded
 	maxMistakes = 20
+	// maxSuggestWork bounds the characters that are compared in search of what a mistyped name was meant to be.
+	maxSuggestWork = 200_000_000
 )
 
 // A File collects the mistakes found in one file.
 type File struct {
 	name     string
 	mistakes []mistake
+	features map[feature]bool // It has those that a reader accepts, and true for those that the file uses.
+
+	suggestWork int
 }
 
 type mistake struct {
@@ -45,6 +51,16 @@ var syntaxError = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?`)
 
 // Parse returns the file and its top value.
 func Parse(name string, source []byte) (*File, Value, error) {
+	file, top, err := ParseStored(name, source)
+	if err == nil && textSize(top.node) > maxText {
+		return nil, Value{}, fmt.Errorf("%s, with its aliases expanded, holds more than %d MiB of text; write it out plainly",
+			name, maxText>>20)
+	}
+	return file, top, err
+}
+
+// ParseStored is [Parse] for a file that an earlier release may have accepted. It has only the first release's limits.
+func ParseStored(name string, source []byte) (*File, Value, error) {
 	if len(source) > MaxSize {
 		return nil, Value{}, fmt.Errorf("%s is larger than the limit of %d MiB; check that it is the right file", name, MaxSize>>20)
 	}
@@ -75,8 +91,8 @@ func Parse(name string, source []byte) (*File, Value, error) {
 	if !measure(top, 0, &budget) {
 		return nil, Value{}, fmt.Errorf("%s nests deeper than %d or, with its aliases expanded, holds more than %d values; write it out plainly", name, maxDepth, maxValues)
 	}
-	f := &File{name: name}
-	return f, f.value(top, ""), nil
+	f := &File{name: name, features: map[feature]bool{}}
+	return f, f.value(top, "", ""), nil
 }
 
 // notYAML adds to the parser's complaint what an editor or a web page is most
@@ -111,6 +127,18 @@ func measure(n *yaml.Node, depth int, budget *int) bool {
 		}
 	}
 	return true
+}
+
+// textSize returns the bytes of text in a tree that has passed measure.
+func textSize(n *yaml.Node) int64 {
+	if n.Alias != nil {
+		return textSize(n.Alias)
+	}
+	size := int64(len(n.Value))
+	for _, child := range n.Content {
+		size += textSize(child)
+	}
+	return size
 }
 
 // Err returns the mistakes noted so far, a line each, or nil.
