@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/mayfly-ca/mayfly/ca"
 )
 
 // WithSSH logs in to a destination's host, or for "" its first, and calls f.
@@ -55,6 +59,12 @@ func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Te
 			return nil
 		},
 	})
+	hungUp := errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	if hungUp && ctx.Err() == nil {
+		return ca.Errorf(ca.ServerUnreachable, "%s closed the connection before the login", r.name).
+			WithHint("OpenSSH 9.8 and later block an address after four refused logins, for every agent behind it; " +
+				"wait and try again, or have an operator list the agents' network in PerSourcePenaltyExemptList")
+	}
 	if err == nil {
 		_ = raw.SetDeadline(time.Time{})
 		err = f(ssh.NewClient(conn, channels, requests))

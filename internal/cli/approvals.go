@@ -84,10 +84,10 @@ func approvalText(r *pb.Approval) string {
 		rows = append(rows, []string{"trail", "nothing was issued yet"})
 	}
 	if r.GetRefused() > 0 {
-		rows = append(rows, []string{"refused", fmt.Sprintf("at least %d time(s); the latest of each sort:", r.GetRefused())})
+		rows = append(rows, []string{"refused", fmt.Sprintf("%d time(s); the latest of each sort:", r.GetRefused())})
 	}
 	if r.GetPruned() {
-		rows = append(rows, []string{"refused", "the session's earlier records were pruned, and are not counted"})
+		rows = append(rows, []string{"refused", "the session's earlier records were pruned from the ledger"})
 	}
 	for _, refusal := range r.GetRefusals() {
 		d := refusal.GetDetails()

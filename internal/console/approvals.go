@@ -11,7 +11,7 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// Each comes with up to 1,000 of its session's refusals read, at every refresh.
+// Each request comes with its session's trail and refusals, at every refresh.
 const approvalsAtOnce = 25
 
 // An approvalsPage is the list of requests, and what the page says of approving one once.

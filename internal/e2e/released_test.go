@@ -195,10 +195,10 @@ func (r *release) issue(t *testing.T, home, destination, attempt string, params 
 	return r.client(t, home).API.Issue(t.Context(), req)
 }
 
-// refuses checks the reason for which a request is refused, and returns the refusal.
-func (r *release) refuses(t *testing.T, reason ca.Reason, home, destination string, params ...string) *ca.Error {
+// refuses checks the reason for which a request is refused, and returns the id of any approval that it names.
+func (r *release) refuses(t *testing.T, reason ca.Reason, home, destination string, params ...string) string {
 	t.Helper()
 	_, err := r.issue(t, home, destination, "", params...)
 	FailsWith(t, err, reason)
-	return ca.AsError(err)
+	return ca.AsError(err).Approval
 }

@@ -161,7 +161,7 @@ func (r *release) testTrail(t *testing.T) {
 
 func (r *release) testApprovals(t *testing.T) {
 	pending := r.saved(t, "pending.approval")
-	Equal(t, "the request that waits", r.refuses(t, ca.ApprovalPending, "bot", "bank", "amount", "1").Approval, pending)
+	Equal(t, "the request that waits", r.refuses(t, ca.ApprovalPending, "bot", "bank", "amount", "1"), pending)
 	// Whoever started a session is still known, by the name of a key and by an OIDC subject.
 	_, err := r.client(t, "admin-approver").API.Approve(t.Context(), &pb.ApproveRequest{Id: pending})
 	FailsWith(t, err, ca.Forbidden, "started this session")
