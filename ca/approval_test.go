@@ -180,3 +180,65 @@ func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
 	Equal(t, "refusals, their sorts, and the first", fmt.Sprint(shown.Refused, len(shown.Refusals), " ", shown.Refusals[0].Details["value.masked"]), "41 3 5*****")
 	Equal(t, "the agent's text is shown", strings.Contains(fmt.Sprint(shown.Refusals), "trustme"), false)
 }
+
+func TestAVoidApprovalStaysVoid(t *testing.T) {
+	manager := func(t *testing.T) ca.Proof {
+		token := identityToken(t, "corp", `{"sub": "u1", "groups": ["audit", "managers"]}`)
+		return ca.Proof{Token: token}
+	}
+	for name, c := range map[string]struct {
+		byManager bool
+		edit      func(f *approving) (from, to string)
+		void      bool
+	}{
+		"the grant changes":          {false, func(*approving) (string, string) { return "login: a", "login: root" }, true},
+		"the approver has a new key": {false, func(f *approving) (string, string) { return f.finance.String(), newKey(f.t).String() }, true},
+		"the approver's group moves": {true, func(*approving) (string, string) { return "groups: managers", "groups: directors" }, true},
+		"another approver changes":   {false, func(*approving) (string, string) { return "groups: managers", "groups: directors" }, false},
+		"another key changes":        {true, func(f *approving) (string, string) { return f.finance.String(), newKey(f.t).String() }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newApproving(t)
+			approver := proofOf(f.finance)
+			if c.byManager {
+				approver = manager(t)
+			}
+			id := f.pending(1)
+			Check(t, f.decide(approver, id, true, time.Hour))
+			from, to := c.edit(f)
+			for _, source := range []string{strings.Replace(f.policy, from, to, 1), f.policy} {
+				Check(t, f.apply(source))
+				req := payment(1)
+				req.Approval = id
+				if _, err := f.issue(f.bot, req); c.void {
+					FailsWith(t, err, ca.ApprovalExpired, "void")
+				} else {
+					Check(t, err)
+				}
+			}
+		})
+	}
+}
+
+func TestACredentialSaysWhetherItStandsForOneAction(t *testing.T) {
+	f := newApproving(t)
+	Check(t, f.apply(strings.Replace(f.policy, "{pay:", "{counted: {kind: ssh}, each: {kind: ssh}, pay:", 1)+`
+  - {name: counted, who: bot, what: counted, how: {login: a, quota: 3}}
+  - {name: each, who: bot, what: each, params: {n: {}}, how: {login: a, quota: 3}}`))
+	Check(t, f.approve(f.pending(1), 0))
+	Check(t, f.approve(f.pending(2), time.Hour))
+	for name, c := range map[string]struct {
+		req  ca.Request
+		want bool
+	}{
+		"approved once":           {payment(1), true},
+		"approved for a period":   {payment(2), false},
+		"a quota":                 {ca.Request{Destination: "counted"}, false},
+		"a quota with parameters": {ca.Request{Destination: "each", Params: params{"n": "1"}}, true},
+	} {
+		c.req.Attempt, c.req.PublicKey = "repeated", newKey(t).DER()
+		for range 2 {
+			Equal(t, name, Must(f.issue(f.bot, c.req))(t).SingleUse, c.want)
+		}
+	}
+}

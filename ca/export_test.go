@@ -10,3 +10,11 @@ func (c *CA) Advance(ctx context.Context) error { return c.advance(ctx) }
 
 // Sweep confirms an environment's sessions once, as Run does every few minutes.
 func (c *CA) Sweep(ctx context.Context, environment string) error { return c.sweep(ctx, environment) }
+
+// CachedKeys returns how many enrolled keys the CA has in memory.
+func (c *CA) CachedKeys() int {
+	callers := c.view.Load().callers
+	callers.mu.RLock()
+	defer callers.mu.RUnlock()
+	return len(callers.byKey)
+}

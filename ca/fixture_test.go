@@ -77,7 +77,7 @@ func (f *fixture) replica(changes ...func(*ca.Config)) *fixture {
 	r.store, r.keys = &faultyStore{Store: r.inner}, &faultyKeys{KeyHolder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
 	r.config = ca.Config{
 		Shared: true,
-		Store:  r.store, Keys: r.keys, ParsePolicy: policy.Stored, Now: f.now,
+		Store:  r.store, Keys: r.keys, ParsePolicy: policy.Stored, PolicyFeatures: policy.Features(), Now: f.now,
 		Uptime:      func() time.Duration { return time.Duration(f.uptime.Load()) },
 		TrustDomain: "acme.example", Address: "127.0.0.1:7443", Operators: ca.Principals{{Role: ca.RoleOperator, Name: "admin", Key: f.operator.Fingerprint()}},
 		URL: "https://ca.acme.example", Environments: map[string]ca.Environment{
@@ -230,6 +230,35 @@ type faultyStore struct {
 	commits atomic.Int64
 	only    atomic.Int64           // unless 0, the one commit that those two are about
 	before  atomic.Pointer[func()] // runs once, before the next commit takes the lock
+	inside  atomic.Pointer[func()] // runs once, when a commit next reads approvals
+
+	noGuards atomic.Bool  // guards cannot be listed
+	lookups  atomic.Int64 // of sessions by their keys
+}
+
+func (s *faultyStore) Guards(ctx context.Context, destination string) ([]*ca.Guard, error) {
+	if s.noGuards.Load() {
+		return nil, errInjected
+	}
+	return s.Store.Guards(ctx, destination)
+}
+
+func (s *faultyStore) SessionByKey(ctx context.Context, key string) (*ca.Session, error) {
+	s.lookups.Add(1)
+	return s.Store.SessionByKey(ctx, key)
+}
+
+type faultyTx struct {
+	ca.Tx
+
+	store *faultyStore
+}
+
+func (t faultyTx) Approvals(ctx context.Context, f ca.ApprovalFilter) ([]*ca.Approval, error) {
+	if hook := t.store.inside.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	return t.Tx.Approvals(ctx, f)
 }
 
 func (s *faultyStore) Update(ctx context.Context, f func(ca.Tx) error) error {
@@ -239,7 +268,7 @@ func (s *faultyStore) Update(ctx context.Context, f func(ca.Tx) error) error {
 	n := s.commits.Add(1)
 	faulty := s.only.Load() == 0 || s.only.Load() == n
 	err := s.Store.Update(ctx, func(tx ca.Tx) error {
-		if err := f(tx); err != nil || !faulty || !s.lose.Load() {
+		if err := f(faultyTx{tx, s}); err != nil || !faulty || !s.lose.Load() {
 			return err
 		}
 		return errInjected

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -273,4 +274,32 @@ func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
 	h := f.Upkeep(t.Context())
 	Contains(t, fmt.Sprint(h.Problems), "the root of api expires on", "mayfly rotate --ca")
 	Equal(t, "ready", h.Ready, true)
+}
+
+func TestAKeyWhoseCommitConflictedIsUsedByTheNextTry(t *testing.T) {
+	f := newFixture(t, hostPolicy)
+	guard, other := Must(f.guard("api", "one.api.test"))(t), f.replica()
+	conflicts := 0
+	for name, change := range map[string]func() error{
+		"a rotation":       func() error { return f.rotate(ca.ForClients, "api", ca.Stage) },
+		"a root for hosts": func() error { return second(f.hostCert(guard)) },
+		"a new destination": func() error {
+			return f.apply(strings.Replace(hostPolicy, "  bare:", "  new: {kind: x509}\n  bare:", 1))
+		},
+	} {
+		// While the new root signs its own certificate, another replica applies a policy.
+		f.keys.during.Store(new(func() {
+			conflicts++
+			inForce := Must(as(other, f.operator, func(_ context.Context, c *ca.Caller) ([]byte, error) { return c.Policy().Source, nil }))(t)
+			Check(t, other.apply(fmt.Sprintf("%s# edit %d\n", inForce, conflicts)))
+			Check(t, other.rotate(ca.ForClients, "bare", ca.Compromise))
+		}))
+		Check(t, change())
+		used := 1 // The ledger's.
+		for _, a := range Must(f.store.Authorities(t.Context()))(t) {
+			used += len(a.Generations)
+		}
+		Equal(t, "keys after "+name, len(Must(filepath.Glob(f.dir+"/keys/*.pem"))(t)), used)
+	}
+	Equal(t, "conflicts", conflicts, 3)
 }

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	only     = flag.String("only", "^(mayfly|step-ca|vault|spire)", "run the scenarios that match this regular expression, and of revoke, decide, ledger, broker and scale")
+	only     = flag.String("only", "^(mayfly|step-ca|vault|spire)", "run the scenarios that match this regular expression, and of revoke, decide, ledger, broker, scale and flood")
 	check    = flag.Bool("check", false, "exit 1 if a target is missed")
 	rounds   = flag.Int("rounds", 5, "runs of each scenario, each on a new server")
 	callers  = flag.Int("callers", 32, "concurrent callers, each with its own connection")
@@ -81,7 +81,7 @@ func main() {
 		for _, part := range []struct {
 			name string
 			run  func(TB)
-		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}, {"broker", brokering}, {"scale", scaling}} {
+		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}, {"broker", brokering}, {"scale", scaling}, {"flood", flooding}} {
 			if !chosen.MatchString(part.name) {
 				skipped = append(skipped, part.name)
 			} else if status == 0 {
