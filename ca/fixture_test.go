@@ -230,7 +230,7 @@ type faultyStore struct {
 	commits atomic.Int64
 	only    atomic.Int64           // unless 0, the one commit that those two are about
 	before  atomic.Pointer[func()] // runs once, before the next commit takes the lock
-	inside  atomic.Pointer[func()] // runs once, when a commit next reads approvals
+	inside  atomic.Pointer[func()] // runs once, when a commit next reads a session
 
 	noGuards atomic.Bool  // guards cannot be listed
 	lookups  atomic.Int64 // of sessions by their keys
@@ -254,11 +254,11 @@ type faultyTx struct {
 	store *faultyStore
 }
 
-func (t faultyTx) Approvals(ctx context.Context, f ca.ApprovalFilter) ([]*ca.Approval, error) {
+func (t faultyTx) Session(ctx context.Context, id string) (*ca.Session, error) {
 	if hook := t.store.inside.Swap(nil); hook != nil {
 		(*hook)()
 	}
-	return t.Tx.Approvals(ctx, f)
+	return t.Tx.Session(ctx, id)
 }
 
 func (s *faultyStore) Update(ctx context.Context, f func(ca.Tx) error) error {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 
 const revocations = 200
 
+// Without these lines, it is the revocation list alone that refuses.
+var wrapperLines = regexp.MustCompile(`(?m)^ +(ExposeAuthInfo|ForceCommand) .*\n`)
+
 // revoking times how soon real nginx, on a connection that is open, and real
 // sshd refuse a session that is revoked. Since Revoke waits for the guards, it
 // gives the time from the call as well as from its return.
@@ -28,7 +32,7 @@ func revoking(t TB) {
 		return mayfly(t, d.home, "trust", destination, "--for", server, "--guard", "--roots-file", Write(t, dir, file, mayfly(t, d.home, "trust", destination)))
 	}
 	nginx := StartNginx(t, "", configure("x509", "x509.pem", "nginx"))
-	config, _, _ := strings.Cut(configure("ssh", "ssh.pub", "sshd"), "Match User")
+	config := wrapperLines.ReplaceAllString(configure("ssh", "ssh.pub", "sshd"), "")
 	sshd := StartSSHD(t, NewHostKey(t, dir), config)
 	for destination, flags := range map[string][]string{
 		"x509": {"--check", "--server", nginx.Address, "--reload", "kill -HUP " + nginx.PID()},
