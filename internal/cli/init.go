@@ -124,7 +124,9 @@ func vaultSteps(cfg *vault.Config, auth string, in func(string) string) string {
 	switch auth {
 	case "approle":
 		steps = append(steps,
-			unlessListed("auth", method, command("auth enable", "approle")),
+			command("auth enable", "-path="+method, "approle"),
+			// Vault counts failures per role, so replicas with a bad secret id would lock out those with a good one.
+			command("auth tune", "-user-lockout-disable=true", method),
 			command("write", role, tokens),
 			toFile(command("read", "-field=role_id", role+"/role-id"), "vault-role-id"),
 			private(toFile(command("write", "-f -field=secret_id", role+"/secret-id"), "vault-secret-id")))

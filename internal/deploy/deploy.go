@@ -59,6 +59,10 @@ type Vault struct {
 // VaultName returns the name of the Vault policy and role that go with a mount.
 func VaultName(mount string) string { return strings.ReplaceAll(strings.Trim(mount, "/"), "/", "-") }
 
+// appRoleMount returns the path of a deployment's own AppRole method. Vault's lockout is
+// switched off there, which on a shared mount would also affect other programs.
+func appRoleMount(mount string) string { return VaultName(mount) + "-approle" }
+
 // Init writes a deployment into dir and returns its configuration. It replaces
 // no file, and writes mayfly.yaml last, so after a failure it can run again.
 func Init(dir string, opts Options) (*config.Config, error) {
@@ -113,7 +117,8 @@ func (o Options) render(path string, operator crypto.Signer) ([]byte, *config.Co
 	if err != nil {
 		return nil, nil, err
 	}
-	t, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote, "vaultName": VaultName}).Parse(configTemplate)
+	funcs := template.FuncMap{"quote": strconv.Quote, "vaultName": VaultName, "appRoleMount": appRoleMount}
+	t, err := template.New("").Funcs(funcs).Parse(configTemplate)
 	if err != nil {
 		return nil, nil, err
 	}

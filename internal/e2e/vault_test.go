@@ -258,3 +258,21 @@ func TestInitsStepsPrepareAnEmptyVaultInTheirNamespace(t *testing.T) {
 	Equal(t, "Kubernetes login is configured", Must(v.Root.Logical().Read("auth/kubernetes/config"))(t) != nil, true)
 	v.PutKV(t, "approle/prod", map[string]any{"secret": "x"})
 }
+
+func TestReplicasWithABadSecretIDLockNobodyOut(t *testing.T) {
+	t.Parallel()
+	v := StartVault(t, false)
+	d := &deployment{dir: Dir(t)}
+	listen, _ := Address(t)
+	https, _ := Address(t)
+	steps := vaultStepsOf(t, d.dir, "--vault", v.Address, "--listen", listen, "--https", https)
+	shell(t, d.dir, steps, "VAULT_ADDR="+v.Address, "VAULT_TOKEN="+v.Root.Token())
+	for range 6 {
+		replica := &deployment{dir: Dir(t)}
+		Write(t, replica.dir, "mayfly.yaml", Read(t, d.config()))
+		Write(t, replica.dir, "vault-role-id", Read(t, d.dir, "vault-role-id"))
+		Write(t, replica.dir, "vault-secret-id", "a-mistyped-secret-id")
+		replica.offline(t, "serve").exits(t, 1, "Vault refused the CA's approle login")
+	}
+	d.serve(t)
+}

@@ -9,8 +9,7 @@ import (
 	"github.com/hashicorp/vault/api"
 )
 
-// A Vault is a real, unsealed Vault with its storage in files, the AppRole
-// method, and a KV engine at "secret".
+// A Vault is a real, unsealed Vault with its storage in files, and a KV engine at "secret".
 type Vault struct {
 	*Process
 
@@ -63,7 +62,6 @@ func startVault(t TB, withTLS bool, storage string) *Vault {
 		return err
 	})
 	v.Unseal(t)
-	v.Write(t, "sys/auth/approle", map[string]any{"type": "approle"})
 	v.Write(t, "sys/mounts/secret", map[string]any{"type": "kv", "options": map[string]string{"version": "2"}})
 	return v
 }
@@ -123,10 +121,14 @@ func (v *Vault) Prepare(t TB, mount, policy string) {
 }
 
 // AppRole makes a role whose tokens have the policy of its name and no other,
-// and writes its ids where `mayfly init` expects them in dir.
+// and writes its ids where `mayfly init` expects them in dir. Its mount keeps Vault's lockout.
 func (v *Vault) AppRole(t TB, name, dir string, settings map[string]any) {
 	t.Helper()
-	role, path := map[string]any{"token_policies": name, "token_no_default_policy": true}, "auth/approle/role/"+name
+	mount := name + "-approle"
+	if _, enabled := Must(v.Root.Sys().ListAuth())(t)[mount+"/"]; !enabled {
+		v.Write(t, "sys/auth/"+mount, map[string]any{"type": "approle"})
+	}
+	role, path := map[string]any{"token_policies": name, "token_no_default_policy": true}, "auth/"+mount+"/role/"+name
 	maps.Copy(role, settings)
 	v.Write(t, path, role)
 	Write(t, dir, "vault-role-id", fmt.Sprintln(Must(v.Root.Logical().Read(path + "/role-id"))(t).Data["role_id"]))

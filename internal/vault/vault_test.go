@@ -74,7 +74,7 @@ func newBed(t *testing.T, role map[string]any) *bed {
 func appRoleConfig(address, dir string) vault.Config {
 	refusals := filepath.Join(dir, "refusals")
 	return vault.Config{Address: address, Mount: "mayfly", RefusalsFile: refusals, Auth: vault.Auth{
-		Method: vault.AppRole, Mount: "approle",
+		Method: vault.AppRole, Mount: "mayfly-approle",
 		Role:   secret.Source{File: filepath.Join(dir, "vault-role-id")},
 		Secret: secret.Source{File: filepath.Join(dir, "vault-secret-id")},
 	}}
@@ -246,7 +246,7 @@ func TestItLogsInAgainBeforeTheMaximumTTL(t *testing.T) {
 func TestARevokedTokenCostsOneLogin(t *testing.T) {
 	b := newBed(t, nil)
 	c, _ := b.connect(t)
-	b.Write(t, "sys/leases/revoke-prefix/auth/approle", map[string]any{"sync": true})
+	b.Write(t, "sys/leases/revoke-prefix/auth/mayfly-approle", map[string]any{"sync": true})
 	var wg sync.WaitGroup
 	for i := range 20 {
 		wg.Go(func() {
