@@ -19,6 +19,8 @@ func (a *app) recoverCommand() *cobra.Command {
 	var (
 		path      string
 		yes, anew bool
+
+		replaceKeys bool
 	)
 	cmd := &cobra.Command{
 		Use:   "recover",
@@ -33,6 +35,7 @@ roots that had been dropped, and lists what you must check.`,
 			if err != nil {
 				return err
 			}
+			cfg.ReplaceUnsafeRoot = replaceKeys
 			if !yes && (!a.interactive() || !strings.HasPrefix(strings.ToLower(a.ask("End every session? [y/N] ")), "y")) {
 				return errors.New("nothing was changed: recovering ends every session; check `store`, stop every server, and add --yes")
 			}
@@ -49,6 +52,7 @@ roots that had been dropped, and lists what you must check.`,
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
 	cmd.Flags().BoolVar(&anew, "new-ca", false, "if the database is empty, give the deployment up and make new roots")
+	cmd.Flags().BoolVar(&replaceKeys, "replace-unsafe-root", false, replaceKeysUsage)
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
 }

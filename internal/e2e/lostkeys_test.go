@@ -177,3 +177,21 @@ func TestWithVaultSealedTheLedgerIsExportedUpToItsLastCheckpoint(t *testing.T) {
 	Must(d.database(t).ExecContext(t.Context(), "UPDATE head SET pruned = pruned + 1"))(t)
 	d.run(t, "audit", "verify").exits(t, 1, "no checkpoint covers a pruning")
 }
+
+func TestABackupFromBeforeAKeyWasReplacedIsRecovered(t *testing.T) {
+	t.Parallel()
+	d := initFiles(t).serve(t).apply(t, simplePolicy(t))
+	root, ledger := d.ownKeys(t)
+	saved, restore := d.checkpoint(t), d.backUp(t, nil)
+	for _, name := range []string{root, ledger} {
+		Check(t, os.Remove(filepath.Join(d.dir, "keys", name+".pem")))
+	}
+	d.restartReplacingKeys(t)
+	d.server.Stop(syscall.SIGTERM)
+	restore()
+
+	d.offline(t, "serve", replaceKeys).exits(t, 1, "STORE_BEHIND")
+	d.offline(t, "recover", "--yes").exits(t, 1, "nothing was changed")
+	d.offline(t, "recover", "--yes", replaceKeys).ok(t)
+	d.serve(t).run(t, "audit", "verify", "--checkpoint", saved).exits(t, 0, "key changed")
+}
