@@ -21,4 +21,7 @@
 //     X.509 issuing rides out an outage of the key holder until its issuer expires.
 //  7. A forbidden destination and one that does not exist look the same to an agent.
 //  8. No secret is in a log, an error or the ledger.
+//  9. An approval that is given once buys one credential, which a broker uses for one action.
+//  10. Whatever one session or one stranger does, an operator can still revoke, and other sessions are served.
+//  11. A guard is shown to enforce a revocation only once it has confirmed that.
 package ca

@@ -19,7 +19,7 @@ type Recovery struct {
 	GuardTokens   int      // that were voided
 	Blocks        []Target // that were put back
 	GuardsRemoved []*Guard // that the mark shows to have been removed since
-	// MarkLost means that the mark knows no more than the store, though records are known to be lost.
+	// MarkLost means that the mark is missing or was restored too, so that nothing says what the lost records held.
 	MarkLost bool
 
 	// LostPolicy is the version that was in force, if the store lacks it, and LostSource that file's fingerprint.
@@ -82,7 +82,7 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	if m.Policy >= v.Policy && m.Policy > 0 && m.PolicySource != Fingerprint(v.policy.Source) {
 		r.LostPolicy, r.LostSource = m.Policy, m.PolicySource
 	}
-	r.MarkLost = r.Had <= r.Has && slices.Contains(v.blocks, restored)
+	r.MarkLost = r.Has > 0 && m.Checkpoint == "" || r.Had <= r.Has && slices.Contains(v.blocks, restored)
 	r.held = r.LostPolicy > 0 || r.MarkLost || slices.Contains(m.Blocks, hold)
 	guards, err := c.store.Guards(ctx, "")
 	if err != nil {
@@ -92,8 +92,8 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	for _, a := range v.authorities {
 		// It may have been dropped for having leaked, and guards would install it again.
 		dropped := m.Oldest[a.ID] > a.trusted[0].number
-		// Under a mark of format 1 the lost SSH serials were random, so no revocation list can name them.
-		unnamable := m.Series == 0 && a.Purpose == ForClients && a.Kind == SSH &&
+		// Before there were series, SSH serials were random, so no revocation list can name the lost ones.
+		unnamable := m.Series == 0 && before.Series == firstSeries && a.Purpose == ForClients && a.Kind == SSH &&
 			slices.ContainsFunc(guards, func(g *Guard) bool { return g.Destination == a.Destination })
 		if dropped || unnamable {
 			if _, err := c.rotate(ctx, a.ID, Compromise, callerCA); err != nil {
@@ -186,8 +186,11 @@ func (t *tx) recover(r *Recovery, m *mark) (err error) {
 // lostMargin is more revisions or series than can be used up between two marks.
 const lostMargin = 1_000_000
 
-// lastSeriesStart leaves room for more series, whatever the clock says.
-const lastSeriesStart = 8_000_000_000
+const (
+	firstSeries = 1_000_000_000 // what a head has before any is given out
+	// lastSeriesStart leaves room for more series, whatever the clock says.
+	lastSeriesStart = 8_000_000_000
+)
 
 // skipLostNumbers moves the counters past all that the lost records can have used. The mark says how far
 // they got. In case it was restored too they also pass the clock, which grows faster than they do.

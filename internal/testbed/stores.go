@@ -25,6 +25,9 @@ func StartStores(t TB, conf string) *Stores {
 	// This runs once the server has stopped, and so has written its tables. Those of the system have shorter names.
 	t.Cleanup(func() {
 		for _, file := range Must(filepath.Glob(p.Dir + "/data/base/5/[1-9][0-9][0-9][0-9][0-9]"))(t) {
+			if _, err := os.Stat(file + "_init"); err == nil {
+				continue // Only the disk reserve is unlogged. It is large, and holds no data.
+			}
 			NoSecrets(t, file, Read(t, file))
 		}
 	})
