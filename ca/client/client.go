@@ -66,6 +66,19 @@ type Client struct {
 // server but one whose root has one of the pins. It connects on first use. For
 // replicas, address is several with commas between: it picks one, and fails over.
 func New(address string, pins []string, key crypto.Signer) (*Client, error) {
+	return newClient(address, pins, key, false)
+}
+
+// newClient can name the key in each handshake, in the clear; see [pb.KeyHint].
+func newClient(address string, pins []string, key crypto.Signer, nameKey bool) (*Client, error) {
+	var protocols []string
+	if nameKey {
+		der, err := x509.MarshalPKIXPublicKey(key.Public())
+		if err != nil {
+			return nil, err
+		}
+		protocols = []string{pb.KeyHint + ca.Fingerprint(der)}
+	}
 	cert, err := home.Certificate(key)
 	if err != nil {
 		return nil, err
@@ -74,7 +87,7 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 	c.pins.Store(&pins)
 	for one := range strings.SplitSeq(address, ",") {
 		s := &server{address: one}
-		if s.ClientConn, err = c.connect(s, cert); err != nil {
+		if s.ClientConn, err = c.connect(s, cert, protocols); err != nil {
 			return nil, err
 		}
 		c.servers = append(c.servers, s)
@@ -85,10 +98,11 @@ func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 	return c, nil
 }
 
-func (c *Client) connect(s *server, cert []byte) (*grpc.ClientConn, error) {
+func (c *Client) connect(s *server, cert []byte, protocols []string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+s.address,
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
 			MinVersion:         tls.VersionTLS13,
+			NextProtos:         protocols,
 			Certificates:       []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: c.key}},
 			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain against the pins instead.
 			VerifyConnection: func(state tls.ConnectionState) error {
@@ -132,7 +146,8 @@ func Open(dir string) (*Client, error) {
 	if server.Address == "" || len(server.Pins) == 0 {
 		return nil, fmt.Errorf("the home %s does not know its CA yet; start `mayfly serve` if this is a new deployment's operator, or else run `mayfly keygen --address ADDRESS --pin PIN`", h)
 	}
-	c, err := New(server.Address, server.Pins, key)
+	mayBeOperator := server.Enrolment == ""
+	c, err := newClient(server.Address, server.Pins, key, mayBeOperator)
 	if err == nil {
 		c.home = h
 		c.position.latest = h.Position()

@@ -71,8 +71,10 @@ func New(authority *ca.CA, opts Options) (*grpc.Server, *http.Server) {
 	s.strangers.sweep.Interval = strangerBurst / strangerRate * time.Second
 	promauto.With(opts.Metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "mayfly_calls_under_way", Help: "Calls that count towards the limit at which more are shed."},
 		func() float64 { return float64(s.admission.calls.count()) })
+	config := TLSConfig(authority.ServerCertificate, tls.VersionTLS13)
+	config.GetConfigForClient = s.awaitTurnWithHint
 	server := grpc.NewServer(
-		grpc.Creds(credentials.NewTLS(TLSConfig(authority.ServerCertificate, tls.VersionTLS13))),
+		grpc.Creds(credentials.NewTLS(config)),
 		grpc.UnaryInterceptor(s.unary),
 		grpc.ChainStreamInterceptor(s.admitStream, s.stream),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),

@@ -5,12 +5,16 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/peer"
+
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
 // Each connection may send a little at any time. What it sends beyond that comes
@@ -37,7 +41,8 @@ type conn struct {
 	claimant  atomic.Pointer[holder] // nil while it is unclaimed
 	keyHolder atomic.Pointer[holder] // whose the key of the TLS handshake is, once a call has shown that
 
-	computing atomic.Bool // whether it has its turn at computing a handshake
+	queue     chan struct{} // the semaphore that its handshake waits at; set before its first turn
+	computing atomic.Bool   // whether it has its turn at computing a handshake
 	firstTurn sync.Once
 
 	unidentified  atomic.Int64 // calls that count towards ownCalls
@@ -106,16 +111,19 @@ func awaitTurn(hello *tls.ClientHelloInfo) error {
 	}
 	ctx, cancel := context.WithTimeout(c.life, handshakeTimeout)
 	defer cancel()
+	if c.queue == nil {
+		c.queue = c.group.handshakes
+	}
 	// Queueing by address first lets the addresses take turns, however long the queue of one of them is.
 	select {
-	case c.group.handshakes <- struct{}{}:
+	case c.queue <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	select {
 	case c.listener.handshakes <- struct{}{}:
 	case <-ctx.Done():
-		<-c.group.handshakes
+		<-c.queue
 		return ctx.Err()
 	}
 	c.computing.Store(true)
@@ -124,9 +132,22 @@ func awaitTurn(hello *tls.ClientHelloInfo) error {
 	return nil
 }
 
+// awaitTurnWithHint is awaitTurn, with a queue of their own for the handshakes that name an operator's key.
+// A stranger who has learnt such a name gains no more than a place in that queue.
+func (s *service) awaitTurnWithHint(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	namesOperator := slices.ContainsFunc(hello.SupportedProtos, func(protocol string) bool {
+		key, isHint := strings.CutPrefix(protocol, pb.KeyHint)
+		return isHint && s.ca.IsOperator(key)
+	})
+	if c, ok := hello.Conn.(*conn); ok && namesOperator && c.queue == nil {
+		c.queue = c.listener.operatorHandshakes
+	}
+	return nil, awaitTurn(hello)
+}
+
 func (c *conn) endTurn() {
 	if c.computing.Swap(false) {
 		<-c.listener.handshakes
-		<-c.group.handshakes
+		<-c.queue
 	}
 }

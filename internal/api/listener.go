@@ -42,6 +42,8 @@ type Listener struct {
 	bytes      *rate.Limiter // the allowance that all connections share
 	handshakes chan struct{} // a semaphore for the handshakes that are being computed
 	shed       atomic.Int64
+	// operatorHandshakes takes the place of an address's semaphore for handshakes that name an operator's key.
+	operatorHandshakes chan struct{}
 
 	mu        sync.Mutex // guards the fields below, and each conn's place among them
 	addresses map[netip.Prefix]*addressGroup
@@ -71,12 +73,13 @@ func networkOf(address netip.Addr) netip.Prefix {
 // NewListener holds inner to maxOpen connections.
 func NewListener(inner net.Listener, maxOpen int) *Listener {
 	return &Listener{
-		Listener:   inner,
-		maxOpen:    maxOpen,
-		bytes:      rate.NewLimiter(sharedRate, sharedBurst),
-		handshakes: make(chan struct{}, runtime.GOMAXPROCS(0)),
-		addresses:  map[netip.Prefix]*addressGroup{},
-		claims:     map[holder]int{},
+		Listener:           inner,
+		maxOpen:            maxOpen,
+		bytes:              rate.NewLimiter(sharedRate, sharedBurst),
+		handshakes:         make(chan struct{}, runtime.GOMAXPROCS(0)),
+		operatorHandshakes: make(chan struct{}, 1),
+		addresses:          map[netip.Prefix]*addressGroup{},
+		claims:             map[holder]int{},
 	}
 }
 

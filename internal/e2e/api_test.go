@@ -107,7 +107,7 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 				t.Errorf("%s, %s: got %v", name, method.MethodName, err)
 			}
 		}
-		_, err := Must(pb.NewMayflyServiceClient(conn).Follow(t.Context(), &pb.FollowRequest{}))(t).Recv()
+		_, err := Must(pb.NewMayflyServiceClient(conn).Follow(t.Context(), &pb.FollowRequest{Incremental: true}))(t).Recv()
 		Equal(t, name+" may follow", err == nil, name == "guard")
 		_, err = Must(pb.NewMayflyServiceClient(conn).WatchSession(t.Context(), &pb.WatchSessionRequest{}))(t).Recv()
 		Equal(t, name+" may watch", err == nil, name == "agent")

@@ -31,16 +31,6 @@ func TestAFullDiskIsAnErrorUntilThereIsRoom(t *testing.T) {
 	l.isRecorded(t, d)
 }
 
-// awaitStatus waits until an operator's status has the phrase.
-func (d *deployment) awaitStatus(t *testing.T, phrase string) {
-	t.Helper()
-	Eventually(t, "status", func() error {
-		if status := d.run(t, "status"); !strings.Contains(status.stdout, phrase) {
-			return fmt.Errorf("it lacks %q:\n%s%s", phrase, status.stdout, status.stderr)
-		}
-		return nil
-	})
-}
 
 // worksFromTheReserve checks what an operator must be able to do on a full disk, and that an agent can do nothing.
 func (d *deployment) worksFromTheReserve(t *testing.T, bot home, destination string) {

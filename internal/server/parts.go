@@ -49,7 +49,8 @@ func openAnyParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*p
 		return nil, err
 	}
 	p := &parts{Config: ca.Config{
-		Shared: store.IsPostgres(location), ParsePolicy: policy.Stored, Log: log, ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
+		Shared: store.IsPostgres(location), ParsePolicy: policy.Stored, PolicyFeatures: policy.Features(),
+		Log: log, ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
 		TrustDomain: cfg.TrustDomain, Address: cfg.Address, URL: cfg.URL(), Operators: cfg.Operators,
 	}}
 	host, _ := os.Hostname()

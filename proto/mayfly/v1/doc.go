@@ -8,3 +8,7 @@ const PinsTrailer = "mayfly-pins"
 
 // PositionHeader is the metadata in which a client that opens a stream sends the latest position that it has.
 const PositionHeader = "mayfly-position"
+
+// KeyHint, followed by the fingerprint of the client's key, may be offered in TLS as an application protocol
+// beside "h2". It proves nothing, but lets an operator's handshake go ahead of a flood from the same address.
+const KeyHint = "mayfly-key/"
