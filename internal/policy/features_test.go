@@ -30,3 +30,17 @@ func TestFeaturesListsAllThatTheLoaderAccepts(t *testing.T) {
 	}
 	Equal(t, "Features, which is sorted", strings.Join(Features(), " "), strings.Join(file.UsedFeatures(), " "))
 }
+
+func TestAPolicyHasOnlyTheFeaturesThatItUses(t *testing.T) {
+	source := []byte(`
+destinations: {crm: {kind: JWT, audience: a}}
+agents: {bot: }
+grants:
+  - {name: a, who: bot, what: crm, when: {days: Mon}, params: {quota: {pin: true}}, how: &how {quota: 3}}
+  - {name: b, who: [bot], what: [crm], how: *how}`)
+	want := "agents destinations destinations.audience destinations.kind destinations.kind=jwt grants grants.how " +
+		"grants.how.quota grants.name grants.params grants.params.pin grants.what grants.when grants.when.days " +
+		"grants.when.days=mon grants.who"
+	Equal(t, "when it is applied", strings.Join(Must(Parse("p.yaml", source, Options{}))(t).Features, " "), want)
+	Equal(t, "when it is stored", strings.Join(Must(Stored(source, nil))(t).Features, " "), want)
+}

@@ -109,6 +109,7 @@ func (l *loader) load(file *yamlfile.File, top yamlfile.Value) (*ca.Policy, erro
 	if err := file.Err(); err != nil {
 		return nil, badPolicy(err)
 	}
+	l.Features = file.UsedFeatures()
 	return l.Policy, nil
 }
 
