@@ -277,6 +277,17 @@ func TestAwaitCollectsACredentialWhoseReplyWasLostInAnOutage(t *testing.T) {
 	Equal(t, "the serial", reply.GetSerial(), issued[0].Serial)
 }
 
+func TestATLSConfigLosesNoQuotaInAnOutage(t *testing.T) {
+	t.Parallel()
+	s := serve(t)
+	Check(t, s.try(s.agent("bot", 0), "api")) // The series exists, so the next commit is the certificate's.
+	config := s.bot.TLSConfig("api")
+	s.store.misstep.Store(true)
+	FailsWith(t, second(config.GetClientCertificate(nil)), ca.StoreUnavailable)
+	s.store.misstep.Store(false)
+	Eventually(t, "the certificate that used the quota of 1", func() error { return second(config.GetClientCertificate(nil)) })
+}
+
 func TestLongRecordsComeInPagesThatAClientCanRead(t *testing.T) {
 	t.Parallel()
 	s := serve(t)

@@ -88,17 +88,45 @@ func (c *Client) Issue(ctx context.Context, destination string, key crypto.Publi
 	return c.API.Issue(ctx, req)
 }
 
+// A renewal asks for one credential after another. While it cannot tell whether the CA has granted a
+// request, it repeats that attempt, so that an outage loses no quota and no approval.
+type renewal struct {
+	client      *Client
+	destination string
+	options     []Option
+
+	attempt string // "" once the CA has answered
+}
+
+// issue needs the same key as before unless r.attempt is "".
+func (r *renewal) issue(ctx context.Context, key crypto.PublicKey) (*pb.IssueResponse, error) {
+	r.attempt = cmp.Or(r.attempt, rand.Text())
+	named := func(req *pb.IssueRequest) { req.Attempt = r.attempt }
+	reply, err := r.client.Issue(ctx, r.destination, key, append(slices.Clip(r.options), named)...)
+	if err == nil || ca.ReasonOf(err).Refusal() {
+		r.attempt = ""
+	}
+	return reply, err
+}
+
 // TLSConfig returns a configuration that presents a certificate for an x509
 // destination, with a new key each time. It checks servers against the system's
 // roots unless you set RootCAs. Keep it for as long as you use the destination:
 // each one fetches for itself.
+//
+// It presents the same certificate on every connection until that expires, even one that
+// used a single approval or a quota. To use such a certificate once, call [Client.Issue].
 func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
+	var key crypto.Signer
+	next := &renewal{client: c, destination: destination, options: options}
 	r := &renew.Keeper[tls.Certificate]{Life: c.life, Fetch: func(ctx context.Context) (*tls.Certificate, renew.Term, error) {
-		key, err := pemkey.Generate(ca.P256)
-		if err != nil {
-			return nil, renew.Term{}, err
+		if next.attempt == "" {
+			var err error
+			if key, err = pemkey.Generate(ca.P256); err != nil {
+				return nil, renew.Term{}, err
+			}
 		}
-		reply, err := c.Issue(ctx, destination, key.Public(), options...)
+		reply, err := next.issue(ctx, key.Public())
 		if err != nil {
 			return nil, renew.Term{}, err
 		}
@@ -124,11 +152,12 @@ func contextOf(info *tls.CertificateRequestInfo) context.Context {
 }
 
 // TokenSource returns a function that gives a current JWT for a jwt destination.
-// It gives the same one many times: where a verifier takes each only once, use
-// [Client.Issue].
+// It gives the same token until that expires, even one that used a single approval or a
+// quota. Where each action needs a token of its own, call [Client.Issue].
 func (c *Client) TokenSource(destination string, options ...Option) func(context.Context) (string, error) {
+	next := &renewal{client: c, destination: destination, options: options}
 	r := &renew.Keeper[string]{Life: c.life, Fetch: func(ctx context.Context) (*string, renew.Term, error) {
-		reply, err := c.Issue(ctx, destination, nil, options...)
+		reply, err := next.issue(ctx, nil)
 		return new(reply.GetJwt()), renew.TermOf(reply), err
 	}}
 	return func(ctx context.Context) (string, error) {
@@ -149,6 +178,9 @@ type SSHSigner struct {
 
 // SSHSigner returns a signer for an ssh destination. Keep it for as long as you
 // use the destination: each one fetches for itself.
+//
+// It logs in with the same certificate until that expires, even one that used a single
+// approval or a quota. To use such a certificate once, call [Client.Issue].
 func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, error) {
 	key, err := pemkey.Generate(ca.Ed25519)
 	if err != nil {
@@ -158,8 +190,9 @@ func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, e
 	if err != nil {
 		return nil, err
 	}
+	next := &renewal{client: c, destination: destination, options: options}
 	return &SSHSigner{signer, &renew.Keeper[ssh.Certificate]{Life: c.life, Fetch: func(ctx context.Context) (*ssh.Certificate, renew.Term, error) {
-		reply, err := c.Issue(ctx, destination, key.Public(), options...)
+		reply, err := next.issue(ctx, key.Public())
 		if err != nil {
 			return nil, renew.Term{}, err
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"crypto"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -98,9 +99,15 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 		return nil, err
 	}
 	options := []client.Option{client.WithTTL(time.Duration(i.ttl)), client.WithWhy(i.why), client.WithParams(params)}
+	attempt := rand.Text()
+	options = append(options, func(r *pb.IssueRequest) { r.Attempt = attempt })
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := c.Issue(call, destination, public, options...)
+	// The request may have been approved already, and its reply lost.
+	for i.wait && call.Err() == nil && (ca.ReasonOf(err) == ca.Unreachable || ca.ReasonOf(err) == ca.StoreUnavailable) {
+		reply, err = c.Issue(call, destination, public, options...)
+	}
 	if ca.ReasonOf(err) == ca.ApprovalPending {
 		id := ca.AsError(err).Approval
 		if !i.wait {

@@ -225,7 +225,7 @@ func TestTheConsoleShowsTheLedgerThePolicyAndTheRoots(t *testing.T) {
 	d.run(t, "audit", "export", "--out", export).ok(t)
 	d.run(t, "audit", "prune", export).ok(t)
 	get("activity").shows(t, 200, "were pruned, and are not counted", "0 issued")
-	get("approvals").shows(t, 200, "Refused Its earlier records were pruned")
+	get("approvals").shows(t, 200, "Refused 1 time", "Its earlier records were pruned")
 
 	d.server.Stop(syscall.SIGTERM)
 	get("roots").shows(t, 503, "UNREACHABLE", "mayfly serve")

@@ -31,7 +31,6 @@ func TestAFullDiskIsAnErrorUntilThereIsRoom(t *testing.T) {
 	l.isRecorded(t, d)
 }
 
-
 // worksFromTheReserve checks what an operator must be able to do on a full disk, and that an agent can do nothing.
 func (d *deployment) worksFromTheReserve(t *testing.T, bot home, destination string) {
 	t.Helper()

@@ -69,7 +69,9 @@ func TestTheDocsFilesLoad(t *testing.T) {
 				rest := regexp.MustCompile(`(?m)^`+key+`:\n( .*\n)*`).ReplaceAllString(whole+issuers, "")
 				Must(config.Parse(page, []byte(rest+withKey(source))))(t)
 			default:
-				Must(policy.Stored([]byte(withKey(source)), files))(t)
+				opts := Must(config.Parse(page, []byte(whole+issuers)))(t).PolicyOptions()
+				opts.ReadFile = policy.Sent(files)
+				Must(policy.Parse(page, []byte(withKey(source)), opts))(t)
 			}
 		}
 	}

@@ -111,16 +111,17 @@ func (r *release) start(t *testing.T) error {
 	corp := Must(authn.NewIssuer(ctx, cfg.Issuers[0]))(t)
 	db := Must(store.Open(ctx, r.location))(t)
 	authority, err := ca.Open(ctx, ca.Config{
-		Store:        db,
-		Shared:       store.IsPostgres(r.location),
-		Keys:         Must(filekeys.Open(cfg.KeyFolder))(t),
-		ParsePolicy:  policy.Stored,
-		TrustDomain:  cfg.TrustDomain,
-		Address:      cfg.Address,
-		URL:          cfg.URL(),
-		Operators:    cfg.Operators,
-		Environments: map[string]ca.Environment{"prod": prod.ForCA()},
-		Now:          r.clock,
+		Store:          db,
+		Shared:         store.IsPostgres(r.location),
+		Keys:           Must(filekeys.Open(cfg.KeyFolder))(t),
+		ParsePolicy:    policy.Stored,
+		PolicyFeatures: policy.Features(),
+		TrustDomain:    cfg.TrustDomain,
+		Address:        cfg.Address,
+		URL:            cfg.URL(),
+		Operators:      cfg.Operators,
+		Environments:   map[string]ca.Environment{"prod": prod.ForCA()},
+		Now:            r.clock,
 	})
 	if err != nil {
 		Check(t, db.Close())
