@@ -229,11 +229,12 @@ func (c *Caller) Blocks() []Target { return slices.DeleteFunc(slices.Clone(c.vie
 // blocked returns an error if the agent or the destination, which may be "", is among blocks.
 func blocked(blocks []Target, agent, destination string) error {
 	for _, target := range blocks {
-		if target == restored {
+		switch target {
+		case restored:
 			return errRestored()
-		} else if target == hold {
+		case hold:
 			return errHeld()
-		} else if target == (Target{ByAgent, agent}) || target == (Target{ByDestination, destination}) {
+		case Target{ByAgent, agent}, Target{ByDestination, destination}:
 			return Errorf(Revoked, "%s is revoked", target).WithHint("only an operator can lift that, with `mayfly revoke --%s --lift`", target)
 		}
 	}

@@ -67,7 +67,7 @@ func (q *Queue[T]) runSafely(items []T) (err error) {
 	return q.run(items)
 }
 
-// Recover, when deferred, turns a panic into an error. A batch runs on a goroutine
+// Recover turns a panic into an error when it is deferred. A batch runs on a goroutine
 // of its own, where a panic would end the process.
 func Recover(err *error) {
 	if r := recover(); r != nil {

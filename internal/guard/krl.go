@@ -76,7 +76,7 @@ func revocationList(feed *pb.Feed) ([]byte, error) {
 	}
 	// This section is for any root, so that it is right whichever file sshd reads first.
 	// A certificate of another CA would have to match 10 digits or more.
-	if sections := append(ranges, serialList(single)...); len(sections) > 0 {
+	if sections := slices.Concat(ranges, serialList(single)); len(sections) > 0 {
 		list = append(list, certificatesOf(nil, sections)...)
 	}
 	if floor <= 1 {

@@ -9,6 +9,6 @@ const PinsTrailer = "mayfly-pins"
 // PositionHeader is the metadata in which a client that opens a stream sends the latest position that it has.
 const PositionHeader = "mayfly-position"
 
-// KeyHint, followed by the fingerprint of the client's key, may be offered in TLS as an application protocol
+// KeyHint and the fingerprint of its key make an application protocol that a client may offer in TLS,
 // beside "h2". It proves nothing, but lets an operator's handshake go ahead of a flood from the same address.
 const KeyHint = "mayfly-key/"
