@@ -74,7 +74,7 @@ func (r *ruling) terms() string { return r.grant.fingerprint(r.Destination, r.va
 
 // grant returns the one that a is under, or nil if that has changed so that no request can match a any more.
 func (a *Approval) grant(p *Policy) *Grant {
-	for _, g := range p.rulesFor(a.Agent, a.Destination).grants {
+	for _, g := range p.GrantsFor(a.Agent, a.Destination) {
 		if g.Name == a.Rule && g.fingerprint(a.Destination, a.Values) == a.Terms {
 			return g
 		}
@@ -131,10 +131,10 @@ func (c *CA) askApproval(t *tx, pr *proposal, record Record) error {
 	a := &Approval{
 		ID: newID(), Session: pr.Session.ID, Agent: pr.Session.Agent, Destination: pr.Destination, Rule: pr.grant.Name,
 		Values: pr.values, Login: pr.login, Command: pr.command, Approvers: pr.grant.Confirm.Sorted(), Terms: pr.terms(), Why: pr.Why,
-		State: Pending, RequestedAt: t.now, ExpiresAt: pr.policy.approvalEnd(pr.Session, t.now, 0),
+		State: Pending, RequestedAt: t.now, ExpiresAt: approvalEnd(pr.policy, pr.caller.Session, t.now, 0),
 	}
 	record.Event, record.Outcome, record.ExpiresAt = "approval.request", Changed, a.ExpiresAt
-	pr.noteAllowed(&record)
+	noteAllowed(&record, pr.ruling)
 	record.note("approval", a.ID)
 	t.record(record)
 	a.Seq = t.head.Seq
@@ -145,7 +145,7 @@ func (c *CA) askApproval(t *tx, pr *proposal, record Record) error {
 }
 
 // approvalEnd returns when a request or an answer made now expires. A period of 0 means the policy's.
-func (p *Policy) approvalEnd(s *Session, now time.Time, period time.Duration) time.Time {
+func approvalEnd(p *Policy, s *Session, now time.Time, period time.Duration) time.Time {
 	if period == 0 {
 		period = p.Limits[s.Agent].ApprovalTTL
 	}

@@ -122,7 +122,7 @@ func (c *CA) Decide(ctx context.Context, caller *Caller, id string, approve bool
 			return nil, t.refuse(r, err)
 		}
 		a.State, a.Period, a.DecidedBy = state, period != 0, caller.String()
-		a.ExpiresAt = caller.view.policy.approvalEnd(s, t.now, period)
+		a.ExpiresAt = approvalEnd(caller.view.policy, s, t.now, period)
 		r.ExpiresAt = a.ExpiresAt
 		if a.Period {
 			r.note("period", period.String())

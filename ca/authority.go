@@ -48,7 +48,7 @@ type authorityName struct {
 	destination string
 }
 
-func (a *Authority) name() authorityName { return authorityName{a.Purpose, a.Destination} }
+func nameOf(a *Authority) authorityName { return authorityName{a.Purpose, a.Destination} }
 
 func (a *Authority) String() string {
 	switch a.Purpose {

@@ -20,8 +20,10 @@ const (
 	RoleApprover     Role = "approver"
 	RoleAgent        Role = "agent"
 	RoleGuard        Role = "guard"
+)
 
-	// These have no key and may call nothing. They stand in the ledger.
+// These roles have no key and may call nothing. They appear only in the ledger.
+const (
 	roleWorkload Role = "workload" // one that enrols with an issuer's token
 	rolePlatform Role = "platform" // the sender of a webhook to the CA's own endpoint
 )

@@ -22,6 +22,7 @@ type proposal struct {
 type permit struct {
 	*ruling
 
+	session     *Session
 	destination *Destination
 	authority   *authority
 	root        *root
@@ -38,7 +39,7 @@ type permit struct {
 // decide judges a proposal by the caller's view, and by what the store holds of
 // the session if that matters. It writes nothing.
 func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err error) {
-	s, v, trail := pr.Session, pr.caller.view, &Trail{}
+	s, v, trail := pr.caller.Session, pr.caller.view, &Trail{}
 	if pr.needsTrail() {
 		if trail, err = store.Trail(ctx, s.Seq); err != nil {
 			return nil, storeError(err)
@@ -61,7 +62,7 @@ func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err er
 		return nil, Errorf(BadRequest, "a lifetime of %s is too short", pr.ttl).WithHint("ask for %s or more", MinTTL)
 	}
 
-	p = &permit{ruling: pr.ruling, receipt: receipt, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
+	p = &permit{ruling: pr.ruling, session: s, receipt: receipt, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
 	if p.authority == nil {
 		return nil, errConflict
 	}

@@ -63,7 +63,7 @@ func (c *CA) noteObjection(r *Record, o *objection) {
 }
 
 // noteAllowed adds what the policy let through.
-func (r *ruling) noteAllowed(record *Record) {
+func noteAllowed(record *Record, r *ruling) {
 	record.note("why", r.Why)
 	for _, v := range r.values {
 		record.note("param."+v.Name, v.Text)

@@ -20,7 +20,7 @@ func ExamplePolicy_Explain() {
 			Params: []*ca.Param{{Name: "recipient", Type: ca.String, Bind: supplier}},
 		}},
 	}
-	session := &ca.Session{Agent: "invoice-bot", Anchors: map[string]string{"supplier": "acme"}}
+	session := &ca.SessionFacts{Agent: "invoice-bot", Anchors: map[string]string{"supplier": "acme"}}
 	for _, destination := range []string{"bank", "prod-db"} {
 		question := ca.Question{Session: session, Destination: destination, At: time.Now(), Params: map[string]string{"recipient": "attacker"}}
 		e, err := p.Explain(&ca.Scenario{Question: question}, nil)

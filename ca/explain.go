@@ -118,7 +118,7 @@ func (p *Policy) suppose(s *Scenario, trail Trail) (*Trail, error) {
 
 // Explain is [Policy.Explain] for the policy in force, and knows of revocations.
 // With the id of a session, it asks about that one, with its anchors and its trail.
-func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session string) (_ *Explanation, err error) {
+func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session string) (*Explanation, error) {
 	v, trail := caller.view, &Trail{}
 	if v.Policy == 0 {
 		return nil, errNoPolicy()
@@ -126,12 +126,17 @@ func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session s
 	if v.unreadable != nil {
 		return nil, v.unreadable
 	}
-	var stopped error
+	var (
+		stopped error
+		found   *Session
+	)
 	if session != "" {
-		if s.Session, trail, err = c.Session(ctx, caller, session); err != nil {
+		var err error
+		if found, trail, err = c.Session(ctx, caller, session); err != nil {
 			return nil, err
 		}
-		stopped = s.Session.standing(s.At)
+		s.Session = found.facts()
+		stopped = found.standing(s.At)
 	}
 	e, err := v.policy.Explain(s, trail)
 	if err != nil {
@@ -150,7 +155,7 @@ func (c *CA) Explain(ctx context.Context, caller *Caller, s *Scenario, session s
 	}
 	e.Evidence = r.Details
 	if session != "" && e.Verdict != Declined {
-		e.TTL = min(e.TTL, s.Session.ExpiresAt.Sub(s.At).Truncate(time.Second))
+		e.TTL = min(e.TTL, found.ExpiresAt.Sub(s.At).Truncate(time.Second))
 	}
 	return e, nil
 }

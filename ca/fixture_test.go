@@ -216,7 +216,7 @@ func sshOf(t *testing.T, cred *ca.Credential) *ssh.Certificate {
 	return Must(ssh.ParsePublicKey(cred.SSH))(t).(*ssh.Certificate)
 }
 
-func newSigner(t TB) crypto.Signer { return Must(pemkey.Generate(ca.P256))(t) }
+func newSigner(t TB) crypto.Signer { return Must(pemkey.GenerateP256())(t) }
 func newKey(t TB) ca.PublicKey     { return Must(ca.NewPublicKey(newSigner(t).Public()))(t) }
 
 var errInjected = errors.New("injected failure")

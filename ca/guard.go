@@ -8,9 +8,10 @@ import (
 	"time"
 )
 
+// ReportEvery is how often a guard reports even if nothing has changed.
+const ReportEvery = 15 * time.Second
+
 const (
-	// ReportEvery is how often a guard reports even if nothing has changed.
-	ReportEvery = 15 * time.Second
 	silentAfter = 3 * ReportEvery
 
 	maxGuardHosts = 32
@@ -117,7 +118,7 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 	}
 	// With no hosts a destination gives no host certificates, and a name is only a label.
 	if len(d.Hosts) > 0 {
-		if err := d.within(g.Hosts); err != nil {
+		if err := checkHostsCover(d, g.Hosts); err != nil {
 			return nil, Token{}, err
 		}
 	}

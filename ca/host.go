@@ -14,8 +14,8 @@ import (
 // HostTTL is the lifetime of a host certificate.
 const HostTTL = 24 * time.Hour
 
-// within fails unless each of the names is one of the destination's hosts.
-func (d *Destination) within(names []string) error {
+// checkHostsCover fails unless each of the names is one of the destination's hosts.
+func checkHostsCover(d *Destination, names []string) error {
 	refusal := Errorf(Forbidden, "the hosts of %s do not cover %s", d.Name, strings.Join(names, ", ")).WithHint("list each name under the destination's `hosts` in the policy")
 	if len(d.Hosts) == 0 {
 		return refusal // An engine with no rule allows every name.
@@ -52,7 +52,7 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 		return nil, err
 	}
 	key, err := (&Request{PublicKey: publicKey}).key(caller)
-	if err = errors.Join(d.within(g.Hosts), err); err != nil {
+	if err = errors.Join(checkHostsCover(d, g.Hosts), err); err != nil {
 		return nil, c.refuse(ctx, caller, record, err)
 	}
 	if err := c.chargeRecord(caller); err != nil {

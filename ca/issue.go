@@ -51,7 +51,7 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 		return nil, c.Forbid(ctx, caller, "Issue", RoleAgent)
 	}
 	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (PublicKey, error) { return req.key(caller) })}
-	pr.ruling = caller.view.policy.consider(&Question{Session: caller.Session, Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
+	pr.ruling = caller.view.policy.consider(&Question{Session: caller.Session.facts(), Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
 
 	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
 	p, err := pr.decide(context.WithoutCancel(ctx), c.store)
@@ -61,7 +61,7 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 		return c.redeliver(ctx, pr, p)
 	}
 	record := c.recordOf(pr)
-	p.noteAllowed(&record)
+	noteAllowed(&record, p.ruling)
 	if p.approval != nil {
 		record.note("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
 		if p.Why != p.approval.Why {
@@ -125,7 +125,7 @@ func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
 	}
 	for i, param := range p.grant.Params {
 		if param.Pin {
-			if err := t.Pin(t.ctx, p.Session.Seq, param.Name, p.values[i].Text); err != nil {
+			if err := t.Pin(t.ctx, p.session.Seq, param.Name, p.values[i].Text); err != nil {
 				return err
 			}
 		}
@@ -133,7 +133,7 @@ func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
 	if err := t.keepRanges(p); err != nil {
 		return err
 	}
-	return t.Extend(t.ctx, p.Session.Seq, Use{Destination: p.Destination, Rule: p.grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt})
+	return t.Extend(t.ctx, p.session.Seq, Use{Destination: p.Destination, Rule: p.grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt})
 }
 
 // release returns a credential once its record is durable. Signing held no

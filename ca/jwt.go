@@ -44,7 +44,7 @@ func (c *CA) signJWT(ctx context.Context, p *permit) (_ *Credential, err error) 
 		params[v.Name] = v.Typed
 	}
 	cred.claims, err = json.Marshal(jwtClaims{
-		Issuer: c.jwtIssuer(p.authority), Subject: c.spiffeID(p.Session).String(), Audience: p.destination.Audience,
+		Issuer: c.jwtIssuer(p.authority), Subject: c.spiffeID(p.session).String(), Audience: p.destination.Audience,
 		IssuedAt: start, NotBefore: start, Expiry: p.expiresAt.Unix(), ID: cred.Serial, Agent: p.Session.Agent, Session: p.Session.ID, Params: params,
 	})
 	if err != nil {
@@ -126,7 +126,7 @@ func (t *tx) keepCachePromises(v *view, p *Policy) error {
 		if err != nil {
 			return err
 		}
-		a.in(Active).KnownAt = a.cachedUntil(was, t.now)
+		a.in(Active).KnownAt = a.cachedUntil(was.JWKSCache, t.now)
 		if err := t.PutAuthority(t.ctx, a); err != nil {
 			return err
 		}
@@ -135,8 +135,8 @@ func (t *tx) keepCachePromises(v *view, p *Policy) error {
 }
 
 // cachedUntil returns when the last copy of the JWKS that was served so far runs out.
-func (a *Authority) cachedUntil(d *Destination, now time.Time) time.Time {
-	until := now.Add(d.JWKSCache + time.Second) // It is served until this commit is over.
+func (a *Authority) cachedUntil(cache time.Duration, now time.Time) time.Time {
+	until := now.Add(cache + time.Second) // It is served until this commit is over.
 	for _, g := range a.Generations {
 		if g.KnownAt.After(until) {
 			until = g.KnownAt

@@ -49,10 +49,16 @@ type Expression func(*Facts) (any, error)
 
 // Facts are what an expression may read.
 type Facts struct {
-	Session     *Session
+	Session     *SessionFacts
 	Destination string
 	Params      Values
 	Value       any // for an assertion
+}
+
+// SessionFacts is what a policy may know of a session.
+type SessionFacts struct {
+	ID, Agent string
+	Anchors   map[string]string
 }
 
 // A Value is a parameter that has been read. Its JSON is the stored form.

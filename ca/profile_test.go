@@ -70,7 +70,7 @@ func TestOnlyTheKeyOfACSRReachesACertificate(t *testing.T) {
 	bot := f.agent("bot", 0)
 	for name, key := range map[string]crypto.Signer{
 		"P-256": newSigner(t), "P-384": Must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))(t),
-		"Ed25519": Must(pemkey.Generate(ca.Ed25519))(t), "RSA-2048": Must(rsa.GenerateKey(rand.Reader, 2048))(t),
+		"Ed25519": Must(pemkey.GenerateEd25519())(t), "RSA-2048": Must(rsa.GenerateKey(rand.Reader, 2048))(t),
 	} {
 		t.Run(name, func(t *testing.T) {
 			csr, bare := greedyCSR(t, key), Must(x509.MarshalPKIXPublicKey(key.Public()))(t)

@@ -15,7 +15,7 @@ func (c *CA) turnDown(ctx context.Context, pr *proposal, err error) error {
 	// Of refusals, only a request for approval puts the agent's text in the ledger.
 	if errors.Is(err, errUnasked) {
 		record := c.recordOf(pr)
-		pr.noteAllowed(&record)
+		noteAllowed(&record, pr.ruling)
 		if err := c.chargeBytes(caller, &record); err != nil {
 			return err
 		}

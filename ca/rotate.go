@@ -89,8 +89,8 @@ func (c *CA) rotateOnce(ctx context.Context, id string, step Step, by, attempt s
 		return nil, err
 	}
 	// An issuer under a root that now signs, or the CA's own new certificate. What fails here, upkeep tries again.
-	if v, err := c.current(ctx); err == nil && v.authorities[a.name()] != nil {
-		_ = c.tend(context.WithoutCancel(ctx), v, v.authorities[a.name()], false)
+	if v, err := c.current(ctx); err == nil && v.authorities[nameOf(a)] != nil {
+		_ = c.tend(context.WithoutCancel(ctx), v, v.authorities[nameOf(a)], false)
 	}
 	return a, nil
 }
@@ -144,7 +144,7 @@ func (t *tx) allow(a *Authority, d *Destination, step Step, fresh *Generation, b
 		if a.Purpose == ForHosts {
 			fresh.KnownAt, err = t.LastExpiry(t.ctx, a.Destination)
 		} else if a.Kind == JWT {
-			fresh.KnownAt = a.cachedUntil(d, t.now)
+			fresh.KnownAt = a.cachedUntil(d.JWKSCache, t.now)
 		}
 		return err
 	}
@@ -155,7 +155,7 @@ func (t *tx) allow(a *Authority, d *Destination, step Step, fresh *Generation, b
 	if err != nil {
 		return err
 	}
-	switch w := a.settledWait(d, guards, t.now, t.settled); {
+	switch w := settledWait(a, d, guards, t.now, t.settled); {
 	case w == nil, w.ForOperator && by != callerCA && (w.Until.IsZero() || a.Purpose == ForCA):
 		return nil
 	case len(w.Guards) > 0:
@@ -207,21 +207,30 @@ func (c *CA) wait(ctx context.Context, a *Authority) (*Wait, error) {
 	}
 	now, settled := c.readClock()
 	if a.Next() != Activate || a.Purpose != ForClients {
-		return a.settledWait(nil, nil, now, settled), nil
+		return settledWait(a, nil, nil, now, settled), nil
 	}
 	guards, err := c.store.Guards(ctx, a.Destination)
-	return a.settledWait(c.view.Load().policy.Destinations[a.Destination], guards, now, settled), storeError(err)
+	return settledWait(a, c.view.Load().policy.Destinations[a.Destination], guards, now, settled), storeError(err)
 }
 
 // settledWait is [Authority.Wait] by the settled time, so that a clock that jumps ahead hurries no step.
-func (a *Authority) settledWait(d *Destination, guards []*Guard, now, settled time.Time) *Wait {
-	w := a.Wait(d, guards, settled)
+func settledWait(a *Authority, d *Destination, guards []*Guard, now, settled time.Time) *Wait {
+	w := a.Wait(verifiersOf(d, guards), settled)
 	if w == nil || w.Until.IsZero() || !now.After(w.Until) {
 		return w
 	}
 	w.Why += "; the clock has jumped past that or the CA was stopped, so it counts the rest itself"
 	w.Until = now.Add(min(w.Until.Sub(settled), believeAfter))
 	return w
+}
+
+// verifiersOf takes a nil destination for the CA's own root.
+func verifiersOf(d *Destination, guards []*Guard) Verifiers {
+	v := Verifiers{FetchKeys: d != nil && d.Fetched}
+	for _, g := range guards {
+		v.Guards = append(v.Guards, GuardReport{Name: g.Name(), Enrolled: g.Key != "", Roots: g.Report.Roots, Problem: g.Report.Problem})
+	}
+	return v
 }
 
 // A Rotation is an authority with what its next step waits for, if anything.

@@ -68,9 +68,22 @@ type Wait struct {
 	ForOperator bool
 }
 
+// Verifiers is what is known of those who must trust an authority's roots.
+type Verifiers struct {
+	FetchKeys bool // every verifier fetches the JWKS, and none was given a copy
+	Guards    []GuardReport
+}
+
+// A GuardReport is what a guard last saw its server trust.
+type GuardReport struct {
+	Name     string
+	Enrolled bool
+	Roots    []int // generations
+	Problem  string
+}
+
 // Wait returns why the next step could refuse a valid client, or nil if it cannot.
-// D is a's destination, and the guards are its own.
-func (a *Authority) Wait(d *Destination, guards []*Guard, now time.Time) *Wait {
+func (a *Authority) Wait(verifiers Verifiers, now time.Time) *Wait {
 	until := func(t time.Time, why string) *Wait {
 		if !now.After(t) {
 			return &Wait{Why: fmt.Sprintf("%s, until %s", why, t.UTC().Format(time.RFC3339)), Until: t}
@@ -80,13 +93,13 @@ func (a *Authority) Wait(d *Destination, guards []*Guard, now time.Time) *Wait {
 	switch staged, retiring := a.in(Staged), a.in(Retiring); {
 	case staged != nil && a.Kind == JWT:
 		w := until(staged.KnownAt, "verifiers may have cached a JWKS without the new key")
-		if d == nil || !d.Fetched {
+		if !verifiers.FetchKeys {
 			w = cmp.Or(w, &Wait{Why: "a verifier may hold a copy of the JWKS without the new key"})
 			w.ForOperator = true
 		}
 		return w
 	case staged != nil && a.Purpose == ForClients:
-		return waitForGuards(guards, staged.Number)
+		return waitForGuards(verifiers.Guards, staged.Number)
 	case staged != nil && a.Purpose == ForHosts:
 		// Agents learn the hosts' roots with each credential.
 		return until(staged.KnownAt, "agents hold credentials that came without the new root")
@@ -105,17 +118,17 @@ func (a *Authority) Wait(d *Destination, guards []*Guard, now time.Time) *Wait {
 	}
 }
 
-func waitForGuards(guards []*Guard, generation int) *Wait {
+func waitForGuards(guards []GuardReport, generation int) *Wait {
 	w := &Wait{}
 	var details []string
 	for _, g := range guards {
-		problem := g.Report.Problem
-		if g.Key == "" {
+		problem := g.Problem
+		if !g.Enrolled {
 			problem = "it has not enrolled"
 		}
-		if !slices.Contains(g.Report.Roots, generation) {
-			w.Guards = append(w.Guards, g.Name())
-			details = append(details, strings.TrimSuffix(g.Name()+" ("+problem+")", " ()"))
+		if !slices.Contains(g.Roots, generation) {
+			w.Guards = append(w.Guards, g.Name)
+			details = append(details, strings.TrimSuffix(g.Name+" ("+problem+")", " ()"))
 		}
 	}
 	switch {

@@ -20,7 +20,10 @@ type Route struct {
 	// Fences are denials of other destinations `after` this one. Each closes it while the session holds a credential for those.
 	Fences []*Denial
 
-	unreachable, blocked bool
+	// Revoked is for the CA to set, while the agent or the destination is blocked.
+	Revoked bool
+
+	unreachable bool
 }
 
 // State returns "granted", "denied", "ungranted", "unreachable" or "revoked". A route that is
@@ -33,7 +36,7 @@ func (r Route) State() string {
 		return "ungranted"
 	case r.unreachable:
 		return "unreachable"
-	case r.blocked:
+	case r.Revoked:
 		return "revoked"
 	default:
 		return "granted"
@@ -42,7 +45,7 @@ func (r Route) State() string {
 
 // Routes returns up to limit of the pairs that a rule is about, by agent and then by
 // destination, after skipping some. An agent or a destination, unless it is "", keeps only its own.
-func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit int) (list []Route, _ error) {
+func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit int) ([]Route, error) {
 	v := caller.view
 	if v.unreadable != nil {
 		return nil, v.unreadable
@@ -55,27 +58,37 @@ func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit
 			return nil, err
 		}
 	}
+	list := v.policy.Routes(agent, destination, skip, limit)
+	for i, r := range list {
+		list[i].Revoked = blocked(v.blocks, r.Agent, r.Destination.Name) != nil
+	}
+	return list, nil
+}
+
+// Routes returns up to limit of the pairs that a rule is about, by agent and then by
+// destination, after skipping some. An agent or a destination, unless it is "", keeps only its own.
+func (p *Policy) Routes(agent, destination string, skip int64, limit int) (list []Route) {
 	reachable := map[string]Set{}
-	for agent, name := range v.policy.pairs(agent, destination) {
+	for agent, name := range p.pairs(agent, destination) {
 		if skip--; skip >= 0 {
 			continue
 		} else if len(list) == limit {
 			break
 		}
 		if reachable[agent] == nil {
-			reachable[agent] = v.policy.reachable(agent)
+			reachable[agent] = p.reachable(agent)
 		}
-		r := v.policy.rulesFor(agent, name)
+		r := p.rulesFor(agent, name)
 		route := Route{
-			Agent: agent, Destination: v.policy.Destinations[name], Grants: r.grants, Denials: r.denials,
-			unreachable: !reachable[agent][name], blocked: blocked(v.blocks, agent, name) != nil,
+			Agent: agent, Destination: p.Destinations[name], Grants: r.grants, Denials: r.denials,
+			unreachable: !reachable[agent][name],
 		}
 		for _, f := range r.fences {
 			route.Fences = append(route.Fences, f.denial)
 		}
 		list = append(list, route)
 	}
-	return list, nil
+	return list
 }
 
 // pairs goes by each agent's own rules, since most pairs of a large policy have none.
@@ -172,10 +185,9 @@ func (c *CA) Destinations(caller *Caller) []Access {
 	var list []Access
 	v, agent := caller.view, caller.Session.Agent
 	for _, name := range slices.Sorted(maps.Keys(v.policy.Destinations)) {
-		r, d := v.policy.rulesFor(agent, name), v.policy.Destinations[name]
-		i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.reachableFrom(caller.from) })
-		if i >= 0 && r.visible() && blocked(v.blocks, agent, name) == nil && v.clients(name) != nil {
-			list = append(list, Access{d, cmp.Or(r.match(caller.now, caller.from), r.grants[i]), v.hostTrust(d), v.clients(name).trusted[0].number})
+		d, g := v.policy.Destinations[name], v.policy.GrantOffered(agent, name, caller.now, caller.from)
+		if g != nil && blocked(v.blocks, agent, name) == nil && v.clients(name) != nil {
+			list = append(list, Access{d, g, v.hostTrust(d), v.clients(name).trusted[0].number})
 		}
 	}
 	return list

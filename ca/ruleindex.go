@@ -1,9 +1,12 @@
 package ca
 
 import (
+	"cmp"
 	"iter"
+	"net/netip"
 	"slices"
 	"sync"
+	"time"
 )
 
 // rules are all those that concern one agent and one destination.
@@ -61,6 +64,22 @@ func (p *Policy) rulesFor(agent, destination string) rules {
 		x.asked[key] = r
 	}
 	return r
+}
+
+// GrantsFor returns the grants that are about an agent and a destination, in order.
+func (p *Policy) GrantsFor(agent, destination string) []*Grant {
+	return p.rulesFor(agent, destination).grants
+}
+
+// GrantOffered returns the grant by which an agent may ask for a destination from an
+// address: at that time or, failing that, at another. It returns nil if there is none.
+func (p *Policy) GrantOffered(agent, destination string, at time.Time, from netip.Addr) *Grant {
+	r := p.rulesFor(agent, destination)
+	i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.reachableFrom(from) })
+	if i < 0 || !r.visible() {
+		return nil
+	}
+	return cmp.Or(r.match(at, from), r.grants[i])
 }
 
 // visible reports whether an agent may know of the destination.

@@ -9,7 +9,7 @@ import (
 
 // A Question is all that a policy is asked, but the session's trail.
 type Question struct {
-	Session     *Session
+	Session     *SessionFacts
 	Destination string
 	At          time.Time
 	From        netip.Addr

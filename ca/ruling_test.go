@@ -144,7 +144,7 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 		return q
 	})
 	ask := func(t *rapid.T, p *ca.Policy, q plainRequest) *ca.Explanation {
-		s := &ca.Scenario{Question: ca.Question{Session: &ca.Session{Agent: q.Agent}, Destination: q.Destination, At: q.At, From: netip.MustParseAddr(q.From), Why: q.Why}}
+		s := &ca.Scenario{Question: ca.Question{Session: &ca.SessionFacts{Agent: q.Agent}, Destination: q.Destination, At: q.At, From: netip.MustParseAddr(q.From), Why: q.Why}}
 		if q.N > 0 {
 			s.Params = map[string]string{"n": strconv.Itoa(q.N)}
 		}

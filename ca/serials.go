@@ -57,7 +57,7 @@ func coveringEntries(serial string) []string {
 // A seriesPool holds the series that this process is giving out.
 type seriesPool struct {
 	mu     sync.Mutex
-	byPair map[pair]*series
+	byPair map[[2]string]*series // by agent and destination
 }
 
 type series struct {
@@ -70,9 +70,9 @@ func (p *seriesPool) of(agent, destination string) *series {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.byPair == nil {
-		p.byPair = map[pair]*series{}
+		p.byPair = map[[2]string]*series{}
 	}
-	key := pair{agent, destination}
+	key := [2]string{agent, destination}
 	if p.byPair[key] == nil {
 		p.byPair[key] = &series{}
 	}
@@ -163,7 +163,7 @@ func (t *tx) keepRanges(p *permit) error {
 	if b.stored.Load() {
 		return nil
 	}
-	r := SerialRange{Pattern: pattern(b.series, b.length), Agent: p.Session.Agent, Destination: p.Destination, Until: p.Session.ExpiresAt}
+	r := SerialRange{Pattern: pattern(b.series, b.length), Agent: p.Session.Agent, Destination: p.Destination, Until: p.session.ExpiresAt}
 	if err := t.PutSerialRange(t.ctx, r); err != nil {
 		return err
 	}

@@ -5,15 +5,17 @@ import (
 	"time"
 )
 
-// The bounds on a session.
+// MaxSessionTTL is the longest that a session lasts. No credential and no command outlasts its session.
+const MaxSessionTTL = 7 * 24 * time.Hour
+
+// The other bounds on a session.
 const (
 	DefaultSessionTTL = 8 * time.Hour
-	MaxSessionTTL     = 7 * 24 * time.Hour
 	MaxAnchors        = 32
-
-	tokenTTL       = 10 * time.Minute
-	maxAnchorValue = 1024
+	maxAnchorValue    = 1024
 )
+
+const tokenTTL = 10 * time.Minute
 
 // A Session is one run of an agent.
 type Session struct {
@@ -57,6 +59,10 @@ func (s *Session) State(now time.Time) string {
 	default:
 		return "active"
 	}
+}
+
+func (s *Session) facts() *SessionFacts {
+	return &SessionFacts{ID: s.ID, Agent: s.Agent, Anchors: s.Anchors}
 }
 
 const newSessionHint = "ask the control plane or an operator for a new session, and enrol with its token"

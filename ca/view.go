@@ -135,7 +135,7 @@ func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*au
 	for id := range stamps {
 		a, err := from.Authority(ctx, id)
 		if err == nil && a != nil && !a.Removed {
-			all[a.name()], err = loadAuthority(a, old[a.name()])
+			all[nameOf(a)], err = loadAuthority(a, old[nameOf(a)])
 		}
 		if err != nil {
 			return nil, err

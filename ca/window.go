@@ -70,8 +70,8 @@ func (w *Window) closes(t, limit time.Time) time.Time {
 		if next.Equal(t) {
 			return t
 		}
-		if _, change := t.In(w.zone).ZoneBounds(); change.After(t) {
-			next = earlier(next, change)
+		if _, change := t.In(w.zone).ZoneBounds(); change.After(t) && change.Before(next) {
+			next = change
 		}
 		t = next
 	}

@@ -33,7 +33,7 @@ func (c *CA) signX509(ctx context.Context, p *permit) (*Credential, error) {
 	cred := p.credential()
 	template := leafTemplate(pkix.Name{CommonName: cred.login, OrganizationalUnit: []string{p.destination.Name}}, x509.ExtKeyUsageClientAuth)
 	// One URI and no more, or SPIFFE verifiers refuse the certificate.
-	template.URIs = []*url.URL{c.spiffeID(p.Session)}
+	template.URIs = []*url.URL{c.spiffeID(p.session)}
 	template.SerialNumber, _ = new(big.Int).SetString(p.serial, 16)
 	return cred, by.signLeaf(template, p.key, p.root, cred)
 }

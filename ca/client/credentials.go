@@ -122,7 +122,7 @@ func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
 	r := &renew.Keeper[tls.Certificate]{Life: c.life, Fetch: func(ctx context.Context) (*tls.Certificate, renew.Term, error) {
 		if next.attempt == "" {
 			var err error
-			if key, err = pemkey.Generate(ca.P256); err != nil {
+			if key, err = pemkey.GenerateP256(); err != nil {
 				return nil, renew.Term{}, err
 			}
 		}
@@ -182,7 +182,7 @@ type SSHSigner struct {
 // It logs in with the same certificate until that expires, even one that used a single
 // approval or a quota. To use such a certificate once, call [Client.Issue].
 func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, error) {
-	key, err := pemkey.Generate(ca.Ed25519)
+	key, err := pemkey.GenerateEd25519()
 	if err != nil {
 		return nil, err
 	}

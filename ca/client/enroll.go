@@ -74,7 +74,7 @@ func (w Workload) EnrollHome(ctx context.Context, dir string) (*pb.EnrollRespons
 }
 
 func (v voucher) enroll(ctx context.Context) (*Client, error) {
-	key, err := pemkey.Generate(ca.P256)
+	key, err := pemkey.GenerateP256()
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/crypto/ssh"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -162,8 +163,8 @@ func newState(feed *pb.Feed) (*State, error) {
 	s := &State{Feed: feed, roots: x509.NewCertPool()}
 	whole := len(feed.GetRoots()) > 0 && ca.ValidName(feed.GetDestination().GetName())
 	for _, r := range feed.GetRoots() {
-		if ca.Kind(feed.GetDestination().GetKind()) == ca.SSH {
-			_, err := ca.ParsePublicKey([]byte(r.GetText()))
+		if feed.GetDestination().GetKind() == "ssh" {
+			_, _, _, _, err := ssh.ParseAuthorizedKey([]byte(r.GetText()))
 			whole = whole && err == nil
 		} else {
 			whole = whole && s.roots.AppendCertsFromPEM([]byte(r.GetText()))

@@ -18,7 +18,6 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/deploy"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
@@ -94,7 +93,7 @@ func startBuildHost(t TB, roots string) {
 	checker := &ssh.CertChecker{SupportedCriticalOptions: []string{"force-command"}, IsUserAuthority: func(key ssh.PublicKey) bool {
 		return bytes.HasPrefix([]byte(roots), bytes.TrimSpace(ssh.MarshalAuthorizedKey(key)))
 	}}
-	config, hostKey := &ssh.ServerConfig{PublicKeyCallback: checker.Authenticate}, Must(ssh.NewSignerFromSigner(Must(pemkey.Generate(ca.Ed25519))(t)))(t)
+	config, hostKey := &ssh.ServerConfig{PublicKeyCallback: checker.Authenticate}, Must(ssh.NewSignerFromSigner(Must(pemkey.GenerateEd25519())(t)))(t)
 	config.AddHostKey(hostKey)
 	listener := Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 	t.Cleanup(func() { _ = listener.Close() })

@@ -35,7 +35,7 @@ func explain(req *pb.ExplainRequest, now time.Time, ask func(*ca.Scenario) (*ca.
 		return nil, ca.Errorf(ca.BadRequest, "a session has its own agent and anchors").WithHint("give either the session or those")
 	}
 	e, err := ask(&ca.Scenario{Issued: req.GetIssued(), Holding: req.GetHolding(), Question: ca.Question{
-		Session:     &ca.Session{ID: ca.ExampleSession, Agent: req.GetAgent(), Anchors: req.GetAnchors()},
+		Session:     &ca.SessionFacts{ID: ca.ExampleSession, Agent: req.GetAgent(), Anchors: req.GetAnchors()},
 		Destination: req.GetDestination(), At: cmp.Or(instant(req.GetAt()), now), From: from.Unmap(), Why: req.GetWhy(), Params: req.GetParams(),
 	}})
 	if err != nil {

@@ -140,7 +140,7 @@ func TestAnUnknownIssuerOrAudienceIsNamed(t *testing.T) {
 func FuzzVerify(f *testing.F) {
 	issuer, now := StartIssuer(f), time.Unix(1_800_000_000, 0)
 	v := verifier(f, authn.IssuerConfig{URL: "https://ci.example", JWKSFile: Write(f, Dir(f), "jwks", *issuer.JWKS.Load())})
-	key := Must(pemkey.Generate(ca.P256))(f)
+	key := Must(pemkey.GenerateP256())(f)
 	f.Add(Must(authn.Sign(key, "here", now))(f))
 	f.Add(issuer.Token(f, Claims{"iss": "https://ci.example", "sub": "a", "exp": now.Unix() + 60}))
 	f.Fuzz(func(t *testing.T, token string) {

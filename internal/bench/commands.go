@@ -76,7 +76,7 @@ func (d *deployment) timer(t TB, policy string, sample ca.Record) func(line stri
 }
 
 func firstCertificate(t TB, c *client.Client) string {
-	return Must(c.Issue(t.Context(), "d0", Must(pemkey.Generate(ca.P256))(t).Public()))(t).GetSerial()
+	return Must(c.Issue(t.Context(), "d0", Must(pemkey.GenerateP256())(t).Public()))(t).GetSerial()
 }
 
 func coldStart(t TB, d *deployment) float64 {

@@ -43,7 +43,7 @@ func deciding(t TB) {
 func decider(t TB, names int, terms string) func() float64 {
 	var (
 		destinations, agents, grants strings.Builder
-		sessions                     []*ca.Session
+		sessions                     []*ca.SessionFacts
 		asked                        []string
 	)
 	for i := range names {
@@ -52,7 +52,7 @@ func decider(t TB, names int, terms string) func() float64 {
 		for j := range names {
 			fmt.Fprintf(&grants, "  - {name: g%d-%d, who: a%[1]d, what: d%[2]d, %s}\n", i, j, terms)
 		}
-		sessions, asked = append(sessions, &ca.Session{Agent: fmt.Sprint("a", i), Anchors: map[string]string{"customer": "acme", "cap": "5000"}}), append(asked, fmt.Sprint("d", i))
+		sessions, asked = append(sessions, &ca.SessionFacts{Agent: fmt.Sprint("a", i), Anchors: map[string]string{"customer": "acme", "cap": "5000"}}), append(asked, fmt.Sprint("d", i))
 	}
 	p := Must(policy.Stored(fmt.Appendf(nil, "destinations:\n  db: {kind: x509}\n%sagents:\n%sgrants:\n%sdenials: [{name: d, after: db}]", &destinations, &agents, &grants), nil))(t)
 	s := &ca.Scenario{Question: ca.Question{At: time.Date(2027, 1, 29, 12, 0, 0, 0, time.UTC), From: netip.MustParseAddr("10.1.2.3"), Why: "an invoice"}}

@@ -50,7 +50,7 @@ func flooding(t TB) {
 	for _, store := range []string{"SQLite", "PostgreSQL"} {
 		Equal(t, "the status on "+store, Main(func(t TB) int {
 			f := &flood{deployment: deploy(t, setup{fileKeys: true, postgres: store == "PostgreSQL"}, floodPolicy)}
-			f.key = Must(ca.NewPublicKey(Must(pemkey.Generate(ca.P256))(t).Public()))(t).DER()
+			f.key = Must(ca.NewPublicKey(Must(pemkey.GenerateP256())(t).Public()))(t).DER()
 			fmt.Printf("\nOn %s:\n\n", store)
 			f.floodCommands(t)
 			f.revokeMany(t)

@@ -19,7 +19,6 @@ import (
 	"go.step.sm/crypto/minica"
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
@@ -33,8 +32,8 @@ func stepCA(forSSH bool) func(TB) *target {
 		dir, pki := Dir(t), Must(minica.New())(t)
 		address, _ := Address(t)
 		keyFile := func(name string, key crypto.Signer) string { return Write(t, dir, name, Must(pemkey.Encode(key))(t)) }
-		sshKey := Must(pemkey.Generate(ca.Ed25519))(t)
-		jwk := jose.JSONWebKey{Key: Must(pemkey.Generate(ca.P256))(t), KeyID: "bench", Algorithm: string(jose.ES256), Use: "sig"}
+		sshKey := Must(pemkey.GenerateEd25519())(t)
+		jwk := jose.JSONWebKey{Key: Must(pemkey.GenerateP256())(t), KeyID: "bench", Algorithm: string(jose.ES256), Use: "sig"}
 		cmd := Command(Program(t, "step-ca"), Write(t, dir, "ca.json", Must(json.Marshal(object{
 			"address": address, "dnsNames": []string{"127.0.0.1"},
 			"root": Write(t, dir, "root.crt", pemkey.Certificates(pki.Root.Raw)), "crt": Write(t, dir, "ca.crt", pemkey.Certificates(pki.Intermediate.Raw)),

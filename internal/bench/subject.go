@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
@@ -33,7 +32,7 @@ func newSubjects(t TB) []*subject {
 	subjects := make([]*subject, warmUp+solo+int(subjectsPerSecond*period.Seconds()))
 	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: subjectName}, URIs: []*url.URL{Must(url.Parse(subjectURI))(t)}}
 	for i := range subjects {
-		p256, ed := Must(pemkey.Generate(ca.P256))(t), Must(pemkey.Generate(ca.Ed25519))(t).Public()
+		p256, ed := Must(pemkey.GenerateP256())(t), Must(pemkey.GenerateEd25519())(t).Public()
 		subjects[i] = &subject{
 			csr: Must(x509.CreateCertificateRequest(rand.Reader, template, p256))(t), x509Key: Must(x509.MarshalPKIXPublicKey(p256.Public()))(t),
 			sshKeyDER: Must(x509.MarshalPKIXPublicKey(ed))(t), sshKey: Must(ssh.NewPublicKey(ed))(t),

@@ -69,7 +69,7 @@ func (b *Broker) takeAttempt(r *route, req request) (*attempt, error) {
 		return a, nil
 	}
 	var err error
-	a.key, err = pemkey.Generate(ca.P256)
+	a.key, err = pemkey.GenerateP256()
 	return a, err
 }
 

@@ -80,7 +80,7 @@ func TestAPatternRevokesEverySerialThatItCovers(t *testing.T) {
 }
 
 func TestOnlyAValidHostCertificateOfTheDestinationIsAdmitted(t *testing.T) {
-	signer := func() ssh.Signer { return Must(ssh.NewSignerFromSigner(Must(pemkey.Generate(ca.Ed25519))(t)))(t) }
+	signer := func() ssh.Signer { return Must(ssh.NewSignerFromSigner(Must(pemkey.GenerateEd25519())(t)))(t) }
 	root, host := signer(), signer().PublicKey()
 	r := newRoute(&pb.Access{
 		Destination: &pb.Destination{Name: "host", Kind: "ssh", Hosts: []string{"*.test"}}, HostTrust: "@cert-authority *.test " + string(ssh.MarshalAuthorizedKey(root.PublicKey())),

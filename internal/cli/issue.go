@@ -165,7 +165,7 @@ func keyToCertify(csrFile, keyFile string) (crypto.PublicKey, crypto.Signer, err
 		path, parse = keyFile, ca.ParsePublicKey
 	}
 	if path == "" {
-		key, err := pemkey.Generate(ca.P256)
+		key, err := pemkey.GenerateP256()
 		if err != nil {
 			return nil, nil, err
 		}

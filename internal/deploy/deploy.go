@@ -71,7 +71,7 @@ func Init(dir string, opts Options) (*config.Config, error) {
 		return nil, fmt.Errorf("%s exists already; edit it, or choose another folder", path)
 	}
 	// Check the options before anything is made.
-	standIn, err := pemkey.Generate(ca.P256)
+	standIn, err := pemkey.GenerateP256()
 	if err != nil {
 		return nil, err
 	}

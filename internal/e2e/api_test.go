@@ -147,7 +147,7 @@ func TestOneOfAHundredEnrolmentsWins(t *testing.T) {
 	clients, results, start := make([]*client.Client, 100), make([]error, 100), make(chan struct{})
 	var wg sync.WaitGroup
 	for i := range clients {
-		clients[i] = Must(client.New(parsed.Address, parsed.Pins, Must(pemkey.Generate(ca.P256))(t)))(t)
+		clients[i] = Must(client.New(parsed.Address, parsed.Pins, Must(pemkey.GenerateP256())(t)))(t)
 		defer clients[i].Close()
 		FailsWith(t, issue(t, clients[i], "api"), ca.UnknownCaller) // Connected, so that they really race.
 		wg.Go(func() {

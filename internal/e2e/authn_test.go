@@ -45,7 +45,7 @@ func TestAuthenticationIsTheSameOverGRPCAndJSON(t *testing.T) {
 	d := initFiles(t)
 	issuer, impostor := d.withIssuer(t), StartIssuer(t)
 	impostor.Key.KeyID = issuer.Key.KeyID
-	edKey := Must(pemkey.Generate(ca.Ed25519))(t).(ed25519.PrivateKey)
+	edKey := Must(pemkey.GenerateEd25519())(t).(ed25519.PrivateKey)
 	d.serve(t).apply(t, podsPolicy+`control_planes:
   worker: {issuer: corp, claims: {common_name: a1.access}}
   edwards: {key: `+Must(ca.NewPublicKey(edKey.Public()))(t).String()+"}")
@@ -53,7 +53,7 @@ func TestAuthenticationIsTheSameOverGRPCAndJSON(t *testing.T) {
 	d.run(t, "session", "end", id).ok(t)
 
 	keyOf := func(h home) any { return Must(pemkey.Decode([]byte(Read(t, h.identity()))))(t) }
-	operator, stranger, now := keyOf(d.home), Must(pemkey.Generate(ca.P256))(t), time.Now().Unix()
+	operator, stranger, now := keyOf(d.home), Must(pemkey.GenerateP256())(t), time.Now().Unix()
 	sign := func(alg jose.SignatureAlgorithm, key any, options *jose.SignerOptions, changes Claims) string {
 		return SignJWT(t, jose.SigningKey{Algorithm: alg, Key: key}, options, Claims{"aud": d.url, "jti": rand.Text(), "iat": now, "exp": now + 300}, changes)
 	}

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
@@ -24,7 +23,7 @@ type load struct {
 
 func startLoad(t *testing.T, h home, callers int, destinations ...string) *load {
 	t.Helper()
-	l, key := &load{}, Must(pemkey.Generate(ca.P256))(t).Public()
+	l, key := &load{}, Must(pemkey.GenerateP256())(t).Public()
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	l.stop = func() {

@@ -107,7 +107,7 @@ grants: [{name: a, who: bot, what: api}, {name: b, who: bot, what: rare, how: {q
 
 	token := strings.TrimSpace(c.run(t, "session", "start", "bot").ok(t))
 	Equal(t, "a token", race(func(i int) error {
-		stranger := Must(client.New(c.replicas[i].address, Must(ca.ParseToken(token))(t).Pins, Must(pemkey.Generate(ca.P256))(t)))(t)
+		stranger := Must(client.New(c.replicas[i].address, Must(ca.ParseToken(token))(t).Pins, Must(pemkey.GenerateP256())(t)))(t)
 		defer stranger.Close()
 		_, err := stranger.API.Enroll(ctx, &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}})
 		return err

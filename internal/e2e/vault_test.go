@@ -22,7 +22,7 @@ import (
 
 func issue(t *testing.T, c *client.Client, destination string) error {
 	t.Helper()
-	_, err := c.Issue(t.Context(), destination, Must(pemkey.Generate(ca.P256))(t).Public())
+	_, err := c.Issue(t.Context(), destination, Must(pemkey.GenerateP256())(t).Public())
 	return err
 }
 

@@ -54,7 +54,11 @@ func (f *Folder) Warning() error { return nil }
 
 // Create implements [ca.KeyHolder].
 func (f *Folder) Create(_ context.Context, name string, alg ca.Algorithm) (ca.Key, error) {
-	key, err := pemkey.Generate(alg)
+	generate := pemkey.GenerateP256
+	if alg == ca.Ed25519 {
+		generate = pemkey.GenerateEd25519
+	}
+	key, err := generate()
 	if err != nil {
 		return ca.Key{}, err
 	}

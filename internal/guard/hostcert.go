@@ -164,7 +164,7 @@ func (g *guard) requestSSHCertificate(ctx context.Context) (*pb.IssueHostCertifi
 
 // requestServerCertificate puts a new key and its certificate in one file, so that they change together.
 func (g *guard) requestServerCertificate(ctx context.Context) (*pb.IssueHostCertificateResponse, []byte, error) {
-	key, err := pemkey.Generate(ca.P256)
+	key, err := pemkey.GenerateP256()
 	if err != nil {
 		return nil, nil, err
 	}

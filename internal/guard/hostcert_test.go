@@ -35,7 +35,7 @@ func (c *skewedCA) IssueHostCertificate(
 	c.calls++
 	t, now := c.t, time.Now().Add(c.skew)
 	from, until := now.Add(-30*time.Second), now.Add(ca.HostTTL)
-	root := testbed.Must(pemkey.Generate(ca.P256))(t)
+	root := testbed.Must(pemkey.GenerateP256())(t)
 	public := testbed.Must(x509.ParsePKIXPublicKey(req.GetPublicKey()))(t)
 	reply := &pb.IssueHostCertificateResponse{Generation: 1, ExpiresAt: timestamppb.New(until)}
 	if c.kind == ca.X509 {

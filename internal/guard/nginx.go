@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 )
@@ -43,7 +42,7 @@ type probe struct {
 }
 
 func newProbe(destination string) (*probe, error) {
-	key, err := pemkey.Generate(ca.P256)
+	key, err := pemkey.GenerateP256()
 	if err != nil {
 		return nil, err
 	}

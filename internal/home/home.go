@@ -16,7 +16,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/textfile"
@@ -80,7 +79,7 @@ func (d Dir) ensureKey(name string) (crypto.Signer, error) {
 	if key, err := d.readKey(name); !errors.Is(err, fs.ErrNotExist) {
 		return key, err
 	}
-	key, err := pemkey.Generate(ca.P256)
+	key, err := pemkey.GenerateP256()
 	if err != nil {
 		return nil, err
 	}

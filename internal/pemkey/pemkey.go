@@ -11,17 +11,15 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
-
-	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// Generate makes a key.
-func Generate(alg ca.Algorithm) (crypto.Signer, error) {
-	if alg == ca.Ed25519 {
-		_, key, err := ed25519.GenerateKey(rand.Reader)
-		return key, err
-	}
-	return ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+// GenerateP256 makes an ECDSA key.
+func GenerateP256() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+// GenerateEd25519 makes an Ed25519 key.
+func GenerateEd25519() (crypto.Signer, error) {
+	_, key, err := ed25519.GenerateKey(rand.Reader)
+	return key, err
 }
 
 // Encode returns key in PEM.

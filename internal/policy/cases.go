@@ -53,7 +53,7 @@ func texts(v yamlfile.Value) map[string]string {
 
 func scenario(p *ca.Policy, f yamlfile.Fields) *ca.Scenario {
 	s := &ca.Scenario{Pins: texts(f["pins"]), Question: ca.Question{
-		Session:     &ca.Session{ID: ca.ExampleSession, Agent: f["agent"].String(), Anchors: texts(f["anchors"])},
+		Session:     &ca.SessionFacts{ID: ca.ExampleSession, Agent: f["agent"].String(), Anchors: texts(f["anchors"])},
 		Destination: f["destination"].String(), Why: f["why"].String(), Params: texts(f["params"]),
 	}}
 	// A mistyped name is refused, so its case would pass whatever the policy said.

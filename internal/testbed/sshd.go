@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 )
 
@@ -33,7 +32,7 @@ func Login(t TB) string {
 // NewHostKey writes a host key and its .pub file to dir, and returns the first's path.
 func NewHostKey(t TB, dir string) string {
 	t.Helper()
-	key := Must(pemkey.Generate(ca.Ed25519))(t)
+	key := Must(pemkey.GenerateEd25519())(t)
 	Write(t, dir, "host_key.pub", ssh.MarshalAuthorizedKey(Must(ssh.NewPublicKey(key.Public()))(t)))
 	return Write(t, dir, "host_key", pem.EncodeToMemory(Must(ssh.MarshalPrivateKey(key, ""))(t)))
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 )
 
@@ -22,7 +21,7 @@ type ServerCert struct {
 // NewServerCert writes server.pem and server.key to dir.
 func NewServerCert(t TB, dir string) ServerCert {
 	t.Helper()
-	key := Must(pemkey.Generate(ca.P256))(t)
+	key := Must(pemkey.GenerateP256())(t)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test server"}, DNSNames: []string{"localhost", "*.test"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),

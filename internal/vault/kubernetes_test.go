@@ -13,7 +13,6 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
@@ -24,7 +23,7 @@ import (
 // which knows only the newest service account token.
 func TestKubernetesLoginFollowsTheRotatingToken(t *testing.T) {
 	b := newBed(t, nil)
-	signer := Must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: Must(pemkey.Generate(ca.P256))(t)}, nil))(t)
+	signer := Must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: Must(pemkey.GenerateP256())(t)}, nil))(t)
 	var newest atomic.Pointer[string]
 	rotate := func() string {
 		token := Must(jwt.Signed(signer).Claims(map[string]any{
