@@ -158,7 +158,13 @@ func (t *tx) removeDestinations(caller *Caller, destinations []string) error {
 	if len(destinations) == 0 {
 		return nil
 	}
+	// The name may come back as another kind, whose serials have another form.
+	t.head.Standing++
+	t.head.Resets++
 	for _, name := range destinations {
+		if err := t.DropSerials(t.ctx, name); err != nil {
+			return err
+		}
 		guards, err := t.Guards(t.ctx, name)
 		if err != nil {
 			return err

@@ -151,3 +151,17 @@ func TestARevocationSaysSoIfItCannotReadTheGuards(t *testing.T) {
 	FailsWith(t, err, ca.StoreUnavailable, "the revocation is recorded")
 	f.mustBeRevoked("api", held.Serial)
 }
+
+func TestADestinationThatComesBackAsAnotherKindCanBeRevoked(t *testing.T) {
+	policyWith := func(kind string) string {
+		return "destinations: {x: {kind: " + kind + "}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: x, how: {login: a}}]"
+	}
+	f := newFixture(t, policyWith("ssh"))
+	bot := f.agent("bot", 0)
+	Check(t, f.try(bot, "x"))
+	Check(t, f.apply("agents: {bot: {}}", "x"))
+	Check(t, f.apply(policyWith("x509")))
+	serial := Must(f.issue(bot, ca.Request{Destination: "x"}))(t).Serial
+	Must(f.revoke(ca.ByAgent, "bot"))(t)
+	f.mustBeRevoked("x", serial)
+}

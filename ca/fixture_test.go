@@ -57,7 +57,12 @@ func TestMain(m *testing.M) { os.Exit(OnBothStores(m)) }
 
 func newFixture(t *testing.T, source string) *fixture {
 	t.Helper()
-	f := &fixture{t: t, dir: Dir(t), location: NewStore(t), operator: newKey(t), clock: new(atomic.Int64), uptime: new(atomic.Int64), platform: platform{}}
+	return openFixture(t, NewStore(t), source)
+}
+
+func openFixture(t *testing.T, location, source string) *fixture {
+	t.Helper()
+	f := &fixture{t: t, dir: Dir(t), location: location, operator: newKey(t), clock: new(atomic.Int64), uptime: new(atomic.Int64), platform: platform{}}
 	f.clock.Store(time.Now().Truncate(time.Second).UnixNano())
 	f = f.replica()
 	if source != "" {

@@ -150,7 +150,7 @@ func TestSerials(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	// The clock stands still, so all that varies is chance. An SSH certificate has a nonce for that.
-	for destination, randomBits := range map[string]int{"api": 84, "host": 0} {
+	for destination, randomBits := range map[string]int{"api": 80, "host": 0} {
 		var ones, zeros big.Int
 		for range 80 {
 			cred := Must(f.issue(bot, ca.Request{Destination: destination}))(t)

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,7 @@ type Recovery struct {
 	GuardTokens   int      // that were voided
 	Blocks        []Target // that were put back
 	GuardsRemoved []*Guard // that the mark shows to have been removed since
-	// MarkLost means that the mark is missing or was restored too, so that nothing says what the lost records held.
+	// MarkLost means that the mark knows no more than the store. It may have been restored too.
 	MarkLost bool
 
 	// LostPolicy is the version that was in force, if the store lacks it, and LostSource that file's fingerprint.
@@ -82,19 +83,23 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	if m.Policy >= v.Policy && m.Policy > 0 && m.PolicySource != Fingerprint(v.policy.Source) {
 		r.LostPolicy, r.LostSource = m.Policy, m.PolicySource
 	}
-	r.MarkLost = r.Has > 0 && m.Checkpoint == "" || r.Had <= r.Has && slices.Contains(v.blocks, restored)
+	r.MarkLost = r.Has > 0 && r.Had <= r.Has
 	r.held = r.LostPolicy > 0 || r.MarkLost || slices.Contains(m.Blocks, hold)
 	guards, err := c.store.Guards(ctx, "")
 	if err != nil {
 		return nil, storeError(err)
+	}
+	guarded := slices.Collect(maps.Values(m.Guards))
+	for _, g := range guards {
+		guarded = append(guarded, g.Destination)
 	}
 	r.Blocks = slices.DeleteFunc(m.Blocks, func(b Target) bool { return slices.Contains(v.blocks, b) || isHold(b) })
 	for _, a := range v.authorities {
 		// It may have been dropped for having leaked, and guards would install it again.
 		dropped := m.Oldest[a.ID] > a.trusted[0].number
 		// Before there were series, SSH serials were random, so no revocation list can name the lost ones.
-		unnamable := m.Series == 0 && before.Series == firstSeries && a.Purpose == ForClients && a.Kind == SSH &&
-			slices.ContainsFunc(guards, func(g *Guard) bool { return g.Destination == a.Destination })
+		unnamable := before.Series < firstSeries && a.Purpose == ForClients && a.Kind == SSH &&
+			slices.Contains(guarded, a.Destination)
 		if dropped || unnamable {
 			if _, err := c.rotate(ctx, a.ID, Compromise, callerCA); err != nil {
 				return nil, err
@@ -121,7 +126,7 @@ func (t *tx) recover(r *Recovery, m *mark) (err error) {
 	record := Record{Event: "recover", Outcome: Changed, Caller: callerCA}
 	record.note("lost_checkpoint", m.Checkpoint, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
 	t.record(record)
-	t.skipLostNumbers(m)
+	t.skipLostNumbers(r, m)
 	if err := t.PutBlock(t.ctx, restored, false); err != nil {
 		return err
 	}
@@ -146,7 +151,7 @@ func (t *tx) recover(r *Recovery, m *mark) (err error) {
 		return err
 	}
 	for _, g := range guards {
-		markKnows := m.Guards != nil && r.Had > r.Has
+		markKnows := m.Guards != nil && !r.MarkLost
 		switch {
 		case g.Key == "":
 			r.GuardTokens++
@@ -183,20 +188,28 @@ func (t *tx) recover(r *Recovery, m *mark) (err error) {
 	return nil
 }
 
-// lostMargin is more revisions or series than can be used up between two marks.
-const lostMargin = 1_000_000
-
 const (
-	firstSeries = 1_000_000_000 // what a head has before any is given out
+	// firstSeries is what a new head has. One that was migrated has less, until it gives out a series.
+	firstSeries = 100_000_000_000
 	// lastSeriesStart leaves room for more series, whatever the clock says.
-	lastSeriesStart = 8_000_000_000
+	lastSeriesStart = 900_000_000_000
+	seriesTick      = 10 * time.Millisecond
+	// unmarkedNumbers is more revisions or series than are used up between two marks.
+	unmarkedNumbers = 10_000
 )
 
-// skipLostNumbers moves the counters past all that the lost records can have used. The mark says how far
-// they got. In case it was restored too they also pass the clock, which grows faster than they do.
-func (t *tx) skipLostNumbers(m *mark) {
-	t.head.Standing = max(max(t.head.Standing, m.Revision)+lostMargin, t.head.Time.UnixMicro())
-	t.head.Series = max(max(t.head.Series, m.Series)+lostMargin, min(t.head.Time.Unix(), lastSeriesStart))
+var seriesEpoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// skipLostNumbers moves the counters past all that the lost records can have used. A mark that is later than the
+// store says how far they got. In case it is not, they also move up to the clock, which grows faster than they do.
+func (t *tx) skipLostNumbers(r *Recovery, m *mark) {
+	if !r.MarkLost {
+		t.head.Standing = max(t.head.Standing, m.Revision+unmarkedNumbers)
+		t.head.Series = max(t.head.Series, m.Series+unmarkedNumbers)
+	}
+	byClock := min(firstSeries+int64(t.now.Sub(seriesEpoch)/seriesTick), lastSeriesStart)
+	t.head.Series = max(t.head.Series, byClock, firstSeries)
+	t.head.Standing = max(t.head.Standing+1, t.now.UnixMicro())
 	t.head.Epoch = max(t.head.Epoch+1, t.head.Standing)
 	t.head.Resets++
 }

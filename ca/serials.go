@@ -14,17 +14,19 @@ import (
 // many credentials it covers. One process gives a series to one agent at one destination, and a
 // block of that series to each session. No series is given twice, and later ones are higher.
 //
-//	SSH, in decimal:           series (10 digits)  block (4)  counter (5)
-//	X.509 and JWT, in hex:  4  series (10 digits)  block (4)  random (21)
+//	SSH, in decimal:           series (12 digits)  block (3)  counter (4)
+//	X.509 and JWT, in hex:  5  series (12 digits)  block (3)  random (20)
 const (
-	seriesDigits    = 10
-	blockDigits     = 4
-	blocksPerSeries = 10_000
-	serialsPerBlock = 100_000 // for SSH
+	seriesDigits    = 12
+	blockDigits     = 3
+	blocksPerSeries = 1000
+	serialsPerBlock = 10_000 // for SSH
 
 	sshSerialDigits = 19
 	hexSerialDigits = 36
-	hexSerialStart  = "4" // So that every tool prints the same digits, with no sign and no leading zero.
+	// hexSerialStart has every tool print the same digits, with no sign and no leading zero.
+	// It is above the 4 that starts each serial which is in no series.
+	hexSerialStart = "5"
 )
 
 // A SerialRange is a series or a block, as the store keeps it until it is revoked.
@@ -111,7 +113,7 @@ func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *Destination) (st
 	}
 	if d.Kind == SSH {
 		b.used++
-		return fmt.Sprintf("%s%05d", b.prefix, b.used-1), b, nil
+		return fmt.Sprintf("%s%04d", b.prefix, b.used-1), b, nil
 	}
 	var random [hexSerialDigits / 2]byte
 	_, _ = rand.Read(random[:]) // It never fails.

@@ -98,6 +98,8 @@ type Tx interface {
 	// RevokeCertificates revokes all the target's credentials, whatever the time is,
 	// and returns how many commands were running at each destination.
 	RevokeCertificates(ctx context.Context, target Target, revision int64, now time.Time) ([]Reach, error)
+	// DropSerials forgets the ranges and the revocations of a destination that is removed.
+	DropSerials(ctx context.Context, destination string) error
 	PutRevocation(ctx context.Context, destination string, r Revocation, now time.Time) error
 	// IsRevoked reports whether any of these entries of a [SerialSet] is revoked.
 	IsRevoked(ctx context.Context, entries []string) (bool, error)

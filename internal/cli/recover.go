@@ -88,7 +88,7 @@ func recoveryText(r *ca.Recovery) (string, []map[string]any) {
 	if r.MarkLost {
 		line("- Apply the policy again, or no session starts.")
 	}
-	if r.Had > r.Has {
+	if !r.MarkLost {
 		line("- Repeat any revocation or change of the last seconds before the loss, which left no mark.")
 	} else {
 		line("- Repeat every block, policy change and rotation since the backup: the mark beside the keys knows of none.")

@@ -20,6 +20,10 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/filekeys"
+	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/internal/store"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -342,4 +346,24 @@ func TestTheFirstReleasesRecoveryLockStillHolds(t *testing.T) {
 		Source: []byte(source), RemoveDestinations: []string{"closed", "host", "deploy", "crm", "bank", "report"},
 	}))(t)
 	Must(operator.API.StartSession(t.Context(), start))(t)
+}
+
+// The first release's serials are in no series, and a backup knows none that were issued after it.
+func TestRecoveringTheFirstReleasesBackupStopsItsLostCertificates(t *testing.T) {
+	t.Parallel()
+	r := copyRelease(t)
+	db := Must(store.Open(t.Context(), r.location))(t)
+	cfg := Must(config.Load(filepath.Join(r.dir, "mayfly.yaml")))(t)
+	recovery := Must(ca.Recover(t.Context(), ca.Config{
+		Store: db, Keys: Must(filekeys.Open(cfg.KeyFolder))(t), ParsePolicy: policy.Stored,
+		Address: cfg.Address, Operators: cfg.Operators, Now: r.clock,
+	}, false))(t)
+	Check(t, db.Close())
+	Equal(t, "the SSH roots that were replaced", fmt.Sprint(recovery.Replaced), "[host]")
+
+	Check(t, r.start(t))
+	known := r.credential(t, "bot.api").GetSerial()
+	lost := known[:12] + strings.Repeat("f", len(known)-12) // Issued in the same millisecond.
+	state := Must(r.client(t, "guard-api").Guard(t.Context(), 0))(t).State()
+	Equal(t, lost+" is revoked", state.IsRevoked(lost), true)
 }

@@ -65,7 +65,7 @@ func revocationList(feed *pb.Feed) ([]byte, error) {
 		last, lastErr := strconv.ParseUint(strings.ReplaceAll(digits, ca.AnyDigit, "9"), 10, 64)
 		switch {
 		case firstErr != nil || lastErr != nil || first == 0:
-			return nil, fmt.Errorf("%.40q names no SSH serial", entry)
+			// No SSH certificate has such a serial. It is of an earlier destination of this name.
 		case isFloor:
 			floor = max(floor, first)
 		case first == last:
@@ -75,7 +75,7 @@ func revocationList(feed *pb.Feed) ([]byte, error) {
 		}
 	}
 	// This section is for any root, so that it is right whichever file sshd reads first.
-	// A certificate of another CA would have to match 10 digits or more.
+	// A certificate of another CA would have to match 12 digits or more.
 	if sections := slices.Concat(ranges, serialList(single)); len(sections) > 0 {
 		list = append(list, certificatesOf(nil, sections)...)
 	}

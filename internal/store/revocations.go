@@ -86,6 +86,13 @@ func (t *tx) RevokeCertificates(ctx context.Context, target ca.Target, revision 
 	return reach, err
 }
 
+func (t *tx) DropSerials(ctx context.Context, destination string) error {
+	if err := t.write(ctx, "DELETE FROM serial_ranges WHERE destination = ?", destination); err != nil {
+		return err
+	}
+	return t.write(ctx, "DELETE FROM revoked WHERE destination = ?", destination)
+}
+
 func (t *tx) PutRevocation(ctx context.Context, destination string, r ca.Revocation, now time.Time) error {
 	return t.write(ctx, insertRevoked+"VALUES (?, ?, '', '', ?, ?, ?)",
 		r.Serials, destination, r.Revision, micros(now), micros(r.KeepUntil))

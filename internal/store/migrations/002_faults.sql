@@ -8,11 +8,12 @@ CREATE TABLE retired_ledger_keys (
 -- settled is the latest time that the clock is known to have reached, series the last number
 -- given to a series of serials, and resets the count of revocations wider than one session.
 ALTER TABLE head ADD COLUMN settled BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE head ADD COLUMN series BIGINT NOT NULL DEFAULT 1000000000;
+ALTER TABLE head ADD COLUMN series BIGINT NOT NULL DEFAULT 100000000000;
 ALTER TABLE head ADD COLUMN resets BIGINT NOT NULL DEFAULT 0;
 -- A revision was a seq and is now the standing, which must therefore pass every seq.
 -- The new epoch stops a server that still runs on the first schema.
-UPDATE head SET standing = standing + seq, epoch = epoch + 1 WHERE seq > 0;
+-- The lower series shows that all serials so far are random ones.
+UPDATE head SET standing = standing + seq, epoch = epoch + 1, series = series - 1 WHERE seq > 0;
 
 -- The standing at which a session last lost its certificates.
 ALTER TABLE sessions ADD COLUMN revision BIGINT;
