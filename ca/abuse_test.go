@@ -28,6 +28,7 @@ func (f *fixture) flood(call func() error) (bytes int) {
 }
 
 func TestNobodyCanFillTheLedger(t *testing.T) {
+	t.Parallel()
 	long := strings.Repeat("<", ca.MaxValue) // JSON spells each with six bytes.
 	commands := func(f *fixture, text string, revoked bool) func() error {
 		guard := Must(f.guard("host", "server"))(f.t)
@@ -79,6 +80,7 @@ func TestNobodyCanFillTheLedger(t *testing.T) {
 func second[T any](_ T, err error) error { return err }
 
 func TestAReplayedWebhookIsOnlySampled(t *testing.T) {
+	t.Parallel()
 	f, delivery := newFixture(t, basePolicy), ca.Delivery{ID: "1", Signature: "good"}
 	Check(t, f.ReceiveWebhook(t.Context(), "prod", delivery))
 	for range 100 {
@@ -88,6 +90,7 @@ func TestAReplayedWebhookIsOnlySampled(t *testing.T) {
 }
 
 func TestAnApproverWhoHangsUpInACommitHarmsNothing(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	id := f.pending(1)
 	ctx, hangUp := context.WithCancel(t.Context())
@@ -103,6 +106,7 @@ func TestAnApproverWhoHangsUpInACommitHarmsNothing(t *testing.T) {
 }
 
 func TestAPanicFailsItsCommitAndNoMore(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	id := f.pending(1)
 	f.store.inside.Store(new(func() { panic("a bug") }))
@@ -111,6 +115,7 @@ func TestAPanicFailsItsCommitAndNoMore(t *testing.T) {
 }
 
 func TestTheCacheOfKeysDropsOnlyWhatIsOver(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	brief, ended, lasting := f.agent("bot", time.Minute), f.agent("bot", 0), f.agent("bot", 0)
 	for _, a := range []agent{brief, ended, lasting} {
@@ -128,6 +133,7 @@ func TestTheCacheOfKeysDropsOnlyWhatIsOver(t *testing.T) {
 }
 
 func TestHangingUpDisarmsNoTripwire(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy+"  - {name: canary, what: [edge], after: [api], tripwire: true}\n")
 	bot := f.agent("bot", 0)
 	Check(t, f.try(bot, "api"))
@@ -141,6 +147,7 @@ func TestHangingUpDisarmsNoTripwire(t *testing.T) {
 }
 
 func TestAMadeUpDestinationIsMaskedInTheLedger(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	FailsWith(t, f.try(f.agent("bot", 0), "card-4242424242424242"), ca.NotGranted)
 	r := f.records(ca.RecordFilter{Outcome: ca.Refused})[0]
@@ -148,6 +155,7 @@ func TestAMadeUpDestinationIsMaskedInTheLedger(t *testing.T) {
 }
 
 func TestNoNumberOfRefusalsBuriesOne(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	FailsWith(t, second(f.issue(f.bot, ca.Request{Destination: "pay", Params: params{"n": "50,000"}})), ca.ParamRefused)
 	for i := range 11 {

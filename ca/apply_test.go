@@ -10,6 +10,7 @@ import (
 )
 
 func TestWithNoPolicyTheCAIsNotReady(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "")
 	h := f.Health()
 	Equal(t, "ready or serving", h.Ready || h.Serving, false)
@@ -19,6 +20,7 @@ func TestWithNoPolicyTheCAIsNotReady(t *testing.T) {
 }
 
 func TestRootsLastAsLongAsTheirDestination(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot, roots := f.agent("bot", 0), f.trust("api")
 	old := Must(f.issue(bot, ca.Request{Destination: "api"}))(t)
@@ -49,6 +51,7 @@ func TestRootsLastAsLongAsTheirDestination(t *testing.T) {
 
 // After a failover to a copy that lagged, the count of changes to roots takes values that it has had.
 func TestAReplicaDropsARootWhateverTheCountOfChanges(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	Check(t, f.try(bot, "api"))
@@ -63,6 +66,7 @@ func TestAReplicaDropsARootWhateverTheCountOfChanges(t *testing.T) {
 }
 
 func TestAFailedApplyLeavesTheOldPolicy(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	next := strings.NewReplacer("destinations:", "destinations:\n  new: {kind: x509}", "[api, ", "[new, ").Replace(basePolicy)

@@ -76,6 +76,7 @@ func (f *approving) waiting(by ca.PublicKey) int {
 }
 
 func TestOneApprovalGivesOneCredential(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) ca.Request { return payment(1) })), "map[pay APPROVAL_PENDING:100]")
 	Equal(t, "requests", f.waiting(f.finance), 1)
@@ -95,6 +96,7 @@ func TestOneApprovalGivesOneCredential(t *testing.T) {
 }
 
 func TestAnApprovalForAPeriod(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	Check(t, f.approve(f.pending(1), time.Minute))
 	for range 3 {
@@ -110,6 +112,7 @@ func TestAnApprovalForAPeriod(t *testing.T) {
 }
 
 func TestRequestsAreCappedAndExpire(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	var ids []string
 	for n := range ca.DefaultLimits.MaxPending {
@@ -129,6 +132,7 @@ func TestRequestsAreCappedAndExpire(t *testing.T) {
 }
 
 func TestOnlyAGrantsApproverDecidesAndNotForTheirOwnSession(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	person := func(issuer, sub string) ca.Proof {
 		token := identityToken(t, issuer, `{"sub": "`+sub+`", "groups": ["staff", "audit", "managers"]}`)
@@ -153,6 +157,7 @@ func TestOnlyAGrantsApproverDecidesAndNotForTheirOwnSession(t *testing.T) {
 }
 
 func TestARequestWhoseGrantHasChangedIsVoid(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	var id string
 	for n := range ca.DefaultLimits.MaxPending {
@@ -164,6 +169,7 @@ func TestARequestWhoseGrantHasChangedIsVoid(t *testing.T) {
 }
 
 func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	_, err := f.issue(f.bot, ca.Request{Destination: "pay", Params: params{"n": "50,000"}})
 	FailsWith(t, err, ca.ParamRefused)
@@ -182,6 +188,7 @@ func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
 }
 
 func TestAVoidApprovalStaysVoid(t *testing.T) {
+	t.Parallel()
 	manager := func(t *testing.T) ca.Proof {
 		token := identityToken(t, "corp", `{"sub": "u1", "groups": ["audit", "managers"]}`)
 		return ca.Proof{Token: token}
@@ -221,6 +228,7 @@ func TestAVoidApprovalStaysVoid(t *testing.T) {
 }
 
 func TestACredentialSaysWhetherItStandsForOneAction(t *testing.T) {
+	t.Parallel()
 	f := newApproving(t)
 	Check(t, f.apply(strings.Replace(f.policy, "{pay:", "{counted: {kind: ssh}, each: {kind: ssh}, pay:", 1)+`
   - {name: counted, who: bot, what: counted, how: {login: a, quota: 3}}

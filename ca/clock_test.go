@@ -30,6 +30,7 @@ func (f *fixture) wrongFor(step time.Duration, meanwhile func()) {
 var clockSteps = []time.Duration{10 * time.Minute, 400 * 24 * time.Hour, -10 * time.Minute, -2 * time.Hour}
 
 func TestAClockThatWasWrongBreaksNoRevocation(t *testing.T) {
+	t.Parallel()
 	for _, step := range clockSteps {
 		t.Run(step.String(), func(t *testing.T) {
 			f := newFixture(t, basePolicy)
@@ -57,6 +58,7 @@ func TestAClockThatWasWrongBreaksNoRevocation(t *testing.T) {
 func first[A, B any](a A, _ B) A { return a }
 
 func TestARevocationWhileTheClockIsWrongHolds(t *testing.T) {
+	t.Parallel()
 	for _, step := range clockSteps {
 		t.Run(step.String(), func(t *testing.T) {
 			f := newFixture(t, basePolicy)
@@ -72,6 +74,7 @@ func TestARevocationWhileTheClockIsWrongHolds(t *testing.T) {
 }
 
 func TestAClockThatJumpsAheadRetiresNoRootInUse(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	held := Must(f.issue(f.agent("bot", 0), ca.Request{Destination: "api"}))(t)
 	Check(t, f.rotate(ca.ForClients, "api", ca.Drive))
@@ -92,6 +95,7 @@ func TestAClockThatJumpsAheadRetiresNoRootInUse(t *testing.T) {
 }
 
 func TestAClockThatStaysAheadIsBelievedInTheEnd(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	f.jump(40 * 24 * time.Hour)
@@ -108,6 +112,7 @@ func TestAClockThatStaysAheadIsBelievedInTheEnd(t *testing.T) {
 }
 
 func TestAClockThatStepsBackRevivesNoBearerToken(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bearer := ca.Proof{Key: f.operator.Fingerprint(), Nonce: "1", ExpiresAt: f.now().Add(time.Minute)}
 	call := func() error { return f.As(t.Context(), bearer, func(*ca.Caller) error { return nil }) }
@@ -119,6 +124,7 @@ func TestAClockThatStepsBackRevivesNoBearerToken(t *testing.T) {
 }
 
 func TestReplicasWhoseClocksDisagreeSaySoAndGoByTheSlower(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy).replica(func(c *ca.Config) { c.Name = "slow" })
 	var lead atomic.Int64
 	fast := f.replica(func(c *ca.Config) {

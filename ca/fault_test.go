@@ -194,6 +194,7 @@ func (s *story) check() {
 }
 
 func TestEveryCommitCanFailEitherWay(t *testing.T) {
+	t.Parallel()
 	run := func(t *testing.T, commit int64, lost bool) *story {
 		t.Helper()
 		s := &story{fixture: newFixture(t, ""), finance: newKey(t)}
@@ -225,6 +226,7 @@ grants:
 }
 
 func TestAnAttemptBuysNothingButWhatItWasGiven(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "destinations: {api: {kind: x509}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: api, params: {n: {}}, how: {quota: 1}}]")
 	bot, replicas := f.agent("bot", 0), []*fixture{f, f.replica()}
 	req := ca.Request{Destination: "api", PublicKey: newKey(t).DER(), Params: params{"n": "1"}, Attempt: "one"}

@@ -38,6 +38,7 @@ func (f *fixture) catchUp(guard ca.PublicKey, revision int64) (feeds []*ca.Feed)
 }
 
 func TestARevocationIsOneEntryHoweverManyCertificatesItCovers(t *testing.T) {
+	t.Parallel()
 	for _, destination := range []string{"api", "host"} {
 		for _, by := range []ca.Scope{ca.BySession, ca.ByAgent, ca.ByDestination} {
 			t.Run(destination+" by "+string(by), func(t *testing.T) {
@@ -65,6 +66,7 @@ func TestARevocationIsOneEntryHoweverManyCertificatesItCovers(t *testing.T) {
 }
 
 func TestALongListOfRevocationsComesInPieces(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	guard := Must(f.guard("api", "server"))(t)
 	const entries = 4500
@@ -90,6 +92,7 @@ func TestALongListOfRevocationsComesInPieces(t *testing.T) {
 }
 
 func TestASerialIsNotRevokedBeforeItIsIssued(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot, other := f.agent("bot", 0), f.replica()
 	Check(t, f.try(bot, "host"))
@@ -104,6 +107,7 @@ func TestASerialIsNotRevokedBeforeItIsIssued(t *testing.T) {
 }
 
 func TestASerialSet(t *testing.T) {
+	t.Parallel()
 	var set ca.SerialSet
 	for _, entry := range []string{"77777", "123??", "45???", "<1000"} {
 		set.Add(entry)
@@ -117,6 +121,7 @@ func TestASerialSet(t *testing.T) {
 }
 
 func TestAGuardCountsAsEnforcingOnlyWhileItConfirmsSo(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	guard, bot := Must(f.guard("api", "server"))(t), f.agent("bot", 0)
 	is := func(want ca.Enforcement) {
@@ -143,6 +148,7 @@ func TestAGuardCountsAsEnforcingOnlyWhileItConfirmsSo(t *testing.T) {
 }
 
 func TestARevocationSaysSoIfItCannotReadTheGuards(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	Must(f.guard("api", "server"))(t)
 	held := Must(f.issue(f.agent("bot", 0), ca.Request{Destination: "api"}))(t)
@@ -153,6 +159,7 @@ func TestARevocationSaysSoIfItCannotReadTheGuards(t *testing.T) {
 }
 
 func TestADestinationThatComesBackAsAnotherKindCanBeRevoked(t *testing.T) {
+	t.Parallel()
 	policyWith := func(kind string) string {
 		return "destinations: {x: {kind: " + kind + "}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: x, how: {login: a}}]"
 	}

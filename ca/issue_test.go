@@ -11,6 +11,7 @@ import (
 )
 
 func TestACertificateOpensOneDestination(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	api, edge := Must(f.issue(bot, ca.Request{Destination: "api"}))(t), Must(f.issue(bot, ca.Request{Destination: "edge"}))(t)
@@ -31,6 +32,7 @@ func TestACertificateOpensOneDestination(t *testing.T) {
 }
 
 func TestForbiddenAndAbsentLookTheSame(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	for _, req := range []ca.Request{{}, {TTL: time.Second}, {CSR: []byte("junk")}} {
@@ -56,6 +58,7 @@ func TestForbiddenAndAbsentLookTheSame(t *testing.T) {
 }
 
 func TestAnAgentsTextStaysOutOfTheLedger(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	err := f.try(f.agent("bot", 0), "x\n\x1b[2J"+strings.Repeat("y", 1<<20))
 	FailsWith(t, err, ca.NotGranted)
@@ -66,6 +69,7 @@ func TestAnAgentsTextStaysOutOfTheLedger(t *testing.T) {
 }
 
 func TestLifetimes(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, strings.Replace(basePolicy, "{login: deploy}", "{login: deploy, ttl: 5m}", 1))
 	for _, destination := range []string{"api", "edge", "host"} {
 		for _, c := range []struct {
@@ -103,6 +107,7 @@ func TestLifetimes(t *testing.T) {
 }
 
 func TestX509RidesOutAnOutageUntilItsIssuerExpires(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	f.keys.down.Store(true)
@@ -126,6 +131,7 @@ func TestX509RidesOutAnOutageUntilItsIssuerExpires(t *testing.T) {
 }
 
 func TestUpkeepRenewsAtHalfLife(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", ca.MaxSessionTTL)
 	issuer := func() string {
@@ -146,6 +152,7 @@ func TestUpkeepRenewsAtHalfLife(t *testing.T) {
 }
 
 func TestAnExpiredRootIssuesNothing(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	f.advance(11 * 365 * 24 * time.Hour)
 	bot := f.agent("bot", 0)
@@ -155,6 +162,7 @@ func TestAnExpiredRootIssuesNothing(t *testing.T) {
 }
 
 func TestNothingLeavesUnlessItsCommitSucceeded(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	for _, fault := range []interface{ Store(on bool) }{&f.store.lose, &f.store.misstep} {
@@ -178,6 +186,7 @@ func TestNothingLeavesUnlessItsCommitSucceeded(t *testing.T) {
 }
 
 func TestWhatChangesDuringSigningStillCounts(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		change func(f *fixture, bot agent) error
 		want   ca.Reason
@@ -206,6 +215,7 @@ func TestWhatChangesDuringSigningStillCounts(t *testing.T) {
 }
 
 func TestWaitingRequestsShareACommitAndFailOneByOne(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	const n = 60
@@ -243,6 +253,7 @@ func TestWaitingRequestsShareACommitAndFailOneByOne(t *testing.T) {
 }
 
 func TestTheSessionsOwnKeyIsNotCertified(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	_, err := f.issue(bot, ca.Request{Destination: "api", PublicKey: bot.key.DER()})

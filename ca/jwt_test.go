@@ -32,6 +32,7 @@ func claimsOf(t *testing.T, cred *ca.Credential, jwks string) (claims jwt.Claims
 }
 
 func TestAJWTOpensOneDestination(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, jwtPolicy)
 	bot := f.agent("bot", 0)
 	for ttl, life := range map[time.Duration]time.Duration{time.Minute: 90 * time.Second, time.Hour: time.Hour} {
@@ -59,6 +60,7 @@ func TestAJWTOpensOneDestination(t *testing.T) {
 }
 
 func TestAJWTRotationWaitsOutTheCache(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, jwtPolicy)
 	bot, cached := f.agent("bot", 0), f.trust("crm")
 	Check(t, f.apply(strings.Replace(jwtPolicy, "20m", "1m", 1))) // Too late for the copy that was just fetched.

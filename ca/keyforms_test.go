@@ -150,6 +150,7 @@ func TestAFileOfTheWrongKindIsNamedAndConverted(t *testing.T) {
 }
 
 func TestAJWKThatIsNoPublicKeyIsRefused(t *testing.T) {
+	t.Parallel()
 	private := string(Must(jose.JSONWebKey{Key: newSigner(t)}.MarshalJSON())(t))
 	for text, cause := range map[string]string{
 		private:                       "private or secret key",

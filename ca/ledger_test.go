@@ -13,6 +13,7 @@ import (
 
 // The store counts by subtracting, so it is held against the records themselves.
 func TestTalliesCountWhatTheLedgerLists(t *testing.T) {
+	t.Parallel()
 	f, random := newFixture(t, basePolicy), rand.New(rand.NewPCG(1, 1))
 	start, agents := f.now(), []agent{f.agent("bot", 0), f.agent("bot", 0), f.agent("other", 0)}
 	for i := range 150 {

@@ -47,6 +47,7 @@ func verifyLedger(t *testing.T, c *ca.CA, saved string) int {
 }
 
 func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	saved, secret := Must(f.Checkpoint(t.Context()))(t).Note, Must(f.inner.Seal(t.Context()))(t).Secret
 	for changes := 1; changes <= 3; changes++ {
@@ -62,6 +63,7 @@ func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 }
 
 func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	saved, changes := Must(f.Checkpoint(t.Context()))(t).Note, 0
 	for commit := int64(1); commit <= 2; commit++ {
@@ -83,6 +85,7 @@ func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {
 }
 
 func TestRecoverReplacesLostKeysOnlyWhenAskedTo(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	f.agent("bot", 0)
 	saved := Must(f.Checkpoint(t.Context()))(t)
@@ -106,6 +109,7 @@ func TestRecoverReplacesLostKeysOnlyWhenAskedTo(t *testing.T) {
 }
 
 func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	Check(t, f.Close(t.Context()))
 	last, stored := Must(f.Checkpoint(t.Context()))(t), Must(f.inner.Seal(t.Context()))(t)

@@ -19,6 +19,7 @@ func withParams(grant string) string {
 }
 
 func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, withParams(`
     params: {a: {assert: "true"}, b: {assert: "true"}, user: {assert: "value != 'root'"}}
     how: {login: "{{user}}", command: "printf %s: {{a}} --b={{ b }}"}`))
@@ -51,6 +52,7 @@ func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
 }
 
 func TestAValuePassesOnlyIfItsRuleDoes(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, withParams(`
     params:
       n: {type: int, assert: "value <= params.most"}
@@ -79,6 +81,7 @@ func TestAValuePassesOnlyIfItsRuleDoes(t *testing.T) {
 }
 
 func TestAnExpressionThatFailsRefuses(t *testing.T) {
+	t.Parallel()
 	for _, rule := range []string{
 		`{assert: "value != session.anchors.absent"}`,
 		`{bind: session.anchors.absent}`,

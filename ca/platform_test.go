@@ -56,6 +56,7 @@ func (f *fixture) event(environment, kind, id string) *ca.Webhook {
 var mappedPolicy = strings.Replace(basePolicy, "{bot: {}, other: {}}", "{bot: {platform_ids: [agent_1]}, other: {platform_ids: [agent_2]}}", 1)
 
 func TestOnlyThePlatformSaysWhoseASessionIs(t *testing.T) {
+	t.Parallel()
 	plane := newKey(t)
 	f := newFixture(t, mappedPolicy+"control_planes: {worker: {key: "+plane.String()+", agents: [bot], environments: [asked, prod]}}")
 	for id, s := range (platform{"bots": {Agent: "agent_1"}, "others": {Agent: "agent_2"}, "unmapped": {Agent: "agent_3"}, "over": {Agent: "agent_1", Over: true}, "foreign": {Agent: "agent_1", Foreign: true}}) {
@@ -86,6 +87,7 @@ func TestOnlyThePlatformSaysWhoseASessionIs(t *testing.T) {
 }
 
 func TestARebuiltSandboxReplacesTheKeyAndKeepsTheLimits(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	req := ca.SessionRequest{Agent: "bot", Environment: "prod", PlatformSession: "sesn_1", Anchors: map[string]string{"cap": "5"}, TTL: time.Hour}
 	var wg sync.WaitGroup
@@ -120,6 +122,7 @@ func TestARebuiltSandboxReplacesTheKeyAndKeepsTheLimits(t *testing.T) {
 }
 
 func TestOnlyTerminatedAndDeletedEndASession(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	for _, kind := range []string{"session.status_terminated", "session.deleted"} {
 		id := "sesn_" + kind
@@ -144,6 +147,7 @@ func TestOnlyTerminatedAndDeletedEndASession(t *testing.T) {
 }
 
 func TestTheSweepEndsOnlyWhatThePlatformCallsOver(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, mappedPolicy)
 	sessions := map[string]agent{"elsewhere": Must(f.sandbox("prod", "over"))(t)}
 	for _, id := range []string{"over", "live", "unanswered"} {

@@ -66,6 +66,7 @@ func lintCertificate(t *testing.T, der []byte) {
 }
 
 func TestOnlyTheKeyOfACSRReachesACertificate(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	for name, key := range map[string]crypto.Signer{
@@ -105,6 +106,7 @@ func TestOnlyTheKeyOfACSRReachesACertificate(t *testing.T) {
 }
 
 func TestTheLongestNamesMakeValidCertificates(t *testing.T) {
+	t.Parallel()
 	name := strings.Repeat("n", 63)
 	f := newFixture(t, strings.NewReplacer("bot", name, "api", name).Replace(basePolicy))
 	cred := Must(f.issue(f.agent(name, 0), ca.Request{Destination: name}))(t)
@@ -115,6 +117,7 @@ func TestTheLongestNamesMakeValidCertificates(t *testing.T) {
 }
 
 func TestTheSSHProfile(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	profile := func() string {
@@ -131,6 +134,7 @@ func TestTheSSHProfile(t *testing.T) {
 }
 
 func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	for _, login := range []string{"", "deploy,root", "*", "a b", "a\nb"} {
@@ -147,6 +151,7 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 }
 
 func TestSerials(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	// The clock stands still, so all that varies is chance. An SSH certificate has a nonce for that.

@@ -40,6 +40,7 @@ func asSaved(t TB, text string) []string {
 }
 
 func TestKeysAsPeopleSaveThem(t *testing.T) {
+	t.Parallel()
 	key := newSigner(t)
 	want, csr := Must(ca.NewPublicKey(key.Public()))(t), greedyCSR(t, key)
 	for _, form := range slices.Concat(asSaved(t, armour("CERTIFICATE REQUEST", csr)), []string{string(csr), armour("NEW CERTIFICATE REQUEST", csr)}) {
@@ -53,6 +54,7 @@ func TestKeysAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestKeyStrength(t *testing.T) {
+	t.Parallel()
 	rsaOf := func(bits uint, e int) *rsa.PublicKey {
 		n := new(big.Int).Lsh(big.NewInt(1), bits-1)
 		return &rsa.PublicKey{N: n.SetBit(n, 0, 1), E: e}
@@ -76,6 +78,7 @@ func TestKeyStrength(t *testing.T) {
 }
 
 func TestBadKeyFilesAreNamedForWhatTheyAre(t *testing.T) {
+	t.Parallel()
 	key := newSigner(t)
 	csr, private := greedyCSR(t, key), string(Must(pemkey.Encode(key))(t))
 	csrPEM := armour("CERTIFICATE REQUEST", csr)

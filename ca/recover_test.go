@@ -33,6 +33,7 @@ func (f *fixture) snapshot() (restore func() (*fixture, *ca.Recovery)) {
 }
 
 func TestEachRecoveryFromOneSnapshotRevokesAllThatCameBefore(t *testing.T) {
+	t.Parallel()
 	f := openFixture(t, filepath.Join(Dir(t), "db"), basePolicy) // Only SQLite is in a folder.
 	f, _ = f.snapshot()()
 	restore, earlier := f.snapshot(), map[string][]string{}

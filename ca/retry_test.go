@@ -212,6 +212,7 @@ var changeCases = []changeCase{
 }
 
 func TestEveryMethodThatChangesSomethingHasACase(t *testing.T) {
+	t.Parallel()
 	for _, method := range pb.MayflyService_ServiceDesc.Methods {
 		name := method.MethodName
 		reads := slices.ContainsFunc([]string{"Get", "List", "Count", "Explain"}, func(verb string) bool { return strings.HasPrefix(name, verb) })
@@ -245,6 +246,7 @@ func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, 
 }
 
 func TestARetryAfterAnyFailedCommitChangesNothingTwice(t *testing.T) {
+	t.Parallel()
 	for _, c := range changeCases {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()

@@ -45,6 +45,7 @@ func (f *fixture) mustBeRevoked(destination, serial string) {
 }
 
 func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
+	t.Parallel()
 	for by, want := range map[ca.Scope]struct {
 		revoked string
 		next    ca.Reason
@@ -104,6 +105,7 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 }
 
 func TestRevokingWhatIsNotThereIsAnError(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	for by, name := range map[ca.Scope]string{ca.ByAgent: "bott", ca.BySession: "abc", ca.BySerial: "12345", ca.ByDestination: "apj"} {
 		_, err := f.revoke(by, name)
@@ -116,6 +118,7 @@ func TestRevokingWhatIsNotThereIsAnError(t *testing.T) {
 }
 
 func TestABlockTellsAnAgentNothingNew(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	Must(f.revoke(ca.ByDestination, "ungranted"))(t)
@@ -126,6 +129,7 @@ func TestABlockTellsAnAgentNothingNew(t *testing.T) {
 }
 
 func TestNoCertificateSlipsPastARevocation(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	for _, revoker := range []*fixture{f, f.replica()} {
 		bot := f.agent("bot", 0)
@@ -155,6 +159,7 @@ func TestNoCertificateSlipsPastARevocation(t *testing.T) {
 }
 
 func TestARevocationReachesACommandThatOutlivedItsCertificate(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot, guard, elsewhere := f.agent("bot", 0), Must(f.guard("host", "server"))(t), Must(f.guard("api", "server"))(t)
 	serial := Must(f.issue(bot, ca.Request{Destination: "host"}))(t).Serial
@@ -197,6 +202,7 @@ func (f *fixture) hostCert(guard ca.PublicKey) (*ca.Credential, error) {
 }
 
 func TestHostCertificatesCarryOnlyNamesWithinHosts(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, hostPolicy)
 	for _, name := range []string{"api.test", "a.b.api.test", "notapi.test", "a.api.test.evil", "10.0.0.2", "*.api.test", "a.api.test,root", "é.api.test", ""} {
 		_, err := f.guard("api", "good.api.test", name)
@@ -227,6 +233,7 @@ func TestHostCertificatesCarryOnlyNamesWithinHosts(t *testing.T) {
 }
 
 func TestAHostRootSignsOnlyOnceEveryAgentHasHeardOfIt(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, hostPolicy)
 	bot, guard := f.agent("bot", 0), Must(f.guard("host", "build.test"))(t)
 	FailsWith(t, f.rotate(ca.ForHosts, "host", ca.Drive), ca.NotFound)

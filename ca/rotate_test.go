@@ -62,6 +62,7 @@ func (f *fixture) report(guard ca.PublicKey, report ca.Report) error {
 }
 
 func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot, one, two := f.agent("bot", 0), Must(f.guard("api", "one"))(t), Must(f.guard("api", "two"))(t)
 	Check(t, f.report(one, ca.Report{Roots: []int{1, 2}})) // Too early to count.
@@ -96,6 +97,7 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 }
 
 func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, strings.Replace(basePolicy, "api: {kind: x509}", "api: {kind: x509, rotate_every: 30d}", 1))
 	const month = 30 * 24 * time.Hour
 	f.after(month-time.Second, ca.ForClients, "api", "active")
@@ -113,6 +115,7 @@ func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
 }
 
 func TestARotationAfterARollbackMakesANewRoot(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	for _, step := range []ca.Step{ca.Stage, ca.Activate, ca.Rollback, ca.Drive} {
 		Check(t, f.rotate(ca.ForClients, "api", step))
@@ -131,6 +134,7 @@ func TestARotationAfterARollbackMakesANewRoot(t *testing.T) {
 }
 
 func TestACertificateSignedAcrossAStepIsSignedAgain(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	Check(t, f.rotate(ca.ForClients, "edge", ca.Stage))
@@ -142,6 +146,7 @@ func TestACertificateSignedAcrossAStepIsSignedAgain(t *testing.T) {
 }
 
 func TestOperatorsWhoRotateAtOnceShareOneRotation(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	replicas := []*fixture{f, f.replica()}
 	for _, c := range []struct {
@@ -164,6 +169,7 @@ func TestOperatorsWhoRotateAtOnceShareOneRotation(t *testing.T) {
 // Whatever the order of steps, failures and restarts: one root signs, none is
 // lost, and the guard's server admits every certificate that is still valid.
 func TestAnyOrderOfSteps(t *testing.T) {
+	t.Parallel()
 	Seed(t)
 	f := newFixture(t, basePolicy)
 	guard := Must(f.guard("api", "server"))(t)
@@ -229,6 +235,7 @@ func TestAnyOrderOfSteps(t *testing.T) {
 }
 
 func TestACompromisedRootIsDroppedAtOnce(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	Must(f.guard("api", "dead"))(t)
@@ -242,6 +249,7 @@ func TestACompromisedRootIsDroppedAtOnce(t *testing.T) {
 }
 
 func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	oldRoots, _ := f.Roots()
 	Check(t, f.rotate(ca.ForCA, "", ca.Drive))
@@ -264,6 +272,7 @@ func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
 }
 
 func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	guard := Must(f.guard("api", "server"))(t)
 	Check(t, f.report(guard, ca.Report{HostExpiresAt: f.now().Add(ca.HostTTL)}))
@@ -277,6 +286,7 @@ func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
 }
 
 func TestAKeyWhoseCommitConflictedIsUsedByTheNextTry(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, hostPolicy)
 	guard, other := Must(f.guard("api", "one.api.test"))(t), f.replica()
 	conflicts := 0

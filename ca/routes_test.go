@@ -26,6 +26,7 @@ func states(routes []ca.Route) string {
 
 // A map that showed less than the CA grants would be worse than none.
 func TestTheAccessMapAgreesWithWhatIsIssued(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, `
 destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}, d: {kind: x509}, e: {kind: x509}}
 agents: {bot: {}, idle: {}, intern: {}, other: {}}
@@ -64,6 +65,7 @@ denials:
 }
 
 func TestADenialCutsOffWhatRequiresItsDestination(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, `
 destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}}
 agents: {bot: {}, intern: {}}
@@ -79,6 +81,7 @@ denials:
 }
 
 func TestARouteTellsItsTerms(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, `
 destinations: {db: {kind: x509}, host: {kind: ssh}}
 agents: {bot: {}}

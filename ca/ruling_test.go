@@ -115,6 +115,7 @@ func render(grants, denials []plainRule) []byte {
 }
 
 func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
+	t.Parallel()
 	Seed(t)
 	of := func(t *rapid.T, choices ...string) string { return rapid.SampledFrom(choices).Draw(t, "") }
 	upTo := func(t *rapid.T, n int) int { return rapid.IntRange(0, n).Draw(t, "") }
@@ -193,6 +194,7 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 }
 
 func TestGrantsThatBetweenThemTakeEveryRequestLeaveNoneForALaterOne(t *testing.T) {
+	t.Parallel()
 	day, night, always := plainRule{Who: "a", What: "x", Day: 6, From: 6, To: 22}, plainRule{Who: "a", What: "x", Day: 6, From: 22, To: 6}, plainRule{Who: "a", What: "x"}
 	evening := plainRule{Who: "a", What: "x", Day: 6, From: 20, To: 2, Where: "10.0.0.0/8"}
 	for _, g := range []*plainRule{&day, &night, &evening} {
@@ -204,6 +206,7 @@ func TestGrantsThatBetweenThemTakeEveryRequestLeaveNoneForALaterOne(t *testing.T
 }
 
 func TestACredentialEndsWithItsWindow(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "")
 	for _, c := range []struct {
 		when, at string

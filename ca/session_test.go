@@ -17,6 +17,7 @@ func withPlane(key ca.PublicKey) string {
 }
 
 func TestATokenWorksOnceAndBriefly(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	token, late, key := Must(f.start(f.operator, "bot", nil, 0))(t), Must(f.start(f.operator, "bot", nil, 0))(t), newKey(t)
 
@@ -42,6 +43,7 @@ func TestATokenWorksOnceAndBriefly(t *testing.T) {
 }
 
 func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
+	t.Parallel()
 	plane := newKey(t)
 	f := newFixture(t, withPlane(plane))
 	live, ended := f.agent("bot", 0), f.agent("bot", 0)
@@ -60,6 +62,7 @@ func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
 }
 
 func TestRemovingAnAgentEndsItsSessions(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot, other := f.agent("bot", 0), f.agent("other", 0)
 	Check(t, f.apply(strings.ReplaceAll(basePolicy, "bot", "renamed")))
@@ -69,6 +72,7 @@ func TestRemovingAnAgentEndsItsSessions(t *testing.T) {
 }
 
 func TestOnlyTheAttemptThatSpentADeliverySucceedsAgain(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	verify := func(ctx context.Context, attempt string) error {
 		return f.As(t.Context(), proofOf(f.operator), func(caller *ca.Caller) error {
@@ -90,6 +94,7 @@ func TestOnlyTheAttemptThatSpentADeliverySucceedsAgain(t *testing.T) {
 }
 
 func TestAControlPlaneManagesOnlyItsAgents(t *testing.T) {
+	t.Parallel()
 	plane := newKey(t)
 	f := newFixture(t, withPlane(plane))
 	mine, theirs := f.agent("bot", 0), f.agent("other", 0)
@@ -117,6 +122,7 @@ func TestAControlPlaneManagesOnlyItsAgents(t *testing.T) {
 }
 
 func TestSessionLimits(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	many := map[string]string{}
 	for i := range 33 {
@@ -137,6 +143,7 @@ func TestSessionLimits(t *testing.T) {
 }
 
 func TestWebhookIDsExpireAndForgeriesAreSampled(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	verify := func(signature string) error {
 		_, err := as(f, f.operator, func(ctx context.Context, caller *ca.Caller) (*ca.Webhook, error) {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAPolicyFromALaterReleaseShutsOutAgentsAndNotOperators(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot, guard := f.agent("bot", 0), Must(f.guard("api", "server"))(t)
 	held, roots := Must(f.issue(bot, ca.Request{Destination: "api"}))(t), f.trust("api")
@@ -43,6 +44,7 @@ func TestAPolicyFromALaterReleaseShutsOutAgentsAndNotOperators(t *testing.T) {
 }
 
 func TestAFeatureWaitsUntilEveryLiveReplicaKnowsIt(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, basePolicy)
 	older := func() *fixture {
 		return f.replica(func(c *ca.Config) {

@@ -53,6 +53,7 @@ func (f *fixture) race(a agent, request func(i int) ca.Request) map[string]int {
 }
 
 func TestAQuotaOfThreeGivesThree(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	bot := f.agent("bot", 0)
 	Equal(t, "answers", fmt.Sprint(f.race(bot, func(int) ca.Request { return ca.Request{Destination: "pay"} })), "map[pay:3 pay QUOTA_SPENT:97]")
@@ -61,6 +62,7 @@ func TestAQuotaOfThreeGivesThree(t *testing.T) {
 }
 
 func TestOnePinWins(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	bot := f.agent("bot", 0)
 	ask := func(destination, order string) error {
@@ -78,6 +80,7 @@ func TestOnePinWins(t *testing.T) {
 }
 
 func TestAfterHoldsInBothOrders(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	for range 3 {
 		got := fmt.Sprint(f.race(f.agent("bot", 0), func(i int) ca.Request { return ca.Request{Destination: []string{"db", "mail"}[i%2]} }))
@@ -99,6 +102,7 @@ func TestAfterHoldsInBothOrders(t *testing.T) {
 }
 
 func TestARuleKnowsOfWhatCameBeforeIt(t *testing.T) {
+	t.Parallel()
 	lax, _, _ := strings.Cut(strings.Replace(trailPolicy, "quota: 3", "", 1), "denials:")
 	f := newFixture(t, lax)
 	bot := f.agent("bot", 0)
@@ -111,6 +115,7 @@ func TestARuleKnowsOfWhatCameBeforeIt(t *testing.T) {
 }
 
 func TestATripwireEndsTheSession(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	bot, other := f.agent("bot", 0), f.agent("bot", 0)
 	held := Must(f.issue(bot, ca.Request{Destination: "db"}))(t)
@@ -130,6 +135,7 @@ func TestATripwireEndsTheSession(t *testing.T) {
 }
 
 func TestASessionIsRateLimitedByDefault(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	bot := f.agent("bot", 0)
 	for range ca.DefaultLimits.Calls {
@@ -145,6 +151,7 @@ func TestASessionIsRateLimitedByDefault(t *testing.T) {
 }
 
 func TestOldSessionsAreForgottenAndTheirRecordsAreNot(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	bot := f.agent("bot", 0)
 	Must(f.issue(bot, ca.Request{Destination: "quote", Params: params{"order": "1"}}))(t)

@@ -40,6 +40,7 @@ func pod(t *testing.T, uid string) *ca.IdentityToken {
 }
 
 func TestARunGetsOneSession(t *testing.T) {
+	t.Parallel()
 	f, token := newFixture(t, workloadPolicy), pod(t, "1")
 	var (
 		wg     sync.WaitGroup
@@ -77,6 +78,7 @@ func TestARunGetsOneSession(t *testing.T) {
 }
 
 func TestWhomATokenStandsFor(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, workloadPolicy)
 	const run = `"repository_id": "74", "ref": "refs/heads/main", "run_id": 9007199254740993`
 	for claims, want := range map[string]string{
@@ -108,6 +110,7 @@ func TestWhomATokenStandsFor(t *testing.T) {
 }
 
 func TestAnEmailAddressCountsOnlyIfItIsVerified(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, strings.Replace(workloadPolicy, "control_planes:", `
       - {issuer: ci, claims: {sub: anchored}, instance: run_id, anchors: {owner: email}}
       - {issuer: ci, claims: {sub: named}, instance: /email}

@@ -22,21 +22,23 @@ const (
 	roomyFrom = reserveSize + 8*mebibyte
 	// logRoom is needed outside the database file, for the write-ahead log of one large commit.
 	logRoom = 8 * mebibyte
+	// lentAtOnce is half of the reserve, so that the other half is still held if the CA is killed during a write.
+	lentAtOnce = reserveSize / 2
 	// warnBelow is the least room that goes without a warning. A large database wants a quarter of its own size.
 	warnBelow = 256 * mebibyte
 
 	makeRoom = "make room on it, or run `mayfly audit export` to another disk and then `mayfly audit prune`"
 )
 
-// A fileReserve is a file beside an SQLite database. When the disk is nearly full, the file is emptied for the length
-// of each write and then filled again, so that another program which is filling the disk does not get the space.
+// A fileReserve is a file beside an SQLite database. When the disk is nearly full, the file shrinks for the length of
+// each write and is then filled again, so that another program which is filling the disk does not get the space.
 type fileReserve struct {
 	db        *sqlite
 	path      string
 	freeSpace func() (int64, error)
 
 	mu        sync.Mutex // held to change the file's size
-	borrowers int        // writes for which the file is empty
+	borrowers int        // writes for which the file has shrunk
 
 	full    atomic.Bool
 	warning atomic.Pointer[error]
@@ -85,7 +87,7 @@ func (r *fileReserve) lend(write func() error) error {
 	return write()
 }
 
-// borrow empties the file if the disk is nearly full, and reports whether it is.
+// borrow shrinks the file if the disk is nearly full, and reports whether it is.
 func (r *fileReserve) borrow() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -93,7 +95,10 @@ func (r *fileReserve) borrow() bool {
 		if free, err := r.freeSpace(); err != nil || free >= reserveSize {
 			return false
 		}
-		_ = os.Truncate(r.path, 0) // If there is no reserve, the write takes its chance.
+		// If there is no reserve, the write takes its chance.
+		if info, err := os.Stat(r.path); err == nil {
+			_ = os.Truncate(r.path, max(info.Size()-lentAtOnce, 0))
+		}
 	}
 	r.borrowers++
 	return true
