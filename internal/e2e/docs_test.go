@@ -58,6 +58,7 @@ func TestTheDocsFilesLoad(t *testing.T) {
 	whole = regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/config.md", "yaml")[1])
 	files := map[string]string{"billing-ca.pem": Read(t, NewServerCert(t, Dir(t)).CertFile)}
 	issuers := blocks(t, top+"/docs/oidc.md", "yaml")[0]
+	issuers += strings.TrimPrefix(blocks(t, top+"/docs/managed-agents.md", "yaml")[2], "issuers:\n")
 	for _, page := range pages(t) {
 		for _, source := range blocks(t, page, "yaml") {
 			// A part of mayfly.yaml takes the place of that key in the whole.
