@@ -113,6 +113,11 @@ func TestAFileOfTheWrongKindIsNamedAndConverted(t *testing.T) {
 	setup := Command("sh", "-ec", `
 		openssl ecparam -name prime256v1 -genkey -out sec1
 		openssl pkey -in sec1 -out pkcs8
+		openssl ec -in sec1 -outform DER -out sec1-der
+		openssl pkcs8 -topk8 -nocrypt -in sec1 -outform DER -out pkcs8-der
+		openssl pkcs8 -topk8 -passout pass:secret -in sec1 -outform DER -out encrypted-der
+		openssl genpkey -algorithm ed25519 -outform DER -out ed25519-der
+		openssl genrsa 2048 | openssl rsa -traditional -outform DER -out pkcs1-der
 		openssl req -x509 -key sec1 -subj /CN=x -out certificate
 		cp pkcs8 openssh && chmod 600 openssh && ssh-keygen -q -p -N "" -f openssh
 		openssl req -new -key sec1 -subj /CN=x -out request
@@ -130,6 +135,7 @@ func TestAFileOfTheWrongKindIsNamedAndConverted(t *testing.T) {
 
 	for name, cause := range map[string]string{
 		"sec1": "private key", "pkcs8": "private key", "openssh": "private key",
+		"sec1-der": "private key", "pkcs8-der": "private key",
 		"key-and-public": "private key", "certificate": "certificate",
 	} {
 		for _, parse := range []func([]byte) (ca.PublicKey, error){ca.ParseCSR, ca.ParsePublicKey} {
@@ -137,6 +143,10 @@ func TestAFileOfTheWrongKindIsNamedAndConverted(t *testing.T) {
 			FailsWith(t, err, ca.BadKey, cause)
 			Equal(t, "the key of "+name, followHints(t, filepath.Join(setup.Dir, name), err).String(), want)
 		}
+	}
+	for _, name := range []string{"encrypted-der", "ed25519-der", "pkcs1-der"} {
+		_, err := ca.ParsePublicKey(file(name))
+		FailsWith(t, err, ca.BadKey, "private key", "-inform DER")
 	}
 	for _, name := range []string{"request", "request-der"} {
 		_, err := ca.ParsePublicKey(file(name))

@@ -2,6 +2,8 @@ package ca
 
 import (
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -75,8 +77,8 @@ func (f *keyFile) explainOtherKind() error {
 	switch {
 	case f.find("OPENSSH PRIVATE KEY") != nil:
 		return f.unreadable("it holds a private key", convertHint("ssh-keygen -y -f FILE"))
-	case f.find("PRIVATE KEY") != nil:
-		return f.unreadable("it holds a private key", convertHint("openssl pkey -in FILE -pubout"))
+	case f.find("PRIVATE KEY") != nil || isPrivateKeyDER(f.data):
+		return f.unreadable("it holds a private key", convertHint("openssl pkey "+f.input()+" -pubout"))
 	case f.find("CERTIFICATE") != nil || notCertificate == nil:
 		return f.unreadable("it is a certificate", convertHint("openssl x509 "+f.input()+" -noout -pubkey"))
 	case f.find("CERTIFICATE REQUEST") != nil || notCSR == nil:
@@ -88,6 +90,24 @@ func (f *keyFile) explainOtherKind() error {
 	default:
 		return nil
 	}
+}
+
+// isPrivateKeyDER goes by the shape alone, because parsing validates a private key, which is slow for a huge one.
+func isPrivateKeyDER(data []byte) bool {
+	// PKCS #1, PKCS #8 and SEC 1 all start with a version of 0 or 1.
+	var plain struct {
+		Version int
+		Next    asn1.RawValue
+	}
+	if _, err := asn1.Unmarshal(data, &plain); err == nil {
+		return plain.Version == 0 || plain.Version == 1
+	}
+	var encrypted struct {
+		Algorithm pkix.AlgorithmIdentifier
+		Key       []byte
+	}
+	_, err := asn1.Unmarshal(data, &encrypted)
+	return err == nil
 }
 
 // explainWrapping returns nil unless the file is text in a form that Mayfly does not read.

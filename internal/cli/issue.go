@@ -75,7 +75,7 @@ the same command gets the credential.`,
 	f.StringArrayVar(&i.params, "param", nil, "propose a parameter, `KEY=VALUE`; repeat for more")
 	f.BoolVar(&i.wait, "wait", false, "wait until an approver has decided")
 	f.StringVar(&i.csrFile, "csr", "", "certify the key of the CSR in `FILE` (PEM or DER)")
-	f.StringVar(&i.keyFile, "public-key", "", "certify the public key in `FILE` (PEM, DER or OpenSSH)")
+	f.StringVar(&i.keyFile, "public-key", "", "certify the public key in `FILE` (PEM, DER, JWK or OpenSSH)")
 	cmd.MarkFlagsMutuallyExclusive("csr", "public-key")
 	f.BoolVar(&i.watch, "watch", false, "stay, and replace the files before each expires")
 	f.StringVar(&i.hook, "exec", "", "with --watch, run `COMMAND` in a shell each time the files are written")
