@@ -12,3 +12,5 @@ import (
 func openUp(*os.File) error { return nil }
 
 func (*setWriter) setAccess(*os.File, string, fs.FileMode) error { return nil }
+
+func (*setWriter) whyReset(string) string { return "" }

@@ -54,7 +54,8 @@ func (w *setWriter) setAccess(f *os.File, name string, perm fs.FileMode) error {
 	return nil
 }
 
-// member returns the set's current file of that name, or [fs.ErrNotExist].
+// member returns the set's current file of that name. The error is [fs.ErrNotExist] if there is none,
+// and also a [resetError] if there is one whose access cannot be taken over.
 // In a shared folder another user could make links that look like a set's, to choose the new key's mode.
 // So a link counts only if it belongs to root, to this user or to the folder's owner.
 func (w *setWriter) member(name string) (fs.FileInfo, error) {
@@ -62,23 +63,37 @@ func (w *setWriter) member(name string) (fs.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !InSet(filepath.Join(w.root.Name(), name), w.set) {
+		return nil, fs.ErrNotExist
+	}
 	for _, link := range []string{name, "." + w.set} {
 		info, err := w.root.Lstat(link)
 		if err != nil {
 			return nil, err
 		}
 		if owner := ids(info).Uid; owner != 0 && int(owner) != os.Geteuid() && owner != ids(folder).Uid {
-			return nil, fs.ErrNotExist
+			return nil, resetError(fmt.Sprintf("the link %s belongs to user %d, who does not own the folder; "+
+				"set them again, and from now on run as that user, or first run `chown %[2]d %s`",
+				link, owner, w.root.Name()))
 		}
-	}
-	if !InSet(filepath.Join(w.root.Name(), name), w.set) {
-		return nil, fs.ErrNotExist
 	}
 	info, err := w.root.Stat(name)
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, fs.ErrNotExist // Another user wrote the set, in a folder that is closed to everyone else.
+		return nil, resetError("another user wrote it, in a hidden folder that is closed to this one; set them again")
 	}
 	return info, err
+}
+
+// A resetError says why a member's access is not taken over, and what to do.
+type resetError string
+
+func (e resetError) Error() string { return string(e) }
+func (resetError) Unwrap() error   { return fs.ErrNotExist }
+
+func (w *setWriter) whyReset(name string) string {
+	_, err := w.member(name)
+	why, _ := errors.AsType[resetError](err)
+	return string(why)
 }
 
 func ids(info fs.FileInfo) *syscall.Stat_t {

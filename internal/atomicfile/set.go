@@ -213,6 +213,22 @@ func CanKeepAccess(dir, set string) error {
 	return nil
 }
 
+// AccessWarnings returns a sentence for each private file to which [WriteSet] would not give the access that it has.
+func AccessWarnings(dir, set string, files ...File) (warnings []string) {
+	w, err := openSet(dir, set)
+	if err != nil {
+		return nil // Either there are no files yet, or WriteSet will fail.
+	}
+	defer w.root.Close()
+	for _, f := range files {
+		if why := w.whyReset(f.Name); why != "" && f.Perm&0o004 == 0 {
+			warnings = append(warnings, fmt.Sprintf("%s did not keep its owner, group and mode, so only this user "+
+				"can read it. The cause is that %s.", filepath.Join(dir, f.Name), why))
+		}
+	}
+	return warnings
+}
+
 // tidy removes old versions, and names that the current set no longer has.
 // What it fails to remove, the next write will.
 func tidy(root *os.Root, set string) {

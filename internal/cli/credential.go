@@ -66,12 +66,16 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 		name := map[ca.Kind]string{ca.X509: "server-ca.pem", ca.SSH: "known_hosts", ca.JWT: "token-server-ca.pem"}[result.Kind]
 		files, result.HostTrust = append(files, atomicfile.File{Name: name, Data: []byte(trust), Perm: 0o644}), filepath.Join(dir, name)
 	}
+	warnings := atomicfile.AccessWarnings(dir, string(result.Kind), files...)
 	movedAside, err := atomicfile.WriteSet(dir, string(result.Kind), files...)
 	for _, path := range movedAside {
 		a.notef("A file that Mayfly did not write was in the way, and is now %s.", path)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write to --out: %w", err)
+	}
+	for _, warning := range warnings {
+		a.notef("%s", warning)
 	}
 
 	expiry := show.Time(reply.GetExpiresAt()) + ", in " + duration.Format(result.ExpiresAt.Sub(reply.GetIssuedAt().AsTime().Truncate(time.Second)))

@@ -85,3 +85,24 @@ func TestAServiceKeepsItsAccessToTheKey(t *testing.T) {
 	Check(t, as(service, nil, "cat cert.pem key.pem"))
 	Equal(t, "temporary files", len(Must(filepath.Glob(dir+"/.tmp-*"))(t)), 0)
 }
+
+func TestIssueSaysWhenItCannotTrustAnotherUsersLink(t *testing.T) {
+	t.Parallel()
+	SkipUnless(t, os.Geteuid() == 0, "only root can give a link away")
+	bot, _ := initFiles(t).serve(t).apply(t, shortLivedPolicy).agent(t, "bot")
+	dir := Dir(t)
+	key := filepath.Join(dir, "key.pem")
+	issue := func() string {
+		return Must(Run(Command("sh", "-c", `mayfly issue api --home "$0" --out "$1" 2>&1`, string(bot), dir)))(t)
+	}
+	issue()
+	Check(t, os.Chmod(key, 0o640))
+	Check(t, os.Lchown(key, 4001, 4001))
+	Contains(t, issue(), key+" did not keep", "user 4001", "chown 4001 "+dir)
+
+	// The remedy works.
+	Check(t, os.Chown(dir, 4001, -1))
+	Check(t, os.Chmod(key, 0o640))
+	Equal(t, "there is a note", strings.Contains(issue(), "did not keep"), false)
+	Equal(t, "the key's mode", Must(os.Stat(key))(t).Mode().Perm(), 0o640)
+}
