@@ -49,6 +49,8 @@ for that. For sshd it also keeps a revocation list.
 	f.BoolVar(&opts.AnswerChecks, "check", false, "x509: answer nginx's per-request check on DIR/DESTINATION.sock")
 	f.StringArrayVar(&opts.CheckPaths, "check-path", []string{"/"},
 		"with --check, test at this `PATH` that nginx asks the guard; repeat for more")
+	f.StringVar(&opts.NginxConfig, "nginx-config", "",
+		"with --check, nginx's main configuration `FILE`, if it is not "+guard.DefaultNginxConfig)
 	f.Var(&maxStale, "max-stale", "the check refuses everyone after this long without word from the CA")
 	f.BoolVar(&opts.KeepHostCert, "host-cert", false, "keep a TLS server certificate or an SSH host certificate")
 	f.StringVar(&opts.KeyGroup, "host-cert-group", "", "x509: let this `GROUP` read the server's key, as PostgreSQL needs")

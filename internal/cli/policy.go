@@ -212,5 +212,7 @@ func outdatedText(reply *pb.ApplyPolicyResponse) string {
 		}
 		rows = append(rows, []string{o.GetDestination(), servers, o.GetChanged(), command})
 	}
-	return "\nUnder this policy, these servers need their configuration printed again, and a reload:\n" + table(rows...)
+	return "\nUnder this policy, these servers need their configuration printed again, and a reload:\n" +
+		table(rows...) +
+		"Add the flags that you used before: --roots-file, --host-cert, --logins or --group.\n"
 }

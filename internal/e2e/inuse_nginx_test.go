@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -119,6 +120,29 @@ func TestAGuardReportsAnNginxThatDoesNotEnforce(t *testing.T) {
 			busyNginx(t, g, "", c.before+config+c.after, flags...)
 			g.awaitReport(t, false, c.problem)
 			d.run(t, "status").exits(t, 0, "guard "+name+".test of api reports")
+		})
+	}
+}
+
+func TestAGuardReadsNginxsConfigurationForWaysAroundIt(t *testing.T) {
+	t.Parallel()
+	d := initFiles(t).serve(t).apply(t, guardedPolicy(t, "5m"))
+	const office = "satisfy any; allow 192.0.2.7; deny all;"
+	included := Write(t, Dir(t), "office.conf", "# It's the office.\nlocation /a { location /a/b { satisfy 'any'; } }")
+	for name, c := range map[string]struct{ http, server, problem string }{
+		"probed":   {server: "location / { " + office + " }", problem: "`satisfy any`"},
+		"included": {server: "include " + filepath.Dir(included) + "/*.conf;", problem: "office.conf line 2"},
+		"off":      {server: "location /admin { auth_request off; }", problem: "`auth_request off`"},
+		"harmless": {http: "satisfy any;", server: "# satisfy any;\nset $a \"}; satisfy any;\"; set $b ${uri}#b;"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g, config := d.prepareGuard(t, "api", name+".test", "nginx", Dir(t))
+			w := StartNginx(t, c.http, "server_name other.test; location / { "+office+" }",
+				"server_name *.test;\n"+config+c.server)
+			g.start(t, "guarding", "--server", w.Address, "--reload", "kill -HUP "+w.PID(), "--check",
+				"--nginx-config", filepath.Join(filepath.Dir(w.CertFile), "nginx.conf"))
+			g.awaitReport(t, c.problem == "", c.problem)
 		})
 	}
 }

@@ -107,3 +107,25 @@ func TestPostgresReadsAHostCertificateThroughItsGroup(t *testing.T) {
 		g.await(t, "generation 1, until")
 	}
 }
+
+func TestThePrintedQueryListsWhoAGroupCatches(t *testing.T) {
+	t.Parallel()
+	d, p := initFiles(t).serve(t).apply(t, loginPolicy("db", "{{tenant}}")), NewPostgres(t)
+	config := d.run(t, "trust", "db", "--for", "postgres", "--group", "Tenants").ok(t)
+	Contains(t, config, "superuser", "--logins")
+	p.Start(t, "", "local postgres admin trust", "admin")
+	p.SQL(t, `CREATE ROLE "Tenants"; CREATE ROLE team IN ROLE "Tenants"; CREATE ROLE acme LOGIN IN ROLE team;
+		ALTER ROLE admin CREATEROLE`)
+	psql := func(query string) string {
+		return Must(Run(Command("psql", "-XAtq", "-h", p.Dir, "-p", fmt.Sprint(p.Port), "-U", "admin", "-d", "postgres",
+			"-c", query)))(t)
+	}
+	query := strings.ReplaceAll(regexp.MustCompile(`(?s)WITH RECURSIVE.*?;`).FindString(config), "#", "")
+	Equal(t, "the members", psql(query), "acme\n")
+
+	// From version 16 on, a role's creator is a member of it.
+	psql("CREATE ROLE mine")
+	isMember := psql(strings.Replace(query, "Tenants", "mine", 1)) == "admin\n"
+	from16 := psql("SELECT current_setting('server_version_num')::int >= 160000") == "t\n"
+	Equal(t, "the creator is listed", isMember, from16)
+}

@@ -99,6 +99,8 @@ func TestAGuardOfSSHDChecksEveryLogin(t *testing.T) {
 		"expose":   {"Match User zz-last\nExposeAuthInfo no\n", "ExposeAuthInfo"},
 		"revoked":  {"Match User zz-last\nRevokedKeys /dev/null\n", "RevokedKeys"},
 		"pattern":  {"Match User agent-acme\nForceCommand /bin/sh\n", "agent-acme"},
+		"shut":     {"Match User agent-*\nTrustedUserCAKeys /dev/null\n", "shuts out"},
+		"shutone":  {"Match User agent-acme\nTrustedUserCAKeys /dev/null\n", "agent-acme"},
 		"address":  {"Include " + filepath.Dir(included) + "/*.conf\n", "office.conf line 2"},
 		"harmless": {"Match User backup Address 192.0.2.0/24\nForceCommand /bin/sh\nMatch all\nX11Forwarding no\n", ""},
 	} {
@@ -127,7 +129,7 @@ func TestAChangeOfLoginsShowsUntilSSHDHasReloaded(t *testing.T) {
 	g.start(t, inLine, "--sshd-config", s.Config)
 
 	d.apply(t, loginPolicy("host", "deploy", "release"))
-	g.awaitReport(t, true, "mayfly trust host --for sshd --guard")
+	g.awaitReport(t, true, "`mayfly trust host --for sshd --guard --roots-file "+g.dir+"/host.pub`")
 	after := d.run(t, "trust", "host", "--for", "sshd", "--guard", "--roots-file", g.dir+"/host.pub").ok(t)
 	Write(t, "", s.Config, strings.Replace(Read(t, s.Config), before, after, 1))
 	g.awaitReport(t, false, "the running sshd has not read")
@@ -187,9 +189,62 @@ func TestApplyNamesTheServersThatAChangeOutdates(t *testing.T) {
 	changed := Write(t, Dir(t), "policy.yaml", loginPolicy("host, db", "deploy", "release"))
 	for _, flag := range []string{"--dry-run", "--yes"} {
 		d.run(t, "policy", "apply", flag, changed).exits(t, 0,
-			"build.test", "mayfly trust host --for sshd --guard", "mayfly trust db --for postgres")
+			"build.test", "mayfly trust host --for sshd --guard", "mayfly trust db --for postgres",
+			"--roots-file", "--host-cert")
 	}
 	sameLogins := Write(t, Dir(t), "policy.yaml", loginPolicy("host, db", "release", "deploy"))
 	out := d.run(t, "policy", "apply", sameLogins).ok(t)
 	Equal(t, "a server is named in "+out, strings.Contains(out, "mayfly trust"), false)
+}
+
+func TestAKeyThatTheSiteRevokedStaysOutOrIsReported(t *testing.T) {
+	t.Parallel()
+	d := initFiles(t).serve(t).apply(t, loginPolicy("host", Login(t)))
+	revoked, good := NewHostKey(t, Dir(t)), NewHostKey(t, Dir(t))
+	keys := Write(t, Dir(t), "authorized_keys", Read(t, revoked+".pub")+Read(t, good+".pub"))
+	onlyMayfly := regexp.MustCompile(`(?m)^ +(Auth\w+|ExposeAuthInfo|ForceCommand) .*\n`)
+	for _, name := range []string{"printed", "hidden", "both"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g, config := d.prepareGuard(t, "host", name, "sshd", Dir(t))
+			if name != "printed" {
+				config = onlyMayfly.ReplaceAllString(config, "")
+			}
+			if name == "both" {
+				config = strings.Replace(config, "/host.krl\n", "/host.krl "+revoked+".pub\n", 1)
+				if _, err := Run(Command("sshd", "-t", "-h", good, "-f", Write(t, g.dir, "trial", config))); err != nil {
+					Contains(t, err.Error(), "line") // This sshd takes one file only, and says so.
+					return
+				}
+			}
+			config = "RevokedKeys " + revoked + ".pub\n" + config + "Match all\nAuthorizedKeysFile " + keys + "\n"
+			s := StartSSHD(t, NewHostKey(t, g.dir), config)
+			g.start(t, "guarding", "--sshd-config", s.Config)
+			if name == "hidden" {
+				g.awaitReport(t, true, revoked+".pub")
+				return
+			}
+			g.awaitReport(t, true, "")
+			_, err := Run(s.Client(t, revoked, "true"))
+			Fails(t, err, "Permission denied")
+			if _, err = Run(s.Client(t, good, "true")); name == "both" {
+				Check(t, err)
+			} else {
+				Fails(t, err, "Permission denied")
+			}
+		})
+	}
+}
+
+func TestAGuardReportsAGroupThatIsShutOut(t *testing.T) {
+	t.Parallel()
+	policy := strings.Replace(loginPolicy("host", "dae{{tenant}}"), "kind: ssh", "kind: ssh, hosts: [build.test]", 1)
+	d := initFiles(t).serve(t).apply(t, policy)
+	g, config := d.prepareGuard(t, "host", "build.test", "sshd", Dir(t), "--group", "daemon", "--host-cert")
+	hostKey := NewHostKey(t, g.dir)
+	s := StartSSHD(t, hostKey, withMatchBlocks(config, "Match User daemon\nTrustedUserCAKeys /dev/null\n"))
+	g.start(t, "guarding", "--sshd-config", s.Config,
+		"--host-cert", "--host-key", hostKey+".pub", "--reload", "kill -HUP "+s.PID())
+	g.awaitReport(t, false, "the login daemon, which")
+	g.awaitReport(t, false, "--guard --host-cert --roots-file "+g.dir)
 }

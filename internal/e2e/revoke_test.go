@@ -232,7 +232,7 @@ func TestALoginThatIsGrantedLaterDoesNotEscapeTheWrapper(t *testing.T) {
 		d := initFiles(t).serve(t).apply(t, first)
 		g, sshd := d.guardedSSHD(t, true, false)
 		bot, _ := d.apply(t, later).agent(t, "bot")
-		g.await(t, "put in what `mayfly trust host --for sshd --guard` prints now")
+		g.await(t, "put in what `mayfly trust host --for sshd --guard --roots-file ")
 		_, err := Run(sshd.Client(t, bot.issue(t, "host")+"/id", "echo unrecorded"))
 		Fails(t, err, "Permission denied")
 	}

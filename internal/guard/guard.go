@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -41,6 +42,7 @@ type Options struct {
 	SSHDConfig   string
 	AnswerChecks bool     // for X.509: answer per-request checks
 	CheckPaths   []string // at which to test that nginx asks
+	NginxConfig  string   // by default DefaultNginxConfig, if that has the guarded server
 	MaxStale     time.Duration
 }
 
@@ -70,6 +72,7 @@ type guard struct {
 	// Only keepServer's goroutine uses these.
 	logins     loginCheck
 	hbaChecked bool
+	warnOnce   sync.Once // that nginx's configuration cannot be read
 }
 
 // Run guards a server until ctx ends. While the CA is away its files stay as they are.
@@ -162,6 +165,8 @@ func (g *guard) checkOptions(d *pb.Destination) error {
 		return errors.New("--host-cert-group is for the key that --host-cert makes for an x509 destination; leave it out")
 	case g.AnswerChecks && len(g.CheckPaths) == 0:
 		return errors.New("the guard needs a path at which to test nginx; give --check-path")
+	case g.NginxConfig != "" && !g.AnswerChecks:
+		return errors.New("--nginx-config goes with --check; add that, or leave it out")
 	case g.isSSH && g.AnswerChecks:
 		return fmt.Errorf("--check is for x509 destinations, and %s is of kind ssh; leave it out", d.GetName())
 	case g.Server == "" && !g.isSSH:

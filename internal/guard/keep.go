@@ -108,13 +108,25 @@ func (g *guard) checkConfiguration(ctx context.Context, s *client.State, seen si
 	}
 }
 
-func trustCommand(s *client.State, server string) string {
-	return fmt.Sprintf("mayfly trust %s --for %s --guard", s.GetDestination().GetName(), server)
+// trustCommand returns the command that prints the server's configuration for this guard's files.
+func (g *guard) trustCommand(s *client.State, server string) string {
+	command := fmt.Sprintf("mayfly trust %s --for %s --guard", s.GetDestination().GetName(), server)
+	if g.KeepHostCert {
+		command += " --host-cert"
+	}
+	if g.Dir != DefaultDir {
+		command += " --roots-file " + g.Roots
+	}
+	return command
 }
 
 // printAgain is the remedy for a configuration that is missing or outdated.
-func printAgain(s *client.State, server string) string {
-	return fmt.Sprintf("put in what `%s` prints now, and reload", trustCommand(s, server))
+func (g *guard) printAgain(s *client.State, server string) string {
+	more := ""
+	if server != "nginx" && strings.Contains(strings.Join(s.GetLogins(), ""), "*") {
+		more = ", with any --logins or --group that you used before"
+	}
+	return fmt.Sprintf("put in what `%s` prints now%s, and reload", g.trustCommand(s, server), more)
 }
 
 // awaitChange waits until the roots or the logins differ from those of s, or for at most d.

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -59,16 +60,18 @@ func (g *guard) checkAccounts(
 		return d.keyword == "trustedusercakeys" && samePath(d.value, g.Roots)
 	})
 	if !namesRoots && len(accounts) > 0 {
-		problem := fmt.Errorf("%s does not say `TrustedUserCAKeys %s`; %s", g.SSHDConfig, g.Roots, printAgain(s, "sshd"))
+		problem := fmt.Errorf("%s does not say `TrustedUserCAKeys %s`; %s",
+			g.SSHDConfig, g.Roots, g.printAgain(s, "sshd"))
 		return finding{otherRoots: true, problem: problem}, nil
 	}
 	result := finding{enforces: true}
 	outdated := !strings.Contains(seen.addendum, g.Mark(s.GetLogins()))
 	if outdated {
 		result.problem = fmt.Errorf("%s was printed for other logins or by an older Mayfly; %s",
-			g.SSHDConfig, printAgain(s, "sshd"))
+			g.SSHDConfig, g.printAgain(s, "sshd"))
 	}
 
+	var hiddenList error
 	for _, account := range accounts {
 		settings, err := g.sshdSettings(ctx, "-C", "host=localhost,addr=127.0.0.1,laddr=127.0.0.1,lport="+seen.port+
 			",user="+account)
@@ -80,18 +83,32 @@ func (g *guard) checkAccounts(
 			if err := g.checkAccount(account, settings, config); err != nil {
 				return finding{problem: err}, nil //nolint:nilerr // The finding holds it.
 			}
+			if hiddenList == nil {
+				hiddenList = g.checkSiteList(ctx, account, settings, config)
+			}
 		case holdsRoot(trusted, s):
 			problem := fmt.Errorf("for the login %s, sshd reads %s, a copy of the roots that no guard keeps; "+
 				"remove that TrustedUserCAKeys line, and reload", account, trusted)
 			return finding{otherRoots: true, problem: problem}, nil
-		case slices.Contains(s.GetLogins(), account):
+		case slices.Contains(s.GetLogins(), account) || g.isMeantFor(ctx, account, config):
 			// If the lines are current, another block hides them, and the guard cannot tell what holds elsewhere.
 			result.enforces = outdated
 			result.problem = fmt.Errorf("the policy grants the login %s, which %s shuts out; "+
-				"let no earlier Match block set its TrustedUserCAKeys, %s", account, g.SSHDConfig, printAgain(s, "sshd"))
+				"let no earlier Match block set its TrustedUserCAKeys, %s",
+				account, g.SSHDConfig, g.printAgain(s, "sshd"))
 		}
 	}
+	result.problem = errors.Join(result.problem, hiddenList)
 	return result, nil
+}
+
+// isMeantFor reports whether a line gives the guard's roots to the account. With --logins or --group,
+// the printed lines leave out some accounts that match a granted pattern, and that is no fault.
+func (g *guard) isMeantFor(ctx context.Context, account string, config []directive) bool {
+	return slices.ContainsFunc(config, func(d directive) bool {
+		return d.keyword == "trustedusercakeys" && samePath(d.value, g.Roots) &&
+			!d.dependsOnConnection() && d.selects(ctx, account)
+	})
 }
 
 // A requirement is a setting that every account which takes Mayfly's certificates must have.
@@ -103,9 +120,7 @@ type requirement struct {
 // checkAccount checks the settings of an account that takes Mayfly's certificates.
 func (g *guard) checkAccount(account string, settings map[string]string, config []directive) error {
 	requirements := []requirement{{"RevokedKeys", "revoked certificates still log in", func(value string) bool {
-		return slices.ContainsFunc(append(strings.Fields(value), value), func(file string) bool {
-			return samePath(file, g.Revoked)
-		})
+		return namesFile(value, g.Revoked)
 	}}}
 	// The command wrapper is optional, but a server that has it must have it for every login.
 	wrapped := slices.ContainsFunc(config, func(d directive) bool {
@@ -118,7 +133,12 @@ func (g *guard) checkAccount(account string, settings map[string]string, config 
 				return strings.EqualFold(value, "yes")
 			}})
 	}
+	return g.checkRequirements(account, settings, config, requirements)
+}
 
+func (g *guard) checkRequirements(
+	account string, settings map[string]string, config []directive, requirements []requirement,
+) error {
 	for _, r := range requirements {
 		keyword := strings.ToLower(r.keyword)
 		if !r.met(settings[keyword]) {

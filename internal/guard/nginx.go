@@ -78,16 +78,16 @@ func (g *guard) checkNginx(ctx context.Context, s *client.State) error {
 		case version == nil:
 			return fmt.Errorf("nginx answered %d for %s without asking the guard, so revocations may not hold there; "+
 				"put what `%s` prints first in the server block, and let no auth_request, satisfy, return or access rule "+
-				"answer before it, or give another --check-path", status, path, trustCommand(s, "nginx"))
+				"answer before it, or give another --check-path", status, path, g.trustCommand(s, "nginx"))
 		case *version != NginxVersion:
 			return fmt.Errorf("nginx has an old configuration, under which a cache or an error page can admit "+
-				"a revoked certificate; %s", printAgain(s, "nginx"))
+				"a revoked certificate; %s", g.printAgain(s, "nginx"))
 		case status != http.StatusForbidden:
 			return fmt.Errorf("nginx answered %d and not 403 for %s, though the guard refused the certificate; "+
 				"remove any `satisfy any`, or `error_page 403` that changes the status, from that location", status, path)
 		}
 	}
-	return nil
+	return g.checkNginxConfig(ctx)
 }
 
 // sendProbe requests a path with the probe's certificate, and returns nginx's status code.

@@ -51,7 +51,7 @@ func (g *guard) checkPostgres(ctx context.Context, s *client.State) error {
 	refusal, refused := answer.(*pgproto3.ErrorResponse)
 	if refused && refusal.Routine == "ClientAuthentication" && !strings.Contains(refusal.Message, probeName) {
 		return fmt.Errorf("pg_hba.conf demands a certificate from every role, which shuts other clients out of TLS; "+
-			"remove `hostssl all all all cert`, %s", printAgain(s, "postgres"))
+			"remove `hostssl all all all cert`, %s", g.printAgain(s, "postgres"))
 	}
 	g.hbaChecked = true
 	return nil

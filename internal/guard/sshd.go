@@ -37,7 +37,7 @@ func (g *guard) lookAtSSHD(ctx context.Context, s *client.State) (seen sight, er
 	addendum := settings["versionaddendum"]
 	if !strings.Contains(addendum, g.filesMark()) {
 		return seen, fmt.Errorf("%s does not have this guard's VersionAddendum, or another such line comes first; %s",
-			g.SSHDConfig, printAgain(s, "sshd"))
+			g.SSHDConfig, g.printAgain(s, "sshd"))
 	}
 
 	conn, err := dial(ctx, cmp.Or(g.Server, settings["listenaddress"]))

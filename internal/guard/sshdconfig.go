@@ -1,8 +1,10 @@
 package guard
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
@@ -123,6 +125,28 @@ func (d directive) mayApplyTo(account string) bool {
 	return !slices.ContainsFunc(d.match, func(c criterion) bool {
 		return c.name == "user" && !Matches(strings.Split(c.patterns, ","), account)
 	})
+}
+
+// selects reports whether the account meets the directive's User and Group criteria.
+func (d directive) selects(ctx context.Context, account string) bool {
+	return d.mayApplyTo(account) && !slices.ContainsFunc(d.match, func(c criterion) bool {
+		return c.name == "group" && !inGroup(ctx, account, strings.Split(c.patterns, ","))
+	})
+}
+
+// inGroup reports whether one of the account's groups matches the patterns, and none is ruled out by them.
+func inGroup(ctx context.Context, account string, patterns []string) bool {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	out, _ := exec.CommandContext(ctx, "id", "-Gn", "--", account).Output() // An unknown account has no groups.
+	found := false
+	for group := range strings.FieldsSeq(string(out)) {
+		if !Matches(append([]string{"*"}, patterns...), group) {
+			return false
+		}
+		found = found || Matches(patterns, group)
+	}
+	return found
 }
 
 // Matches reports whether a name matches one of the patterns, and none of those that start with "!".
