@@ -5,7 +5,7 @@ RUN go mod download
 COPY . .
 ARG VERSION=
 RUN CGO_ENABLED=0 go build -trimpath -buildvcs=false -o /out/mayfly \
-      -ldflags "-s -w -X $(go list -m)/internal/version.stamped=${VERSION#v}" ./cmd/mayfly \
+      -ldflags "-s -w -X $(go list -m)/internal/plumbing/version.stamped=${VERSION#v}" ./cmd/mayfly \
     && mkdir /out/state
 
 FROM scratch

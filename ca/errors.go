@@ -158,12 +158,3 @@ func ReasonOf(err error) Reason {
 	}
 	return AsError(err).Reason
 }
-
-// storeError is what a caller learns when the store fails.
-func storeError(err error) error {
-	if _, ours := errors.AsType[*Error](err); ours || err == nil {
-		return err
-	}
-	return Errorf(StoreUnavailable, "the CA cannot use its database, so nothing was handed out").
-		WithHint("try again; an operator finds the cause with `mayfly status`").WithCause(err)
-}

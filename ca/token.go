@@ -1,8 +1,9 @@
 package ca
 
 import (
-	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
 	"strings"
 )
@@ -39,6 +40,9 @@ func ParseToken(s string) (Token, error) {
 	return t, nil
 }
 
-func (c *CA) newToken() Token {
-	return Token{Address: c.address, Pins: c.served.Load().pins, Secret: rand.Text()}
+// Fingerprint returns "sha256:" and the hash of der in hex. It identifies a key
+// by its SubjectPublicKeyInfo, and pins a root by its certificate.
+func Fingerprint(der []byte) string {
+	sum := sha256.Sum256(der)
+	return "sha256:" + hex.EncodeToString(sum[:])
 }

@@ -32,9 +32,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/authn"
 	"github.com/mayfly-ca/mayfly/internal/home"
-	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/protocol/bearer"
+	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -158,7 +158,9 @@ func Open(dir string) (*Client, error) {
 
 // Bearer returns a token by which a program that cannot present a certificate
 // makes one call as this client, within a minute.
-func (c *Client) Bearer() (string, error) { return authn.Sign(c.key, c.servers[0].address, time.Now()) }
+func (c *Client) Bearer() (string, error) {
+	return bearer.Sign(c.key, c.servers[0].address, time.Now())
+}
 
 // Close ends the connection and all renewals.
 func (c *Client) Close() (err error) {

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/renew"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )

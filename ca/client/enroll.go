@@ -7,7 +7,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/home"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 

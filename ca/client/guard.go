@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -51,7 +52,7 @@ type State struct {
 	// Replaced is closed when there is a newer State.
 	Replaced chan struct{}
 
-	revoked *ca.SerialSet
+	revoked *protocol.SerialSet
 	roots   *x509.CertPool
 }
 
@@ -72,8 +73,8 @@ func (s *State) Generations() (list []int32) {
 // [DefaultMaxStale], it refuses every certificate.
 func (c *Client) Guard(ctx context.Context, maxStale time.Duration) (*Guard, error) {
 	g := &Guard{client: c, maxStale: cmp.Or(maxStale, DefaultMaxStale), revocations: newRevocations(), report: &pb.Report{}, reported: make(chan struct{}, 1)}
-	if g.maxStale < 2*ca.Heartbeat {
-		return nil, ca.Errorf(ca.BadRequest, "a feed would be stale between two heartbeats").WithHint("allow %s or more", 2*ca.Heartbeat)
+	if g.maxStale < 2*protocol.Heartbeat {
+		return nil, ca.Errorf(ca.BadRequest, "a feed would be stale between two heartbeats").WithHint("allow %s or more", 2*protocol.Heartbeat)
 	}
 	first, started := &State{Replaced: make(chan struct{})}, make(chan error, 1)
 	g.state.Store(first)
@@ -106,7 +107,7 @@ func (c *Client) Guard(ctx context.Context, maxStale time.Duration) (*Guard, err
 func (g *Guard) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	silence := time.AfterFunc(missedBeats*ca.Heartbeat, cancel)
+	silence := time.AfterFunc(missedBeats*protocol.Heartbeat, cancel)
 	defer silence.Stop()
 	stream, err := g.client.API.Follow(ctx, &pb.FollowRequest{Incremental: true, Revision: g.State().GetRevision()})
 	if err != nil {
@@ -121,7 +122,7 @@ func (g *Guard) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		silence.Reset(missedBeats * ca.Heartbeat)
+		silence.Reset(missedBeats * protocol.Heartbeat)
 		now, feed := time.Now(), message.GetFeed()
 		if feed != nil {
 			g.revocations.add(feed, now)
@@ -161,7 +162,7 @@ func (s *State) with(r *revocations, revision int64) *State {
 // newState takes a feed's roots only if every one is whole, and there is one.
 func newState(feed *pb.Feed) (*State, error) {
 	s := &State{Feed: feed, roots: x509.NewCertPool()}
-	whole := len(feed.GetRoots()) > 0 && ca.ValidName(feed.GetDestination().GetName())
+	whole := len(feed.GetRoots()) > 0 && protocol.ValidName(feed.GetDestination().GetName())
 	for _, r := range feed.GetRoots() {
 		if feed.GetDestination().GetKind() == "ssh" {
 			_, _, _, _, err := ssh.ParseAuthorizedKey([]byte(r.GetText()))
@@ -199,9 +200,9 @@ func (g *Guard) Check(cert *x509.Certificate) error {
 	case !slices.Equal(cert.Subject.OrganizationalUnit, []string{s.GetDestination().GetName()}):
 		return ca.Errorf(ca.NotGranted, "the certificate is for another destination").WithHint("ask for %s", s.GetDestination().GetName())
 	case now.After(cert.NotAfter) || now.Before(cert.NotBefore):
-		return ca.ExpiredCertificate()
+		return protocol.ExpiredCertificate()
 	case s.IsRevoked(cert.SerialNumber.Text(16)):
-		return ca.RevokedCertificate()
+		return protocol.RevokedCertificate()
 	default:
 		return nil
 	}
@@ -229,7 +230,7 @@ func (g *Guard) notify() {
 // sendReports sends each change until the CA has it, and the same again now and
 // then as a sign of life.
 func (g *Guard) sendReports(ctx context.Context) {
-	for wait := ca.ReportEvery; ; {
+	for wait := protocol.ReportEvery; ; {
 		select {
 		case <-g.reported:
 		case <-time.After(wait):
@@ -242,7 +243,7 @@ func (g *Guard) sendReports(ctx context.Context) {
 		call, cancel := context.WithTimeout(ctx, fetchTimeout)
 		_, err := g.client.API.Acknowledge(call, &pb.AcknowledgeRequest{Report: report})
 		cancel()
-		wait = ca.ReportEvery
+		wait = protocol.ReportEvery
 		if err != nil && !ca.ReasonOf(err).Refusal() {
 			wait = 2 * reconnectEvery
 		}

@@ -19,11 +19,11 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/deploy"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/server"
+	"github.com/mayfly-ca/mayfly/internal/server/deploy"
+	"github.com/mayfly-ca/mayfly/internal/server/webhook"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
-	"github.com/mayfly-ca/mayfly/internal/webhook"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 

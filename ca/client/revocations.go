@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -15,7 +15,7 @@ const sweepEvery = time.Minute
 // that never jumps, so that no CA can take a revocation back. Only the goroutine that follows uses them.
 type revocations struct {
 	// Both only grow until a sweep replaces them, so every State can share them.
-	set  *ca.SerialSet
+	set  *protocol.SerialSet
 	list []string
 
 	until   map[string]time.Time
@@ -23,11 +23,11 @@ type revocations struct {
 }
 
 func newRevocations() *revocations {
-	return &revocations{set: &ca.SerialSet{}, until: map[string]time.Time{}, sweptAt: time.Now()}
+	return &revocations{set: &protocol.SerialSet{}, until: map[string]time.Time{}, sweptAt: time.Now()}
 }
 
 func (r *revocations) add(feed *pb.Feed, now time.Time) {
-	until := now.Add(ca.MaxSessionTTL) // No credential, and no command, outlasts a session.
+	until := now.Add(protocol.MaxSessionTTL) // No credential, and no command, outlasts a session.
 	if feed.GetKeepFor() != nil {
 		until = now.Add(feed.GetKeepFor().AsDuration())
 	}
@@ -51,7 +51,7 @@ func (r *revocations) sweep(now time.Time) bool {
 	if len(r.until) == len(r.list) {
 		return false
 	}
-	r.set, r.list = &ca.SerialSet{}, slices.Sorted(maps.Keys(r.until))
+	r.set, r.list = &protocol.SerialSet{}, slices.Sorted(maps.Keys(r.until))
 	for _, entry := range r.list {
 		r.set.Add(entry)
 	}

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -28,13 +28,13 @@ var commands = []struct {
 }
 
 // timeCommands times whole commands against a new deployment and a large one, of which sample is an old record.
-func timeCommands(t TB, large *deployment, sample ca.Record) {
+func timeCommands(t TB, large *deployment, sample ledger.Record) {
 	small := deploy(t, setup{}, smallPolicy)
 	agent := Must(client.Enroll(t.Context(), Must(small.operator.API.StartSession(t.Context(), &pb.StartSessionRequest{Agent: "a1"}))(t).GetToken()))(t)
 	defer agent.Close()
-	own := ca.Record{Agent: "a1", Serial: firstCertificate(t, agent), Session: Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetSession().GetId()}
+	own := ledger.Record{Agent: "a1", Serial: firstCertificate(t, agent), Session: Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetSession().GetId()}
 
-	timeConsole(t, [2]*deployment{small, large}, [2]ca.Record{own, sample})
+	timeConsole(t, [2]*deployment{small, large}, [2]ledger.Record{own, sample})
 	fmt.Printf("\n| Command | Small, ms | Large, ms |\n|---|--:|--:|\n| From Go: connect, enrol, first certificate | %.0f | %.0f |\n", coldStart(t, small), coldStart(t, large))
 	timers := []func(string) float64{small.timer(t, smallPolicy, own), large.timer(t, largePolicy(), sample)}
 	for _, c := range commands {
@@ -56,7 +56,7 @@ func isSearch(line string) bool {
 	return strings.HasPrefix(line, "audit list") && strings.Count(line, "--") == 1
 }
 
-func (d *deployment) timer(t TB, policy string, sample ca.Record) func(line string) float64 {
+func (d *deployment) timer(t TB, policy string, sample ledger.Record) func(line string) float64 {
 	dir := Dir(t)
 	return func(line string) float64 {
 		// The policy is new each time.

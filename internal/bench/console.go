@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -17,7 +17,7 @@ var consolePages = []string{
 }
 
 // timeConsole times each page, from the request to its last byte, on two deployments with a record of each.
-func timeConsole(t TB, deployments [2]*deployment, samples [2]ca.Record) {
+func timeConsole(t TB, deployments [2]*deployment, samples [2]ledger.Record) {
 	times := map[string][]any{}
 	for i, d := range deployments {
 		console := Start(t, Command("mayfly", "console", "--home", d.home))

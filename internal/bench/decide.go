@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -43,7 +43,7 @@ func deciding(t TB) {
 func decider(t TB, names int, terms string) func() float64 {
 	var (
 		destinations, agents, grants strings.Builder
-		sessions                     []*ca.SessionFacts
+		sessions                     []*policy.Session
 		asked                        []string
 	)
 	for i := range names {
@@ -52,19 +52,19 @@ func decider(t TB, names int, terms string) func() float64 {
 		for j := range names {
 			fmt.Fprintf(&grants, "  - {name: g%d-%d, who: a%[1]d, what: d%[2]d, %s}\n", i, j, terms)
 		}
-		sessions, asked = append(sessions, &ca.SessionFacts{Agent: fmt.Sprint("a", i), Anchors: map[string]string{"customer": "acme", "cap": "5000"}}), append(asked, fmt.Sprint("d", i))
+		sessions, asked = append(sessions, &policy.Session{Agent: fmt.Sprint("a", i), Anchors: map[string]string{"customer": "acme", "cap": "5000"}}), append(asked, fmt.Sprint("d", i))
 	}
-	p := Must(policy.Stored(fmt.Appendf(nil, "destinations:\n  db: {kind: x509}\n%sagents:\n%sgrants:\n%sdenials: [{name: d, after: db}]", &destinations, &agents, &grants), nil))(t)
-	s := &ca.Scenario{Question: ca.Question{At: time.Date(2027, 1, 29, 12, 0, 0, 0, time.UTC), From: netip.MustParseAddr("10.1.2.3"), Why: "an invoice"}}
+	p := Must(policyfile.Stored(fmt.Appendf(nil, "destinations:\n  db: {kind: x509}\n%sagents:\n%sgrants:\n%sdenials: [{name: d, after: db}]", &destinations, &agents, &grants), nil))(t)
+	s := &policy.Scenario{Input: policy.Input{At: time.Date(2027, 1, 29, 12, 0, 0, 0, time.UTC), From: netip.MustParseAddr("10.1.2.3"), Why: "an invoice"}}
 	if terms == celTerms {
 		s.Params = map[string]string{"order": "A-1", "amount": "1200"}
 	}
-	trail := &ca.Trail{Uses: []ca.Use{{Destination: "d0", Rule: "g0-0", Count: 1}}, Pins: map[string]string{"order": "A-1"}}
+	trail := &policy.Trail{Uses: []policy.Use{{Destination: "d0", Rule: "g0-0", Count: 1}}, Pins: map[string]string{"order": "A-1"}}
 	return func() float64 {
 		began := time.Now()
 		for range decisions {
 			s.Session, s.Destination = sessions[rand.IntN(names)], asked[rand.IntN(names)] //nolint:gosec // No secret.
-			if e, err := p.Explain(s, trail); err != nil || e.Verdict != ca.Granted {
+			if e, err := p.Explain(s, trail); err != nil || e.Verdict != policy.Granted {
 				t.Fatalf("%+v, %v", e, err)
 			}
 		}

@@ -17,8 +17,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/server/webhook"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
-	"github.com/mayfly-ca/mayfly/internal/webhook"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 

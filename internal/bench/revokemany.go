@@ -18,7 +18,9 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -50,7 +52,7 @@ func flooding(t TB) {
 	for _, store := range []string{"SQLite", "PostgreSQL"} {
 		Equal(t, "the status on "+store, Main(func(t TB) int {
 			f := &flood{deployment: deploy(t, setup{fileKeys: true, postgres: store == "PostgreSQL"}, floodPolicy)}
-			f.key = Must(ca.NewPublicKey(Must(pemkey.GenerateP256())(t).Public()))(t).DER()
+			f.key = Must(pki.NewPublicKey(Must(pemkey.GenerateP256())(t).Public()))(t).DER()
 			fmt.Printf("\nOn %s:\n\n", store)
 			f.floodCommands(t)
 			f.revokeMany(t)
@@ -221,7 +223,7 @@ func (f *flood) floodCommands(t TB) {
 	guard := f.guard(t, "ssh", "shell", false)
 	req := &pb.StartCommandRequest{
 		Serial: Must(strconv.ParseUint(Must(f.issue(t.Context(), bot, "ssh"))(t), 10, 64))(t),
-		Asked:  []byte(strings.Repeat("x", ca.MaxCommand)),
+		Asked:  []byte(strings.Repeat("x", protocol.MaxCommand)),
 	}
 	for began := time.Now(); time.Since(began) < floodFor; {
 		if _, err := guard.API.StartCommand(t.Context(), req); ca.ReasonOf(err) != ca.RateLimited {

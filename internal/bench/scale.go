@@ -16,6 +16,10 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/store"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -84,18 +88,18 @@ func scaling(t TB) {
 
 // fill writes sessions, and certificates' records like the CA's own, straight to the store: through the API it
 // would take an hour. It returns an old record, and the bytes that each takes.
-func fill(t TB, path string) (sample ca.Record, bytes int64) {
+func fill(t TB, path string) (sample ledger.Record, bytes int64) {
 	ctx, s := t.Context(), Must(store.Open(t.Context(), path))(t)
 	defer s.Close()
-	sessions := make([]*ca.Session, manySessions)
-	commit := func(n int, record func(ca.Tx, *ca.Record)) {
-		Check(t, s.Update(ctx, func(tx ca.Tx) error {
+	sessions := make([]*engine.Session, manySessions)
+	commit := func(n int, record func(engine.Tx, *ledger.Record)) {
+		Check(t, s.Update(ctx, func(tx engine.Tx) error {
 			head := Must(tx.Head(ctx))(t)
 			// The tree has a row for each Append, which must be of a size that the CA makes.
-			for list := range slices.Chunk(make([]ca.Record, n), 100) {
+			for list := range slices.Chunk(make([]ledger.Record, n), 100) {
 				for i := range list {
 					head.Seq++
-					list[i] = ca.Record{Seq: head.Seq, Time: head.Time, PolicyVersion: head.Policy}
+					list[i] = ledger.Record{Seq: head.Seq, Time: head.Time, PolicyVersion: head.Policy}
 					record(tx, &list[i])
 				}
 				Check(t, tx.Append(ctx, list, head))
@@ -103,21 +107,21 @@ func fill(t TB, path string) (sample ca.Record, bytes int64) {
 			return nil
 		}))
 	}
-	commit(manySessions, func(tx ca.Tx, r *ca.Record) {
+	commit(manySessions, func(tx engine.Tx, r *ledger.Record) {
 		n := int(r.Seq % manySessions)
-		sessions[n] = &ca.Session{
-			Seq: r.Seq, ID: strings.ToLower(rand.Text()), Agent: agentName(n % manyAgents), StartedBy: "operator/admin", StartedAt: r.Time, ExpiresAt: r.Time.Add(ca.DefaultSessionTTL),
+		sessions[n] = &engine.Session{
+			Seq: r.Seq, ID: strings.ToLower(rand.Text()), Agent: agentName(n % manyAgents), StartedBy: "operator/admin", StartedAt: r.Time, ExpiresAt: r.Time.Add(policy.DefaultSessionTTL),
 			TokenHash: ca.Fingerprint([]byte(rand.Text())), TokenSpent: true, Key: ca.Fingerprint([]byte(rand.Text())),
 		}
-		r.Event, r.Outcome, r.Caller, r.Agent, r.Session = "session.start", ca.Changed, "operator/admin", sessions[n].Agent, sessions[n].ID
+		r.Event, r.Outcome, r.Caller, r.Agent, r.Session = "session.start", ledger.Changed, "operator/admin", sessions[n].Agent, sessions[n].ID
 		Check(t, tx.PutSession(ctx, sessions[n]))
 	})
 	before, key := Must(os.Stat(path))(t).Size(), ca.Fingerprint(nil)
 	for done := 0; done < *records; done += 100_000 {
-		commit(min(100_000, *records-done), func(_ ca.Tx, r *ca.Record) {
+		commit(min(100_000, *records-done), func(_ engine.Tx, r *ledger.Record) {
 			n := int(r.Seq / 10 % manySessions)
 			a, i := n%manyAgents, int(r.Seq*7%eachAgent)
-			r.Event, r.Outcome, r.Kind, r.Generation, r.From, r.Key, r.ExpiresAt = "issue", ca.Issued, ca.X509, 1, "127.0.0.1", key, r.Time.Add(ca.DefaultTTL)
+			r.Event, r.Outcome, r.Kind, r.Generation, r.From, r.Key, r.ExpiresAt = "issue", ledger.Issued, pki.X509, 1, "127.0.0.1", key, r.Time.Add(policy.DefaultTTL)
 			r.Agent, r.Session, r.Login, r.Caller = sessions[n].Agent, sessions[n].ID, sessions[n].Agent, "agent/"+sessions[n].Agent
 			r.Destination, r.Rule, r.Serial = fmt.Sprint("d", (a*10+i)%manyDestinations), fmt.Sprintf("g%d-%d", a, i), fmt.Sprintf("40%034x", r.Seq)
 			if done == 0 && a == 1 {

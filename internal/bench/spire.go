@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 

@@ -19,7 +19,7 @@ import (
 	"go.step.sm/crypto/minica"
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 

@@ -8,7 +8,9 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/renew"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -45,7 +47,7 @@ func (b *Broker) issue(ctx context.Context, r *route, req request, terms Terms) 
 	case reason.Refusal(), reason == ca.ApprovalPending, reason == ca.BadRequest:
 		// This call issued nothing, but an earlier call of the same attempt still may have.
 	case r.GetConfirm() || r.GetQuota() > 0:
-		a.keepUntil = renew.Now().Add(ca.MaxTTL)
+		a.keepUntil = renew.Now().Add(policy.MaxTTL)
 	}
 	b.keepAttempt(req, a)
 	return nil, nil, err
@@ -60,7 +62,7 @@ func (b *Broker) takeAttempt(r *route, req request) (*attempt, error) {
 	b.mu.Unlock()
 
 	// A destination that was removed may have come back as another kind.
-	needsKey := r.kind != ca.JWT
+	needsKey := r.kind != pki.JWT
 	if kept != nil && (kept.key != nil) == needsKey {
 		return kept, nil
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	"github.com/mayfly-ca/mayfly/internal/renew"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -23,7 +24,7 @@ import (
 const (
 	reconnectEvery = 250 * time.Millisecond
 	// A watch that is quiet for this long is on a dead connection.
-	maxSilence = 3 * ca.WatchBeat
+	maxSilence = 3 * protocol.WatchBeat
 )
 
 // A Broker acts for one session. It is safe for concurrent use.

@@ -1,6 +1,6 @@
 package broker
 
-import "github.com/mayfly-ca/mayfly/ca"
+import "github.com/mayfly-ca/mayfly/ca/pki"
 
 // usage says how an agent's own tools reach the destination.
 func (r *route) usage() string {
@@ -47,7 +47,7 @@ func (b *Broker) Destinations() ([]Destination, error) {
 			Name: r.name, Protocol: r.protocol, Usage: r.usage(), Hosts: r.hosts, ForcedCommand: r.GetCommand(),
 			When: r.GetWhen(), WhyRequired: r.GetWhyRequired(), NeedsApproval: r.GetConfirm(), Quota: r.GetQuota(),
 		}
-		if r.kind != ca.JWT {
+		if r.kind != pki.JWT {
 			d.Login = r.GetLogin()
 		}
 		for _, p := range r.GetParams() {

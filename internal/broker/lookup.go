@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
 // refusalTimeout is how long the CA gets to word a refusal, before the broker does.
@@ -22,7 +23,7 @@ func (b *Broker) route(ctx context.Context, name string) (*route, error) {
 	if r := s.byName[name]; r != nil || s.over != nil {
 		return r, s.over
 	}
-	if ca.ValidName(name) {
+	if protocol.ValidName(name) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), refusalTimeout)
 		defer cancel()
 		switch _, err := b.ca.Issue(ctx, name, nil); {
@@ -56,7 +57,7 @@ func (b *Broker) routeFor(ctx context.Context, authority string) (*route, string
 		found []*route
 	)
 	if s.byName[name] == nil {
-		host, _ = ca.ParseHost(name)
+		host, _ = protocol.ParseHost(name)
 		if found = s.byHost[host]; found == nil || isPattern(host) {
 			found = s.byHost[patternOf(host)]
 		}

@@ -11,6 +11,8 @@ import (
 	"sync"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -29,7 +31,7 @@ type route struct {
 	*pb.Access
 
 	name, protocol, port string
-	kind                 ca.Kind
+	kind                 pki.Kind
 	hosts                []string
 
 	// These are made at first use, as a session uses few of the destinations that it may.
@@ -39,7 +41,7 @@ type route struct {
 
 func newRoute(access *pb.Access) *route {
 	d := access.GetDestination()
-	r := &route{Access: access, name: d.GetName(), protocol: cmp.Or(d.GetProtocol(), overSSH), kind: ca.Kind(d.GetKind()), hosts: d.GetHosts()}
+	r := &route{Access: access, name: d.GetName(), protocol: cmp.Or(d.GetProtocol(), overSSH), kind: pki.Kind(d.GetKind()), hosts: d.GetHosts()}
 	r.port = strconv.Itoa(int(cmp.Or(d.GetPort(), defaultPorts[r.protocol])))
 	r.trust = sync.OnceValue(func() *trust { return parseTrust(r.kind, access.GetHostTrust()) })
 	r.tokenPool = sync.OnceValue(func() *http.Transport { return r.newPool(nil) })
@@ -60,7 +62,7 @@ func patternOf(host string) string {
 // pickHost returns the host that was asked for if it is the destination's, or for "" the first.
 func (r *route) pickHost(asked string) (string, error) {
 	if asked != "" {
-		host, err := ca.ParseHost(asked)
+		host, err := protocol.ParseHost(asked)
 		if err != nil || isPattern(host) || !slices.Contains(r.hosts, host) && !slices.Contains(r.hosts, patternOf(host)) {
 			return "", ca.Errorf(ca.NotGranted, "%.80q is not a host of %s", asked, r.name).WithHint("choose from %s", strings.Join(r.hosts, ", "))
 		}

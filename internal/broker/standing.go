@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -16,7 +16,7 @@ type standing struct {
 	routes   []*route // in the order of their names
 	byName   map[string]*route
 	byHost   map[string][]*route // those for HTTP, by each host or pattern
-	revoked  ca.SerialSet
+	revoked  protocol.SerialSet
 	over     error // why the session can do nothing any more
 	replaced chan struct{}
 }

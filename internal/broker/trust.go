@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
 )
 
 // A trust is how a destination's servers are known. None is ever trusted on first use.
@@ -18,9 +18,9 @@ type trust struct {
 }
 
 // parseTrust reads the CA's host_trust. What it cannot read admits nobody.
-func parseTrust(kind ca.Kind, text string) *trust {
+func parseTrust(kind pki.Kind, text string) *trust {
 	t := &trust{}
-	if kind != ca.SSH && text != "" {
+	if kind != pki.SSH && text != "" {
 		t.roots = x509.NewCertPool()
 		t.roots.AppendCertsFromPEM([]byte(text))
 		return t

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	"github.com/mayfly-ca/mayfly/internal/renew"
 )
 
@@ -59,7 +60,7 @@ func (b *Broker) objection(u *use) error {
 	case s.byName[u.destination] == nil:
 		return ca.Errorf(ca.Revoked, "this session may no longer reach %s", u.destination).WithHint("tell whoever started the session")
 	case cred != nil && s.revoked.Has(cred.serial), slices.ContainsFunc(u.serials, s.revoked.Has):
-		return ca.RevokedCertificate()
+		return protocol.RevokedCertificate()
 	// Or an agent that can keep the CA from the broker would never be revoked.
 	case time.Since(time.Unix(0, b.heard.Load())) > client.DefaultMaxStale && cred != nil && renew.Now().After(cred.expires):
 		return ca.Errorf(ca.FeedStale, "the credential has expired, and the broker has lost touch with the CA").WithHint("connect again once the CA is back")

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )

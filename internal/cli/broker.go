@@ -14,8 +14,8 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/broker"
-	"github.com/mayfly-ca/mayfly/internal/child"
-	"github.com/mayfly-ca/mayfly/internal/mcptools"
+	"github.com/mayfly-ca/mayfly/internal/broker/mcptools"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/child"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/show"
 )

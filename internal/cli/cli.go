@@ -21,9 +21,9 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/broker"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/suggest"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/version"
 	"github.com/mayfly-ca/mayfly/internal/secret"
-	"github.com/mayfly-ca/mayfly/internal/suggest"
-	"github.com/mayfly-ca/mayfly/internal/version"
 )
 
 // Exit statuses.

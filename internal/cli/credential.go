@@ -15,11 +15,11 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
-	"github.com/mayfly-ca/mayfly/internal/duration"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -27,7 +27,7 @@ import (
 // issued is what `issue` reports.
 type issued struct {
 	Destination string    `json:"destination"`
-	Kind        ca.Kind   `json:"kind"`
+	Kind        pki.Kind  `json:"kind"`
 	Serial      string    `json:"serial"`
 	Login       string    `json:"login,omitempty"`
 	Identity    string    `json:"identity,omitempty"`
@@ -59,11 +59,11 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 	if key.Data != nil {
 		files, result.Key = append(files, key), filepath.Join(dir, key.Name)
 	}
-	if result.Kind == ca.JWT {
+	if result.Kind == pki.JWT {
 		result.Token, result.Certificate = result.Certificate, ""
 	}
 	if trust := reply.GetHostTrust(); trust != "" {
-		name := map[ca.Kind]string{ca.X509: "server-ca.pem", ca.SSH: "known_hosts", ca.JWT: "token-server-ca.pem"}[result.Kind]
+		name := map[pki.Kind]string{pki.X509: "server-ca.pem", pki.SSH: "known_hosts", pki.JWT: "token-server-ca.pem"}[result.Kind]
 		files, result.HostTrust = append(files, atomicfile.File{Name: name, Data: []byte(trust), Perm: 0o644}), filepath.Join(dir, name)
 	}
 	warnings := atomicfile.AccessWarnings(dir, string(result.Kind), files...)
@@ -106,7 +106,7 @@ func (r *issued) x509Files(reply *pb.IssueResponse, private crypto.Signer) (cert
 	if err != nil {
 		return cert, key, err
 	}
-	r.Kind, r.Login, r.Identity = ca.X509, leaf.Subject.CommonName, strings.Trim(fmt.Sprint(leaf.URIs), "[]")
+	r.Kind, r.Login, r.Identity = pki.X509, leaf.Subject.CommonName, strings.Trim(fmt.Sprint(leaf.URIs), "[]")
 	cert, key = atomicfile.File{Name: "cert.pem", Data: pemkey.Certificates(chain...), Perm: 0o644}, atomicfile.File{Name: "key.pem", Perm: 0o600}
 	if private != nil {
 		key.Data, err = pemkey.Encode(private)
@@ -119,7 +119,7 @@ func (r *issued) sshFiles(reply *pb.IssueResponse, private crypto.Signer) (cert,
 	if err != nil {
 		return cert, key, err
 	}
-	r.Kind, r.Login, r.Identity = ca.SSH, strings.Join(parsed.ValidPrincipals, ","), parsed.KeyId
+	r.Kind, r.Login, r.Identity = pki.SSH, strings.Join(parsed.ValidPrincipals, ","), parsed.KeyId
 	cert, key = atomicfile.File{Name: "id-cert.pub", Data: ssh.MarshalAuthorizedKey(parsed), Perm: 0o644}, atomicfile.File{Name: "id", Perm: 0o600}
 	if private != nil {
 		block, err := ssh.MarshalPrivateKey(private, r.Destination)
@@ -137,13 +137,13 @@ func (r *issued) jwtFiles(reply *pb.IssueResponse, _ crypto.Signer) (token, _ at
 	if err == nil {
 		err = parsed.UnsafeClaimsWithoutVerification(&claims) // It came from the pinned CA.
 	}
-	r.Kind, r.Identity = ca.JWT, claims.Subject
+	r.Kind, r.Identity = pki.JWT, claims.Subject
 	return atomicfile.File{Name: "token", Data: []byte(reply.GetJwt()), Perm: 0o600}, atomicfile.File{}, err
 }
 
 // earlierKey returns the key that an earlier run wrote at path, if it is the
 // one that was just certified and so must stay.
-func earlierKey(path string, kind ca.Kind, public crypto.PublicKey) []byte {
+func earlierKey(path string, kind pki.Kind, public crypto.PublicKey) []byte {
 	if !atomicfile.InSet(path, string(kind)) {
 		return nil
 	}

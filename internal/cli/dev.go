@@ -17,16 +17,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/deploy"
-	"github.com/mayfly-ca/mayfly/internal/environment"
-	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/keys/vault"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
 	"github.com/mayfly-ca/mayfly/internal/secret"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
+	"github.com/mayfly-ca/mayfly/internal/server/deploy"
+	"github.com/mayfly-ca/mayfly/internal/server/environment"
 	"github.com/mayfly-ca/mayfly/internal/show"
-	"github.com/mayfly-ca/mayfly/internal/vault"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -55,7 +55,7 @@ secret from $` + devSecretVariable + ` if that is set, else from DIR/webhook.sec
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
 			if policyFile != "" {
-				if _, err := checkPolicy(policyFile, policy.Options{}); err != nil {
+				if _, err := checkPolicy(policyFile, policyfile.Options{}); err != nil {
 					return err
 				}
 			}
@@ -148,7 +148,7 @@ func (a *app) dev(ctx context.Context, cfg *config.Config, policyFile string) er
 	defer c.Close()
 
 	policyFile, err = devPolicyFile(ctx, c, cfg, policyFile)
-	p := &ca.Policy{}
+	p := &policy.Policy{}
 	applied, _ := os.ReadFile(policyFile)
 	if err == nil && policyFile != "" {
 		p, err = a.devApply(ctx, c, cfg, policyFile)
@@ -199,7 +199,7 @@ func devPolicyFile(ctx context.Context, c *client.Client, cfg *config.Config, gi
 	return given, atomicfile.Write(memory, []byte(file), 0o600)
 }
 
-func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config, file string) (*ca.Policy, error) {
+func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config, file string) (*policy.Policy, error) {
 	p, err := checkPolicy(file, cfg.PolicyOptions())
 	if err != nil {
 		return nil, err
@@ -212,7 +212,7 @@ func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config
 }
 
 // devSteps returns commands that work as they are pasted, with this policy.
-func devSteps(cfg *config.Config, policyFile string, p *ca.Policy) string {
+func devSteps(cfg *config.Config, policyFile string, p *policy.Policy) string {
 	in := func(name string) string { return show.Word(filepath.Join(cfg.Dir, name)) }
 	steps := []string{"export MAYFLY_HOME=" + in(deploy.OperatorHome)}
 	if len(p.Grants) > 0 {

@@ -10,9 +10,10 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/api"
-	"github.com/mayfly-ca/mayfly/internal/duration"
-	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
+	"github.com/mayfly-ca/mayfly/internal/server/api"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -54,7 +55,7 @@ With --session in place of AGENT, that session's anchors and trail count.`,
 					return a.explained(c.API.Explain(ctx, &req))
 				})(cmd, args)
 			}
-			p, err := checkPolicy(file, policy.Options{})
+			p, err := checkPolicy(file, policyfile.Options{})
 			if err != nil {
 				return err
 			}
@@ -79,14 +80,14 @@ func (a *app) explained(e *pb.ExplainResponse, err error) error {
 	if err != nil {
 		return err
 	}
-	verdict := map[ca.Verdict]struct {
+	verdict := map[policy.Verdict]struct {
 		text   string
 		status error
 	}{
-		ca.Granted:   {"Granted", nil},
-		ca.Confirmed: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(exitWaiting)},
-		ca.Declined:  {"Refused", exitStatus(exitRefused)},
-	}[ca.Verdict(e.GetVerdict())]
+		policy.Granted:   {"Granted", nil},
+		policy.Confirmed: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(exitWaiting)},
+		policy.Declined:  {"Refused", exitStatus(exitRefused)},
+	}[policy.Verdict(e.GetVerdict())]
 	switch {
 	case e.GetRule() != "":
 		verdict.text += fmt.Sprintf(" by %s, on line %d.", e.GetRule(), e.GetLine())

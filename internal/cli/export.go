@@ -15,8 +15,8 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
 	"github.com/mayfly-ca/mayfly/internal/show"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/mayfly-ca/mayfly/internal/textfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/textfile"
 )
 
 const maxToken = 64 << 10

@@ -13,10 +13,11 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/textfile"
 	"github.com/mayfly-ca/mayfly/internal/show"
-	"github.com/mayfly-ca/mayfly/internal/textfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -127,7 +128,7 @@ func (i *issuing) checkOut(ctx context.Context, c *client.Client, destination st
 	if err := atomicfile.Writable(i.out); err != nil {
 		return fmt.Errorf("cannot write to --out: %w", err)
 	}
-	for _, kind := range []ca.Kind{ca.X509, ca.SSH, ca.JWT} {
+	for _, kind := range []pki.Kind{pki.X509, pki.SSH, pki.JWT} {
 		problem := atomicfile.CanKeepAccess(i.out, string(kind))
 		if problem == nil {
 			continue
@@ -160,9 +161,9 @@ func accessTo(ctx context.Context, c *client.Client, destination string) (*pb.Ac
 // keyToCertify makes a key unless the user brings one. A user's file is read
 // here and only its public key is sent, in case it holds the private one too.
 func keyToCertify(csrFile, keyFile string) (crypto.PublicKey, crypto.Signer, error) {
-	path, parse := csrFile, ca.ParseCSR
+	path, parse := csrFile, pki.ParseCSR
 	if keyFile != "" {
-		path, parse = keyFile, ca.ParsePublicKey
+		path, parse = keyFile, pki.ParsePublicKey
 	}
 	if path == "" {
 		key, err := pemkey.GenerateP256()
@@ -171,7 +172,7 @@ func keyToCertify(csrFile, keyFile string) (crypto.PublicKey, crypto.Signer, err
 		}
 		return key.Public(), key, nil
 	}
-	data, err := textfile.ReadFile(path, ca.MaxKeySize)
+	data, err := textfile.ReadFile(path, pki.MaxKeySize)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/internal/home"
 )
 
@@ -56,7 +56,7 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 	if err != nil {
 		return err
 	}
-	public, err := ca.NewPublicKey(key.Public())
+	public, err := pki.NewPublicKey(key.Public())
 	if err != nil {
 		return err
 	}

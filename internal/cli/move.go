@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/deploy"
 	"github.com/mayfly-ca/mayfly/internal/server"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
+	"github.com/mayfly-ca/mayfly/internal/server/deploy"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	"github.com/mayfly-ca/mayfly/internal/store"
 )

@@ -12,11 +12,12 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/textfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/yamlfile"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
 	"github.com/mayfly-ca/mayfly/internal/show"
-	"github.com/mayfly-ca/mayfly/internal/textfile"
-	"github.com/mayfly-ca/mayfly/internal/yamlfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -27,13 +28,13 @@ func (a *app) policyCommand() *cobra.Command {
 	return group("policy", "Check, apply and question the policy", a.policyCheckCommand(), a.policyApplyCommand(), a.policyExplainCommand())
 }
 
-func checkPolicy(file string, opts policy.Options) (*ca.Policy, error) {
+func checkPolicy(file string, opts policyfile.Options) (*policy.Policy, error) {
 	source, err := textfile.ReadFile(file, yamlfile.MaxSize)
 	if err != nil {
 		return nil, err
 	}
-	opts.ReadFile = policy.Beside(file)
-	return policy.Parse(file, source, opts)
+	opts.ReadFile = policyfile.Beside(file)
+	return policyfile.Parse(file, source, opts)
 }
 
 func (a *app) policyCheckCommand() *cobra.Command {
@@ -44,7 +45,7 @@ func (a *app) policyCheckCommand() *cobra.Command {
 		Long:  "Check reports each mistake with its line and remedy. It then runs the example cases beside\nthe file, those in policy.test.yaml for policy.yaml. It needs no home, so it suits CI.",
 		Args:  arguments,
 		RunE: func(_ *cobra.Command, args []string) error {
-			var opts policy.Options
+			var opts policyfile.Options
 			if configFile != "" {
 				cfg, err := config.Load(configFile)
 				if err != nil {
@@ -62,7 +63,7 @@ func (a *app) policyCheckCommand() *cobra.Command {
 			}
 			counts := map[string]int{"destinations": len(p.Destinations), "agents": len(p.Agents), "control_planes": 0, "approvers": 0, "grants": len(p.Grants), "denials": len(p.Denials), "cases": cases}
 			for _, principal := range p.Principals {
-				counts[map[ca.Role]string{ca.RoleControlPlane: "control_planes", ca.RoleApprover: "approvers"}[principal.Role]]++
+				counts[map[policy.Role]string{policy.RoleControlPlane: "control_planes", policy.RoleApprover: "approvers"}[principal.Role]]++
 			}
 			text := fmt.Sprintf("The policy is valid: destinations %d, agents %d, control planes %d, approvers %d, grants %d, denials %d.\n",
 				len(p.Destinations), len(p.Agents), counts["control_planes"], counts["approvers"], len(p.Grants), len(p.Denials))
@@ -77,8 +78,8 @@ func (a *app) policyCheckCommand() *cobra.Command {
 	return cmd
 }
 
-func runCases(p *ca.Policy, policyFile, given string) (total int, _ error) {
-	files := policy.CasesFiles(policyFile)
+func runCases(p *policy.Policy, policyFile, given string) (total int, _ error) {
+	files := policyfile.CasesFiles(policyFile)
 	if given != "" {
 		files = []string{given}
 	}
@@ -89,7 +90,7 @@ func runCases(p *ca.Policy, policyFile, given string) (total int, _ error) {
 		} else if err != nil {
 			return 0, err
 		}
-		cases, err := policy.RunCases(p, file, source)
+		cases, err := policyfile.RunCases(p, file, source)
 		total += cases
 		if err != nil {
 			return 0, err
@@ -109,7 +110,7 @@ new destination. If anything is wrong, the old policy stays.
 Removing a destination drops its roots for good, so apply asks first.`,
 		Args: arguments,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) error {
-			p, err := checkPolicy(args[0], policy.Options{})
+			p, err := checkPolicy(args[0], policyfile.Options{})
 			if err != nil {
 				return err
 			}
@@ -139,7 +140,7 @@ Removing a destination drops its roots for good, so apply asks first.`,
 
 // applyPolicy applies p. If that removes destinations, confirm must agree
 // first, and only those that it was shown can go.
-func applyPolicy(ctx context.Context, c *client.Client, file string, p *ca.Policy, confirm func(changes []*pb.PolicyChange, removed []string) error) (*pb.ApplyPolicyResponse, error) {
+func applyPolicy(ctx context.Context, c *client.Client, file string, p *policy.Policy, confirm func(changes []*pb.PolicyChange, removed []string) error) (*pb.ApplyPolicyResponse, error) {
 	req := &pb.ApplyPolicyRequest{FileName: file, Source: p.Source, Files: p.Files}
 	reply, err := sendPolicy(ctx, c, req)
 	if ca.ReasonOf(err) != ca.RemovalUnconfirmed {

@@ -8,10 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/deploy"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/server"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
+	"github.com/mayfly-ca/mayfly/internal/server/deploy"
 	"github.com/mayfly-ca/mayfly/internal/show"
 )
 
@@ -57,14 +58,14 @@ roots that had been dropped, and lists what you must check.`,
 	return cmd
 }
 
-func guardNames(guards []*ca.Guard) (names []string) {
+func guardNames(guards []*engine.Guard) (names []string) {
 	for _, g := range guards {
 		names = append(names, g.Name()+" of "+g.Destination)
 	}
 	return names
 }
 
-func recoveryText(r *ca.Recovery) (string, []map[string]any) {
+func recoveryText(r *engine.Recovery) (string, []map[string]any) {
 	var b strings.Builder
 	line := func(format string, args ...any) { b.WriteString(show.Lines(fmt.Sprintf(format, args...)) + "\n") }
 	if r.Had > r.Has {
@@ -102,7 +103,7 @@ func recoveryText(r *ca.Recovery) (string, []map[string]any) {
 	rows, roots := [][]string{{"ROOT OF", "GENERATION", "STATE", "CREATED"}}, []map[string]any{}
 	for _, a := range r.Authorities {
 		for _, g := range a.Generations {
-			if g.State != ca.Retired {
+			if g.State != rotation.Retired {
 				rows = append(rows, []string{a.String(), fmt.Sprint(g.Number), string(g.State), g.CreatedAt.Format(time.RFC3339)})
 				roots = append(roots, map[string]any{"purpose": a.Purpose, "destination": a.Destination, "generation": g.Number, "state": g.State, "created_at": g.CreatedAt})
 			}

@@ -11,27 +11,29 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/suggest"
 	"github.com/mayfly-ca/mayfly/internal/show"
-	"github.com/mayfly-ca/mayfly/internal/suggest"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-var steps = []string{string(ca.Stage), string(ca.Activate), string(ca.Retire), string(ca.Rollback)}
+var steps = []string{string(rotation.Stage), string(rotation.Activate), string(rotation.Retire), string(rotation.Rollback)}
 
-// A rotation is one run of the command.
-type rotation struct {
+// A rotateRun is one run of the command.
+type rotateRun struct {
 	*app
 
 	api         pb.MayflyServiceClient
 	destination string
-	step        ca.Step
+	step        rotation.Step
 
 	own, all, hosts, compromised bool
 	timeout                      durationFlag
 }
 
 func (a *app) rotateCommand() *cobra.Command {
-	r := &rotation{app: a}
+	r := &rotateRun{app: a}
 	cmd := &cobra.Command{
 		Use:   "rotate DESTINATION|--all|--ca [stage|activate|retire|rollback]",
 		Short: "Replace a root, and refuse no valid client",
@@ -64,7 +66,7 @@ activation, has the old one sign again.`,
 	return cmd
 }
 
-func (r *rotation) readArguments(args []string) error {
+func (r *rotateRun) readArguments(args []string) error {
 	if !r.own && !r.all {
 		if len(args) == 0 || args[0] == "" {
 			return errors.New("name a destination, or give --all or --ca")
@@ -79,36 +81,36 @@ func (r *rotation) readArguments(args []string) error {
 	case len(args) == 1 && !slices.Contains(steps, args[0]):
 		return fmt.Errorf("%q is not a step; %s", args[0], suggest.From(args[0], steps))
 	case len(args) == 1:
-		r.step = ca.Step(args[0])
+		r.step = rotation.Step(args[0])
 	case r.compromised:
-		r.step = ca.Compromise
+		r.step = rotation.Compromise
 	}
 	return nil
 }
 
 // list returns the authorities that the command line is about.
-func (r *rotation) list(ctx context.Context) ([]*pb.Authority, error) {
+func (r *rotateRun) list(ctx context.Context) ([]*pb.Authority, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := r.api.ListAuthorities(ctx, &pb.ListAuthoritiesRequest{Destination: r.destination})
 	return slices.DeleteFunc(reply.GetAuthorities(), func(a *pb.Authority) bool {
-		p := ca.Purpose(a.GetPurpose())
-		return p != r.purpose() && (p != ca.ForHosts || r.own || !r.compromised)
+		p := rotation.Purpose(a.GetPurpose())
+		return p != r.purpose() && (p != rotation.ForHosts || r.own || !r.compromised)
 	}), err
 }
 
-func (r *rotation) purpose() ca.Purpose {
+func (r *rotateRun) purpose() rotation.Purpose {
 	switch {
 	case r.own:
-		return ca.ForCA
+		return rotation.ForCA
 	case r.hosts:
-		return ca.ForHosts
+		return rotation.ForHosts
 	default:
-		return ca.ForClients
+		return rotation.ForClients
 	}
 }
 
-func (r *rotation) run(ctx context.Context) error {
+func (r *rotateRun) run(ctx context.Context) error {
 	before, err := r.list(ctx)
 	if err != nil {
 		return err
@@ -122,7 +124,7 @@ func (r *rotation) run(ctx context.Context) error {
 		failures error
 	)
 	for _, a := range before {
-		if r.step == ca.Drive && show.NumberIn(a, ca.Retiring) != 0 && show.NumberIn(a, ca.Retiring) < show.NumberIn(a, ca.Active) {
+		if r.step == rotation.Drive && show.NumberIn(a, rotation.Retiring) != 0 && show.NumberIn(a, rotation.Retiring) < show.NumberIn(a, rotation.Active) {
 			r.notef("%s: the last rotation has yet to retire its old root. This finishes that one, and makes no new root.", show.Title(a))
 		}
 		call, cancel := context.WithTimeout(ctx, callTimeout)
@@ -140,7 +142,7 @@ func (r *rotation) run(ctx context.Context) error {
 			}
 		}
 	}
-	if r.step == ca.Drive {
+	if r.step == rotation.Drive {
 		taken, err = r.watch(ctx, taken)
 	}
 	if r.compromised && !r.own {
@@ -158,13 +160,13 @@ func (r *rotation) run(ctx context.Context) error {
 }
 
 // advice says what the operator must do now, if anything.
-func (r *rotation) advice(a *pb.Authority) string {
-	switch purpose := ca.Purpose(a.GetPurpose()); {
-	case !r.compromised || purpose == ca.ForHosts:
+func (r *rotateRun) advice(a *pb.Authority) string {
+	switch purpose := rotation.Purpose(a.GetPurpose()); {
+	case !r.compromised || purpose == rotation.ForHosts:
 		return show.NextStep(a)
-	case purpose == ca.ForCA:
+	case purpose == rotation.ForCA:
 		return "Every other home is cut off until it runs `mayfly keygen --pin PIN`, with the pin that `mayfly status` shows here."
-	case a.GetKind() == string(ca.JWT):
+	case a.GetKind() == string(pki.JWT):
 		return fmt.Sprintf("A verifier of %s trusts the leaked key until its cache runs out or, if it holds a copy, until you give it `mayfly trust %[1]s`.", a.GetDestination())
 	default:
 		return fmt.Sprintf("Guards install the new root by themselves. Any other server of %s trusts the leaked one, and refuses agents, until you install `mayfly trust %[1]s` and reload it.", a.GetDestination())
@@ -190,7 +192,7 @@ func authoritiesText(list []*pb.Authority) string {
 	for _, a := range list {
 		for _, g := range a.GetGenerations() {
 			waiting := ""
-			if ca.State(g.GetState()) != ca.Active {
+			if rotation.State(g.GetState()) != rotation.Active {
 				waiting = a.GetWait().GetWhy()
 			}
 			rows = append(rows, []string{show.Title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(), show.Age(g.GetCreatedAt()), show.Time(g.GetExpiresAt()), waiting})

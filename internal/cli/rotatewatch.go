@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -18,14 +20,14 @@ const (
 	pollEvery = 200 * time.Millisecond
 	guardWait = 10 * time.Second
 	// longWait is more than any client certificate lasts. Nobody watches a terminal for longer.
-	longWait = ca.MaxTTL + time.Minute
+	longWait = policy.MaxTTL + time.Minute
 )
 
 // watch shows progress until the CA has taken every step that it can take soon.
-func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Authority, error) {
+func (r *rotateRun) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Authority, error) {
 	index, shown, wanted := map[string]int{}, make([]string, len(list)), make([]int32, len(list))
 	for i, a := range list {
-		index[show.Title(a)], wanted[i] = i, max(show.NumberIn(a, ca.Staged), show.NumberIn(a, ca.Active))
+		index[show.Title(a)], wanted[i] = i, max(show.NumberIn(a, rotation.Staged), show.NumberIn(a, rotation.Active))
 	}
 	for began := time.Now(); ; time.Sleep(pollEvery) {
 		var (
@@ -38,12 +40,12 @@ func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Autho
 				shown[i] = line
 			}
 			switch w := a.GetWait(); {
-			case max(show.NumberIn(a, ca.Staged), show.NumberIn(a, ca.Active)) < wanted[i]:
+			case max(show.NumberIn(a, rotation.Staged), show.NumberIn(a, rotation.Active)) < wanted[i]:
 				err = fmt.Errorf("someone rolled back the rotation of %s", show.Title(a))
 			case a.GetNextStep() == "" && !a.GetDriven():
 			case !a.GetDriven() || w.GetForOperator() || w.GetUntil() != nil && time.Until(w.GetUntil().AsTime()) > longWait:
 				// Once the new root signs, the job is done but for the CA's own tidying.
-				if !a.GetDriven() || ca.Step(a.GetNextStep()) != ca.Retire {
+				if !a.GetDriven() || rotation.Step(a.GetNextStep()) != rotation.Retire {
 					err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", show.Title(a), w.GetWhy())
 				}
 			case r.timeout > 0 && time.Since(began) > time.Duration(r.timeout):
@@ -72,11 +74,11 @@ func (r *rotation) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Autho
 }
 
 // awaitGuards fails unless every guard soon sees its server drop the leaked root.
-func (r *rotation) awaitGuards(ctx context.Context, list []*pb.Authority) error {
+func (r *rotateRun) awaitGuards(ctx context.Context, list []*pb.Authority) error {
 	fresh := map[string]int32{}
 	for _, a := range list {
-		if ca.Purpose(a.GetPurpose()) == ca.ForClients {
-			fresh[a.GetDestination()] = show.NumberIn(a, ca.Active)
+		if rotation.Purpose(a.GetPurpose()) == rotation.ForClients {
+			fresh[a.GetDestination()] = show.NumberIn(a, rotation.Active)
 		}
 	}
 	for deadline := time.Now().Add(cmp.Or(time.Duration(r.timeout), guardWait)); ; time.Sleep(pollEvery) {

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/internal/broker"
-	"github.com/mayfly-ca/mayfly/internal/child"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/child"
 )
 
 func (a *app) runCommand() *cobra.Command {

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/deploy"
 	"github.com/mayfly-ca/mayfly/internal/server"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
+	"github.com/mayfly-ca/mayfly/internal/server/deploy"
 )
 
 const replaceKeysUsage = "replace the CA's own root, or the ledger's key, if it is missing, exportable or expired; " +

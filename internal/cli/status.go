@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -56,7 +56,7 @@ func statusText(s *pb.GetStatusResponse) string {
 	if session := s.GetSession(); session != nil {
 		rows = append(rows, []string{"session", session.GetId() + ", until " + show.Time(session.GetExpiresAt())})
 	}
-	if ca.Role(s.GetRole()) == ca.RoleOperator {
+	if policy.Role(s.GetRole()) == policy.RoleOperator {
 		failed := map[string]string{}
 		for reason, n := range s.GetFailedCalls() {
 			failed[reason] = strconv.FormatInt(n, 10)

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/verifier"
+	"github.com/mayfly-ca/mayfly/internal/guard/verifier"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/secret"
+	"github.com/mayfly-ca/mayfly/internal/server/webhook"
 	"github.com/mayfly-ca/mayfly/internal/show"
-	"github.com/mayfly-ca/mayfly/internal/webhook"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -30,7 +30,7 @@ func (a *app) readBody() ([]byte, error) {
 }
 
 func (a *app) webhookVerifyCommand() *cobra.Command {
-	var d ca.Delivery
+	var d engine.Delivery
 	cmd := &cobra.Command{
 		Use:   "verify ENVIRONMENT --id ID --timestamp T --signature S",
 		Short: "Verify a delivery, whose body comes on stdin",

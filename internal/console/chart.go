@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -52,7 +52,7 @@ type chart struct {
 type tick struct{ X, Text string }
 
 type chartRow struct {
-	Outcome     ca.Outcome
+	Outcome     ledger.Outcome
 	Total, Peak int64
 	Bars        []bar
 }
@@ -69,7 +69,7 @@ func draw(spans *pb.CountRecordsRequest, counts *pb.CountRecordsResponse) *chart
 	edge := func(i float64) *timestamppb.Timestamp {
 		return timestamppb.New(spans.GetSince().AsTime().Add(time.Duration(i * float64(step))))
 	}
-	row := func(outcome ca.Outcome, counts []int64) chartRow {
+	row := func(outcome ledger.Outcome, counts []int64) chartRow {
 		r := chartRow{Outcome: outcome, Peak: slices.Max(append(counts, 0))}
 		for i, count := range counts {
 			r.Total += count
@@ -82,7 +82,7 @@ func draw(spans *pb.CountRecordsRequest, counts *pb.CountRecordsResponse) *chart
 	}
 	return &chart{
 		Step: duration.Format(step), From: edge(0), To: edge(n), KeptFrom: counts.GetKeptFrom(), Ticks: ticks(edge(0).AsTime(), edge(n).AsTime()),
-		Rows: []chartRow{row(ca.Issued, counts.GetIssued()), row(ca.Refused, counts.GetRefused())},
+		Rows: []chartRow{row(ledger.Issued, counts.GetIssued()), row(ledger.Refused, counts.GetRefused())},
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -47,11 +48,11 @@ func Open(ctx context.Context, api pb.MayflyServiceClient, port uint16) (*Consol
 	if err != nil {
 		return nil, err
 	}
-	role := ca.Role(status.GetRole())
-	if role != ca.RoleOperator && role != ca.RoleApprover {
+	role := policy.Role(status.GetRole())
+	if role != policy.RoleOperator && role != policy.RoleApprover {
 		return nil, ca.Errorf(ca.Forbidden, "the console has no page for the role %s", role).WithHint("give the home of an approver or an operator, with --home")
 	}
-	c := &Console{Caller: string(role) + "/" + status.GetName(), api: api, operator: role == ca.RoleOperator, domain: status.GetTrustDomain(), secret: strings.ToLower(rand.Text())}
+	c := &Console{Caller: string(role) + "/" + status.GetName(), api: api, operator: role == policy.RoleOperator, domain: status.GetTrustDomain(), secret: strings.ToLower(rand.Text())}
 	c.pages = c.parsePages()
 	if c.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", port)); err != nil {
 		return nil, fmt.Errorf("%w; give another --port, or none", err)

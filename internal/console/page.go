@@ -20,8 +20,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/duration"
-	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
+	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )

@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -107,17 +107,17 @@ func plot(a *pb.Authority, now time.Time) timeline {
 	}
 	for _, g := range a.GetGenerations() {
 		from, to := min(place(g.GetCreatedAt().AsTime()), 1-thinnest), 1.0
-		if ca.State(g.GetState()) == ca.Retired {
+		if rotation.State(g.GetState()) == rotation.Retired {
 			to = place(g.GetSince().AsTime())
 		}
 		t.Lives = append(t.Lives, life{g, percent(from), percent(max(to-from, thinnest))})
 	}
-	switch ca.Step(a.GetNextStep()) {
-	case ca.Activate:
+	switch rotation.Step(a.GetNextStep()) {
+	case rotation.Activate:
 		t.Steps = []step{{"Stage", "done"}, {"Activate", "next"}, {"Retire", "later"}}
-	case ca.Retire:
+	case rotation.Retire:
 		t.Steps = []step{{"Stage", "done"}, {"Activate", "done"}, {"Retire", "next"}}
-		if show.NumberIn(a, ca.Retiring) > show.NumberIn(a, ca.Active) {
+		if show.NumberIn(a, rotation.Retiring) > show.NumberIn(a, rotation.Active) {
 			t.Steps[1].Name = "Roll back"
 		}
 	default:

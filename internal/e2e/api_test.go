@@ -21,8 +21,8 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
-	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )

@@ -13,8 +13,8 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -48,7 +48,7 @@ func TestAuthenticationIsTheSameOverGRPCAndJSON(t *testing.T) {
 	edKey := Must(pemkey.GenerateEd25519())(t).(ed25519.PrivateKey)
 	d.serve(t).apply(t, podsPolicy+`control_planes:
   worker: {issuer: corp, claims: {common_name: a1.access}}
-  edwards: {key: `+Must(ca.NewPublicKey(edKey.Public()))(t).String()+"}")
+  edwards: {key: `+Must(pki.NewPublicKey(edKey.Public()))(t).String()+"}")
 	ended, id := d.agent(t, "bot")
 	d.run(t, "session", "end", id).ok(t)
 

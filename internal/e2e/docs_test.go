@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/policy"
-	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
+	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -65,14 +65,14 @@ func TestTheDocsFilesLoad(t *testing.T) {
 			switch key, _, _ := strings.Cut(source, ":"); key {
 			case "trust_domain":
 			case "cases":
-				Must(policy.RunCases(Must(policy.Stored([]byte(withKey(blocks(t, page, "yaml")[0])), files))(t), page, []byte(source)))(t)
+				Must(policyfile.RunCases(Must(policyfile.Stored([]byte(withKey(blocks(t, page, "yaml")[0])), files))(t), page, []byte(source)))(t)
 			case "keys", "environments", "issuers", "operators", "announce":
 				rest := regexp.MustCompile(`(?m)^`+key+`:\n( .*\n)*`).ReplaceAllString(whole+issuers, "")
 				Must(config.Parse(page, []byte(rest+withKey(source))))(t)
 			default:
 				opts := Must(config.Parse(page, []byte(whole+issuers)))(t).PolicyOptions()
-				opts.ReadFile = policy.Sent(files)
-				Must(policy.Parse(page, []byte(withKey(source)), opts))(t)
+				opts.ReadFile = policyfile.Sent(files)
+				Must(policyfile.Parse(page, []byte(withKey(source)), opts))(t)
 			}
 		}
 	}
@@ -93,9 +93,9 @@ func TestTheDocsListEveryReason(t *testing.T) {
 // The loaders name their keys in calls of Fields, with a ! after those that are required.
 func TestTheReferencesListEveryKeyAndMethod(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"config", "policy"} {
+	for name, loader := range map[string]string{"config": "server/config", "policy": "policyfile"} {
 		var source strings.Builder
-		for _, file := range Must(filepath.Glob(top + "/internal/" + name + "/*.go"))(t) {
+		for _, file := range Must(filepath.Glob(top + "/internal/" + loader + "/*.go"))(t) {
 			source.WriteString(Read(t, file))
 		}
 		calls := regexp.MustCompile(`\.Fields\(".*`).FindAllString(source.String(), -1)

@@ -79,7 +79,9 @@ func (r reply) is(t *testing.T, status int, phrases ...string) reply {
 
 func (r reply) reason(t *testing.T) ca.Reason {
 	t.Helper()
-	reason := decode[struct{ Error struct{ Reason ca.Reason } }](t, r.body).Error.Reason
+	reason := decode[struct {
+		Error struct{ Reason ca.Reason }
+	}](t, r.body).Error.Reason
 	Equal(t, "the status says that it succeeded", r.status == http.StatusOK, reason == "")
 	return reason
 }

@@ -20,13 +20,14 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/api"
-	"github.com/mayfly-ca/mayfly/internal/authn"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/environment"
-	"github.com/mayfly-ca/mayfly/internal/filekeys"
-	"github.com/mayfly-ca/mayfly/internal/policy"
-	"github.com/mayfly-ca/mayfly/internal/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/keys/filekeys"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
+	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/server/api"
+	"github.com/mayfly-ca/mayfly/internal/server/authn"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
+	"github.com/mayfly-ca/mayfly/internal/server/environment"
 	"github.com/mayfly-ca/mayfly/internal/store"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -39,7 +40,7 @@ type release struct {
 	now           time.Time
 	issuer        *Issuer // Its key stands in for that of the OIDC issuer.
 
-	authority *ca.CA
+	authority *engine.CA
 	address   string
 	stop      func()
 }
@@ -110,17 +111,17 @@ func (r *release) start(t *testing.T) error {
 	prod := Must(environment.Open(ctx, "prod", cfg.Environments["prod"], nil, nil))(t)
 	corp := Must(authn.NewIssuer(ctx, cfg.Issuers[0]))(t)
 	db := Must(store.Open(ctx, r.location))(t)
-	authority, err := ca.Open(ctx, ca.Config{
+	authority, err := engine.Open(ctx, engine.Config{
 		Store:          db,
 		Shared:         store.IsPostgres(r.location),
 		Keys:           Must(filekeys.Open(cfg.KeyFolder))(t),
-		ParsePolicy:    policy.Stored,
-		PolicyFeatures: policy.Features(),
+		ParsePolicy:    policyfile.Stored,
+		PolicyFeatures: policyfile.Features(),
 		TrustDomain:    cfg.TrustDomain,
 		Address:        cfg.Address,
 		URL:            cfg.URL(),
 		Operators:      cfg.Operators,
-		Environments:   map[string]ca.Environment{"prod": prod.ForCA()},
+		Environments:   map[string]engine.Environment{"prod": prod.ForCA()},
 		Now:            r.clock,
 	})
 	if err != nil {

@@ -18,7 +18,8 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	homes "github.com/mayfly-ca/mayfly/internal/home"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -143,7 +144,7 @@ grants: [{name: a, who: bot, what: api}, {name: b, who: bot, what: rare, how: {q
 	Must(watch.Recv())(t)
 	Must(operators[0].API.EndSession(ctx, &pb.EndSessionRequest{Id: session}))(t)
 	var err error
-	for ended := time.Now(); err == nil; Equal(t, "it heard before the next beat", time.Since(ended) < ca.WatchBeat-time.Second, true) {
+	for ended := time.Now(); err == nil; Equal(t, "it heard before the next beat", time.Since(ended) < protocol.WatchBeat-time.Second, true) {
 		_, err = watch.Recv()
 	}
 	FailsWith(t, err, ca.SessionEnded)

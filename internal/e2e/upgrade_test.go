@@ -20,9 +20,12 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/filekeys"
-	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/keys/filekeys"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
 	"github.com/mayfly-ca/mayfly/internal/store"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -216,7 +219,7 @@ func (r *release) testNonces(t *testing.T) {
 		d := deliver(t, secret, "prod", id, r.now, "{}")
 		_, err := worker.API.VerifyWebhook(t.Context(), d)
 		Equal(t, "the control plane's delivery "+id, ca.ReasonOf(err), want)
-		direct := ca.Delivery{ID: id, Timestamp: d.GetTimestamp(), Signature: d.GetSignature(), Body: d.GetBody()}
+		direct := engine.Delivery{ID: id, Timestamp: d.GetTimestamp(), Signature: d.GetSignature(), Body: d.GetBody()}
 		Equal(t, "the endpoint's delivery "+id, ca.ReasonOf(r.authority.ReceiveWebhook(t.Context(), "prod", direct)), want)
 	}
 
@@ -224,9 +227,9 @@ func (r *release) testNonces(t *testing.T) {
 	var claims jwt.Claims
 	bearer := Must(jwt.ParseSigned(r.saved(t, "used.bearer"), []jose.SignatureAlgorithm{jose.ES256}))(t)
 	Check(t, bearer.UnsafeClaimsWithoutVerification(&claims))
-	key := Must(ca.NewPublicKey(bearer.Headers[0].JSONWebKey.Key))(t)
-	proof := ca.Proof{Key: key.Fingerprint(), Nonce: claims.ID, ExpiresAt: claims.Expiry.Time()}
-	FailsWith(t, r.authority.As(t.Context(), proof, func(*ca.Caller) error { return nil }), ca.BearerReplayed)
+	key := Must(pki.NewPublicKey(bearer.Headers[0].JSONWebKey.Key))(t)
+	proof := engine.Proof{Key: key.Fingerprint(), Nonce: claims.ID, ExpiresAt: claims.Expiry.Time()}
+	FailsWith(t, r.authority.As(t.Context(), proof, func(*engine.Caller) error { return nil }), ca.BearerReplayed)
 }
 
 // awaitRevoked waits until the guards refuse these saved certificates, and then checks that they refuse no other.
@@ -310,7 +313,7 @@ func TestTheFirstReleasesRecordsEncodeAsTheyDid(t *testing.T) {
 	count := 0
 	for line := range strings.Lines(Read(t, top, "testdata/v1/saved/export.jsonl")) {
 		if saved := string(decode[struct{ Record json.RawMessage }](t, line).Record); saved != "" {
-			Equal(t, "a record", string(Must(json.Marshal(decode[ca.Record](t, saved)))(t)), saved)
+			Equal(t, "a record", string(Must(json.Marshal(decode[ledger.Record](t, saved)))(t)), saved)
 			count++
 		}
 	}
@@ -354,8 +357,8 @@ func TestRecoveringTheFirstReleasesBackupStopsItsLostCertificates(t *testing.T) 
 	r := copyRelease(t)
 	db := Must(store.Open(t.Context(), r.location))(t)
 	cfg := Must(config.Load(filepath.Join(r.dir, "mayfly.yaml")))(t)
-	recovery := Must(ca.Recover(t.Context(), ca.Config{
-		Store: db, Keys: Must(filekeys.Open(cfg.KeyFolder))(t), ParsePolicy: policy.Stored,
+	recovery := Must(engine.Recover(t.Context(), engine.Config{
+		Store: db, Keys: Must(filekeys.Open(cfg.KeyFolder))(t), ParsePolicy: policyfile.Stored,
 		Address: cfg.Address, Operators: cfg.Operators, Now: r.clock,
 	}, false))(t)
 	Check(t, db.Close())

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -37,7 +38,7 @@ func (g *guard) command(w http.ResponseWriter, r *http.Request) {
 	for until := started.GetUntil().AsTime(); cut == nil; {
 		switch s := g.State(); {
 		case s.IsRevoked(serial):
-			cut = ca.RevokedCertificate()
+			cut = protocol.RevokedCertificate()
 		case time.Now().After(until):
 			cut = ca.Errorf(ca.SessionExpired, "the session has expired")
 		case !sleep(r.Context(), min(time.Until(until), time.Minute), s.Replaced):

@@ -20,7 +20,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/child"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/child"
 )
 
 const forceCommand = "force-command"

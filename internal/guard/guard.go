@@ -22,7 +22,8 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -52,7 +53,7 @@ type Files struct{ Roots, Revoked, HostCert, Socket string }
 // FilesIn returns a destination's files in dir.
 func FilesIn(dir string, d *pb.Destination) Files {
 	base := filepath.Join(dir, d.GetName())
-	if ca.Kind(d.GetKind()) == ca.SSH {
+	if pki.Kind(d.GetKind()) == pki.SSH {
 		return Files{Roots: base + ".pub", Revoked: base + ".krl", HostCert: base + ".host-cert.pub", Socket: base + ".sock"}
 	}
 	return Files{Roots: base + ".pem", HostCert: base + ".server.pem", Socket: base + ".sock"}
@@ -85,7 +86,7 @@ func Run(ctx context.Context, c *client.Client, opts Options, log *slog.Logger) 
 		return err
 	}
 	d := g.State().GetDestination()
-	g.Files, g.isSSH = FilesIn(g.Dir, d), ca.Kind(d.GetKind()) == ca.SSH
+	g.Files, g.isSSH = FilesIn(g.Dir, d), pki.Kind(d.GetKind()) == pki.SSH
 	if err := g.checkOptions(d); err != nil {
 		return err
 	}

@@ -14,11 +14,12 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
-	"github.com/mayfly-ca/mayfly/internal/textfile"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/textfile"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -51,7 +52,7 @@ func (h *hostCert) presentedIn(seen sight) bool {
 func (g *guard) renewHostCert(ctx context.Context, s *client.State, h *hostCert) error {
 	// Before the first certificate there is no root, so the feed can be behind.
 	sameRoot := s.GetHostGeneration() == 0 || s.GetHostGeneration() == h.GetGeneration()
-	fresh := h.check(time.Now()) == nil && time.Until(h.until) > ca.HostTTL/2
+	fresh := h.check(time.Now()) == nil && time.Until(h.until) > protocol.HostTTL/2
 	if !g.KeepHostCert || sameRoot && fresh {
 		return nil
 	}
@@ -142,12 +143,12 @@ func lookUpGroup(name string) (int, error) {
 
 // requestSSHCertificate returns the CA's reply, and the content of the certificate's file.
 func (g *guard) requestSSHCertificate(ctx context.Context) (*pb.IssueHostCertificateResponse, []byte, error) {
-	text, err := textfile.ReadFile(g.HostKey, ca.MaxKeySize)
+	text, err := textfile.ReadFile(g.HostKey, pki.MaxKeySize)
 	if err != nil {
 		return nil, nil, err
 	}
 	// Read here, so that a private key named by mistake is not sent.
-	key, err := ca.ParsePublicKey(text)
+	key, err := pki.ParsePublicKey(text)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", g.HostKey, err)
 	}
@@ -168,7 +169,7 @@ func (g *guard) requestServerCertificate(ctx context.Context) (*pb.IssueHostCert
 	if err != nil {
 		return nil, nil, err
 	}
-	public, err := ca.NewPublicKey(key.Public())
+	public, err := pki.NewPublicKey(key.Public())
 	if err != nil {
 		return nil, nil, err
 	}

@@ -12,9 +12,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	"github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -24,7 +25,7 @@ type skewedCA struct {
 	pb.MayflyServiceClient
 
 	t     *testing.T
-	kind  ca.Kind
+	kind  pki.Kind
 	skew  time.Duration
 	calls int
 }
@@ -34,11 +35,11 @@ func (c *skewedCA) IssueHostCertificate(
 ) (*pb.IssueHostCertificateResponse, error) {
 	c.calls++
 	t, now := c.t, time.Now().Add(c.skew)
-	from, until := now.Add(-30*time.Second), now.Add(ca.HostTTL)
+	from, until := now.Add(-30*time.Second), now.Add(protocol.HostTTL)
 	root := testbed.Must(pemkey.GenerateP256())(t)
 	public := testbed.Must(x509.ParsePKIXPublicKey(req.GetPublicKey()))(t)
 	reply := &pb.IssueHostCertificateResponse{Generation: 1, ExpiresAt: timestamppb.New(until)}
-	if c.kind == ca.X509 {
+	if c.kind == pki.X509 {
 		template := &x509.Certificate{NotBefore: from, NotAfter: until}
 		reply.Certificate = testbed.Must(x509.CreateCertificate(rand.Reader, template, template, public, root))(t)
 		return reply, nil
@@ -53,20 +54,20 @@ func (c *skewedCA) IssueHostCertificate(
 }
 
 func TestAHostCertificateThatIsNotValidNowReplacesNoGoodOne(t *testing.T) {
-	for _, kind := range []ca.Kind{ca.X509, ca.SSH} {
+	for _, kind := range []pki.Kind{pki.X509, pki.SSH} {
 		t.Run(string(kind), func(t *testing.T) {
 			dir, authority := testbed.Dir(t), &skewedCA{t: t, kind: kind}
 			g := &guard{
 				Options: Options{KeepHostCert: true, HostKey: testbed.NewHostKey(t, dir) + ".pub"},
 				Files:   FilesIn(dir, &pb.Destination{Name: "d", Kind: string(kind)}),
-				api:     authority, isSSH: kind == ca.SSH,
+				api:     authority, isSSH: kind == pki.SSH,
 			}
 			state := &client.State{Feed: &pb.Feed{HostGeneration: 1}}
 			testbed.Check(t, g.renewHostCert(t.Context(), state, &hostCert{}))
 			good := testbed.Read(t, g.HostCert)
 
 			var restarted hostCert
-			for _, authority.skew = range []time.Duration{10 * time.Minute, -2 * ca.HostTTL} {
+			for _, authority.skew = range []time.Duration{10 * time.Minute, -2 * protocol.HostTTL} {
 				testbed.Fails(t, g.renewHostCert(t.Context(), state, &restarted), "clock")
 				testbed.Equal(t, "the good certificate is kept", testbed.Read(t, g.HostCert) == good, true)
 			}

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -74,7 +74,7 @@ func (g *guard) keepServer(ctx context.Context) {
 			}
 		}
 
-		next := ca.ReportEvery
+		next := protocol.ReportEvery
 		failing = min(max(2*failing, retryEvery), 10*time.Second)
 		if err != nil {
 			next = failing

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -26,7 +26,7 @@ const (
 // and refuses everyone if it is missing or cut short.
 func (g *guard) keepRevocations(ctx context.Context) error {
 	for {
-		s, next := g.State(), ca.ReportEvery
+		s, next := g.State(), protocol.ReportEvery
 		list, err := revocationList(s.Feed)
 		if err == nil {
 			_, err = update(g.Revoked, list, 0o644)
@@ -60,9 +60,9 @@ func revocationList(feed *pb.Feed) ([]byte, error) {
 		floor  uint64
 	)
 	for _, entry := range feed.GetRevoked() {
-		digits, isFloor := strings.CutPrefix(entry, ca.AllBelow)
-		first, firstErr := strconv.ParseUint(strings.ReplaceAll(digits, ca.AnyDigit, "0"), 10, 64)
-		last, lastErr := strconv.ParseUint(strings.ReplaceAll(digits, ca.AnyDigit, "9"), 10, 64)
+		digits, isFloor := strings.CutPrefix(entry, protocol.AllBelow)
+		first, firstErr := strconv.ParseUint(strings.ReplaceAll(digits, protocol.AnyDigit, "0"), 10, 64)
+		last, lastErr := strconv.ParseUint(strings.ReplaceAll(digits, protocol.AnyDigit, "9"), 10, 64)
 		switch {
 		case firstErr != nil || lastErr != nil || first == 0:
 			// No SSH certificate has such a serial. It is of an earlier destination of this name.

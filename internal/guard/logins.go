@@ -12,6 +12,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -197,7 +198,7 @@ func accountsFor(ctx context.Context, logins []string, config []directive) []str
 		}
 	}
 	for _, name := range names {
-		if ca.ValidLogin(name) && Matches(logins, name) {
+		if protocol.ValidLogin(name) && Matches(logins, name) {
 			accounts = append(accounts, name)
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"net"
 	"slices"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
 
 var errSeenEnough = errors.New("seen enough")
@@ -64,6 +64,6 @@ func (g *guard) lookAtTLS(ctx context.Context, s *client.State) (seen sight, err
 	seen.lacksProbe = g.probe != nil && !slices.ContainsFunc(named, func(name []byte) bool {
 		return bytes.Equal(name, g.probe.pair.Leaf.RawSubject)
 	})
-	seen.stray = slices.ContainsFunc(named, func(name []byte) bool { return bytes.Contains(name, []byte(ca.ForClients.RootTitle())) })
+	seen.stray = slices.ContainsFunc(named, func(name []byte) bool { return bytes.Contains(name, []byte(rotation.ForClients.RootTitle())) })
 	return seen, nil
 }

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 )
 
 // The printed nginx configuration sends its version with each check. Raise the

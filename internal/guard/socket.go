@@ -15,6 +15,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -75,7 +76,7 @@ func (g *guard) check(w http.ResponseWriter, r *http.Request) {
 func (g *guard) checkCertificate(cert *x509.Certificate, version string) error {
 	if cert.Equal(g.probe.pair.Leaf) {
 		g.probe.asked.Store(&version)
-		return ca.RevokedCertificate()
+		return protocol.RevokedCertificate()
 	}
 	return g.Check(cert)
 }

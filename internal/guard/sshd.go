@@ -25,7 +25,9 @@ func (f Files) Mark(logins []string) string { return f.filesMark() + "-" + Short
 func (f Files) filesMark() string { return "ca-" + ShortHash(f.Roots) }
 
 // ShortHash returns eight hex digits that change when the words do.
-func ShortHash(words ...string) string { return ca.Fingerprint([]byte(strings.Join(words, ",")))[7:15] }
+func ShortHash(words ...string) string {
+	return ca.Fingerprint([]byte(strings.Join(words, ",")))[7:15]
+}
 
 // lookAtSSHD cannot see sshd's roots, but sshd reads them at each login. So it checks that the
 // running sshd has read the configuration, and checkLogins checks what that configuration says.

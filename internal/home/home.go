@@ -16,9 +16,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
-	"github.com/mayfly-ca/mayfly/internal/textfile"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/textfile"
 )
 
 const (

@@ -3,8 +3,8 @@ package home
 import (
 	"strings"
 
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
-	"github.com/mayfly-ca/mayfly/internal/textfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/textfile"
 )
 
 const (

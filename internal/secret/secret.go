@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/mayfly-ca/mayfly/internal/textfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/textfile"
 )
 
 const maxSize = 64 << 10

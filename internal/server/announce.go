@@ -7,11 +7,11 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/environment"
-	"github.com/mayfly-ca/mayfly/internal/fetch"
-	"github.com/mayfly-ca/mayfly/internal/vault"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/keys/vault"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/fetch"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
+	"github.com/mayfly-ca/mayfly/internal/server/environment"
 )
 
 // An announcer sends a Standard Webhook for each request for approval.
@@ -36,7 +36,7 @@ func openAnnouncer(ctx context.Context, cfg *config.Announce, kv *vault.Client) 
 }
 
 // send leaves out all that the agent wrote: a receiver will paste what it gets into a chat.
-func (a *announcer) send(ctx context.Context, request *ca.Approval) error {
+func (a *announcer) send(ctx context.Context, request *engine.Approval) error {
 	body, err := json.Marshal(map[string]any{"type": "approval.requested", "timestamp": request.RequestedAt.Format(time.RFC3339), "data": map[string]any{
 		"id": request.ID, "agent": request.Agent, "session": request.Session, "destination": request.Destination, "rule": request.Rule,
 		"approvers": request.Approvers, "expires_at": request.ExpiresAt,

@@ -7,8 +7,8 @@ import (
 	"net"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/api"
-	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/server/api"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
 )
 
 const (

@@ -12,22 +12,23 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
 // A timedStore measures commits.
 type timedStore struct {
-	ca.Store
+	engine.Store
 
 	seconds *prometheus.HistogramVec
 }
 
-func timeCommits(s ca.Store, registry prometheus.Registerer) ca.Store {
+func timeCommits(s engine.Store, registry prometheus.Registerer) engine.Store {
 	return timedStore{s, promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{
 		Name: "mayfly_commit_seconds", Help: "How long commits took, with the wait for other replicas'.", Buckets: prometheus.ExponentialBuckets(0.0005, 3, 10),
 	}, []string{"result"})}
 }
 
-func (s timedStore) Update(ctx context.Context, f func(ca.Tx) error) error {
+func (s timedStore) Update(ctx context.Context, f func(engine.Tx) error) error {
 	began, result := time.Now(), "ok"
 	err := s.Store.Update(ctx, f)
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
 	"github.com/mayfly-ca/mayfly/internal/store"
 )
 

@@ -8,11 +8,11 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/mayfly-ca/mayfly/internal/authn"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/environment"
-	"github.com/mayfly-ca/mayfly/internal/platform"
-	"github.com/mayfly-ca/mayfly/internal/vault"
+	"github.com/mayfly-ca/mayfly/internal/keys/vault"
+	"github.com/mayfly-ca/mayfly/internal/server/authn"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
+	"github.com/mayfly-ca/mayfly/internal/server/environment"
+	"github.com/mayfly-ca/mayfly/internal/server/platform"
 )
 
 // outside is what others own and may change while the server runs.

@@ -7,16 +7,18 @@ import (
 	"os"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/config"
-	"github.com/mayfly-ca/mayfly/internal/filekeys"
-	"github.com/mayfly-ca/mayfly/internal/policy"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/keys/filekeys"
+	"github.com/mayfly-ca/mayfly/internal/keys/vault"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
 	"github.com/mayfly-ca/mayfly/internal/store"
-	"github.com/mayfly-ca/mayfly/internal/vault"
 )
 
 // parts are a deployment's store and keys.
 type parts struct {
-	ca.Config
+	engine.Config
 
 	store *store.Store
 	vault *vault.Client // nil if the keys are in files
@@ -48,8 +50,8 @@ func openAnyParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*p
 	if err := checkNotMoved(location); err != nil {
 		return nil, err
 	}
-	p := &parts{Config: ca.Config{
-		Shared: store.IsPostgres(location), ParsePolicy: policy.Stored, PolicyFeatures: policy.Features(),
+	p := &parts{Config: engine.Config{
+		Shared: store.IsPostgres(location), ParsePolicy: policyfile.Stored, PolicyFeatures: policyfile.Features(),
 		Log: log, ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
 		TrustDomain: cfg.TrustDomain, Address: cfg.Address, URL: cfg.URL(), Operators: cfg.Operators,
 	}}
@@ -83,7 +85,7 @@ type keysWithReserve struct {
 	store *store.Store
 }
 
-func (k keysWithReserve) Create(ctx context.Context, name string, alg ca.Algorithm) (key ca.Key, err error) {
+func (k keysWithReserve) Create(ctx context.Context, name string, alg pki.Algorithm) (key pki.Key, err error) {
 	err = k.store.WithReserve(func() error {
 		key, err = k.Folder.Create(ctx, name, alg)
 		return err
@@ -96,13 +98,13 @@ func (k keysWithReserve) WriteMark(ctx context.Context, mark []byte) error {
 }
 
 // Recover is [ca.Recover] for a deployment.
-func Recover(ctx context.Context, cfg *config.Config, anew bool) (*ca.Recovery, error) {
+func Recover(ctx context.Context, cfg *config.Config, anew bool) (*engine.Recovery, error) {
 	p, err := openAnyParts(ctx, cfg, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer p.store.Close()
-	recovery, err := ca.Recover(ctx, p.Config, anew)
+	recovery, err := engine.Recover(ctx, p.Config, anew)
 	if err != nil {
 		return nil, err
 	}

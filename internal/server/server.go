@@ -13,9 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 
-	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/api"
-	"github.com/mayfly-ca/mayfly/internal/config"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/server/api"
+	"github.com/mayfly-ca/mayfly/internal/server/config"
 )
 
 // drainTime is how long calls under way get to finish at shutdown.
@@ -23,7 +23,7 @@ const drainTime = 10 * time.Second
 
 // A Server is a running CA.
 type Server struct {
-	CA *ca.CA
+	CA *engine.CA
 
 	listeners      map[string]*api.Listener // "grpc", and any of "https" and "metrics"
 	grpc           *grpc.Server
@@ -83,14 +83,14 @@ func (s *Server) open(ctx, background context.Context, cfg *config.Config, log *
 	if err != nil {
 		return nil, err
 	}
-	p.Store, p.Warnings, p.Environments = timeCommits(p.store, registry), out.warnings, map[string]ca.Environment{}
+	p.Store, p.Warnings, p.Environments = timeCommits(p.store, registry), out.warnings, map[string]engine.Environment{}
 	for name, env := range out.environments {
 		p.Environments[name] = env.ForCA()
 	}
 	if out.announcer != nil {
 		p.Announce = out.announcer.send
 	}
-	s.CA, err = ca.Open(ctx, p.Config)
+	s.CA, err = engine.Open(ctx, p.Config)
 	return out, err
 }
 

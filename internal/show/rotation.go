@@ -4,21 +4,22 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-func named(a *pb.Authority) *ca.Authority {
-	return &ca.Authority{Purpose: ca.Purpose(a.GetPurpose()), Destination: a.GetDestination()}
+func named(a *pb.Authority) *rotation.Authority {
+	return &rotation.Authority{Purpose: rotation.Purpose(a.GetPurpose()), Destination: a.GetDestination()}
 }
 
 // Title says whose roots these are.
 func Title(a *pb.Authority) string { return named(a).String() }
 
 // NumberIn returns the number of the generation in that state, or 0.
-func NumberIn(a *pb.Authority, state ca.State) int32 {
+func NumberIn(a *pb.Authority, state rotation.State) int32 {
 	for _, g := range a.GetGenerations() {
-		if ca.State(g.GetState()) == state {
+		if rotation.State(g.GetState()) == state {
 			return g.GetNumber()
 		}
 	}
@@ -28,16 +29,16 @@ func NumberIn(a *pb.Authority, state ca.State) int32 {
 // NextStep says who takes a rotation on, and how. It is "" if there is none under way.
 func NextStep(a *pb.Authority) string {
 	name, command := a.GetDestination(), named(a).Command
-	switch next, byHand := ca.Step(a.GetNextStep()), a.GetWait().GetForOperator(); {
+	switch next, byHand := rotation.Step(a.GetNextStep()), a.GetWait().GetForOperator(); {
 	case next == "":
 		return ""
-	case next == ca.Activate && byHand && a.GetKind() == string(ca.JWT):
+	case next == rotation.Activate && byHand && a.GetKind() == string(pki.JWT):
 		return fmt.Sprintf("Give `mayfly trust %s`, which has both keys, to every verifier that holds a copy. Then, from %s on, run `%s`. If they all fetch the keys, `fetched: true` in the policy leaves that to the CA.",
 			name, cmp.Or(Time(a.GetWait().GetUntil()), "now"), command(next))
-	case next == ca.Activate && byHand:
+	case next == rotation.Activate && byHand:
 		return fmt.Sprintf("On every server of %s, install the output of `mayfly trust %[1]s`, which has both roots, and reload. Then run `%s`.", name, command(next))
 	case !a.GetDriven():
-		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(ca.Drive))
+		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(rotation.Drive))
 	default:
 		return fmt.Sprintf("The CA will %s by itself.", next)
 	}

@@ -12,7 +12,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mayfly-ca/mayfly/internal/duration"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
 )
 
 const brailleBlank = '\u2800'

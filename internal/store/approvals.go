@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
 const approvalColumns = "seq, id, session, agent, destination, rule, params, login, command, approvers, terms, why, state, period, decided_by, requested_at, expires_at, announced"
 
-func (q queries) Approvals(ctx context.Context, f ca.ApprovalFilter) (list []*ca.Approval, err error) {
+func (q queries) Approvals(ctx context.Context, f engine.ApprovalFilter) (list []*engine.Approval, err error) {
 	var where conditions
 	for _, c := range [][2]string{{"id", f.ID}, {"session", f.Session}, {"state", string(f.State)}} {
 		if c[1] != "" {
@@ -35,7 +35,7 @@ func (q queries) Approvals(ctx context.Context, f ca.ApprovalFilter) (list []*ca
 	}
 	err = q.each(ctx, "SELECT "+approvalColumns+" FROM approvals"+clause, where.args, func(rows row) error {
 		var (
-			a                 ca.Approval
+			a                 engine.Approval
 			values, approvers []byte
 		)
 		err := rows.Scan(&a.Seq, &a.ID, &a.Session, &a.Agent, &a.Destination, &a.Rule, &values, &a.Login, &a.Command, &approvers, &a.Terms, &a.Why,
@@ -46,7 +46,7 @@ func (q queries) Approvals(ctx context.Context, f ca.ApprovalFilter) (list []*ca
 	return list, err
 }
 
-func (t *tx) PutApproval(ctx context.Context, a *ca.Approval) error {
+func (t *tx) PutApproval(ctx context.Context, a *engine.Approval) error {
 	return t.write(ctx, "INSERT INTO approvals ("+approvalColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (seq) DO UPDATE SET state = excluded.state, period = excluded.period, decided_by = excluded.decided_by, expires_at = excluded.expires_at`,
 		a.Seq, a.ID, a.Session, a.Agent, a.Destination, a.Rule, asJSON(a.Values), a.Login, a.Command, asJSON(a.Approvers), a.Terms, a.Why,

@@ -5,10 +5,10 @@ import (
 	"crypto/x509"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
 
-func (q queries) Authorities(ctx context.Context) ([]*ca.Authority, error) {
+func (q queries) Authorities(ctx context.Context) ([]*rotation.Authority, error) {
 	return q.authorities(ctx, "NOT removed")
 }
 
@@ -22,18 +22,18 @@ func (q queries) Stamps(ctx context.Context) (map[string]string, error) {
 	})
 }
 
-func (q queries) Authority(ctx context.Context, id string) (*ca.Authority, error) {
+func (q queries) Authority(ctx context.Context, id string) (*rotation.Authority, error) {
 	return first(q.authorities(ctx, "id = ?", id))
 }
 
-func (q queries) authorities(ctx context.Context, where string, args ...any) (list []*ca.Authority, err error) {
+func (q queries) authorities(ctx context.Context, where string, args ...any) (list []*rotation.Authority, err error) {
 	query := `SELECT id, purpose, destination, kind, removed, driven, stamp,
 		number, state, since, created_at, key_name, key_version, public_key, certificate, known_at, last_expiry
 		FROM authorities JOIN generations ON authority = id WHERE ` + where + ` ORDER BY id, number`
 	err = q.each(ctx, query, args, func(rows row) error {
 		var (
-			a   ca.Authority
-			g   ca.Generation
+			a   rotation.Authority
+			g   rotation.Generation
 			der []byte
 		)
 		err := rows.Scan(&a.ID, &a.Purpose, &a.Destination, &a.Kind, &a.Removed, &a.Driven, &a.Stamp,
@@ -52,7 +52,7 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 	return list, err
 }
 
-func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
+func (t *tx) PutAuthority(ctx context.Context, a *rotation.Authority) error {
 	err := t.write(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven, stamp) VALUES (?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, driven = excluded.driven, stamp = excluded.stamp`,
 		a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Driven, a.Stamp)
@@ -62,7 +62,7 @@ func (t *tx) PutAuthority(ctx context.Context, a *ca.Authority) error {
 	// The active generation goes last, so that there never are two.
 	for _, active := range []bool{false, true} {
 		for _, g := range a.Generations {
-			if (g.State == ca.Active) != active {
+			if (g.State == rotation.Active) != active {
 				continue
 			}
 			der, err := x509.MarshalPKIXPublicKey(g.Key.Public)
@@ -87,6 +87,6 @@ func (t *tx) Cover(ctx context.Context, authority string, generation int, until 
 
 func (t *tx) LastExpiry(ctx context.Context, destination string) (last time.Time, err error) {
 	err = t.one(ctx, "SELECT MAX(last_expiry) FROM authorities JOIN generations ON authority = id WHERE purpose = ? AND destination = ? AND NOT removed",
-		[]any{string(ca.ForClients), destination}, instant{&last})
+		[]any{string(rotation.ForClients), destination}, instant{&last})
 	return last, err
 }

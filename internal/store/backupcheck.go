@@ -8,7 +8,9 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
@@ -16,7 +18,7 @@ import (
 type BackupContents struct {
 	LastRecord int64
 	// Keys are those that a server would need from the key holder.
-	Keys []ca.Key
+	Keys []pki.Key
 }
 
 // CheckBackup has SQLite check a backup's tables and indexes, and holds each record against the last checkpoint.
@@ -80,10 +82,10 @@ func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
 	if err != nil {
 		return nil, err
 	}
-	contents := &BackupContents{LastRecord: head.Seq, Keys: []ca.Key{seal.Key}}
+	contents := &BackupContents{LastRecord: head.Seq, Keys: []pki.Key{seal.Key}}
 	for _, a := range authorities {
 		for _, g := range a.Generations {
-			if g.State != ca.Retired {
+			if g.State != rotation.Retired {
 				contents.Keys = append(contents.Keys, g.Key)
 			}
 		}
@@ -93,7 +95,7 @@ func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
 
 // lastSigned verifies the last checkpoint, which is always by the current key, and returns it. If there is none, it
 // returns that of an empty ledger.
-func (s *Store) lastSigned(ctx context.Context, seal *ca.Seal) (ledger.Checkpoint, error) {
+func (s *Store) lastSigned(ctx context.Context, seal *engine.Seal) (ledger.Checkpoint, error) {
 	last, err := s.LastCheckpoint(ctx)
 	if err != nil || last == nil {
 		return ledger.Checkpoint{}, err
@@ -111,7 +113,7 @@ func (s *Store) lastSigned(ctx context.Context, seal *ca.Seal) (ledger.Checkpoin
 }
 
 // hashRecords builds the tree again from the records that were not pruned.
-func (s *Store) hashRecords(ctx context.Context, head ca.Head) (ledger.Checkpoint, error) {
+func (s *Store) hashRecords(ctx context.Context, head engine.Head) (ledger.Checkpoint, error) {
 	tree := ledger.Tree{Size: head.Pruned}
 	// The hashes that tlog asks for are the right edge of the tree.
 	_, err := tlog.TreeHash(tree.Size, tlog.HashReaderFunc(func(indexes []int64) (_ []tlog.Hash, err error) {

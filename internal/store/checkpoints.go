@@ -5,7 +5,7 @@ import (
 	"crypto"
 	"crypto/x509"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
@@ -34,14 +34,14 @@ func (t *tx) PutCheckpoint(ctx context.Context, c ledger.Signed) error {
 }
 
 // Seal reads with one query, so that it never sees half of a key's replacement.
-func (q queries) Seal(ctx context.Context) (*ca.Seal, error) {
+func (q queries) Seal(ctx context.Context) (*engine.Seal, error) {
 	const query = `SELECT key_name, key_version, seal.public_key, secret,
 			COALESCE(retired.name, ''), retired.public_key, COALESCE(retired.last_size, 0)
 		FROM seal LEFT JOIN retired_ledger_keys AS retired ON TRUE ORDER BY retired.last_size`
-	var seal ca.Seal
+	var seal engine.Seal
 	err := q.each(ctx, query, nil, func(rows row) error {
 		var (
-			retired         ca.RetiredLedgerKey
+			retired         engine.RetiredLedgerKey
 			der, retiredDER []byte
 		)
 		key := &seal.Key
@@ -63,7 +63,7 @@ func (q queries) Seal(ctx context.Context) (*ca.Seal, error) {
 }
 
 // PutSeal never changes the secret once there is one, and never forgets a retired key.
-func (t *tx) PutSeal(ctx context.Context, s *ca.Seal) error {
+func (t *tx) PutSeal(ctx context.Context, s *engine.Seal) error {
 	for _, retired := range s.Retired {
 		der, err := t.marshalKey(retired.Public)
 		if err != nil {

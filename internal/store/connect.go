@@ -40,7 +40,7 @@ var (
 		"settings and locks of a connection; connect directly, or put the pooler in session mode")
 )
 
-func openPostgres(ctx context.Context, location string, alone bool) (engine, error) {
+func openPostgres(ctx context.Context, location string, alone bool) (backend, error) {
 	cfg, err := parseURL(location)
 	if err != nil {
 		return nil, err

@@ -6,30 +6,30 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
 const guardColumns = "id, destination, hosts, added_at, removed, token_hash, token_expires_at, caller_key, report"
 
-func (q queries) Guards(ctx context.Context, destination string) ([]*ca.Guard, error) {
+func (q queries) Guards(ctx context.Context, destination string) ([]*engine.Guard, error) {
 	if destination == "" {
 		return q.guards(ctx, "NOT removed ORDER BY destination, hosts")
 	}
 	return q.guards(ctx, "NOT removed AND destination = ? ORDER BY hosts", destination)
 }
 
-func (q queries) GuardByKey(ctx context.Context, fingerprint string) (*ca.Guard, error) {
+func (q queries) GuardByKey(ctx context.Context, fingerprint string) (*engine.Guard, error) {
 	return first(q.guards(ctx, "caller_key = ?", fingerprint))
 }
 
-func (q queries) GuardByToken(ctx context.Context, hash string) (*ca.Guard, error) {
+func (q queries) GuardByToken(ctx context.Context, hash string) (*engine.Guard, error) {
 	return first(q.guards(ctx, "token_hash = ?", hash))
 }
 
-func (q queries) guards(ctx context.Context, where string, args ...any) (list []*ca.Guard, err error) {
+func (q queries) guards(ctx context.Context, where string, args ...any) (list []*engine.Guard, err error) {
 	err = q.each(ctx, "SELECT "+guardColumns+" FROM guards WHERE "+where, args, func(rows row) error {
 		var (
-			g             ca.Guard
+			g             engine.Guard
 			hosts, report []byte
 			key           sql.NullString
 		)
@@ -43,20 +43,20 @@ func (q queries) guards(ctx context.Context, where string, args ...any) (list []
 	return list, err
 }
 
-func (t *tx) PutGuard(ctx context.Context, g *ca.Guard) error {
+func (t *tx) PutGuard(ctx context.Context, g *engine.Guard) error {
 	return t.write(ctx, "INSERT INTO guards ("+guardColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, caller_key = excluded.caller_key, report = excluded.report`,
 		g.ID, g.Destination, asJSON(g.Hosts), micros(g.AddedAt), g.Removed, g.TokenHash, micros(g.TokenExpiresAt), orNull(g.Key), asJSON(g.Report))
 }
 
-func (t *tx) PutCommand(ctx context.Context, c *ca.Command) error {
+func (t *tx) PutCommand(ctx context.Context, c *engine.Command) error {
 	return t.write(ctx, "INSERT INTO commands (id, serial, destination, agent, session, keep_until) VALUES (?, ?, ?, ?, ?, ?)",
 		c.ID, c.Serial, c.Destination, c.Agent, c.Session, micros(c.Until))
 }
 
-func (t *tx) TakeCommand(ctx context.Context, destination string, id int64) (c *ca.Command, err error) {
+func (t *tx) TakeCommand(ctx context.Context, destination string, id int64) (c *engine.Command, err error) {
 	err = t.each(ctx, "DELETE FROM commands WHERE id = ? AND destination = ? RETURNING serial, agent, session, keep_until", []any{id, destination}, func(rows row) error {
-		c = &ca.Command{ID: id, Destination: destination}
+		c = &engine.Command{ID: id, Destination: destination}
 		return rows.Scan(&c.Serial, &c.Agent, &c.Session, instant{&c.Until})
 	})
 	return c, err

@@ -8,17 +8,18 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
 const entriesAtOnce = 500
 
 // Head implements [ca.Store].
-func (s *Store) Head(ctx context.Context) (ca.Head, error) { return s.readHead(ctx, " FROM head") }
+func (s *Store) Head(ctx context.Context) (engine.Head, error) { return s.readHead(ctx, " FROM head") }
 
-func (t *tx) Head(context.Context) (ca.Head, error) { return t.head, t.failure }
+func (t *tx) Head(context.Context) (engine.Head, error) { return t.head, t.failure }
 
-func (q queries) readHead(ctx context.Context, rest string, more ...any) (h ca.Head, err error) {
+func (q queries) readHead(ctx context.Context, rest string, more ...any) (h engine.Head, err error) {
 	const columns = "seq, time, settled, pruned, series, epoch, policy, roots, standing, resets"
 	places := []any{
 		&h.Seq, instant{&h.Time}, instant{&h.Settled}, &h.Pruned, &h.Series, &h.Epoch,
@@ -34,7 +35,7 @@ type filing struct {
 	outcome, agent, session, destination, serial string
 }
 
-func file(r *ca.Record) filing {
+func file(r *ledger.Record) filing {
 	f := filing{r.Seq, micros(r.Time), r.Seq, micros(r.ExpiresAt), string(r.Outcome), r.Agent, r.Session, r.Destination, r.Serial}
 	if r.MakesCertificate() {
 		f.mention = 0
@@ -42,7 +43,7 @@ func file(r *ca.Record) filing {
 	return f
 }
 
-func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) (err error) {
+func (t *tx) Append(ctx context.Context, records []ledger.Record, h engine.Head) (err error) {
 	hashes := make([]tlog.Hash, len(records))
 	for i := 0; i < len(records) && err == nil; i++ {
 		hashes[i], err = t.insert(ctx, &records[i])
@@ -60,14 +61,14 @@ func (t *tx) Append(ctx context.Context, records []ca.Record, h ca.Head) (err er
 	return err
 }
 
-func (t *tx) insert(ctx context.Context, r *ca.Record) (tlog.Hash, error) {
+func (t *tx) insert(ctx context.Context, r *ledger.Record) (tlog.Hash, error) {
 	text, err := json.Marshal(r)
 	if f := file(r); err == nil {
 		// OR FAIL spares SQLite a journal for undoing this one statement. A failure undoes them all.
 		err = t.write(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, mention, expires_at, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 			f.seq, f.time, f.outcome, orNull(f.agent), orNull(f.session), orNull(f.destination), orNull(f.serial), f.mention, f.expiresAt, string(text))
 	}
-	if err == nil && r.Outcome == ca.Refused && r.Session != "" {
+	if err == nil && r.Outcome == ledger.Refused && r.Session != "" {
 		err = t.countRefusal(ctx, *r)
 	}
 	return tlog.RecordHash(text), err
@@ -86,7 +87,7 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 		var (
 			f filing
 			e ledger.Entry
-			r ca.Record
+			r ledger.Record
 		)
 		if err := rows.Scan(&f.seq, &f.time, &f.mention, &f.expiresAt, &f.outcome, &f.agent, &f.session, &f.destination, &f.serial, &e.Record); err != nil {
 			return err
@@ -101,7 +102,7 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 				WithHint("keep a copy of the database, and find out who can write to it")
 		}
 		entries = append(entries, e)
-		if size += len(e.Record); size >= ca.PageBytes {
+		if size += len(e.Record); size >= engine.PageBytes {
 			return errPageFull
 		}
 		return nil

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -38,7 +38,7 @@ func askWriter(t *testing.T, s *Store, query string) (answer string) {
 }
 
 func commitNothing(ctx context.Context, s *Store) error {
-	return s.Update(ctx, func(ca.Tx) error { return nil })
+	return s.Update(ctx, func(engine.Tx) error { return nil })
 }
 
 func TestTheOneServerLockIsNeverLetGo(t *testing.T) {

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
 // queries reads, outside a transaction or inside.
@@ -104,7 +106,7 @@ func first[T any](list []*T, err error) (*T, error) {
 }
 
 // asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string | ca.Report | ca.Values | *ca.Receipt | *ca.Record](v T) string {
+func asJSON[T []string | map[string]string | engine.Report | policy.Values | *engine.Receipt | *ledger.Record](v T) string {
 	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
 	return string(text)
 }

@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"maps"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
 // countRefusal keeps r as the latest of its sort, without a command's text, which can be long.
-func (t *tx) countRefusal(ctx context.Context, r ca.Record) error {
+func (t *tx) countRefusal(ctx context.Context, r ledger.Record) error {
 	r.Details = maps.Clone(r.Details)
 	delete(r.Details, "command")
 	delete(r.Details, "asked")
@@ -21,7 +21,7 @@ func (t *tx) countRefusal(ctx context.Context, r ca.Record) error {
 }
 
 // Refusals implements [ca.Store].
-func (s *Store) Refusals(ctx context.Context, session int64) (latest []ca.Record, total int, err error) {
+func (s *Store) Refusals(ctx context.Context, session int64) (latest []ledger.Record, total int, err error) {
 	const query = "SELECT count, record FROM refusals WHERE session = ? ORDER BY seq DESC"
 	err = s.each(ctx, query, []any{session}, func(rows row) error {
 		var (
@@ -32,7 +32,7 @@ func (s *Store) Refusals(ctx context.Context, session int64) (latest []ca.Record
 			return err
 		}
 		total += count
-		latest = append(latest, ca.Record{})
+		latest = append(latest, ledger.Record{})
 		return json.Unmarshal(text, &latest[len(latest)-1])
 	})
 	return latest, total, err

@@ -4,13 +4,13 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
-func (q queries) Replicas(ctx context.Context) (list []ca.Replica, err error) {
+func (q queries) Replicas(ctx context.Context) (list []engine.Replica, err error) {
 	err = q.each(ctx, "SELECT id, name, beat, clock, features FROM replicas ORDER BY name", nil, func(rows row) error {
 		var (
-			r        ca.Replica
+			r        engine.Replica
 			features []byte
 		)
 		if err := rows.Scan(&r.ID, &r.Name, &r.Beat, instant{&r.Clock}, &features); err != nil {
@@ -23,7 +23,7 @@ func (q queries) Replicas(ctx context.Context) (list []ca.Replica, err error) {
 	return list, err
 }
 
-func (t *tx) PutReplica(ctx context.Context, r ca.Replica) error {
+func (t *tx) PutReplica(ctx context.Context, r engine.Replica) error {
 	return t.write(ctx, `INSERT INTO replicas (id, name, beat, clock, features) VALUES (?, ?, 1, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET beat = replicas.beat + 1, clock = excluded.clock`,
 		r.ID, r.Name, micros(r.Clock), asJSON(r.Features))

@@ -12,7 +12,7 @@ const (
 	reserveSize = 32 * mebibyte
 )
 
-// A reserve is disk space that an engine holds, and gives up when the disk is full.
+// A reserve is disk space that a backend holds, and gives up when the disk is full.
 type reserve interface {
 	// cover runs a transaction, and gives up space for it or for its retry. The caller holds Store.writing.
 	cover(ctx context.Context, transact func() error) error
@@ -32,22 +32,22 @@ func (s *Store) MaintainReserve(ctx context.Context) error {
 		s.writing.Lock()
 		defer s.writing.Unlock()
 		if ctx.Err() == nil {
-			s.engine.reserve().maintain(ctx)
+			s.backend.reserve().maintain(ctx)
 		}
 	}()
 	select {
 	case <-done:
 	case <-ctx.Done():
 	}
-	return s.engine.reserve().problem()
+	return s.backend.reserve().problem()
 }
 
 // OnReserve implements [ca.Reserve].
-func (s *Store) OnReserve() bool { return s.engine.reserve().inUse() }
+func (s *Store) OnReserve() bool { return s.backend.reserve().inUse() }
 
 // WithReserve lets a small write use the reserve, in case its file is on the same disk as an SQLite store.
 func (s *Store) WithReserve(write func() error) error {
-	if e, ok := s.engine.(*sqlite); ok {
+	if e, ok := s.backend.(*sqlite); ok {
 		return e.space.lend(write)
 	}
 	return write()

@@ -15,7 +15,7 @@ func TestDeletingRowsEndsTheUseOfTheReserve(t *testing.T) {
 	t.Parallel()
 	dir, ctx := t.TempDir(), t.Context()
 	s := open(t, filepath.Join(dir, "mayfly.db"))
-	s.engine.(*sqlite).space.freeSpace = func() (int64, error) {
+	s.backend.(*sqlite).space.freeSpace = func() (int64, error) {
 		free := int64(64 * mebibyte)
 		for _, entry := range Must(os.ReadDir(dir))(t) {
 			free -= Must(entry.Info())(t).Size()

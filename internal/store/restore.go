@@ -7,7 +7,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/mayfly-ca/mayfly/internal/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
 )
 
 // Restore makes the store at location from a file that [Backup] wrote, whole or not at all. It overwrites nothing.
@@ -93,7 +93,7 @@ func restorePostgres(ctx context.Context, backup queries, version int, location 
 	})
 }
 
-func hasTable(ctx context.Context, e engine, name string) (exists bool, _ error) {
+func hasTable(ctx context.Context, e backend, name string) (exists bool, _ error) {
 	query := "SELECT COUNT(*) > 0 FROM sqlite_schema WHERE name = ?"
 	if _, ok := e.(*postgres); ok {
 		query = "SELECT to_regclass(?) IS NOT NULL"
@@ -104,7 +104,7 @@ func hasTable(ctx context.Context, e engine, name string) (exists bool, _ error)
 
 // NeedsRecovery reports whether the store was restored from a backup, with no [Store.MarkRecovered] since.
 func (s *Store) NeedsRecovery(ctx context.Context) (bool, error) {
-	return hasTable(ctx, s.engine, restoredTable)
+	return hasTable(ctx, s.backend, restoredTable)
 }
 
 // MarkRecovered records that a recovery has finished.

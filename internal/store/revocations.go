@@ -4,24 +4,25 @@ import (
 	"context"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
 // skew keeps a certificate revoked past its expiry, for a server whose clock is behind.
 const skew = 5 * time.Minute
 
 // scopeColumns are named alike in the ledger, in commands and in serial_ranges.
-var scopeColumns = map[ca.Scope]string{ca.ByAgent: "agent", ca.BySession: "session", ca.BySerial: "serial", ca.ByDestination: "destination"}
+var scopeColumns = map[engine.Scope]string{engine.ByAgent: "agent", engine.BySession: "session", engine.BySerial: "serial", engine.ByDestination: "destination"}
 
-func (q queries) Blocks(ctx context.Context) (list []ca.Target, err error) {
+func (q queries) Blocks(ctx context.Context) (list []engine.Target, err error) {
 	err = q.each(ctx, "SELECT scope, name FROM blocks ORDER BY scope, name", nil, func(rows row) error {
-		list = append(list, ca.Target{})
+		list = append(list, engine.Target{})
 		return rows.Scan(&list[len(list)-1].By, &list[len(list)-1].Name)
 	})
 	return list, err
 }
 
-func (t *tx) PutBlock(ctx context.Context, target ca.Target, blocked bool) error {
+func (t *tx) PutBlock(ctx context.Context, target engine.Target, blocked bool) error {
 	query := "DELETE FROM blocks WHERE scope = ? AND name = ?"
 	if blocked {
 		query = "INSERT INTO blocks (scope, name) VALUES (?, ?) ON CONFLICT DO NOTHING"
@@ -29,7 +30,7 @@ func (t *tx) PutBlock(ctx context.Context, target ca.Target, blocked bool) error
 	return t.write(ctx, query, string(target.By), target.Name)
 }
 
-func (t *tx) PutSerialRange(ctx context.Context, r ca.SerialRange) error {
+func (t *tx) PutSerialRange(ctx context.Context, r engine.SerialRange) error {
 	return t.write(ctx, `INSERT INTO serial_ranges (serials, agent, session, destination, nested, keep_until)
 		VALUES (?, ?, ?, ?, ?, ?)
 		ON CONFLICT (serials) DO UPDATE SET keep_until = GREATEST(serial_ranges.keep_until, excluded.keep_until)`,
@@ -56,18 +57,18 @@ const (
 		MAX(keep_until) + ?4 FROM commands WHERE `
 )
 
-func (t *tx) RevokeCertificates(ctx context.Context, target ca.Target, revision int64, now time.Time) ([]ca.Reach, error) {
+func (t *tx) RevokeCertificates(ctx context.Context, target engine.Target, revision int64, now time.Time) ([]engine.Reach, error) {
 	// A failed write dooms the transaction, so the query at the end returns any error.
 	revoke := func(statement string) {
 		_ = t.write(ctx, statement+revokedAgain, target.Name, revision, micros(now), skew.Microseconds())
 	}
 	ofTarget := scopeColumns[target.By] + " = ?1"
 	revoke(revokeCommands + ofTarget + " GROUP BY serial, destination, agent, session")
-	if target.By == ca.BySerial {
+	if target.By == engine.BySerial {
 		revoke(revokeSerial)
 	} else {
 		ranges := ofTarget + " AND NOT nested"
-		if target.By == ca.BySession {
+		if target.By == engine.BySession {
 			ranges = ofTarget
 			_ = t.write(ctx, "UPDATE sessions SET revision = ? WHERE id = ?", revision, target.Name)
 		}
@@ -75,10 +76,10 @@ func (t *tx) RevokeCertificates(ctx context.Context, target ca.Target, revision 
 		_ = t.write(ctx, "DELETE FROM serial_ranges WHERE "+ranges, target.Name)
 	}
 
-	var reach []ca.Reach
+	var reach []engine.Reach
 	query := "SELECT destination, COUNT(*) FROM commands WHERE " + ofTarget + " GROUP BY destination"
 	err := t.each(ctx, query, []any{target.Name}, func(rows row) error {
-		var r ca.Reach
+		var r engine.Reach
 		err := rows.Scan(&r.Destination, &r.Commands)
 		reach = append(reach, r)
 		return err
@@ -93,7 +94,7 @@ func (t *tx) DropSerials(ctx context.Context, destination string) error {
 	return t.write(ctx, "DELETE FROM revoked WHERE destination = ?", destination)
 }
 
-func (t *tx) PutRevocation(ctx context.Context, destination string, r ca.Revocation, now time.Time) error {
+func (t *tx) PutRevocation(ctx context.Context, destination string, r engine.Revocation, now time.Time) error {
 	return t.write(ctx, insertRevoked+"VALUES (?, ?, '', '', ?, ?, ?)",
 		r.Serials, destination, r.Revision, micros(now), micros(r.KeepUntil))
 }
@@ -105,17 +106,17 @@ func (t *tx) IsRevoked(ctx context.Context, entries []string) (revoked bool, err
 }
 
 // ValidCertificates implements [ca.Store].
-func (s *Store) ValidCertificates(ctx context.Context, of ca.Target, before int64, at time.Time) ([]ca.Reach, error) {
+func (s *Store) ValidCertificates(ctx context.Context, of engine.Target, before int64, at time.Time) ([]engine.Reach, error) {
 	// No certificate that is older than the longest lifetime can be valid.
-	oldest, err := s.FirstFrom(ctx, at.Add(-ca.MaxTTL-skew))
+	oldest, err := s.FirstFrom(ctx, at.Add(-policy.MaxTTL-skew))
 	if err != nil {
 		return nil, err
 	}
-	var reach []ca.Reach
+	var reach []engine.Reach
 	query := "SELECT destination, COUNT(*), MAX(expires_at) FROM ledger WHERE " + scopeColumns[of.By] + ` = ?
 		AND seq >= ? AND seq < ? AND expires_at > ? AND mention = 0 AND +session IS NOT NULL GROUP BY +destination`
 	err = s.each(ctx, query, []any{of.Name, oldest, before, micros(at)}, func(rows row) error {
-		var r ca.Reach
+		var r engine.Reach
 		err := rows.Scan(&r.Destination, &r.Certificates, instant{&r.LastExpiry})
 		reach = append(reach, r)
 		return err
@@ -124,18 +125,18 @@ func (s *Store) ValidCertificates(ctx context.Context, of ca.Target, before int6
 }
 
 // RevokedOf implements [ca.Store].
-func (s *Store) RevokedOf(ctx context.Context, session *ca.Session) ([]string, error) {
+func (s *Store) RevokedOf(ctx context.Context, session *engine.Session) ([]string, error) {
 	return s.texts(ctx, `SELECT serial FROM revoked WHERE session = ?
 		UNION SELECT serial FROM revoked WHERE session = '' AND agent = ? ORDER BY serial`, session.ID, session.Agent)
 }
 
 // Revocations implements [ca.Store].
-func (s *Store) Revocations(ctx context.Context, destination string, from ca.Revocation, limit int) ([]ca.Revocation, error) {
+func (s *Store) Revocations(ctx context.Context, destination string, from engine.Revocation, limit int) ([]engine.Revocation, error) {
 	const query = `SELECT serial, revision, revoked_at, keep_until FROM revoked
 		WHERE destination = ? AND (revision, serial) > (?, ?) ORDER BY revision, serial LIMIT ?`
-	var list []ca.Revocation
+	var list []engine.Revocation
 	err := s.each(ctx, query, []any{destination, from.Revision, from.Serials, limit}, func(rows row) error {
-		var r ca.Revocation
+		var r engine.Revocation
 		err := rows.Scan(&r.Serials, &r.Revision, instant{&r.At}, instant{&r.KeepUntil})
 		list = append(list, r)
 		return err

@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
 // about starts the conditions for f's names. The narrowest picks the index, unless
 // the caller has a better one. A "+" keeps the planner off the others.
-func about(f ca.RecordFilter, indexed bool) (where conditions) {
+func about(f ledger.RecordFilter, indexed bool) (where conditions) {
 	for _, c := range []struct{ column, value string }{{"serial", f.Serial}, {"session", f.Session}, {"agent", f.Agent}, {"destination", f.Destination}} {
 		if c.value != "" && indexed {
 			where.add(c.column+" = ?", c.value)
@@ -23,11 +23,11 @@ func about(f ca.RecordFilter, indexed bool) (where conditions) {
 }
 
 // Records implements [ca.Store].
-func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, error) {
+func (s *Store) Records(ctx context.Context, f ledger.RecordFilter) ([]ledger.Record, error) {
 	where := about(f, true)
 	if f.Outcome != "" {
 		where.add("outcome = ?", string(f.Outcome))
-		if f.Outcome != ca.Issued && f.Serial == "" && f.Session == "" {
+		if f.Outcome != ledger.Issued && f.Serial == "" && f.Session == "" {
 			where.add("outcome <> 'issued'")
 		}
 	}
@@ -52,7 +52,7 @@ func (s *Store) Records(ctx context.Context, f ca.RecordFilter) ([]ca.Record, er
 }
 
 // Certificate implements [ca.Store].
-func (s *Store) Certificate(ctx context.Context, serial string) (*ca.Record, error) {
+func (s *Store) Certificate(ctx context.Context, serial string) (*ledger.Record, error) {
 	records, err := s.records(ctx, 0, " WHERE serial = ? AND mention = 0", serial)
 	if len(records) == 0 || err != nil {
 		return nil, err
@@ -61,14 +61,14 @@ func (s *Store) Certificate(ctx context.Context, serial string) (*ca.Record, err
 }
 
 // records stops once they have maxBytes, unless that is 0.
-func (q queries) records(ctx context.Context, maxBytes int, clause string, args ...any) (records []ca.Record, err error) {
+func (q queries) records(ctx context.Context, maxBytes int, clause string, args ...any) (records []ledger.Record, err error) {
 	size := 0
 	err = q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows row) error {
 		var text []byte
 		if err := rows.Scan(&text); err != nil {
 			return err
 		}
-		var r ca.Record
+		var r ledger.Record
 		if err := json.Unmarshal(text, &r); err != nil {
 			return err
 		}
@@ -83,12 +83,12 @@ func (q queries) records(ctx context.Context, maxBytes int, clause string, args 
 
 // Tallies implements [ca.Store]. Nearly every record is of an issue, so those are
 // not read: they are what is left of a span once the others are taken away.
-func (s *Store) Tallies(ctx context.Context, f ca.RecordFilter, edges []time.Time) ([]ca.Tally, error) {
+func (s *Store) Tallies(ctx context.Context, f ledger.RecordFilter, edges []time.Time) ([]ledger.Tally, error) {
 	head, err := s.Head(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tallies, from := make([]ca.Tally, len(edges)-1), head.Pruned+1
+	tallies, from := make([]ledger.Tally, len(edges)-1), head.Pruned+1
 	for i, edge := range edges {
 		to, err := s.firstWithin(ctx, edge, from, head.Seq+1)
 		if err == nil && i > 0 && from < to {
@@ -103,7 +103,7 @@ func (s *Store) Tallies(ctx context.Context, f ca.RecordFilter, edges []time.Tim
 }
 
 // tally counts the records from one seq up to another, between which there is no gap.
-func (s *Store) tally(ctx context.Context, f ca.RecordFilter, from, to int64) (t ca.Tally, _ error) {
+func (s *Store) tally(ctx context.Context, f ledger.RecordFilter, from, to int64) (t ledger.Tally, _ error) {
 	all, others := about(f, true), about(f, f.Session != "")
 	t.Issued = to - from
 	if all.text != nil {

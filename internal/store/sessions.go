@@ -7,25 +7,26 @@ import (
 	"errors"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
 const sessionColumns = "seq, id, agent, anchors, started_by, starter, started_at, expires_at, ended_at, token_hash, token_expires_at, token_spent, caller_key, environment, platform_session"
 
-func (q queries) Session(ctx context.Context, id string) (*ca.Session, error) {
+func (q queries) Session(ctx context.Context, id string) (*engine.Session, error) {
 	return first(q.sessions(ctx, " WHERE id = ?", id))
 }
 
-func (q queries) SessionByKey(ctx context.Context, fingerprint string) (*ca.Session, error) {
+func (q queries) SessionByKey(ctx context.Context, fingerprint string) (*engine.Session, error) {
 	return first(q.sessions(ctx, " WHERE caller_key = ?", fingerprint))
 }
 
-func (q queries) SessionByToken(ctx context.Context, hash string) (*ca.Session, error) {
+func (q queries) SessionByToken(ctx context.Context, hash string) (*engine.Session, error) {
 	return first(q.sessions(ctx, " WHERE token_hash = ?", hash))
 }
 
 // Sessions implements [ca.Store].
-func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session, error) {
+func (s *Store) Sessions(ctx context.Context, f engine.SessionFilter) ([]*engine.Session, error) {
 	var where conditions
 	if f.Agents != nil {
 		where.add("agent IN (SELECT value FROM json_each(?))", asJSON(f.Agents))
@@ -35,7 +36,7 @@ func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session
 	}
 	if !f.LiveAt.IsZero() {
 		// No session that started longer ago than the longest lasts can be live.
-		oldest, err := s.FirstFrom(ctx, f.LiveAt.Add(-ca.MaxSessionTTL))
+		oldest, err := s.FirstFrom(ctx, f.LiveAt.Add(-protocol.MaxSessionTTL))
 		if err != nil {
 			return nil, err
 		}
@@ -46,10 +47,10 @@ func (s *Store) Sessions(ctx context.Context, f ca.SessionFilter) ([]*ca.Session
 	return s.sessions(ctx, clause, where.args...)
 }
 
-func (q queries) sessions(ctx context.Context, clause string, args ...any) (list []*ca.Session, err error) {
+func (q queries) sessions(ctx context.Context, clause string, args ...any) (list []*engine.Session, err error) {
 	err = q.each(ctx, "SELECT "+sessionColumns+" FROM sessions"+clause, args, func(rows row) error {
 		var (
-			s                ca.Session
+			s                engine.Session
 			anchors, starter []byte
 			key              sql.NullString
 		)
@@ -65,7 +66,7 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 	return list, err
 }
 
-func (t *tx) PutSession(ctx context.Context, s *ca.Session) error {
+func (t *tx) PutSession(ctx context.Context, s *engine.Session) error {
 	return t.write(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key,
 		token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at, token_spent = excluded.token_spent`,

@@ -4,15 +4,15 @@ import (
 	"context"
 	"crypto/x509"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
 )
 
 // SpareKey implements [ca.Store].
-func (s *Store) SpareKey(ctx context.Context, label string) (key *ca.Key, err error) {
+func (s *Store) SpareKey(ctx context.Context, label string) (key *pki.Key, err error) {
 	const query = "SELECT key_name, key_version, public_key FROM spare_keys WHERE label = ? ORDER BY key_name LIMIT 1"
 	err = s.each(ctx, query, []any{label}, func(rows row) (err error) {
 		var der []byte
-		key = &ca.Key{}
+		key = &pki.Key{}
 		if err := rows.Scan(&key.Name, &key.Version, &der); err != nil {
 			return err
 		}
@@ -22,7 +22,7 @@ func (s *Store) SpareKey(ctx context.Context, label string) (key *ca.Key, err er
 	return key, err
 }
 
-func (t *tx) PutSpareKey(ctx context.Context, label string, key ca.Key) error {
+func (t *tx) PutSpareKey(ctx context.Context, label string, key pki.Key) error {
 	der, err := x509.MarshalPKIXPublicKey(key.Public)
 	if err != nil {
 		return err

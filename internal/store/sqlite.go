@@ -36,7 +36,7 @@ type sqlite struct {
 
 func (s *sqlite) reserve() reserve { return s.space }
 
-func openSQLite(ctx context.Context, path string) (_ engine, err error) {
+func openSQLite(ctx context.Context, path string) (_ backend, err error) {
 	s := &sqlite{}
 	defer func() {
 		if err != nil {

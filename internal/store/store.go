@@ -1,6 +1,6 @@
 // Package store keeps a deployment's state in SQLite or PostgreSQL.
 //
-// Each query is written once, and an [engine] runs it in its own dialect. Every
+// Each query is written once, and a [backend] runs it in its own dialect. Every
 // commit is on disk before it returns; sharing commits is the business of package ca.
 package store
 
@@ -10,11 +10,11 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
-// An engine is a database. Its own methods read what was committed.
-type engine interface {
+// A backend is a database. Its own methods read what was committed.
+type backend interface {
 	reader
 	// begin starts a transaction. The store has one at a time.
 	begin(ctx context.Context) (transaction, error)
@@ -45,7 +45,7 @@ type transaction interface {
 type Store struct {
 	queries
 
-	engine  engine
+	backend backend
 	writing sync.Mutex // held for a transaction
 }
 
@@ -61,7 +61,7 @@ func OpenAlone(ctx context.Context, location string) (*Store, error) {
 }
 
 func openStore(ctx context.Context, location string, alone bool) (_ *Store, err error) {
-	var e engine
+	var e backend
 	if IsPostgres(location) {
 		e, err = openPostgres(ctx, location, alone)
 	} else {
@@ -70,7 +70,7 @@ func openStore(ctx context.Context, location string, alone bool) (_ *Store, err 
 	if err != nil {
 		return nil, fmt.Errorf("open the database %s: %w", Name(location), err)
 	}
-	s := &Store{queries: queries{e}, engine: e}
+	s := &Store{queries: queries{e}, backend: e}
 	if err := s.transact(ctx, func(t *tx) error { return t.migrate(ctx, migrations) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the database %s: %w", Name(location), err), e.close())
 	}
@@ -81,7 +81,7 @@ func openStore(ctx context.Context, location string, alone bool) (_ *Store, err 
 func (s *Store) Close() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	return s.engine.close()
+	return s.backend.close()
 }
 
 // A tx is a [ca.Tx].
@@ -91,12 +91,12 @@ type tx struct {
 	inner   transaction
 	failure error // the first; it dooms the commit
 	// The head stays locked, so it is read once.
-	head ca.Head
+	head engine.Head
 	edge []byte
 }
 
 // Update implements [ca.Store].
-func (s *Store) Update(ctx context.Context, f func(ca.Tx) error) error {
+func (s *Store) Update(ctx context.Context, f func(engine.Tx) error) error {
 	return s.transact(ctx, func(t *tx) (err error) {
 		if t.head, err = t.readHead(ctx, ", edge FROM head /*pg FOR UPDATE*/", &t.edge); err != nil {
 			return err
@@ -108,10 +108,10 @@ func (s *Store) Update(ctx context.Context, f func(ca.Tx) error) error {
 func (s *Store) transact(ctx context.Context, f func(*tx) error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	return s.engine.reserve().cover(ctx, func() error { return runTransaction(ctx, s.engine, f) })
+	return s.backend.reserve().cover(ctx, func() error { return runTransaction(ctx, s.backend, f) })
 }
 
-func runTransaction(ctx context.Context, e engine, f func(*tx) error) error {
+func runTransaction(ctx context.Context, e backend, f func(*tx) error) error {
 	inner, err := e.begin(ctx)
 	if err != nil {
 		return err

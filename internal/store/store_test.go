@@ -13,7 +13,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -37,7 +38,7 @@ func TestTheDatabaseIsPrivateAndDurable(t *testing.T) {
 	}
 	var mode string
 	var synchronous int
-	Check(t, queries{s.engine.(*sqlite).writer}.one(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous", nil, &mode, &synchronous))
+	Check(t, queries{s.backend.(*sqlite).writer}.one(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous", nil, &mode, &synchronous))
 	if mode != "wal" || synchronous != 2 {
 		t.Fatalf("journal mode %s, synchronous %d", mode, synchronous)
 	}
@@ -45,9 +46,9 @@ func TestTheDatabaseIsPrivateAndDurable(t *testing.T) {
 
 func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
 	s, ctx := open(t, NewStore(t)), t.Context()
-	err := s.Update(ctx, func(tx ca.Tx) error {
+	err := s.Update(ctx, func(tx engine.Tx) error {
 		Check(t, tx.PutPolicy(ctx, 1, []byte("x"), nil))
-		_ = tx.Append(ctx, []ca.Record{{Seq: 1, Outcome: ca.Issued, Serial: "7"}, {Seq: 2, Outcome: ca.Issued, Serial: "7"}}, ca.Head{Seq: 2})
+		_ = tx.Append(ctx, []ledger.Record{{Seq: 1, Outcome: ledger.Issued, Serial: "7"}, {Seq: 2, Outcome: ledger.Issued, Serial: "7"}}, engine.Head{Seq: 2})
 		_ = tx.PutPolicy(ctx, 2, []byte("y"), nil)
 		return nil
 	})
@@ -55,11 +56,11 @@ func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
 		t.Fatal("a serial was stored twice")
 	}
 	source, _, err := s.PolicySource(ctx, 1)
-	records, _ := s.Records(ctx, ca.RecordFilter{Limit: 10})
+	records, _ := s.Records(ctx, ledger.RecordFilter{Limit: 10})
 	if source != nil || records != nil || err != nil {
 		t.Fatalf("part of the commit stayed: %q, %v, %v", source, records, err)
 	}
-	Check(t, s.Update(ctx, func(tx ca.Tx) error { return tx.PutPolicy(ctx, 1, []byte("x"), nil) }))
+	Check(t, s.Update(ctx, func(tx engine.Tx) error { return tx.PutPolicy(ctx, 1, []byte("x"), nil) }))
 }
 
 func TestMigrations(t *testing.T) {
@@ -87,27 +88,27 @@ func TestMigrations(t *testing.T) {
 
 func TestFiltersAgreeWithAPlainScan(t *testing.T) {
 	s, ctx := open(t, NewStore(t)), t.Context()
-	start, outcomes, names := time.Unix(1e9, 0).UTC(), []ca.Outcome{ca.Issued, ca.Refused, ca.Changed, ""}, []string{"a", "b", ""}
-	var all []ca.Record
+	start, outcomes, names := time.Unix(1e9, 0).UTC(), []ledger.Outcome{ledger.Issued, ledger.Refused, ledger.Changed, ""}, []string{"a", "b", ""}
+	var all []ledger.Record
 	for i := range 300 {
-		all = append(all, ca.Record{
+		all = append(all, ledger.Record{
 			Seq: int64(i + 1), Time: start.Add(time.Duration(i/7) * time.Second), Outcome: outcomes[i%3],
 			Agent: names[i/3%3], Session: names[i/9%3], Destination: names[i/27%3],
 		})
 	}
-	Check(t, s.Update(ctx, func(tx ca.Tx) error { return tx.Append(ctx, all, ca.Head{Seq: 300}) }))
+	Check(t, s.Update(ctx, func(tx engine.Tx) error { return tx.Append(ctx, all, engine.Head{Seq: 300}) }))
 	slices.Reverse(all)
 
 	Seed(t)
 	name := rapid.SampledFrom(names)
 	moment := rapid.OneOf(rapid.Just(time.Time{}), rapid.Map(rapid.IntRange(-2, 46), func(n int) time.Time { return start.Add(time.Duration(n) * time.Second) }))
 	rapid.Check(t, func(t *rapid.T) {
-		f := ca.RecordFilter{
+		f := ledger.RecordFilter{
 			Agent: name.Draw(t, "agent"), Session: name.Draw(t, "session"), Destination: name.Draw(t, "destination"), Outcome: rapid.SampledFrom(outcomes).Draw(t, "outcome"),
 			Since: moment.Draw(t, "since"), Until: moment.Draw(t, "until"), Before: rapid.Int64Range(0, 310).Draw(t, "before"), Limit: rapid.IntRange(1, 50).Draw(t, "limit"),
 		}
 		differs := func(want, got string) bool { return want != "" && want != got }
-		want := slices.DeleteFunc(slices.Clone(all), func(r ca.Record) bool {
+		want := slices.DeleteFunc(slices.Clone(all), func(r ledger.Record) bool {
 			return differs(f.Agent, r.Agent) || differs(f.Session, r.Session) || differs(f.Destination, r.Destination) || differs(string(f.Outcome), string(r.Outcome)) ||
 				r.Time.Before(f.Since) || !f.Until.IsZero() && !r.Time.Before(f.Until) || f.Before > 0 && r.Seq >= f.Before
 		})
@@ -152,7 +153,7 @@ func TestARemotePostgresIsVerifiedUnlessTheURLSaysOtherwise(t *testing.T) {
 
 func TestNoTextFailsACommit(t *testing.T) {
 	s, ctx := open(t, NewStore(t)), t.Context()
-	Check(t, s.Update(ctx, func(tx ca.Tx) error {
+	Check(t, s.Update(ctx, func(tx engine.Tx) error {
 		for _, want := range []bool{true, false} {
 			Equal(t, "it is new", Must(tx.Spend(ctx, "scope", "a\x00\xff", "", time.Now()))(t), want)
 		}

@@ -8,7 +8,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/internal/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 )
 
 // A ServerCert is a self-signed certificate for a server on loopback.

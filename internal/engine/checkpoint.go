@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+// Checkpoint returns a signed statement of all the records so far. The CA signs
+// only a tree that extends the last one that it signed, so whoever can write to
+// the database cannot have it vouch for another past. If the tree does not, or the
+// key cannot be used, that last one comes with the error.
+func (c *CA) Checkpoint(ctx context.Context) (*ledger.Signed, error) {
+	c.sealing.Lock()
+	defer c.sealing.Unlock()
+	return c.checkpoint(ctx)
+}
+
+// checkpoint is [CA.Checkpoint] with c.sealing held.
+func (c *CA) checkpoint(ctx context.Context) (*ledger.Signed, error) {
+	last, next, err := c.nextCheckpoint(ctx)
+	if err != nil {
+		return last, err
+	}
+	if err := c.ensureExportKey(ctx); err != nil {
+		return last, err
+	}
+	if next.Size > sizeOf(last) {
+		signed, err := c.sealAs(ctx, next)
+		if err != nil {
+			return last, err
+		}
+		last = signed
+	}
+	c.sealed = next
+	return last, nil
+}
+
+// nextCheckpoint returns the last checkpoint, which may be nil, and the one of the whole
+// ledger, once it has proved that this extends the last. It needs c.sealing held.
+func (c *CA) nextCheckpoint(ctx context.Context) (last *ledger.Signed, next ledger.Checkpoint, err error) {
+	if last, err = c.store.LastCheckpoint(ctx); err != nil {
+		return nil, next, storeError(err)
+	}
+	head, err := c.store.Head(ctx)
+	if err != nil {
+		return nil, next, storeError(err)
+	}
+	stored, err := c.openLast(ctx, last)
+	if err != nil {
+		return nil, next, err
+	}
+	if next, err = ledger.Extend(c.store.Tree(ctx), head.Seq, stored, c.sealed); err != nil {
+		return last, next, broken(err)
+	}
+	return last, next, nil
+}
+
+// openLast verifies the store's last checkpoint. A retired key will not do, since it may have leaked.
+func (c *CA) openLast(ctx context.Context, last *ledger.Signed) (ledger.Checkpoint, error) {
+	if last == nil && len(c.signing.Load().Retired) > 0 {
+		return ledger.Checkpoint{}, broken(errors.New("the checkpoints in the database were removed"))
+	}
+	if last == nil {
+		return ledger.Checkpoint{}, nil
+	}
+	stored, err := c.signing.Load().public.Current.Open(last.Note)
+	if err != nil {
+		if err := c.followLedgerKey(ctx); err != nil {
+			return stored, err
+		}
+		stored, err = c.signing.Load().public.Current.Open(last.Note)
+	}
+	if err != nil || stored.Size != last.Size {
+		return stored, broken(errors.New("the last checkpoint in the database is not the CA's"))
+	}
+	return stored, nil
+}
+
+func sizeOf(c *ledger.Signed) int64 {
+	if c == nil {
+		return 0
+	}
+	return c.Size
+}
+
+func (c *CA) sealAs(ctx context.Context, next ledger.Checkpoint) (*ledger.Signed, error) {
+	s := c.signing.Load().Seal
+	if err := c.checkLedgerKey(ctx, s); err != nil {
+		return nil, err
+	}
+	signed, err := s.public.Current.Sign(next, c.ledgerSigner(ctx, s))
+	if err != nil {
+		return nil, err
+	}
+	return &signed, c.commit(ctx, func(t *tx) error {
+		if err := t.recheckSeal(s); err != nil {
+			return err
+		}
+		return t.PutCheckpoint(t.ctx, signed)
+	})
+}
+
+// broken words what the ledger was found to be. A store that merely failed stays that.
+func broken(err error) error {
+	if _, ours := errors.AsType[*ca.Error](err); ours {
+		return err
+	}
+	return ca.Errorf(ca.LedgerBroken, "%s", fmt.Sprint("the ledger was changed: ", err)).
+		WithHint("keep a copy of the database, and find out who can write to it; `mayfly audit verify` names the first bad place")
+}

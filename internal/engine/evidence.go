@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+// noteEvidence adds to r what an auditor may know of a value that was not let
+// through. The hash shows two to be the same. It is keyed, or the reader of an
+// export could try every amount and every address.
+func (c *CA) noteEvidence(r *ledger.Record, prefix, value string) {
+	if value == "" {
+		return
+	}
+	mac := hmac.New(sha256.New, c.seal.Secret)
+	mac.Write([]byte(value))
+	r.Note(prefix+"hash", hex.EncodeToString(mac.Sum(nil)[:16]), prefix+"masked", mask(value))
+}
+
+// mask keeps a value's length and, of one that is long enough, a letter or digit at either end.
+func mask(value string) string {
+	n := utf8.RuneCountInString(value)
+	end := func(i, least int) string {
+		if n >= least && value[i] < utf8.RuneSelf && unicode.In(rune(value[i]), unicode.Letter, unicode.Digit) {
+			return value[i : i+1]
+		}
+		return "*"
+	}
+	switch {
+	case n < 2:
+		return "*"
+	case n > 32:
+		return end(0, 4) + "***(" + strconv.Itoa(n) + ")***" + end(len(value)-1, 8)
+	default:
+		return end(0, 4) + strings.Repeat("*", n-2) + end(len(value)-1, 8)
+	}
+}
+
+// noteOverwritten keeps evidence of each value that the agent tried to put in a bound one's place.
+func (c *CA) noteOverwritten(record *ledger.Record, r *policy.Evaluation) {
+	if r.Grant == nil {
+		return
+	}
+	for _, p := range r.Grant.Params {
+		if proposed := r.Params[p.Name]; p.Bind != nil && (r.Values == nil || proposed != r.Values.Get(p.Name).Text) {
+			c.noteEvidence(record, "dropped."+p.Name+".", proposed)
+		}
+	}
+}
+
+// noteObjection adds which rule refused and why. The agent's reason stays out, as it may repeat the value.
+func (c *CA) noteObjection(r *ledger.Record, o *policy.Refusal) {
+	if o.Rule != nil {
+		r.Rule = o.Rule.Name
+	}
+	r.Note("check", o.Check, "field", o.Field)
+	c.noteEvidence(r, "field.", o.Stray)
+	c.noteEvidence(r, "value.", o.Value)
+}
+
+// noteAllowed adds what the policy let through.
+func noteAllowed(record *ledger.Record, r *policy.Evaluation) {
+	record.Note("why", r.Why)
+	for _, v := range r.Values {
+		record.Note("param."+v.Name, v.Text)
+	}
+}

@@ -1,0 +1,20 @@
+package engine
+
+import "context"
+
+// Upkeep runs one round, as Run does every few seconds.
+func (c *CA) Upkeep(ctx context.Context) *Health { return c.upkeep(ctx, false) }
+
+// Advance takes the steps that are due, as Run does several times a second.
+func (c *CA) Advance(ctx context.Context) error { return c.advance(ctx) }
+
+// Sweep confirms an environment's sessions once, as Run does every few minutes.
+func (c *CA) Sweep(ctx context.Context, environment string) error { return c.sweep(ctx, environment) }
+
+// CachedKeys returns how many enrolled keys the CA has in memory.
+func (c *CA) CachedKeys() int {
+	callers := c.view.Load().callers
+	callers.mu.RLock()
+	defer callers.mu.RUnlock()
+	return len(callers.byKey)
+}

@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+// Health is what the last round of upkeep found.
+type Health struct {
+	// Ready means that there is a policy, and that every destination's
+	// credentials can be signed and recorded.
+	Ready bool
+	// Serving is weaker: some can. A load balancer should go by this, or an
+	// outage of the key holder would take X.509 down with it.
+	Serving  bool
+	Problems []*ca.Error
+}
+
+// Health returns the last findings, which are a few seconds old at most.
+func (c *CA) Health() *Health { return c.health.Load() }
+
+// Serving reports whether the CA should be sent requests.
+func (c *CA) Serving() bool {
+	select {
+	case <-c.stopped:
+		return false
+	default:
+		return c.Health().Serving
+	}
+}
+
+// Examine looks at the store and at every key now.
+func (c *CA) Examine(ctx context.Context) *Health { return c.upkeep(context.WithoutCancel(ctx), true) }
+
+// logChanges logs each problem when it starts and when it ends.
+func (c *CA) logChanges(before, after *Health) {
+	was := map[string]*ca.Error{}
+	if before != nil {
+		for _, p := range before.Problems {
+			was[p.Message] = p
+		}
+	}
+	for _, p := range after.Problems {
+		if was[p.Message] == nil {
+			log := c.log.With("reason", p.Reason, "hint", p.Hint)
+			if cause := p.Unwrap(); cause != nil {
+				log = log.With("cause", cause)
+			}
+			log.Warn(p.Message)
+		}
+		delete(was, p.Message)
+	}
+	for _, p := range was {
+		c.log.Info("no longer a problem", "problem", p.Message)
+	}
+}

@@ -1,0 +1,228 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+// A Request is an agent's proposal.
+type Request struct {
+	Destination string
+	PublicKey   []byte        // see [ParsePublicKey]; a JWT has no use for one
+	CSR         []byte        // in place of PublicKey; see [ParseCSR]
+	TTL         time.Duration // to get less than the grant allows
+	Why         string
+	Params      map[string]string
+	// Approval is that of an earlier try, if any. With it, the request fails
+	// where it would otherwise ask for a new one.
+	Approval string
+	// Attempt is the caller's name for this request, which it gives again after a lost reply. See [Receipt].
+	Attempt string
+}
+
+// A Credential is a certificate or a token that is in the ledger.
+type Credential struct {
+	Kind        pki.Kind
+	Chain       [][]byte // for X509: the leaf, then its issuer unless the root signed it
+	SSH         []byte   // for SSH: the certificate in wire format
+	JWT         string   // for JWT
+	Serial      string   // decimal for SSH, and otherwise hex
+	IssuedAt    time.Time
+	ExpiresAt   time.Time
+	ShortenedBy string // what cut the lifetime, if anything did
+	Rationed    bool   // see [Grant.Rationed]
+	SingleUse   bool   // it used up a single approval, or the quota of a grant with parameters
+	Generation  int    // of the root that it leads to
+	// HostTrust is what to check the destination's servers against, if anything
+	// is known: PEM roots, or lines for known_hosts.
+	HostTrust string
+
+	login  string
+	claims []byte // of a JWT
+}
+
+// Issue is the one path by which a credential reaches an agent: decide, sign,
+// commit, reply.
+func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credential, error) {
+	if caller.Role != policy.RoleAgent {
+		return nil, c.Forbid(ctx, caller, "Issue", policy.RoleAgent)
+	}
+	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (pki.PublicKey, error) { return req.key(caller) })}
+	pr.Evaluation = caller.view.policy.Evaluate(&policy.Input{Session: caller.Session.facts(), Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
+
+	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
+	p, err := pr.decide(context.WithoutCancel(ctx), c.store)
+	if err != nil {
+		return nil, c.turnDown(ctx, pr, err)
+	} else if p.receipt != nil {
+		return c.redeliver(ctx, pr, p)
+	}
+	record := c.recordOf(pr)
+	noteAllowed(&record, p.Evaluation)
+	if p.approval != nil {
+		record.Note("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
+		if p.Why != p.approval.Why {
+			record.Note("approved_why", p.approval.Why)
+		}
+	}
+	if err := c.chargeBytes(caller, &record); err != nil {
+		return nil, err
+	}
+	if p.serial, p.block, err = c.nextSerial(ctx, caller, p.destination); err != nil {
+		return nil, err
+	}
+	cred, err := c.sign(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	cred.HostTrust = caller.view.hostTrust(p.destination)
+	issued, err := c.release(ctx, caller, p.root, p.key, cred, record, func(t *tx) error { return c.spend(t, pr, p, cred) })
+	if err == nil {
+		p.block.stored.Store(true)
+	}
+	return issued, err
+}
+
+func (c *CA) recordOf(pr *proposal) ledger.Record {
+	r := pr.caller.record("issue", ledger.Issued)
+	if pr.Policy.Destinations[pr.Destination] != nil {
+		r.Destination = pr.Destination
+	} else {
+		c.noteEvidence(&r, "destination.", pr.Destination) // A name that the agent made up could be a secret.
+	}
+	if pr.Grant != nil {
+		r.Rule = pr.Grant.Name
+	}
+	if pr.From.IsValid() {
+		r.From = pr.From.String()
+	}
+	c.noteOverwritten(&r, pr.Evaluation)
+	return r
+}
+
+// spend adds a credential to the session's trail. If the decision rested on that,
+// it is first made again, now that no other request can come between.
+func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
+	if err := t.checkSerial(pr.caller.view, p); err != nil {
+		return err
+	}
+	if pr.NeedsTrail() {
+		again, err := pr.decide(t.ctx, t)
+		if err != nil {
+			return c.recordRefusal(t, pr, err)
+		} else if again.receipt != nil {
+			return errConflict // The first try got in after all.
+		}
+		if err := t.spendApproval(p.approval, again.approval); err != nil {
+			return err
+		}
+		if err := t.keepReceipt(pr, p, cred); err != nil {
+			return err
+		}
+	}
+	for i, param := range p.Grant.Params {
+		if param.Pin {
+			if err := t.Pin(t.ctx, p.session.Seq, param.Name, p.Values[i].Text); err != nil {
+				return err
+			}
+		}
+	}
+	if err := t.keepRanges(p); err != nil {
+		return err
+	}
+	return t.Extend(t.ctx, p.session.Seq, policy.Use{Destination: p.Destination, Rule: p.Grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt})
+}
+
+// release returns a credential once its record is durable. Signing held no
+// lock, so the commit asks again whether the caller, the policy and the root
+// still stand, and then runs also. If any of that fails, the credential is dropped here.
+func (c *CA) release(ctx context.Context, caller *Caller, r *root, key pki.PublicKey, cred *Credential, record ledger.Record, also func(*tx) error) (*Credential, error) {
+	cred.Generation = r.number
+	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
+	record.Generation = r.number
+	if key.DER() != nil {
+		record.Key = key.Fingerprint()
+	}
+	covered := r.covered.Load()
+	err := c.commitAs(ctx, caller, func(t *tx) error {
+		if err := t.recheckRoots(caller.view, record.Destination); err != nil {
+			return err
+		}
+		if err := also(t); err != nil {
+			return err
+		}
+		t.record(record)
+		if cred.ExpiresAt.Unix() <= covered {
+			return nil
+		}
+		return t.Cover(t.ctx, r.authority, r.number, cred.ExpiresAt)
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.covered.CompareAndSwap(covered, max(covered, cred.ExpiresAt.Unix()))
+	return cred, nil
+}
+
+// key returns the one thing that a credential takes from the request.
+func (r *Request) key(caller *Caller) (key pki.PublicKey, err error) {
+	switch {
+	case (len(r.CSR) == 0) == (len(r.PublicKey) == 0):
+		return key, ca.Errorf(ca.BadKey, "the request must bring one key").WithHint("send either a public key or a CSR")
+	case len(r.CSR) > 0:
+		key, err = pki.ParseCSR(r.CSR)
+	default:
+		key, err = pki.ParsePublicKey(r.PublicKey)
+	}
+	// The CA knows callers by key, so a credential for this one would open the CA too.
+	if err == nil && key.Fingerprint() == caller.Key {
+		return key, ca.Errorf(ca.BadKey, "this is the session's own key").WithHint("make a new key for each certificate")
+	}
+	return key, err
+}
+
+func (c *CA) sign(ctx context.Context, p *permit) (*Credential, error) {
+	switch p.destination.Kind {
+	case pki.X509:
+		return c.signX509(ctx, p)
+	case pki.SSH:
+		return c.signSSH(ctx, p)
+	case pki.JWT:
+		return c.signJWT(ctx, p)
+	default:
+		return nil, fmt.Errorf("destination %s has the unknown kind %q", p.destination.Name, p.destination.Kind)
+	}
+}
+
+// credential starts the credential that p permits.
+func (p *permit) credential() *Credential {
+	return &Credential{
+		Kind: p.destination.Kind, Serial: p.serial, IssuedAt: p.At, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
+		Rationed: p.Grant.Rationed(), SingleUse: p.singleUse(), login: cmp.Or(p.Login, p.Session.Agent),
+	}
+}
+
+// singleUse reports whether the credential stands for one action.
+func (p *permit) singleUse() bool {
+	if p.Grant.Quota > 0 && len(p.Grant.Params) > 0 {
+		return true
+	}
+	if p.receipt != nil {
+		return p.Grant.Confirm != nil && !p.receipt.ForPeriod
+	}
+	return p.approval != nil && !p.approval.Period
+}
+
+func (c *Credential) shorten(to time.Time, by string) {
+	if to.Before(c.ExpiresAt) {
+		c.ExpiresAt, c.ShortenedBy = to, by
+	}
+}

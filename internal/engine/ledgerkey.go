@@ -1,0 +1,230 @@
+package engine
+
+import (
+	"context"
+	"crypto"
+	"crypto/ed25519"
+	"crypto/rand"
+	"errors"
+	"slices"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/internal/keys"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+// A Seal is the ledger's own keys.
+type Seal struct {
+	Key     pki.Key            // signs checkpoints, and is in the key holder
+	Secret  []byte             // keys the hashes of refused values, and is in no export; it never changes
+	Retired []RetiredLedgerKey // oldest first
+
+	public ledger.Keys
+}
+
+// A RetiredLedgerKey signed the checkpoints of up to LastSize records, and was then replaced.
+type RetiredLedgerKey struct {
+	Name     string
+	Public   crypto.PublicKey
+	LastSize int64
+}
+
+// LedgerKey returns what new checkpoints are verified with.
+func (c *CA) LedgerKey() string { return c.signing.Load().public.Current.String() }
+
+func (s *Seal) open() (err error) {
+	s.public = ledger.Keys{}
+	for _, retired := range s.Retired {
+		key, err := ledgerKey(retired.Name, retired.Public)
+		if err != nil {
+			return err
+		}
+		s.public.Retired = append(s.public.Retired, ledger.RetiredKey{Key: key, LastSize: retired.LastSize})
+	}
+	s.public.Current, err = ledgerKey(s.Key.Name, s.Key.Public)
+	return err
+}
+
+func ledgerKey(name string, key crypto.PublicKey) (*ledger.Key, error) {
+	public, _ := key.(ed25519.PublicKey)
+	return ledger.NewKey("mayfly/"+name, public)
+}
+
+// readSeal returns the stored seal ready for use, or nil if there is none yet.
+func (c *CA) readSeal(ctx context.Context) (*Seal, error) {
+	seal, err := c.store.Seal(ctx)
+	if err != nil || seal == nil {
+		return nil, storeError(err)
+	}
+	return seal, seal.open()
+}
+
+// A ledgerSigning is the seal that this process signs with. It is never changed, only replaced.
+type ledgerSigning struct {
+	*Seal
+
+	exportKey *ledger.ExportKey // nil until the key holder has certified one
+}
+
+func (c *CA) ensureSeal(ctx context.Context) (err error) {
+	if c.seal, err = c.readSeal(ctx); err != nil {
+		return err
+	}
+	if c.seal != nil {
+		c.signing.Store(&ledgerSigning{Seal: c.seal})
+		return nil
+	}
+	s, err := c.newSeal(ctx, []byte(rand.Text()), nil)
+	if err != nil {
+		return err
+	}
+	err = c.commit(ctx, func(t *tx) error {
+		if other, err := t.Seal(t.ctx); other != nil || err != nil {
+			return err // Another server was first.
+		}
+		return t.putSeal(s)
+	})
+	if err != nil {
+		return err
+	}
+	return c.ensureSeal(ctx)
+}
+
+// newSeal makes a key for the ledger, and does not store it.
+func (c *CA) newSeal(ctx context.Context, secret []byte, retired []RetiredLedgerKey) (*Seal, error) {
+	key, err := c.keys.Create(ctx, "ledger-"+newID(), pki.Ed25519)
+	if err != nil {
+		return nil, err
+	}
+	s := &Seal{Key: key, Secret: secret, Retired: retired}
+	return s, s.open()
+}
+
+// putSeal stores a new key of the ledger, with its record.
+func (t *tx) putSeal(s *Seal) error {
+	r := ledger.Record{Event: "ledger.key", Outcome: ledger.Changed, Caller: callerCA}
+	r.Note("key", s.public.Current.String())
+	if retired := s.public.Retired; len(retired) > 0 {
+		r.Note("replaces", retired[len(retired)-1].Key.String())
+	}
+	t.record(r)
+	return t.PutSeal(t.ctx, s)
+}
+
+// recheckSeal fails if another server has replaced the key of s.
+func (t *tx) recheckSeal(s *Seal) error {
+	stored, err := t.Seal(t.ctx)
+	if err != nil {
+		return err
+	}
+	if stored == nil || stored.Key.Name != s.Key.Name {
+		return ca.Errorf(ca.Conflict, "another server has replaced the ledger's key").WithHint("try again")
+	}
+	return nil
+}
+
+// checkLedgerKey fails unless the holder has the key of s, and keeps it to itself.
+func (c *CA) checkLedgerKey(ctx context.Context, s *Seal) error {
+	const replace = "restart one server with `mayfly serve --replace-unsafe-root`"
+	switch err := c.keys.Check(ctx, s.Key); {
+	case ca.ReasonOf(err) == ca.RootUnsafe:
+		return ca.Errorf(ca.RootUnsafe, "the ledger's key can leave its holder, so the CA signs no checkpoint with it").
+			WithHint("to replace it, " + replace).WithCause(errors.Unwrap(err))
+	case errors.Is(err, keys.ErrMissing):
+		return ca.Errorf(ca.KeysUnavailable, "the ledger's key is missing from its holder, so the CA signs no checkpoint").
+			WithHint("restore it or, if it is gone for good, " + replace).WithCause(errors.Unwrap(err))
+	default:
+		return err
+	}
+}
+
+// replaceLedgerKey retires the ledger's key. The new key signs its first checkpoint in the same
+// commit, so the last checkpoint in the store is always by the current key. A crash before that
+// commit leaves the old key in place, with a record that it is unusable.
+func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
+	c.sealing.Lock()
+	defer c.sealing.Unlock()
+	old := c.signing.Load().Seal
+	// The record also lets the new key's first checkpoint be larger than the old key's last.
+	err := c.commit(ctx, func(t *tx) error {
+		r := ledger.Record{Event: "ledger.unusable", Outcome: ledger.Changed, Caller: callerCA, Reason: ca.ReasonOf(reason)}
+		r.Note("key", old.public.Current.String())
+		t.record(r)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	last, next, err := c.nextCheckpoint(ctx)
+	if err != nil {
+		return err
+	}
+	retired := RetiredLedgerKey{Name: old.Key.Name, Public: old.Key.Public, LastSize: sizeOf(last)}
+	s, err := c.newSeal(ctx, old.Secret, append(slices.Clone(old.Retired), retired))
+	if err != nil {
+		return err
+	}
+	signed, err := s.public.Current.Sign(next, c.ledgerSigner(ctx, s))
+	if err != nil {
+		return err
+	}
+	err = c.commit(ctx, func(t *tx) error {
+		if err := t.recheckSeal(old); err != nil {
+			return err
+		}
+		if now, err := t.LastCheckpoint(t.ctx); err != nil {
+			return err
+		} else if sizeOf(now) != retired.LastSize || signed.Size <= retired.LastSize {
+			return ca.Errorf(ca.Conflict, "another server still signs with the ledger's key").
+				WithHint("check that all servers have the same `keys` in mayfly.yaml")
+		}
+		if err := t.putSeal(s); err != nil {
+			return err
+		}
+		return t.PutCheckpoint(t.ctx, signed)
+	})
+	if err != nil {
+		return err
+	}
+	c.signing.Store(&ledgerSigning{Seal: s})
+	c.sealed = next
+	return nil
+}
+
+// followLedgerKey takes up a key that another server has put in place of this one's. It needs c.sealing held.
+func (c *CA) followLedgerKey(ctx context.Context) error {
+	stored, err := c.readSeal(ctx)
+	if err != nil || stored == nil || stored.Key.Name == c.signing.Load().Key.Name {
+		return err
+	}
+	// Whoever can write to the database can name any key there, but cannot put one in the holder.
+	if err := c.checkLedgerKey(ctx, stored); errors.Is(err, keys.ErrMissing) {
+		return broken(errors.New("the database names a key that its holder does not have"))
+	} else if err != nil {
+		return err
+	}
+	c.signing.Store(&ledgerSigning{Seal: stored})
+	return nil
+}
+
+// ensureExportKey prepares for an outage of the key holder. It needs c.sealing held.
+func (c *CA) ensureExportKey(ctx context.Context) error {
+	s := c.signing.Load()
+	if s.exportKey != nil {
+		return nil
+	}
+	if err := c.checkLedgerKey(ctx, s.Seal); err != nil {
+		return err
+	}
+	key, err := s.public.Current.NewExportKey(c.ledgerSigner(ctx, s.Seal))
+	if err != nil {
+		return err
+	}
+	c.signing.Store(&ledgerSigning{Seal: s.Seal, exportKey: key})
+	return nil
+}
+
+func (c *CA) ledgerSigner(ctx context.Context, s *Seal) ledger.SignFunc {
+	return func(message []byte) ([]byte, error) { return c.keys.Sign(ctx, s.Key, message) }
+}

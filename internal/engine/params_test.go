@@ -1,0 +1,99 @@
+package engine_test
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+type params = map[string]string
+
+func withParams(grant string) string {
+	return "destinations: {host: {kind: ssh}}\nagents: {bot: {rate_limit: 10000/s}}\ngrants:\n  - name: g\n    who: bot\n    what: host\n" + grant
+}
+
+func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, withParams(`
+    params: {a: {assert: "true"}, b: {assert: "true"}, user: {assert: "value != 'root'"}}
+    how: {login: "{{user}}", command: "printf %s: {{a}} --b={{ b }}"}`))
+	bot := f.agent("bot", 0)
+	ask := func(a, b, user string) (*engine.Credential, error) {
+		return f.issue(bot, engine.Request{Destination: "host", Params: params{"a": a, "b": b, "user": user}})
+	}
+	Seed(t)
+	hostile := rapid.Map(rapid.SliceOfN(rapid.SampledFrom(strings.Fields(`' " \ ! $(id) ${HOME} * ~ ; & | # { } {{a}} - x é `+"`id`")), 1, 6), func(pieces []string) string {
+		return strings.ReplaceAll(strings.Join(pieces, ""), "x", " ")
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		a, b := hostile.Draw(t, "a"), hostile.Draw(t, "b")
+		cred, err := ask(a, b, "deploy")
+		if a[0] == '-' || b[0] == '-' {
+			FailsWith(t, err, ca.ParamRefused, "does not start with -")
+			return
+		}
+		command := sshOf(f.t, Must(cred, err)(t)).CriticalOptions["force-command"]
+		for _, shell := range []string{"sh", "bash"} {
+			Equal(t, shell, Must(Run(exec.CommandContext(t.Context(), shell, "-c", command)))(t), a+":--b="+b+":")
+		}
+	})
+	for _, user := range []string{"root", "deploy,root", "a b", "-l", "*", "", "root\n", "root\x00", "ro\u200bot", strings.Repeat("a", 64)} {
+		_, err := ask("1", "2", user)
+		FailsWith(t, err, ca.ParamRefused, "parameter user")
+	}
+	_, err := ask("1\nid", "2", "deploy")
+	FailsWith(t, err, ca.ParamRefused, "on one line")
+}
+
+func TestAValuePassesOnlyIfItsRuleDoes(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, withParams(`
+    params:
+      n: {type: int, assert: "value <= params.most"}
+      x: {type: double, assert: "!(value > 1)"}
+      on: {type: bool}
+      most: {bind: "2 + 3"}
+    how: {login: a, command: "run {{n}} {{x}} {{on}} {{most}}"}`))
+	bot := f.agent("bot", 0)
+	for change, want := range map[string]string{
+		"n=+005": "run '5' '0.5' 'true' '5'", "on=FALSE": "run '1' '0.5' 'false' '5'", "most=9": "run '1' '0.5' 'true' '5'",
+		"n=6": "outside what", "n=1.0": "whole number", "n=0x1": "whole number", "n=1_0": "whole number", "n=-99999999999999999": "whole number", "n=": "whole number",
+		"x=NaN": "decimal number", "x=-Inf": "decimal number", "x=1.5": "outside what", "on=1": "true or false",
+		"N=1": "give these and no others: n, x, on", "n": "n is missing",
+	} {
+		proposed := params{"n": "1", "x": "0.50", "on": "true"}
+		name, value, given := strings.Cut(change, "=")
+		if proposed[name] = value; !given {
+			delete(proposed, name)
+		}
+		if cred, err := f.issue(bot, engine.Request{Destination: "host", Params: proposed}); strings.HasPrefix(want, "run") {
+			Equal(t, change, sshOf(t, Must(cred, err)(t)).CriticalOptions["force-command"], want)
+		} else {
+			FailsWith(t, err, ca.ParamRefused, want)
+		}
+	}
+}
+
+func TestAnExpressionThatFailsRefuses(t *testing.T) {
+	t.Parallel()
+	for _, rule := range []string{
+		`{assert: "value != session.anchors.absent"}`,
+		`{bind: session.anchors.absent}`,
+		`{assert: "int(value) > 0"}`,
+		`{assert: "value.split('').all(a, value.split('').all(b, value.split('').all(c, true)))"}`, // Too costly.
+	} {
+		f, value := newFixture(t, withParams("    params: {p: "+rule+"}\n    how: {login: a}")), strings.Repeat("secret", 170)
+		_, err := f.issue(f.agent("bot", 0), engine.Request{Destination: "host", Params: params{"p": value}})
+		FailsWith(t, err, ca.ParamRefused, "cannot be checked")
+		said := fmt.Sprint(err, f.records(ledger.RecordFilter{Outcome: ledger.Refused})[0])
+		Equal(t, "the value or the expression is in "+said, strings.Contains(said, "secret") || strings.Contains(said, "absent"), false)
+	}
+}

@@ -1,0 +1,56 @@
+package engine_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+// snapshot returns a function that opens a copy of the database and the key folder as they are now, and recovers it.
+func (f *fixture) snapshot() (restore func() (*fixture, *engine.Recovery)) {
+	t, saved := f.t, Dir(f.t)
+	copyAll := func(fromKeys, fromDB, to string) {
+		Check(t, os.CopyFS(filepath.Join(to, "keys"), os.DirFS(fromKeys)))
+		Check(t, os.Chmod(filepath.Join(to, "keys"), 0o700))
+		for _, suffix := range []string{"", "-wal"} {
+			Write(t, to, "db"+suffix, Read(t, fromDB+suffix))
+		}
+	}
+	copyAll(filepath.Join(f.dir, "keys"), f.location, saved)
+	return func() (*fixture, *engine.Recovery) {
+		restored := *f
+		restored.dir, restored.inner = Dir(t), nil
+		restored.location = filepath.Join(restored.dir, "db")
+		copyAll(filepath.Join(saved, "keys"), filepath.Join(saved, "db"), restored.dir)
+		opened := restored.replica()
+		recovery := Must(engine.Recover(t.Context(), opened.config, false))(t)
+		return opened.replica(), recovery
+	}
+}
+
+func TestEachRecoveryFromOneSnapshotRevokesAllThatCameBefore(t *testing.T) {
+	t.Parallel()
+	f := openFixture(t, filepath.Join(Dir(t), "db"), basePolicy) // Only SQLite is in a folder.
+	f, _ = f.snapshot()()
+	restore, earlier := f.snapshot(), map[string][]string{}
+	for range 3 {
+		f.advance(time.Second)
+		recovered, _ := restore()
+		// The snapshot's policy may have been replaced since, and nothing can tell.
+		FailsWith(t, second(recovered.start(f.operator, "bot", nil, 0)), ca.NoPolicy)
+		Check(t, recovered.apply(basePolicy))
+		for _, destination := range []string{"api", "host"} {
+			for _, serial := range earlier[destination] {
+				recovered.mustBeRevoked(destination, serial)
+			}
+			serial := Must(recovered.issue(recovered.agent("bot", 0), engine.Request{Destination: destination}))(t).Serial
+			Equal(t, serial+" is revoked", recovered.revoked(destination).Has(serial), false)
+			earlier[destination] = append(earlier[destination], serial)
+		}
+	}
+}

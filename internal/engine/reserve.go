@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+)
+
+// A Reserve is room that a store keeps free, so that operators can still revoke,
+// export and prune when its disk is full.
+type Reserve interface {
+	// MaintainReserve is called at each round of upkeep. It returns an [Error] with
+	// the reason [DiskFull] if the disk is full or nearly so.
+	MaintainReserve(ctx context.Context) error
+	// OnReserve reports, without I/O, that the disk is full.
+	OnReserve() bool
+}
+
+// checkRoom fails while the disk is full, which leaves the reserve to what takes rights away.
+func (c *CA) checkRoom() error {
+	if c.reserve == nil || !c.reserve.OnReserve() {
+		return nil
+	}
+	return ca.Errorf(ca.DiskFull, "the CA's disk is full, so it records and hands out nothing new").
+		WithHint("an operator must make room, or run `mayfly audit export` and `mayfly audit prune`")
+}
+
+// checkRoomFor is checkRoom for a caller's commit.
+func (c *CA) checkRoomFor(caller *Caller) error {
+	if caller.Role == policy.RoleOperator || caller.mayUseReserve {
+		return nil
+	}
+	return c.checkRoom()
+}
+
+// withReserve returns the caller for a commit that must succeed on a full disk too.
+func (c *Caller) withReserve() *Caller {
+	urgent := *c
+	urgent.mayUseReserve = true
+	return &urgent
+}
+
+func (c *CA) maintainReserve(ctx context.Context) error {
+	if c.reserve == nil {
+		return nil
+	}
+	return c.reserve.MaintainReserve(ctx)
+}

@@ -1,0 +1,330 @@
+package engine_test
+
+import (
+	"crypto"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
+	"github.com/mayfly-ca/mayfly/internal/server/api"
+	"github.com/mayfly-ca/mayfly/internal/server/authn"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+// A served is a fixture behind the real API, with a real client for each role.
+type served struct {
+	*fixture
+
+	address, policy             string
+	admin, finance, bot, warden *client.Client
+	session                     string
+}
+
+func serve(t *testing.T) *served {
+	t.Helper()
+	adminKey, financeKey := newSigner(t), newSigner(t)
+	base := newFixture(t, "")
+	base.operator = Must(pki.NewPublicKey(adminKey.Public()))(t)
+	s := &served{fixture: base.replica(), policy: fmt.Sprintf(`
+destinations: {api: {kind: x509}, host: {kind: ssh, hosts: [a.test, b.test]}, pay: {kind: jwt, audience: a}}
+agents: {bot: {}, other: {}}
+approvers: {finance: {key: %s}}
+grants:
+  - {name: a, who: bot, what: api, how: {quota: 1}}
+  - {name: b, who: bot, what: host, how: {login: a}}
+  - {name: c, who: bot, what: pay, how: {confirm: finance}}
+`, Must(pki.NewPublicKey(financeKey.Public()))(t))}
+	Check(t, s.apply(s.policy))
+
+	server, _ := api.New(s.CA, api.Options{Tokens: &authn.Verifier{}, Log: slog.New(slog.DiscardHandler)})
+	listener := Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
+	go func() { _ = server.Serve(api.NewListener(listener, 100)) }()
+	t.Cleanup(server.Stop)
+	s.address = listener.Addr().String()
+
+	s.admin, s.finance, s.bot, s.warden = s.client(adminKey), s.client(financeKey), s.client(newSigner(t)), s.client(newSigner(t))
+	started := Must(s.admin.API.StartSession(t.Context(), &pb.StartSessionRequest{Agent: "bot"}))(t)
+	s.session = started.GetSession().GetId()
+	Must(s.bot.API.Enroll(t.Context(), enrolment(started.GetToken())))(t)
+	added := Must(s.admin.API.AddGuard(t.Context(), &pb.AddGuardRequest{Destination: "host", Hosts: []string{"a.test"}}))(t)
+	Must(s.warden.API.Enroll(t.Context(), enrolment(added.GetToken())))(t)
+	return s
+}
+
+func enrolment(token string) *pb.EnrollRequest {
+	return &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}}
+}
+
+func (s *served) client(key crypto.Signer) *client.Client {
+	_, pins := s.Roots()
+	c := Must(client.New(s.address, pins, key))(s.t)
+	s.t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+// request returns the id of a new request for approval.
+func (s *served) request() string {
+	_, err := s.bot.Issue(s.t.Context(), "pay", nil)
+	FailsWith(s.t, err, ca.ApprovalPending)
+	return ca.AsError(err).Approval
+}
+
+func (s *served) command() *pb.StartCommandRequest {
+	serial := Must(s.bot.Issue(s.t.Context(), "host", newSigner(s.t).Public()))(s.t).GetSerial()
+	return &pb.StartCommandRequest{Serial: Must(strconv.ParseUint(serial, 10, 64))(s.t), Asked: []byte("true")}
+}
+
+// A changeCase prepares a call of a method. The call returns what its reply says, apart from random values.
+type changeCase struct {
+	name    string // the method, then anything
+	prepare func(s *served) (call func() string)
+	// again are the events that a repeat may add to the ledger, as they change nothing twice.
+	again []string
+}
+
+func rotationCase(step rotation.Step, before ...rotation.Step) changeCase {
+	return changeCase{name: "Rotate " + string(step), prepare: func(s *served) func() string {
+		for _, earlier := range before {
+			Check(s.t, s.rotate(rotation.ForClients, "api", earlier))
+		}
+		return func() string {
+			Must(s.admin.API.Rotate(s.t.Context(), &pb.RotateRequest{Destination: "api", Step: string(step)}))(s.t)
+			return s.states(rotation.ForClients, "api")
+		}
+	}}
+}
+
+var changeCases = []changeCase{
+	rotationCase(rotation.Drive),
+	rotationCase(rotation.Stage),
+	rotationCase(rotation.Activate, rotation.Stage),
+	rotationCase(rotation.Retire, rotation.Stage, rotation.Activate),
+	rotationCase(rotation.Rollback, rotation.Stage, rotation.Activate),
+	rotationCase(rotation.Compromise),
+	{name: "StartSession", again: []string{"session.token"}, prepare: func(s *served) func() string {
+		return func() string {
+			reply := Must(s.admin.API.StartSession(s.t.Context(), &pb.StartSessionRequest{Agent: "other"}))(s.t)
+			return Must(s.client(newSigner(s.t)).API.Enroll(s.t.Context(), enrolment(reply.GetToken())))(s.t).GetSession().GetState()
+		}
+	}},
+	{name: "Enroll", prepare: func(s *served) func() string {
+		token := Must(s.start(s.operator, "other", nil, 0))(s.t).Encode()
+		return func() string {
+			return Must(s.client(newSigner(s.t)).API.Enroll(s.t.Context(), enrolment(token)))(s.t).GetSession().GetState()
+		}
+	}},
+	{name: "EndSession", prepare: func(s *served) func() string {
+		return func() string {
+			return Must(s.admin.API.EndSession(s.t.Context(), &pb.EndSessionRequest{Id: s.session}))(s.t).GetSession().GetState()
+		}
+	}},
+	{name: "Issue under a quota", again: []string{"issue.repeat"}, prepare: func(s *served) func() string {
+		return func() string {
+			return fmt.Sprint(Must(s.bot.Issue(s.t.Context(), "api", newSigner(s.t).Public()))(s.t).GetSingleUse())
+		}
+	}},
+	{name: "Issue that asks for approval", prepare: func(s *served) func() string {
+		return func() string { return fmt.Sprint(s.request() != "") }
+	}},
+	{name: "Issue through Await", again: []string{"issue.repeat"}, prepare: func(s *served) func() string {
+		id := s.request()
+		Must(s.finance.API.Approve(s.t.Context(), &pb.ApproveRequest{Id: id}))(s.t)
+		return func() string { return fmt.Sprint(Must(s.bot.Await(s.t.Context(), id, "pay", nil))(s.t).GetSingleUse()) }
+	}},
+	{name: "VerifyWebhook", again: []string{"webhook"}, prepare: func(s *served) func() string {
+		req := &pb.VerifyWebhookRequest{Environment: "prod", Id: "1", Signature: "good"}
+		return func() string { return Must(s.admin.API.VerifyWebhook(s.t.Context(), req))(s.t).GetId() }
+	}},
+	{name: "ApplyPolicy", prepare: func(s *served) func() string {
+		req := &pb.ApplyPolicyRequest{Source: []byte(strings.Replace(s.policy, "{api:", "{new: {kind: ssh}, api:", 1))}
+		return func() string {
+			reply := Must(s.admin.API.ApplyPolicy(s.t.Context(), req))(s.t)
+			return fmt.Sprint("version ", reply.GetVersion(), " with changes: ", len(reply.GetChanges()))
+		}
+	}},
+	{name: "Approve", prepare: func(s *served) func() string {
+		req := &pb.ApproveRequest{Id: s.request()}
+		return func() string { return Must(s.finance.API.Approve(s.t.Context(), req))(s.t).GetApproval().GetState() }
+	}},
+	{name: "Deny", prepare: func(s *served) func() string {
+		req := &pb.DenyRequest{Id: s.request()}
+		return func() string { return Must(s.finance.API.Deny(s.t.Context(), req))(s.t).GetApproval().GetState() }
+	}},
+	{name: "GetCheckpoint", prepare: func(s *served) func() string {
+		return func() string {
+			return fmt.Sprint(Must(s.admin.API.GetCheckpoint(s.t.Context(), &pb.GetCheckpointRequest{}))(s.t).GetSize())
+		}
+	}},
+	{name: "PruneLedger", prepare: func(s *served) func() string {
+		req := &pb.PruneLedgerRequest{Checkpoint: Must(s.Checkpoint(s.t.Context()))(s.t).Note}
+		return func() string { return fmt.Sprint(Must(s.admin.API.PruneLedger(s.t.Context(), req))(s.t).GetPruned()) }
+	}},
+	{name: "Revoke", prepare: func(s *served) func() string {
+		Must(s.warden.API.StartCommand(s.t.Context(), s.command()))(s.t)
+		return func() string {
+			req := &pb.RevokeRequest{Target: &pb.RevokeRequest_Agent{Agent: "bot"}}
+			reach := Must(s.admin.API.Revoke(s.t.Context(), req))(s.t).GetDestinations()
+			return fmt.Sprint(len(reach), reach[0].GetCertificates(), reach[0].GetCommands())
+		}
+	}},
+	{name: "Revoke with lift", prepare: func(s *served) func() string {
+		Must(s.revoke(engine.ByAgent, "bot"))(s.t)
+		req := &pb.RevokeRequest{Target: &pb.RevokeRequest_Agent{Agent: "bot"}, Lift: true}
+		return func() string { return Must(s.admin.API.Revoke(s.t.Context(), req))(s.t).String() }
+	}},
+	{name: "AddGuard", again: []string{"guard.remove", "guard.add"}, prepare: func(s *served) func() string {
+		return func() string {
+			reply := Must(s.admin.API.AddGuard(s.t.Context(), &pb.AddGuardRequest{Destination: "host", Hosts: []string{"b.test"}}))(s.t)
+			Must(s.client(newSigner(s.t)).API.Enroll(s.t.Context(), enrolment(reply.GetToken())))(s.t)
+			return fmt.Sprint("guards: ", len(Must(s.store.Guards(s.t.Context(), ""))(s.t)))
+		}
+	}},
+	{name: "RemoveGuard", prepare: func(s *served) func() string {
+		req := &pb.RemoveGuardRequest{Destination: "host", Name: "a.test"}
+		return func() string { return Must(s.admin.API.RemoveGuard(s.t.Context(), req))(s.t).String() }
+	}},
+	{name: "Acknowledge", prepare: func(s *served) func() string {
+		req := &pb.AcknowledgeRequest{Report: &pb.Report{Roots: []int32{1}}}
+		return func() string { return Must(s.warden.API.Acknowledge(s.t.Context(), req))(s.t).String() }
+	}},
+	{name: "IssueHostCertificate", again: []string{"host.issue"}, prepare: func(s *served) func() string {
+		req := &pb.IssueHostCertificateRequest{PublicKey: newKey(s.t).DER()}
+		return func() string {
+			return fmt.Sprint(Must(s.warden.API.IssueHostCertificate(s.t.Context(), req))(s.t).GetGeneration())
+		}
+	}},
+	{name: "StartCommand", prepare: func(s *served) func() string {
+		req := s.command()
+		return func() string { return fmt.Sprint(Must(s.warden.API.StartCommand(s.t.Context(), req))(s.t).GetId()) }
+	}},
+	{name: "EndCommand", prepare: func(s *served) func() string {
+		req := &pb.EndCommandRequest{Id: Must(s.warden.API.StartCommand(s.t.Context(), s.command()))(s.t).GetId(), Cut: string(ca.Revoked)}
+		return func() string { return Must(s.warden.API.EndCommand(s.t.Context(), req))(s.t).String() }
+	}},
+}
+
+func TestEveryMethodThatChangesSomethingHasACase(t *testing.T) {
+	t.Parallel()
+	for _, method := range pb.MayflyService_ServiceDesc.Methods {
+		name := method.MethodName
+		reads := slices.ContainsFunc([]string{"Get", "List", "Count", "Explain"}, func(verb string) bool { return strings.HasPrefix(name, verb) })
+		if !reads && !slices.ContainsFunc(changeCases, func(c changeCase) bool { return strings.Fields(c.name)[0] == name }) {
+			t.Errorf("%s has no case in changeCases", name)
+		}
+	}
+}
+
+// run makes the call with one of its commits failing, or none for -1.
+func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, commits int64) {
+	t.Helper()
+	s := serve(t)
+	call := c.prepare(s)
+	before := Must(s.LastSeq(t.Context()))(t)
+	s.store.commits.Store(0)
+	s.store.only.Store(commit)
+	s.store.lose.Store(lost)
+	s.store.misstep.Store(!lost)
+	reply := call()
+	commits = s.store.commits.Load()
+
+	var events []string
+	for _, r := range s.records(ledger.RecordFilter{After: before}) {
+		// Upkeep makes an intermediate that a step could not.
+		if r.Event != "issuer.create" && !slices.Contains(c.again, r.Event) {
+			events = append(events, r.Event+" "+string(r.Outcome))
+		}
+	}
+	return fmt.Sprintf("reply %q, records %q", reply, events), commits
+}
+
+func TestARetryAfterAnyFailedCommitChangesNothingTwice(t *testing.T) {
+	t.Parallel()
+	for _, c := range changeCases {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			want, commits := c.run(t, -1, false)
+			for commit := range commits {
+				for _, lost := range []bool{true, false} {
+					t.Run(fmt.Sprint(commit+1, " lost=", lost), func(t *testing.T) {
+						got, _ := c.run(t, commit+1, lost)
+						Equal(t, "the outcome", got, want)
+					})
+				}
+			}
+		})
+	}
+}
+
+func TestAwaitCollectsACredentialWhoseReplyWasLostInAnOutage(t *testing.T) {
+	t.Parallel()
+	s := serve(t)
+	id := s.request()
+	Must(s.finance.API.Approve(t.Context(), &pb.ApproveRequest{Id: id}))(t)
+	// Every commit is stored and reported failed, for longer than the client repeats one call.
+	s.keys.during.Store(new(func() {
+		s.store.misstep.Store(true)
+		time.AfterFunc(6*time.Second, func() { s.store.misstep.Store(false) })
+	}))
+	reply := Must(s.bot.Await(t.Context(), id, "pay", nil))(t)
+	issued := s.records(ledger.RecordFilter{Outcome: ledger.Issued})
+	Equal(t, "credentials issued", len(issued), 1)
+	Equal(t, "the serial", reply.GetSerial(), issued[0].Serial)
+}
+
+func TestATLSConfigLosesNoQuotaInAnOutage(t *testing.T) {
+	t.Parallel()
+	s := serve(t)
+	Check(t, s.try(s.agent("bot", 0), "api")) // The series exists, so the next commit is the certificate's.
+	config := s.bot.TLSConfig("api")
+	s.store.misstep.Store(true)
+	FailsWith(t, second(config.GetClientCertificate(nil)), ca.StoreUnavailable)
+	s.store.misstep.Store(false)
+	Eventually(t, "the certificate that used the quota of 1", func() error { return second(config.GetClientCertificate(nil)) })
+}
+
+func TestLongRecordsComeInPagesThatAClientCanRead(t *testing.T) {
+	t.Parallel()
+	s := serve(t)
+	req := s.command()
+	req.Asked = slices.Repeat([]byte{0xff}, protocol.MaxCommand)
+	const commands = 40 // of 256 KiB each, as the ledger quotes them
+	for range commands {
+		Must(s.warden.API.StartCommand(t.Context(), req))(t)
+		s.advance(time.Minute)
+		req.Serial = s.command().GetSerial()
+	}
+	for name, list := range map[string]*pb.ListRecordsRequest{
+		"newest first": {Outcome: "verified", PageSize: 1000},
+		"oldest first": {Outcome: "verified", PageSize: 1000, After: 1},
+	} {
+		seen := map[int64]bool{}
+		for more := true; more; {
+			reply := Must(s.admin.API.ListRecords(t.Context(), list))(t)
+			if n := len(reply.GetRecords()); n > 17 {
+				t.Fatalf("%s: a page has %d records of 256 KiB", name, n)
+			}
+			for _, r := range reply.GetRecords() {
+				seen[r.GetSeq()] = true
+			}
+			if list.GetAfter() > 0 {
+				list.After, more = reply.GetLastSeq(), len(reply.GetRecords()) > 0
+			} else {
+				list.PageToken, more = reply.GetNextPageToken(), reply.GetNextPageToken() != ""
+			}
+		}
+		Equal(t, name+": records", len(seen), commands)
+	}
+}

@@ -1,0 +1,321 @@
+package engine_test
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func (f *fixture) rotate(purpose rotation.Purpose, destination string, step rotation.Step) error {
+	_, err := as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (engine.Rotation, error) {
+		return f.Rotate(ctx, caller, purpose, destination, step)
+	})
+	return err
+}
+
+// states returns an authority's generations as the store has them, a word each.
+func (f *fixture) states(purpose rotation.Purpose, destination string) string {
+	var words []string
+	for _, a := range Must(f.store.Authorities(f.t.Context()))(f.t) {
+		for _, g := range a.Generations {
+			if a.Purpose == purpose && a.Destination == destination {
+				words = append(words, string(g.State))
+			}
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// after lets time pass and the CA take its steps, and checks where that leaves it.
+func (f *fixture) after(d time.Duration, purpose rotation.Purpose, destination, want string) {
+	f.t.Helper()
+	f.advance(d)
+	Check(f.t, f.Advance(f.t.Context()))
+	Equal(f.t, "generations", f.states(purpose, destination), want)
+}
+
+func (f *fixture) guard(destination string, hosts ...string) (pki.PublicKey, error) {
+	key := newKey(f.t)
+	token, err := as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (ca.Token, error) {
+		_, token, err := f.AddGuard(ctx, caller, destination, hosts)
+		return token, err
+	})
+	if err == nil {
+		err = f.enroll(key, token)
+	}
+	return key, err
+}
+
+func (f *fixture) report(guard pki.PublicKey, report engine.Report) error {
+	return f.As(f.t.Context(), proofOf(guard), func(caller *engine.Caller) error { return f.Acknowledge(f.t.Context(), caller, report) })
+}
+
+func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	bot, one, two := f.agent("bot", 0), Must(f.guard("api", "one"))(t), Must(f.guard("api", "two"))(t)
+	Check(t, f.report(one, engine.Report{Roots: []int{1, 2}})) // Too early to count.
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Drive))
+	Check(t, f.report(two, engine.Report{Roots: []int{1}, Problem: "no reload"}))
+	f.after(time.Hour, rotation.ForClients, "api", "active staged")
+	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Activate), ca.Waiting, "guard one, two (no reload)")
+
+	Check(t, f.report(one, engine.Report{Roots: []int{1, 2}}))
+	old := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
+	Must(f.issue(bot, engine.Request{Destination: "api", TTL: policy.MinTTL}))(t)
+	f.after(0, rotation.ForClients, "api", "active staged")
+	Check(t, f.As(t.Context(), proofOf(f.operator), func(caller *engine.Caller) error { return f.RemoveGuard(t.Context(), caller, "api", "two") }))
+	FailsWith(t, f.report(two, engine.Report{}), ca.UnknownCaller, "removed")
+
+	f = f.replica() // It carries on after a restart.
+	f.after(0, rotation.ForClients, "api", "retiring active")
+	f.keys.down.Store(true) // The new root's issuer is ready.
+	Equal(t, "the generation that signs", Must(f.issue(bot, engine.Request{Destination: "api"}))(t).Generation, 2)
+	f.after(5*time.Minute, rotation.ForClients, "api", "retiring active")
+	Check(t, f.verify(old, "api"))
+	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting, "credentials of generation 1 are valid")
+	f.after(2*time.Second, rotation.ForClients, "api", "retired active")
+
+	var events []string
+	for _, r := range slices.Backward(f.records(ledger.RecordFilter{Destination: "api"})) {
+		if strings.HasPrefix(r.Event, "root.") {
+			events = append(events, fmt.Sprint(r.Event, " ", r.Generation, " ", r.Caller))
+		}
+	}
+	Equal(t, "the ledger", strings.Join(events, ", "), "root.create 1 operator/admin, root.stage 2 operator/admin, root.activate 2 ca, root.retire 1 ca")
+}
+
+func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, strings.Replace(basePolicy, "api: {kind: x509}", "api: {kind: x509, rotate_every: 30d}", 1))
+	const month = 30 * 24 * time.Hour
+	f.after(month-time.Second, rotation.ForClients, "api", "active")
+	f.after(time.Second, rotation.ForClients, "api", "active staged")
+	f.after(month, rotation.ForClients, "api", "active staged")
+	FailsWith(t, f.Upkeep(t.Context()).Problems[0], ca.Waiting, "mayfly rotate api activate")
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Activate))
+	f.after(0, rotation.ForClients, "api", "retired active")
+
+	f.after(0, rotation.ForClients, "api", "retired active staged")
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Rollback))
+	f.after(time.Hour, rotation.ForClients, "api", "retired active retired")
+	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.BadStep, "no rotation under way")
+	FailsWith(t, f.rotate(rotation.ForClients, "apj", rotation.Drive), ca.NotFound, `did you mean "api"`)
+}
+
+func TestARotationAfterARollbackMakesANewRoot(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	for _, step := range []rotation.Step{rotation.Stage, rotation.Activate, rotation.Rollback, rotation.Drive} {
+		Check(t, f.rotate(rotation.ForClients, "api", step))
+	}
+	f.after(0, rotation.ForClients, "api", "active retired")
+	f.after(0, rotation.ForClients, "api", "active retired staged")
+
+	// A server whose guard has yet to enrol is a server all the same.
+	Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (*engine.Guard, error) {
+		g, _, err := f.AddGuard(ctx, caller, "api", []string{"new"})
+		return g, err
+	}))(t)
+	Check(t, f.report(Must(f.guard("api", "old"))(t), engine.Report{Roots: []int{1, 3}}))
+	f.after(time.Hour, rotation.ForClients, "api", "active retired staged")
+	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Activate), ca.Waiting, "guard new (it has not enrolled)")
+}
+
+func TestACertificateSignedAcrossAStepIsSignedAgain(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	bot := f.agent("bot", 0)
+	Check(t, f.rotate(rotation.ForClients, "edge", rotation.Stage))
+	f.keys.during.Store(new(func() {
+		Check(t, f.rotate(rotation.ForClients, "edge", rotation.Activate))
+		Check(t, f.rotate(rotation.ForClients, "edge", rotation.Retire)) // It has no certificate, as far as the CA knows.
+	}))
+	Check(t, f.verify(Must(f.issue(bot, engine.Request{Destination: "edge"}))(t), "edge"))
+}
+
+func TestOperatorsWhoRotateAtOnceShareOneRotation(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	replicas := []*fixture{f, f.replica()}
+	for _, c := range []struct {
+		step rotation.Step
+		want string
+	}{{rotation.Drive, "active staged"}, {rotation.Activate, "retiring active"}, {rotation.Retire, "retired active"}} {
+		var wg sync.WaitGroup
+		for i := range 8 {
+			wg.Go(func() {
+				if err := replicas[i%2].rotate(rotation.ForClients, "api", c.step); err != nil && (c.step == rotation.Drive || ca.ReasonOf(err) != ca.BadStep) {
+					t.Errorf("%s: %v", c.step, err)
+				}
+			})
+		}
+		wg.Wait()
+		Equal(t, "generations", f.states(rotation.ForClients, "api"), c.want)
+	}
+}
+
+// Whatever the order of steps, failures and restarts: one root signs, none is
+// lost, and the guard's server admits every certificate that is still valid.
+func TestAnyOrderOfSteps(t *testing.T) {
+	t.Parallel()
+	Seed(t)
+	f := newFixture(t, basePolicy)
+	guard := Must(f.guard("api", "server"))(t)
+	rapid.Check(t, func(rt *rapid.T) {
+		var (
+			bot     = f.agent("bot", 0)
+			valid   []*engine.Credential
+			trusted string // by the server
+			known   = len(strings.Fields(f.states(rotation.ForClients, "api")))
+		)
+		install := func(*rapid.T) {
+			var report engine.Report
+			for i, state := range strings.Fields(f.states(rotation.ForClients, "api")) {
+				if state != "retired" {
+					report.Roots = append(report.Roots, i+1)
+				}
+			}
+			trusted = f.trust("api")
+			Check(t, f.report(guard, report))
+		}
+		install(rt)
+		rt.Repeat(map[string]func(*rapid.T){
+			"step": func(rt *rapid.T) {
+				step := rapid.SampledFrom([]rotation.Step{rotation.Drive, rotation.Stage, rotation.Activate, rotation.Activate, rotation.Retire, rotation.Retire, rotation.Rollback}).Draw(rt, "step")
+				fault := rapid.SampledFrom([]string{"", "", "", "lost", "stored but failed", "no keys"}).Draw(rt, "fault")
+				before := f.states(rotation.ForClients, "api")
+				f.store.lose.Store(fault == "lost")
+				f.store.misstep.Store(fault == "stored but failed")
+				f.keys.down.Store(fault == "no keys")
+				err := f.rotate(rotation.ForClients, "api", step)
+				f.store.lose.Store(false)
+				f.store.misstep.Store(false)
+				f.keys.down.Store(false)
+				if ca.ReasonOf(err) == ca.Internal || err != nil && fault != "stored but failed" && f.states(rotation.ForClients, "api") != before {
+					rt.Fatalf("%q failed (%v), and left %s", step, err, f.states(rotation.ForClients, "api"))
+				}
+			},
+			"the CA goes on":     func(*rapid.T) { Check(t, f.Advance(t.Context())) },
+			"the guard installs": install,
+			"issue": func(rt *rapid.T) {
+				valid = append(valid, Must(f.issue(bot, engine.Request{Destination: "api", TTL: time.Duration(rapid.IntRange(10, 60).Draw(rt, "ttl")) * time.Second}))(t))
+			},
+			"wait": func(rt *rapid.T) { f.advance(time.Duration(rapid.IntRange(1, 40).Draw(rt, "seconds")) * time.Second) },
+			"": func(rt *rapid.T) {
+				states := f.states(rotation.ForClients, "api")
+				n := len(strings.Fields(states))
+				if strings.Count(states, "active") != 1 || n-strings.Count(states, "retired") > 2 || n < known {
+					rt.Fatalf("generations: %s", states)
+				}
+				known, valid = n, slices.DeleteFunc(valid, func(c *engine.Credential) bool { return f.now().After(c.ExpiresAt) })
+				for _, cred := range valid {
+					for _, roots := range []string{trusted, f.trust("api")} {
+						if !slices.ContainsFunc(parseAll(t, roots), func(root *x509.Certificate) bool {
+							return string(root.RawSubject) == string(chainOf(t, cred)[1].RawIssuer)
+						}) {
+							rt.Fatalf("a valid certificate of generation %d would be refused: %s", cred.Generation, states)
+						}
+					}
+				}
+			},
+		})
+	})
+}
+
+func TestACompromisedRootIsDroppedAtOnce(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	bot := f.agent("bot", 0)
+	Must(f.guard("api", "dead"))(t)
+	old := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Drive))
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Compromise))
+	Equal(t, "generations", f.states(rotation.ForClients, "api"), "retired retired active")
+	Fails(t, f.verify(old, "api"))
+	f.mustBeRevoked("api", old.Serial)
+	Check(t, f.verify(Must(f.issue(bot, engine.Request{Destination: "api"}))(t), "api"))
+}
+
+func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	oldRoots, _ := f.Roots()
+	Check(t, f.rotate(rotation.ForCA, "", rotation.Drive))
+	f.after(0, rotation.ForCA, "", "retiring active")
+	reaches := func() error {
+		others := x509.NewCertPool()
+		for _, der := range f.ServerCertificate().Certificate[1:] {
+			lintCertificate(t, der)
+			others.AddCert(Must(x509.ParseCertificate(der))(t))
+		}
+		_, err := f.ServerCertificate().Leaf.Verify(x509.VerifyOptions{Roots: Pool(t, oldRoots), Intermediates: others, CurrentTime: f.now()})
+		return err
+	}
+	Contains(t, f.ServerCertificate().Leaf.Issuer.CommonName, "root 2")
+	f.after(protocol.MaxSessionTTL, rotation.ForCA, "", "retiring active")
+	f.Upkeep(t.Context())
+	Check(t, reaches())
+	f.after(time.Second, rotation.ForCA, "", "retired active")
+	Fails(t, reaches())
+}
+
+func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	guard := Must(f.guard("api", "server"))(t)
+	Check(t, f.report(guard, engine.Report{HostExpiresAt: f.now().Add(protocol.HostTTL)}))
+	Equal(t, "problems", len(f.Upkeep(t.Context()).Problems), 0)
+	f.advance(19 * time.Hour)
+	Contains(t, fmt.Sprint(f.Upkeep(t.Context()).Problems), "guard server of api has been silent", "mayfly guard remove api server", "host certificate of server expires")
+	f.advance(9 * 365 * 24 * time.Hour)
+	h := f.Upkeep(t.Context())
+	Contains(t, fmt.Sprint(h.Problems), "the root of api expires on", "mayfly rotate --ca")
+	Equal(t, "ready", h.Ready, true)
+}
+
+func TestAKeyWhoseCommitConflictedIsUsedByTheNextTry(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, hostPolicy)
+	guard, other := Must(f.guard("api", "one.api.test"))(t), f.replica()
+	conflicts := 0
+	for name, change := range map[string]func() error{
+		"a rotation":       func() error { return f.rotate(rotation.ForClients, "api", rotation.Stage) },
+		"a root for hosts": func() error { return second(f.hostCert(guard)) },
+		"a new destination": func() error {
+			return f.apply(strings.Replace(hostPolicy, "  bare:", "  new: {kind: x509}\n  bare:", 1))
+		},
+	} {
+		// While the new root signs its own certificate, another replica applies a policy.
+		f.keys.during.Store(new(func() {
+			conflicts++
+			inForce := Must(as(other, f.operator, func(_ context.Context, c *engine.Caller) ([]byte, error) { return c.Policy().Source, nil }))(t)
+			Check(t, other.apply(fmt.Sprintf("%s# edit %d\n", inForce, conflicts)))
+			Check(t, other.rotate(rotation.ForClients, "bare", rotation.Compromise))
+		}))
+		Check(t, change())
+		used := 1 // The ledger's.
+		for _, a := range Must(f.store.Authorities(t.Context()))(t) {
+			used += len(a.Generations)
+		}
+		Equal(t, "keys after "+name, len(Must(filepath.Glob(f.dir+"/keys/*.pem"))(t)), used)
+	}
+	Equal(t, "conflicts", conflicts, 3)
+}

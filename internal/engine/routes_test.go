@@ -1,0 +1,112 @@
+package engine_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+)
+
+func (f *fixture) routes(agent, destination string, skip int64, limit int) ([]policy.Route, error) {
+	return as(f, f.operator, func(_ context.Context, caller *engine.Caller) ([]policy.Route, error) {
+		return f.Routes(caller, agent, destination, skip, limit)
+	})
+}
+
+func states(routes []policy.Route) string {
+	var list []string
+	for _, r := range routes {
+		list = append(list, r.Agent+">"+r.Destination.Name+" "+r.State())
+	}
+	return strings.Join(list, ", ")
+}
+
+// A map that showed less than the CA grants would be worse than none.
+func TestTheAccessMapAgreesWithWhatIsIssued(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, `
+destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}, d: {kind: x509}, e: {kind: x509}}
+agents: {bot: {}, idle: {}, intern: {}, other: {}}
+grants:
+  - {name: wide, who: [bot, intern], what: [a, b, c]}
+  - {name: narrow, who: other, what: [a, d]}
+  - {name: second, who: [bot, idle], what: e, requires: a}
+denials:
+  - {name: nobody, what: c}
+  - {name: no-interns, who: intern}
+  - {name: later, what: b, after: d}
+`)
+	agents := map[string]agent{}
+	for _, name := range []string{"bot", "idle", "intern", "other"} {
+		agents[name] = f.agent(name, 0)
+	}
+	Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) ([]engine.Reach, error) {
+		return f.Revoke(ctx, caller, engine.Target{By: engine.ByDestination, Name: "d"})
+	}))(t)
+	all := Must(f.routes("", "", 0, 100))(t)
+	Equal(t, "routes", states(all), "bot>a granted, bot>b granted, bot>c denied, bot>e granted, idle>c denied, idle>e unreachable, "+
+		"intern>a denied, intern>b denied, intern>c denied, other>a granted, other>c denied, other>d revoked")
+	Equal(t, "what closes the last from its other side", fmt.Sprint(all[len(all)-1].Fences[0].FenceTerms()), "[while it holds a credential for b]")
+	Equal(t, "a denial of everything, once it is asked about", states(Must(f.routes("intern", "d", 0, 100))(t)), "intern>d denied")
+	for name, a := range agents {
+		for _, destination := range []string{"a", "b", "c", "d", "e"} {
+			shown := states(Must(f.routes(name, destination, 0, 100))(t))
+			Equal(t, "the CA issues for "+name+" at "+destination, f.try(a, destination) == nil, strings.HasSuffix(shown, " granted"))
+		}
+	}
+	Equal(t, "a page", states(Must(f.routes("", "", 3, 2))(t)), states(all[3:5]))
+	_, err := f.routes("bott", "", 0, 100)
+	FailsWith(t, err, ca.NotFound, "bot")
+	_, err = f.routes("", "f", 0, 100)
+	FailsWith(t, err, ca.NotFound)
+}
+
+func TestADenialCutsOffWhatRequiresItsDestination(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, `
+destinations: {a: {kind: x509}, b: {kind: x509}, c: {kind: x509}}
+agents: {bot: {}, intern: {}}
+grants:
+  - {name: third, who: [bot, intern], what: c, requires: b}
+  - {name: second, who: [bot, intern], what: b, requires: a}
+  - {name: first, who: [bot, intern], what: a}
+denials:
+  - {name: no-interns, who: intern, what: a}
+`)
+	Equal(t, "routes", states(Must(f.routes("", "", 0, 100))(t)),
+		"bot>a granted, bot>b granted, bot>c granted, intern>a denied, intern>b unreachable, intern>c unreachable")
+}
+
+func TestARouteTellsItsTerms(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, `
+destinations: {db: {kind: x509}, host: {kind: ssh}}
+agents: {bot: {}}
+approvers: {finance: {key: `+newKey(t).String()+`}}
+grants:
+  - {name: data, who: bot, what: db}
+  - name: by-day
+    who: bot
+    what: host
+    when: {hours: "08:00-20:00"}
+    where: [10.0.0.0/8]
+    why: required
+    requires: [db]
+    params: {customer: {bind: session.anchors.customer}, order: {pin: true, assert: "value != ''"}, note: {}}
+    how: {ttl: 1m, login: deploy, command: "/bin/ship {{order}}", extensions: [permit-pty], source_address: [10.1.0.0/16], quota: 3, confirm: [finance]}
+  - {name: else, who: bot, what: host, how: {login: guest}}
+denials:
+  - {name: trap, what: db, after: host, tripwire: true}
+`)
+	routes := Must(f.routes("", "", 0, 100))(t)
+	Equal(t, "a denial", fmt.Sprint(routes[0].Denials[0].Terms()), "[after host asking ends the session]")
+	Equal(t, "the grant that is tried last", strings.Join(routes[1].Grants[1].Terms(pki.SSH), "; "), "lasts 5m; as guest")
+	Contains(t, strings.Join(routes[1].Grants[0].Terms(pki.SSH), "; "), "lasts 1m; as deploy; runs only /bin/ship {{order}}; with permit-pty; logs in only from 10.1.0.0/16; on ", "08:00-20:00",
+		"from 10.0.0.0/8; only after db; takes a reason; binds customer; pins order; checks order; takes any note; 3 per session; if finance approves")
+}

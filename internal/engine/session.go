@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+)
+
+const tokenTTL = 10 * time.Minute
+
+// A Session is one run of an agent.
+type Session struct {
+	ID        string
+	Seq       int64 // of the record of its start, which orders sessions
+	Agent     string
+	Anchors   map[string]string
+	StartedBy string
+	Starter   []string // by what its starter would be known in another role
+	StartedAt time.Time
+	ExpiresAt time.Time
+	EndedAt   time.Time
+
+	// Environment and PlatformSession tie it to a platform's session, if it is.
+	Environment, PlatformSession string
+
+	TokenHash      string
+	TokenExpiresAt time.Time
+	TokenSpent     bool
+	Key            string // its fingerprint; empty until a token is spent
+}
+
+// A SessionFilter selects sessions. A zero field selects all.
+type SessionFilter struct {
+	Agents      []string
+	Environment string
+	LiveAt      time.Time // only those neither ended nor expired then
+	Before      int64     // only those with a lower Seq
+	Limit       int
+}
+
+// State returns "pending", "active", "ended" or "expired".
+func (s *Session) State(now time.Time) string {
+	switch {
+	case !s.EndedAt.IsZero():
+		return "ended"
+	case !now.Before(s.ExpiresAt), s.Key == "" && !now.Before(s.TokenExpiresAt):
+		return "expired"
+	case s.Key == "":
+		return "pending"
+	default:
+		return "active"
+	}
+}
+
+func (s *Session) facts() *policy.Session {
+	return &policy.Session{ID: s.ID, Agent: s.Agent, Anchors: s.Anchors}
+}
+
+const newSessionHint = "ask the control plane or an operator for a new session, and enrol with its token"
+
+// standing returns nil if the session can act at now.
+func (s *Session) standing(now time.Time) error {
+	switch {
+	case !s.EndedAt.IsZero():
+		return ca.Errorf(ca.SessionEnded, "session %s was ended", s.ID).WithHint(newSessionHint)
+	case !now.Before(s.ExpiresAt):
+		return s.expired()
+	default:
+		return nil
+	}
+}
+
+func (s *Session) expired() error {
+	return ca.Errorf(ca.SessionExpired, "session %s expired at %s", s.ID, s.ExpiresAt.Format(time.RFC3339)).WithHint(newSessionHint)
+}
+
+// manages reports whether the caller may start, see and end an agent's sessions.
+func (c *Caller) manages(agent string) bool {
+	return c.Role == policy.RoleOperator || c.Role == policy.RoleControlPlane && c.principal.Agents[agent]
+}
+
+// EndSession ends a session. Once it returns, the session gets nothing more,
+// and guards are told to refuse what it has.
+func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Session, error) {
+	return commitValue(ctx, c, caller.withReserve(), func(t *tx) (*Session, error) {
+		s, err := t.Session(t.ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if s == nil || !caller.manages(s.Agent) {
+			return nil, noSession(id)
+		}
+		if !s.EndedAt.IsZero() {
+			return s, nil
+		}
+		return s, t.endAndRevoke(s, ledger.Record{Caller: caller.String()})
+	})
+}
+
+// endAndRevoke ends a live session. The record r says who did, and why.
+func (t *tx) endAndRevoke(s *Session, r ledger.Record) error {
+	r.Event, r.Outcome, r.Agent, r.Session = "session.end", ledger.Changed, s.Agent, s.ID
+	t.record(r)
+	s.EndedAt = t.now
+	if err := t.PutSession(t.ctx, s); err != nil {
+		return err
+	}
+	_, err := t.revokeCertificates(Target{BySession, s.ID})
+	return err
+}
+
+func (t *tx) endSession(id string) error {
+	s, err := t.Session(t.ctx, id)
+	if s == nil || !s.EndedAt.IsZero() {
+		return err
+	}
+	s.EndedAt = t.now
+	return t.PutSession(t.ctx, s)
+}
+
+func noSession(id string) error {
+	return ca.Errorf(ca.NotFound, "there is no session %.63q", id).WithHint("`mayfly session list --all` shows their ids")
+}
+
+// Session returns a session that the caller manages, with its trail.
+func (c *CA) Session(ctx context.Context, caller *Caller, id string) (*Session, *policy.Trail, error) {
+	s, err := c.store.Session(ctx, id)
+	if err != nil {
+		return nil, nil, storeError(err)
+	} else if s == nil || !caller.manages(s.Agent) {
+		return nil, nil, noSession(id)
+	}
+	trail, err := c.store.Trail(ctx, s.Seq)
+	return s, trail, storeError(err)
+}
+
+// Sessions lists the sessions that match and that the caller manages, newest first.
+func (c *CA) Sessions(ctx context.Context, caller *Caller, f SessionFilter) ([]*Session, error) {
+	if f.Agents == nil && caller.Role != policy.RoleOperator {
+		if caller.principal == nil || len(caller.principal.Agents) == 0 {
+			return nil, nil
+		}
+		f.Agents = caller.principal.Agents.Sorted()
+	}
+	for _, agent := range f.Agents {
+		if !caller.manages(agent) {
+			return nil, nil
+		}
+	}
+	sessions, err := c.store.Sessions(ctx, f)
+	return sessions, storeError(err)
+}

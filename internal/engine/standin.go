@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+)
+
+// standInPolicy takes the place of a stored policy that this release cannot read. It grants nothing and names
+// no caller. It has what operators need to revoke and to apply another policy, and what guards need to follow.
+func standInPolicy(ctx context.Context, from Reader, v *view, last *policy.Policy) (*policy.Policy, error) {
+	p := &policy.Policy{Destinations: map[string]*policy.Destination{}, Agents: policy.Set{}}
+	for _, a := range v.authorities {
+		if a.Purpose != rotation.ForClients {
+			continue
+		}
+		d := last.Destinations[a.Destination]
+		if d == nil || d.Kind != a.Kind {
+			d = &policy.Destination{Name: a.Destination, Kind: a.Kind}
+		}
+		p.Destinations[d.Name] = d
+	}
+	agents, err := from.AgentsWithSessions(ctx)
+	for _, agent := range agents {
+		p.Agents[agent] = true
+	}
+	return p, err
+}
+
+func errUnreadable(version int, cause error) *ca.Error {
+	return ca.Errorf(ca.PolicyUnsupported, "this server cannot read policy version %d, so it serves only operators and guards", version).
+		WithHint("an operator must upgrade it, or apply a policy that it can read").WithCause(cause)
+}
+
+// closed returns why the CA serves no caller of that role just now, or nil. It is never closed to operators.
+func (v *view) closed(role policy.Role) error {
+	switch {
+	case role == policy.RoleOperator:
+		return nil
+	case slices.Contains(v.blocks, restored):
+		return errRestored()
+	case role == policy.RoleGuard:
+		return nil
+	default:
+		return v.unreadable
+	}
+}

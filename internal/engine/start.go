@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"time"
+	"unicode/utf8"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/protocol"
+)
+
+// originMemory is how long after its session a platform's session or a workload's run gets no other.
+const originMemory = 365 * 24 * time.Hour
+
+// A SessionRequest describes a session to start.
+type SessionRequest struct {
+	Agent   string // may be left out where the platform is asked
+	Anchors map[string]string
+	TTL     time.Duration // 0 for the default
+
+	Environment, PlatformSession string // both or neither
+}
+
+// StartSession starts a session and returns the only copy of its token. For a
+// platform's session that has one already, it returns that one with a new token.
+func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionRequest) (*Session, ca.Token, error) {
+	if req.TTL != 0 && (req.TTL < time.Second || req.TTL > protocol.MaxSessionTTL) {
+		return nil, ca.Token{}, ca.Errorf(ca.BadRequest, "a session cannot last %s", req.TTL).WithHint("ask for 1 second to 7 days")
+	}
+	if err := checkAnchors(req.Anchors); err != nil {
+		return nil, ca.Token{}, err
+	}
+	r := caller.record("session.start", ledger.Changed)
+	if protocol.ValidName(req.Environment) && protocol.ValidPlatformID(req.PlatformSession) {
+		r.Note("environment", req.Environment, "platform_session", req.PlatformSession)
+	}
+	agent, err := c.agentOf(ctx, caller, req)
+	if name := cmp.Or(agent, req.Agent); protocol.ValidName(name) {
+		r.Agent = name
+	}
+	if err == nil {
+		err = caller.mayStart(agent)
+	}
+	if ca.ReasonOf(err).Refusal() {
+		return nil, ca.Token{}, c.refuse(ctx, caller, r, err)
+	} else if err != nil {
+		return nil, ca.Token{}, err
+	}
+
+	s, token := newSession(caller, agent, req.Anchors, req.TTL), c.newToken()
+	s.Environment, s.PlatformSession = req.Environment, req.PlatformSession
+	s.await(token, s.StartedAt)
+	started, err := commitValue(ctx, c, caller, func(t *tx) (*Session, error) {
+		if req.PlatformSession != "" {
+			return t.startPlatformSession(s, r, token)
+		}
+		id, repeated, err := earlierResult[string](t.ctx, t, caller.attempt)
+		if err != nil {
+			return nil, err
+		}
+		if repeated {
+			return t.replaceLostToken(id, r, token)
+		}
+		if err := t.startSession(s, r, ""); err != nil {
+			return nil, err
+		}
+		return s, t.keepResult(caller.attempt, s.ID)
+	})
+	if err != nil {
+		return nil, ca.Token{}, err
+	}
+	return started, token, nil
+}
+
+// startPlatformSession starts s, unless its platform's session has had one. That one then gets the token.
+func (t *tx) startPlatformSession(s *Session, r ledger.Record, token ca.Token) (*Session, error) {
+	origin := platformOrigin(s.Environment, s.PlatformSession)
+	known, earlier, err := t.originated(origin)
+	switch {
+	case err != nil:
+		return nil, err
+	case !known:
+		return s, t.startSession(s, r, origin)
+	case earlier == nil:
+		return nil, t.refuse(r, errPlatformEnded(s.PlatformSession))
+	}
+	r.Event, r.Session = "session.token", earlier.ID
+	if err := earlier.resumableAs(s); err != nil {
+		return nil, t.refuse(r, err)
+	}
+	earlier.await(token, s.StartedAt)
+	t.record(r)
+	return earlier, t.PutSession(t.ctx, earlier)
+}
+
+// replaceLostToken answers a repeated start with the same session. The CA has no copy of its first token.
+func (t *tx) replaceLostToken(id string, r ledger.Record, token ca.Token) (*Session, error) {
+	s, err := t.Session(t.ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if s == nil || s.TokenSpent || s.standing(t.now) != nil {
+		return nil, ca.Errorf(ca.BadRequest, "this attempt has started session %s, which is past enrolling", id).
+			WithHint("give each new session an attempt of its own")
+	}
+	r.Event, r.Session = "session.token", s.ID
+	s.await(token, t.now)
+	t.record(r)
+	return s, t.PutSession(t.ctx, s)
+}
+
+func (c *Caller) mayStart(agent string) error {
+	switch v := c.view; {
+	case !c.manages(agent):
+		return ca.Errorf(ca.Forbidden, "%s may not start sessions of %.63q", c, agent).WithHint("list the agent under this control plane's `agents` in the policy")
+	case !v.policy.Agents[agent]:
+		return v.noAgent(agent)
+	default:
+		return blocked(v.blocks, agent, "")
+	}
+}
+
+func newSession(by *Caller, agent string, anchors map[string]string, ttl time.Duration) *Session {
+	now := by.now.UTC().Truncate(time.Microsecond)
+	return &Session{ID: newID(), Agent: agent, Anchors: anchors, StartedBy: by.String(), Starter: by.persons(), StartedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, policy.DefaultSessionTTL))}
+}
+
+// await makes token the one that the session can be enrolled with. A key that
+// the session has stays good until then.
+func (s *Session) await(token ca.Token, now time.Time) {
+	s.TokenHash, s.TokenExpiresAt, s.TokenSpent = token.Hash(), earlier(now.Add(tokenTTL), s.ExpiresAt), false
+}
+
+// resumableAs fails unless s can stand in for a second start. It keeps its
+// anchors and its expiry, so a rebuilt sandbox gains nothing.
+func (s *Session) resumableAs(again *Session) error {
+	switch {
+	case s.standing(again.StartedAt) != nil:
+		return ca.Errorf(ca.ReasonOf(s.standing(again.StartedAt)), "the platform's session %s has had its session, which is %s", s.PlatformSession, s.State(again.StartedAt)).
+			WithHint("start a new session on the platform")
+	case s.Agent != again.Agent:
+		return ca.Errorf(ca.Forbidden, "the platform's session %s was started for another agent", s.PlatformSession).WithHint("start a new session on the platform")
+	case len(again.Anchors) > 0 && !maps.Equal(s.Anchors, again.Anchors):
+		return ca.Errorf(ca.Forbidden, "the platform's session %s was started with other anchors, which never change", s.PlatformSession).WithHint("give the same anchors, or none")
+	default:
+		return nil
+	}
+}
+
+// startSession stores s with the record r. An origin, unless it is "", is what
+// may have no other session.
+func (t *tx) startSession(s *Session, r ledger.Record, origin string) error {
+	r.Session, r.ExpiresAt = s.ID, s.ExpiresAt
+	for name, value := range s.Anchors {
+		r.Note("anchor."+name, value)
+	}
+	t.record(r)
+	s.Seq = t.head.Seq
+	if err := t.PutSession(t.ctx, s); err != nil || origin == "" {
+		return err
+	}
+	return t.PutOrigin(t.ctx, origin, s.ID, s.ExpiresAt.Add(originMemory))
+}
+
+// originated reports whether an origin has had its turn, and returns its session if that is still kept.
+func (t *tx) originated(origin string) (known bool, s *Session, err error) {
+	id, known, err := t.Origin(t.ctx, origin)
+	if id != "" {
+		s, err = t.Session(t.ctx, id)
+	}
+	return known, s, err
+}
+
+func checkAnchors(anchors map[string]string) error {
+	if len(anchors) > policy.MaxAnchors {
+		return ca.Errorf(ca.BadRequest, "the session has %d anchors", len(anchors)).WithHint("give at most %d", policy.MaxAnchors)
+	}
+	for name, value := range anchors {
+		if !protocol.ValidAnchorName(name) {
+			return ca.Errorf(ca.BadRequest, "%.80q cannot name an anchor", name).WithHint("use 1 to 63 letters, digits, _ and -")
+		}
+		if len(value) > policy.MaxAnchorValue || !utf8.ValidString(value) {
+			return ca.Errorf(ca.BadRequest, "the anchor %s is too long or is not text", name).WithHint("give at most %d bytes of UTF-8", policy.MaxAnchorValue)
+		}
+	}
+	return nil
+}

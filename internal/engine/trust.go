@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+)
+
+// Trust is what the two sides of a destination check each other against.
+type Trust struct {
+	Destination *policy.Destination
+	Clients     string   // the content of the file that its servers must trust
+	Hosts       string   // see [Credential]
+	Logins      []string // that the policy grants there, with * for a parameter
+	Issuer      string   // of its JWTs
+}
+
+// Trust returns a destination's roots.
+func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
+	v := caller.view
+	if v.unreadable != nil {
+		return nil, v.unreadable
+	}
+	a, err := v.authority(rotation.ForClients, destination)
+	if err != nil {
+		return nil, err
+	}
+	d := v.policy.Destinations[destination]
+	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: v.policy.GrantedLogins(d)}
+	if d.Kind == pki.JWT {
+		t.Issuer = c.jwtIssuer(a)
+	}
+	return t, nil
+}
+
+// hostTrust returns what a client checks the destination's servers against: PEM roots, or lines for
+// known_hosts. It has what the policy names and, once a guard has asked for a host certificate, the
+// roots for hosts. Both count, since a destination's servers get their certificates one at a time.
+func (v *view) hostTrust(d *policy.Destination) string {
+	a := v.hosts(d.Name)
+	if d.Kind != pki.SSH {
+		if a == nil {
+			return d.ServerCA
+		}
+		return a.trustFile() + d.ServerCA
+	}
+	var b strings.Builder
+	// OpenSSH takes a name with no port for an authority on any port.
+	trust := func(marker, key string) {
+		for _, host := range d.Hosts {
+			b.WriteString(marker + knownHost(host, d.Port) + " " + key)
+		}
+	}
+	if a != nil {
+		for _, r := range a.trusted {
+			trust("@cert-authority ", r.text)
+		}
+	}
+	for _, key := range d.HostKeys {
+		trust("", key)
+	}
+	return b.String()
+}
+
+func knownHost(host string, port int) string {
+	if port == 0 || port == 22 {
+		return host
+	}
+	return "[" + host + "]:" + strconv.Itoa(port)
+}

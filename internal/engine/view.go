@@ -1,0 +1,201 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"sync/atomic"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/ca/rotation"
+)
+
+// A view is the store's slow-changing state at some Versions, held in memory so
+// that deciding reads no database. It is replaced, never changed, and a commit
+// checks that what was decided on it still holds.
+type view struct {
+	Versions
+	policy      *policy.Policy
+	authorities map[authorityName]*authority
+	blocks      []Target
+	// unreadable is why the stored policy did not load, if it did not. The policy is then a stand-in.
+	unreadable error
+	revisions  map[string]int64 // of each destination's newest revocation
+	callers    *callerCache
+
+	seq, epoch int64 // of the head that it was made at
+	position   atomic.Pointer[string]
+}
+
+// current returns a view no older than the last head that this process has seen.
+func (c *CA) current(ctx context.Context) (*view, error) {
+	if doubts := c.doubts.Load(); doubts != c.settled.Load() {
+		if err := c.askHead(ctx); err != nil {
+			return nil, err
+		}
+		c.settled.Store(doubts)
+	}
+	if v := c.view.Load(); v.Versions == c.latest.Load().Versions {
+		return v, nil
+	}
+	c.loading.Lock()
+	defer c.loading.Unlock()
+	v, latest := c.view.Load(), c.latest.Load()
+	if v.Versions != latest.Versions {
+		var err error
+		if v, err = c.load(ctx, c.store, v, latest); err != nil {
+			return nil, storeError(err)
+		}
+		c.view.Store(v)
+	}
+	return v, nil
+}
+
+// load reads whatever differs between old and the head.
+func (c *CA) load(ctx context.Context, from Reader, old *view, head *Head) (*view, error) {
+	v := &view{
+		Versions: head.Versions, seq: head.Seq, epoch: head.Epoch,
+		policy: old.policy, unreadable: old.unreadable, authorities: old.authorities,
+		blocks: old.blocks, revisions: old.revisions, callers: old.callers,
+	}
+	if v.Roots != old.Roots {
+		var err error
+		if v.authorities, err = loadAuthorities(ctx, from, old.authorities); err != nil {
+			return nil, err
+		}
+	}
+	if v.Policy != old.Policy {
+		if err := c.loadPolicy(ctx, from, v); err != nil {
+			return nil, err
+		}
+	}
+	if v.Standing != old.Standing {
+		if err := loadRevocations(ctx, from, v, old); err != nil {
+			return nil, err
+		}
+	}
+	return v, nil
+}
+
+func (c *CA) loadPolicy(ctx context.Context, from Reader, v *view) error {
+	source, files, err := from.PolicySource(ctx, v.Policy)
+	if err != nil {
+		return err
+	}
+	p, unreadable := c.parsePolicy(source, files)
+	if unreadable == nil {
+		v.policy, v.unreadable = p, nil
+		return nil
+	}
+	if p, err = standInPolicy(ctx, from, v, v.policy); err != nil {
+		return err
+	}
+	p.Source, p.Files = source, files
+	v.policy, v.unreadable = p, errUnreadable(v.Policy, unreadable)
+	return nil
+}
+
+func loadRevocations(ctx context.Context, from Reader, v, old *view) (err error) {
+	if v.blocks, err = from.Blocks(ctx); err != nil {
+		return err
+	}
+	newer, err := from.Revisions(ctx, old.Standing)
+	if err != nil {
+		return err
+	}
+	v.revisions = make(map[string]int64, len(old.revisions))
+	maps.Copy(v.revisions, old.revisions)
+	maps.Copy(v.revisions, newer)
+
+	if v.Resets != old.Resets || old.seq == 0 {
+		v.callers = &callerCache{revision: v.Standing}
+		return nil
+	}
+	sessions, err := from.RevokedSessions(ctx, old.Standing)
+	if err != nil {
+		return err
+	}
+	v.callers.advance(v.Standing, sessions)
+	return nil
+}
+
+// loadAuthorities reads only those that changed. It goes by stamps, not by Roots,
+// whose numbers a database that fails over to a lagging copy gives out again.
+func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*authority) (map[authorityName]*authority, error) {
+	stamps, err := from.Stamps(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all := make(map[authorityName]*authority, len(stamps))
+	for name, a := range old {
+		if stamp, stored := stamps[a.ID]; stored && stamp == a.Stamp {
+			all[name] = a
+			delete(stamps, a.ID)
+		}
+	}
+	for id := range stamps {
+		a, err := from.Authority(ctx, id)
+		if err == nil && a != nil && !a.Removed {
+			all[nameOf(a)], err = loadAuthority(a, old[nameOf(a)])
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func (v *view) knowsSession(key string) bool {
+	e := v.callers.get(key)
+	return e != nil && e.session != nil
+}
+
+// clients returns the authority of a destination's client credentials.
+func (v *view) clients(destination string) *authority {
+	return v.authorities[authorityName{rotation.ForClients, destination}]
+}
+
+// own returns the authority of the CA's TLS certificate.
+func (v *view) own() *authority { return v.authorities[authorityName{rotation.ForCA, ""}] }
+
+// hosts returns the authority of a destination's host certificates, or nil.
+func (v *view) hosts(destination string) *authority {
+	return v.authorities[authorityName{rotation.ForHosts, destination}]
+}
+
+// authority looks one up for an operator.
+func (v *view) authority(purpose rotation.Purpose, destination string) (*authority, error) {
+	if purpose == rotation.ForCA {
+		return v.own(), nil
+	}
+	if _, err := v.destination(destination); err != nil {
+		return nil, err
+	}
+	switch a := v.authorities[authorityName{purpose, destination}]; {
+	case a != nil:
+		return a, nil
+	case purpose == rotation.ForClients:
+		return nil, errConflict
+	default:
+		return nil, ca.Errorf(ca.NotFound, "%s has no root for %.20s", destination, purpose).WithHint("it gets one when a guard first asks for a host certificate")
+	}
+}
+
+// destination looks one up for an operator, who may be told which there are.
+func (v *view) destination(name string) (*policy.Destination, error) {
+	if v.Policy == 0 {
+		return nil, errNoPolicy()
+	}
+	return v.policy.Destination(name)
+}
+
+func (v *view) noAgent(name string) error {
+	if v.Policy == 0 {
+		return errNoPolicy()
+	}
+	return policy.NotInPolicy("agent", name, v.policy.Agents.Sorted())
+}
+
+func errNoPolicy() *ca.Error {
+	return ca.Errorf(ca.NoPolicy, "no policy was applied yet, so every request is refused").WithHint("run `mayfly policy apply FILE`")
+}

@@ -1,0 +1,48 @@
+package vault
+
+import (
+	"context"
+
+	"github.com/mayfly-ca/mayfly/ca"
+)
+
+// StateSuffix follows the name of the Transit mount in that of the KV version 1
+// mount beside it, as Transit can hold nothing but keys.
+const StateSuffix = "-state"
+
+func (c *Client) markPath() string { return c.cfg.Mount + StateSuffix + "/checkpoint" }
+
+// ReadMark implements [ca.Holder].
+func (c *Client) ReadMark(ctx context.Context) ([]byte, error) {
+	var reply struct{ Data struct{ Mark string } }
+	err := c.call(ctx, callTimeout, c.markPath(), nil, &reply)
+	if absent(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, c.explainStateMount(err)
+	}
+	return []byte(reply.Data.Mark), nil
+}
+
+// WriteMark implements [ca.Holder].
+func (c *Client) WriteMark(ctx context.Context, mark []byte) error {
+	err := c.call(ctx, callTimeout, c.markPath(), map[string]string{"mark": string(mark)}, nil)
+	return c.explainStateMount(err)
+}
+
+// explainStateMount says what to do if err comes from a mount that is missing or of the wrong kind.
+func (c *Client) explainStateMount(err error) error {
+	mount := c.cfg.Mount + StateSuffix
+	enable := "vault secrets enable -path=" + mount + " -version=1 kv"
+	switch {
+	case noMount(err):
+		return ca.Errorf(ca.KeysUnavailable, "Vault has no mount for the CA's checkpoint, so a restored backup would go unnoticed").
+			WithHint("check the mount and the namespace in mayfly.yaml, or have a Vault administrator run `%s`", enable)
+	case wrongEngine(err):
+		return ca.Errorf(ca.KeysUnavailable, "Vault's mount %s is not a KV version 1 engine", mount).
+			WithHint("have a Vault administrator run `vault secrets move %s %[1]s-old`, then `%s`", mount, enable)
+	default:
+		return err
+	}
+}

@@ -1,0 +1,99 @@
+package policyfile
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/yamlfile"
+)
+
+const maxQuota = 1_000_000
+
+var extensions = []string{"permit-pty", "permit-port-forwarding", "permit-agent-forwarding", "permit-x11-forwarding", "permit-user-rc"}
+
+func (l *loader) rule(f yamlfile.Fields) policy.Rule {
+	r := policy.Rule{Name: f["name"].Name("a rule"), Line: f["name"].Line(), Who: scope(f["who"], "agent", l.Agents), What: scope(f["what"], "destination", l.Destinations)}
+	if line, taken := l.ruleLines[r.Name]; taken && r.Name != "" {
+		f["name"].Errorf("the rule on line %d is also named %s; the ledger tells rules apart by name, so rename one", line, r.Name)
+	}
+	l.ruleLines[r.Name] = f["name"].Line()
+	return r
+}
+
+// scope reads a list of names. Only a key that was left out gives nil.
+func scope[T any](v yamlfile.Value, what string, defined map[string]T) policy.Set {
+	if !v.Present() {
+		return nil
+	}
+	if v.Empty() {
+		v.Errorf("this list is empty; name at least one %s", what)
+	}
+	return references(v, what, defined)
+}
+
+func (l *loader) denial(v yamlfile.Value) *policy.Denial {
+	f := v.Fields("name!", "who", "what", "after", "tripwire")
+	if f["name"].Present() && !f["who"].Present() && !f["what"].Present() && !f["after"].Present() {
+		l.lintf(v, "this denial would refuse everything; give it who, what or after")
+	}
+	return &policy.Denial{Rule: l.rule(f), After: scope(f["after"], "destination", l.Destinations), Tripwire: f["tripwire"].Bool()}
+}
+
+func (l *loader) grant(v yamlfile.Value) *policy.Grant {
+	f := v.Fields("name!", "who!", "what!", "when", "where", "why", "params", "requires", "how")
+	how := f["how"].Fields("ttl", "login", "command", "extensions", "source_address", "confirm", "quota")
+	g := &policy.Grant{
+		Rule:        l.rule(f),
+		When:        l.window(f["when"]),
+		Where:       f["where"].Networks(),
+		WhyRequired: f["why"].OneOf("setting", "required", "optional") == "required",
+		Params:      l.params(f["params"]),
+		Requires:    scope(f["requires"], "destination", l.Destinations),
+		Quota:       how["quota"].Int(1, maxQuota),
+		Confirm:     scope(how["confirm"], "approver", l.approvers),
+		TTL:         cmp.Or(how["ttl"].Duration(policy.MinTTL, policy.MaxTTL), policy.DefaultTTL),
+	}
+	g.Where = shared(l.networks, fmt.Sprint(g.Where), g.Where)
+	g.Login, g.Command = login(how["login"], g.Params), command(how["command"], g.Params)
+	for name := range g.Requires {
+		if g.What[name] {
+			l.lintf(f["requires"], "this grant would refuse %s until the session has had %[1]s; give that a grant of its own", name)
+		}
+	}
+	for _, e := range how["extensions"].List() {
+		// OpenSSH spells this one with a capital.
+		g.Extensions = append(g.Extensions, strings.Replace(e.OneOf("SSH extension", extensions...), "x11", "X11", 1))
+	}
+	for _, network := range how["source_address"].Networks() {
+		g.SourceAddress = append(g.SourceAddress, network.String())
+	}
+	l.checkKinds(g, v, how)
+	return g
+}
+
+// checkKinds refuses settings that the grant's destinations would not enforce.
+func (l *loader) checkKinds(g *policy.Grant, v yamlfile.Value, how yamlfile.Fields) {
+	example := map[pki.Kind]string{}
+	for _, name := range g.What.Sorted() {
+		example[l.Destinations[name].Kind] = name
+	}
+	ssh, other := example[pki.SSH], cmp.Or(example[pki.X509], example[pki.JWT])
+	if ssh == "" && example[pki.X509] == "" && other != "" {
+		how["login"].Errorf("a JWT names the agent and has no login; remove it")
+	}
+	if ssh != "" && !how["login"].Present() {
+		v.Errorf("grant %s opens %s over SSH as no one; name the account with how: {login: NAME}", g.Name, ssh)
+	}
+	if other == "" {
+		return
+	}
+	how["source_address"].Errorf("only SSH certificates can carry source_address, so %s would not be held to it; give that a grant of its own", other)
+	if ssh == "" {
+		for _, key := range []string{"command", "extensions"} {
+			how[key].Errorf("%s is for SSH, and this grant has no ssh destination; remove it", key)
+		}
+	}
+}

@@ -1,0 +1,49 @@
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+
+	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/engine"
+	"github.com/mayfly-ca/mayfly/internal/keys/filekeys"
+	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
+	"github.com/mayfly-ca/mayfly/internal/store"
+	. "github.com/mayfly-ca/mayfly/internal/testbed"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func TestTheGate(t *testing.T) {
+	dir, key := Dir(t), []byte("an operator's key")
+	db := Must(store.Open(t.Context(), filepath.Join(dir, "db")))(t)
+	defer db.Close()
+	var log strings.Builder
+	s := &service{journal: newJournal(slog.New(slog.NewTextHandler(&log, nil)), nil), ca: Must(engine.Open(t.Context(), engine.Config{
+		Store: db, Keys: Must(filekeys.Open(filepath.Join(dir, "keys")))(t), Address: "127.0.0.1:1", Operators: policy.Principals{{Role: policy.RoleOperator, Name: "admin", Key: ca.Fingerprint(key)}},
+	}))(t)}
+	ctx := peer.NewContext(t.Context(), &peer.Peer{Addr: &net.TCPAddr{}, AuthInfo: credentials.TLSInfo{
+		State: tls.ConnectionState{PeerCertificates: []*x509.Certificate{{RawSubjectPublicKeyInfo: key}}},
+	}})
+	call := func(method string) error {
+		return rpcerror.FromStatus(s.gate(ctx, method, true, func(context.Context) error { panic("a private detail") }))
+	}
+
+	// A method that no role is given is refused, even to an operator.
+	FailsWith(t, call("/mayfly.v1.MayflyService/AddedTomorrow"), ca.Forbidden)
+	FailsWith(t, call(strings.TrimPrefix(pb.MayflyService_GetStatus_FullMethodName, "/")), ca.Forbidden)
+
+	err := call(pb.MayflyService_GetStatus_FullMethodName)
+	FailsWith(t, err, ca.Internal)
+	Equal(t, "the caller saw the panic", strings.Contains(err.Error(), "private"), false)
+	Contains(t, log.String(), "a private detail", "request="+ca.AsError(err).Request+" method=GetStatus reason=INTERNAL caller=operator/admin")
+}

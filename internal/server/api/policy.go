@@ -1,0 +1,71 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
+	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
+)
+
+func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (*pb.ApplyPolicyResponse, error) {
+	opts := s.Policy
+	opts.ReadFile = policyfile.Sent(req.GetFiles())
+	p, err := policyfile.Parse(cmp.Or(req.GetFileName(), "policy"), req.GetSource(), opts)
+	if err != nil {
+		return nil, err
+	}
+	caller := attemptOf(ctx, req)
+	old, err := s.ca.PolicyToReplace(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	outdated, err := s.outdatedServers(ctx, caller, p)
+	if err != nil {
+		return nil, err
+	}
+	inForce, err := s.ca.ApplyPolicy(ctx, caller, p, req.GetRemoveDestinations(), req.GetDryRun())
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.ApplyPolicyResponse{Version: count(inForce), Outdated: outdated}
+	for _, c := range policyfile.Diff(old, p) {
+		reply.Changes = append(reply.Changes, &pb.PolicyChange{Action: c.Action, Section: c.Section, Name: c.Name, Detail: c.Detail})
+	}
+	return reply, nil
+}
+
+// ListRoutes has no seq to page by, so its token is how many came before.
+func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*pb.ListRoutesResponse, error) {
+	p, err := pageOf(req)
+	if err != nil {
+		return nil, err
+	}
+	caller := callerOf(ctx)
+	routes, err := s.ca.Routes(caller, req.GetAgent(), req.GetDestination(), p.before, p.size)
+	reply := &pb.ListRoutesResponse{
+		PolicyVersion: count(caller.PolicyVersion()),
+		Agents:        caller.Policy().Agents.Sorted(), Destinations: slices.Sorted(maps.Keys(caller.Policy().Destinations)),
+	}
+	for _, r := range routes {
+		route := &pb.Route{Agent: r.Agent, Destination: r.Destination.Name, Kind: string(r.Destination.Kind), State: r.State()}
+		for _, g := range r.Grants {
+			route.Grants = append(route.Grants, &pb.Rule{Name: g.Name, Line: count(g.Line), Terms: g.Terms(r.Destination.Kind)})
+		}
+		for _, d := range r.Denials {
+			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.Terms()})
+		}
+		for _, d := range r.Fences {
+			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.FenceTerms()})
+		}
+		reply.Routes = append(reply.Routes, route)
+		if reply.NextPageToken = p.add(proto.Size(route), p.before+int64(len(reply.Routes))); reply.NextPageToken != "" {
+			break
+		}
+	}
+	return reply, err
+}
