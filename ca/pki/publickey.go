@@ -74,7 +74,7 @@ func (k PublicKey) String() string {
 	return callerKeyPrefix + base64.RawURLEncoding.EncodeToString(k.der)
 }
 
-// ParseCallerKey reads the form that [PublicKey.String] writes.
+// ParseCallerKey reads the form that [PublicKey.TypeString] writes.
 func ParseCallerKey(s string) (PublicKey, error) {
 	encoded, ok := strings.CutPrefix(s, callerKeyPrefix)
 	der, err := base64.RawURLEncoding.DecodeString(encoded)

@@ -19,7 +19,7 @@ func ExamplePolicy_Explain() {
 		Grants: []*policy.Grant{{
 			Rule:   policy.Rule{Name: "payments", Who: policy.Set{"invoice-bot": true}, What: policy.Set{"bank": true}},
 			TTL:    policy.DefaultTTL,
-			Params: []*policy.Param{{Name: "recipient", Type: policy.String, Bind: supplier}},
+			Params: []*policy.Param{{Name: "recipient", Type: policy.TypeString, Bind: supplier}},
 		}},
 	}
 	session := &policy.Session{Agent: "invoice-bot", Anchors: map[string]string{"supplier": "acme"}}
@@ -32,7 +32,7 @@ func ExamplePolicy_Explain() {
 		if e.Verdict == policy.Granted {
 			fmt.Println(destination, "is granted by", e.Rule, "for", e.Values.Get("recipient").Text)
 		} else {
-			fmt.Println(destination, "is refused:", e.Told.Reason)
+			fmt.Println(destination, "is refused:", e.ToAgent.Reason)
 		}
 	}
 	// Output:

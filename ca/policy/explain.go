@@ -14,9 +14,9 @@ type Verdict string
 
 // The verdicts.
 const (
-	Granted   Verdict = "granted"
-	Confirmed Verdict = "confirm" // granted if an approver agrees
-	Declined  Verdict = "refused"
+	Granted       Verdict = "granted"
+	NeedsApproval Verdict = "confirm" // granted if an approver agrees
+	Refused       Verdict = "refused"
 )
 
 // ExampleSession is the id of a session that a scenario makes up.
@@ -42,11 +42,11 @@ type Explanation struct {
 	TimeMatters, PlaceMatters bool
 
 	// For a refusal.
-	Told     *ca.Error
+	ToAgent  *ca.Error
 	Check    string
 	Detail   string
 	Tripwire bool
-	Evidence map[string]string // as the ledger would have it; only the CA has the key
+	Redacted map[string]string // as the ledger would have it; only the CA has the key
 
 	// Otherwise.
 	Values         Values
@@ -54,8 +54,8 @@ type Explanation struct {
 	Approvers      []string
 	TTL            time.Duration
 
-	Ruling    *Evaluation
-	Objection *Refusal
+	Evaluation *Evaluation
+	Refusal    *Refusal
 }
 
 // Explain says what the policy would answer, by the code that answers real
@@ -64,12 +64,12 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 	if !p.Agents[s.Session.Agent] {
 		return nil, NotInPolicy("agent", s.Session.Agent, p.Agents.Sorted())
 	}
-	trail, err := p.suppose(s, *cmp.Or(trail, &Trail{}))
+	trail, err := p.addScenario(s, *cmp.Or(trail, &Trail{}))
 	if err != nil {
 		return nil, err
 	}
 	r := p.Evaluate(&s.Input)
-	e := &Explanation{Ruling: r}
+	e := &Explanation{Evaluation: r}
 	for _, g := range r.grants {
 		e.PlaceMatters = e.PlaceMatters || r.visible() && g.Where != nil
 		e.TimeMatters = e.TimeMatters || r.visible() && g.When != nil
@@ -79,7 +79,7 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 		e.Skipped = append(e.Skipped, g)
 	}
 	if o := r.CheckTrail(trail); o != nil {
-		e.Verdict, e.Told, e.Check, e.Detail, e.Tripwire, e.Objection = Declined, o.Told, o.Check, o.detail, o.Tripwire, o
+		e.Verdict, e.ToAgent, e.Check, e.Detail, e.Tripwire, e.Refusal = Refused, o.ToAgent, o.Check, o.detail, o.Tripwire, o
 		if o.Rule != nil {
 			e.Rule, e.Line = o.Rule.Name, cmp.Or(o.line, o.Rule.Line)
 		} else if p.Destinations[s.Destination] == nil {
@@ -91,25 +91,25 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 	e.Verdict, e.Rule, e.Line, e.Values, e.Login, e.Command = Granted, g.Name, g.Line, r.Values, r.Login, r.Command
 	e.TTL = g.When.Closes(s.At, s.At.Add(g.TTL)).Sub(s.At)
 	if g.Confirm != nil {
-		e.Verdict, e.Approvers = Confirmed, g.Confirm.Sorted()
+		e.Verdict, e.Approvers = NeedsApproval, g.Confirm.Sorted()
 	}
 	return e, nil
 }
 
-// suppose counts each credential against the grant that would give it now.
-func (p *Policy) suppose(s *Scenario, trail Trail) (*Trail, error) {
+// addScenario counts each credential against the grant that would give it now.
+func (p *Policy) addScenario(s *Scenario, trail Trail) (*Trail, error) {
 	for i, name := range slices.Concat(s.Issued, s.Holding) {
 		if _, err := p.Destination(name); err != nil {
 			return nil, err
 		}
-		u := Use{Destination: name, Count: 1}
+		u := TrailEntry{Destination: name, Count: 1}
 		if g := p.rulesFor(s.Session.Agent, name).match(s.At, s.From); g != nil {
 			u.Rule = g.Name
 		}
 		if i >= len(s.Issued) {
 			u.Until = s.At.UTC().Add(DefaultTTL)
 		}
-		trail.Uses = append(trail.Uses, u)
+		trail.Entries = append(trail.Entries, u)
 	}
 	if len(s.Pins) > 0 {
 		trail.Pins = s.Pins

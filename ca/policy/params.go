@@ -29,10 +29,10 @@ type ParamType string
 
 // The types, by their names in CEL.
 const (
-	String ParamType = "string"
-	Int    ParamType = "int"
-	Double ParamType = "double"
-	Bool   ParamType = "bool"
+	TypeString ParamType = "string"
+	TypeInt    ParamType = "int"
+	TypeDouble ParamType = "double"
+	TypeBool   ParamType = "bool"
 )
 
 // A Param is a value that a grant lets into a credential.
@@ -90,19 +90,19 @@ func (t ParamType) read(given any) (typed any, text string, err error) {
 		text = fmt.Sprint(given)
 	}
 	switch t {
-	case Int:
+	case TypeInt:
 		n, err := strconv.ParseInt(text, 10, 64)
 		if err != nil || n > maxInt || n < -maxInt {
 			return nil, "", errors.New("a whole number in decimal digits, below 2^53")
 		}
 		return n, strconv.FormatInt(n, 10), nil
-	case Double:
+	case TypeDouble:
 		f, err := strconv.ParseFloat(text, 64)
 		if err != nil || strings.Trim(text, "0123456789+-.eE") != "" || math.Abs(f) > maxInt {
 			return nil, "", errors.New("a decimal number such as 12.5, below 2^53")
 		}
 		return f, strconv.FormatFloat(f, 'f', -1, 64), nil
-	case Bool:
+	case TypeBool:
 		if text = strings.ToLower(text); text != "true" && text != "false" {
 			return nil, "", errors.New("true or false")
 		}
@@ -139,7 +139,7 @@ func (g *Grant) values(q *Input) (Values, *Refusal) {
 		case err != nil:
 			return nil, p.failed("assert", facts.Params[i].Text, err)
 		case holds != true:
-			return nil, p.object("assert", facts.Params[i].Text, "is outside what this session may ask for", "ask for another value, or tell whoever started the session")
+			return nil, p.refuse("assert", facts.Params[i].Text, "is outside what this session may ask for", "ask for another value, or tell whoever started the session")
 		}
 	}
 	return facts.Params, nil
@@ -163,9 +163,9 @@ func (g *Grant) checkNames(proposed map[string]string) *Refusal {
 		}
 	}
 	name := slices.Min(slices.Collect(maps.Keys(unknown)))
-	o := &Refusal{Check: "unknown", Stray: name, Value: proposed[name], Told: ca.Errorf(ca.ParamRefused, "there is no parameter %.63q here", name).WithHint("give none")}
+	o := &Refusal{Check: "unknown", UnknownField: name, Value: proposed[name], ToAgent: ca.Errorf(ca.ParamRefused, "there is no parameter %.63q here", name).WithHint("give none")}
 	if len(names) > 0 {
-		o.Told.Hint = "give these and no others: " + strings.Join(names, ", ")
+		o.ToAgent.Hint = "give these and no others: " + strings.Join(names, ", ")
 	}
 	return o
 }
@@ -184,25 +184,25 @@ func (p *Param) value(q *Input, facts *Facts) (v Value, _ *Refusal) {
 	}
 	text, given := q.Params[p.Name]
 	if !given {
-		return v, p.object("missing", "", "is missing", fmt.Sprintf("give it, as in --param %s=%s", p.Name, strings.ToUpper(string(p.Type))))
+		return v, p.refuse("missing", "", "is missing", fmt.Sprintf("give it, as in --param %s=%s", p.Name, strings.ToUpper(string(p.Type))))
 	}
 	if v.Typed, v.Text, err = p.Type.read(text); err != nil {
-		return v, p.object("type", text, "is not a valid "+string(p.Type), "give "+err.Error())
+		return v, p.refuse("type", text, "is not a valid "+string(p.Type), "give "+err.Error())
 	}
 	return v, nil
 }
 
-// object words a refusal without the value, which belongs in no log.
-func (p *Param) object(check, value, problem, remedy string) *Refusal {
+// refuse words a refusal without the value, which belongs in no log.
+func (p *Param) refuse(check, value, problem, remedy string) *Refusal {
 	if p.Hint != "" {
 		remedy += "; the policy says: " + p.Hint
 	}
-	return &Refusal{Check: check, line: p.Line, Field: p.Name, Value: value, Told: ca.Errorf(ca.ParamRefused, "the parameter %s %s", p.Name, problem).WithHint("%s", remedy)}
+	return &Refusal{Check: check, line: p.Line, Field: p.Name, Value: value, ToAgent: ca.Errorf(ca.ParamRefused, "the parameter %s %s", p.Name, problem).WithHint("%s", remedy)}
 }
 
 // failed keeps the expression's own error from the agent and the ledger: it may quote either side.
 func (p *Param) failed(check, value string, err error) *Refusal {
-	o := p.object(check+"-failed", value, "cannot be checked in this session", "the session may lack an anchor that the rule needs; an operator sees why with `mayfly policy explain`")
+	o := p.refuse(check+"-failed", value, "cannot be checked in this session", "the session may lack an anchor that the rule needs; an operator sees why with `mayfly policy explain`")
 	o.detail = err.Error()
 	return o
 }
@@ -212,7 +212,7 @@ func (p *Param) failed(check, value string, err error) *Refusal {
 func (g *Grant) fill(values Values) (login, command string, _ *Refusal) {
 	unfit := func(name, check, remedy string) *Refusal {
 		p := g.Params[slices.IndexFunc(g.Params, func(p *Param) bool { return p.Name == name })]
-		return p.object(check, values.Get(name).Text, "cannot be part of a "+check, remedy)
+		return p.refuse(check, values.Get(name).Text, "cannot be part of a "+check, remedy)
 	}
 	login = g.Login.fill(func(name string) string { return values.Get(name).Text })
 	if names := g.Login.Params(); len(names) > 0 && !protocol.ValidLogin(login) {

@@ -125,8 +125,8 @@ func (r *Rule) covers(agent, destination string) bool {
 	return (r.Who == nil || r.Who[agent]) && (r.What == nil || r.What[destination])
 }
 
-// outright reports whether the denial holds whatever the session has had.
-func (d *Denial) outright() bool { return d.After == nil }
+// unconditional reports whether the denial holds whatever the session has had.
+func (d *Denial) unconditional() bool { return d.After == nil }
 
 // Rationed reports whether each credential spends something, so that none should be fetched unasked.
 func (g *Grant) Rationed() bool { return g.Quota > 0 || g.Confirm != nil }
@@ -145,8 +145,8 @@ func (s Set) Sorted() []string {
 	return names
 }
 
-// Fingerprint is the Terms of an approval under g.
-func (g *Grant) Fingerprint(destination string, values Values) string {
+// Digest is the Terms of an approval under g.
+func (g *Grant) Digest(destination string, values Values) string {
 	login, command, _ := g.fill(values)
 	var pairs []string
 	for _, p := range g.Params {
@@ -211,8 +211,8 @@ func (p *Policy) Routes(agent, destination string, skip int64, limit int) (list 
 			Agent: agent, Destination: p.Destinations[name], Grants: r.grants, Denials: r.denials,
 			unreachable: !reachable[agent][name],
 		}
-		for _, f := range r.fences {
-			route.Fences = append(route.Fences, f.denial)
+		for _, f := range r.reverseDenials {
+			route.ReverseDenials = append(route.ReverseDenials, f.denial)
 		}
 		list = append(list, route)
 	}
@@ -236,7 +236,7 @@ func (p *Policy) pairs(onlyAgent, onlyDestination string) iter.Seq2[string, stri
 			}
 			// A denial that waits for the trail changes nothing where there is no grant, unless it ends the session.
 			for _, d := range x.denials.about(agent) {
-				if !d.outright() && !d.Tripwire {
+				if !d.unconditional() && !d.Tripwire {
 					continue
 				}
 				maps.Copy(named, d.What)
@@ -254,8 +254,8 @@ func (p *Policy) pairs(onlyAgent, onlyDestination string) iter.Seq2[string, stri
 	}
 }
 
-// Terms says in words what the grant gives at a destination of that kind, and what it asks.
-func (g *Grant) Terms(kind pki.Kind) (terms []string) {
+// Describe says in words what the grant gives at a destination of that kind, and what it asks.
+func (g *Grant) Describe(kind pki.Kind) (terms []string) {
 	add := func(applies bool, format string, args ...any) {
 		if applies {
 			terms = append(terms, fmt.Sprintf(format, args...))
@@ -281,15 +281,15 @@ func (g *Grant) Terms(kind pki.Kind) (terms []string) {
 	return terms
 }
 
-// FenceTerms is [Denial.Terms] for a route that has the denial among its Fences.
-func (d *Denial) FenceTerms() []string {
+// DescribeReverse is [Denial.Request] for a route that has the denial among its Fences.
+func (d *Denial) DescribeReverse() []string {
 	return []string{"while it holds a credential for " + cmp.Or(strings.Join(d.What.Sorted(), " or "), "anything")}
 }
 
-// Terms says in words when the denial holds, and what it does.
-func (d *Denial) Terms() []string {
+// Describe says in words when the denial holds, and what it does.
+func (d *Denial) Describe() []string {
 	terms := []string{"always"}
-	if !d.outright() {
+	if !d.unconditional() {
 		terms[0] = "after " + strings.Join(d.After.Sorted(), " or ")
 	}
 	if d.Tripwire {

@@ -8,8 +8,8 @@ type Route struct {
 	Destination *Destination
 	Grants      []*Grant // in the order in which they are tried
 	Denials     []*Denial
-	// Fences are denials of other destinations `after` this one. Each closes it while the session holds a credential for those.
-	Fences []*Denial
+	// ReverseDenials are denials of other destinations `after` this one. Each closes it while the session holds a credential for those.
+	ReverseDenials []*Denial
 
 	// Revoked is for the CA to set, while the agent or the destination is blocked.
 	Revoked bool
@@ -21,7 +21,7 @@ type Route struct {
 // granted still has its grants' terms, and may have a denial that the trail brings on.
 func (r Route) State() string {
 	switch {
-	case slices.ContainsFunc(r.Denials, (*Denial).outright):
+	case slices.ContainsFunc(r.Denials, (*Denial).unconditional):
 		return "denied"
 	case r.Grants == nil:
 		return "ungranted"

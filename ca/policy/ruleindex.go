@@ -11,14 +11,14 @@ import (
 
 // rules are all those that concern one agent and one destination.
 type rules struct {
-	grants  []*Grant // in the policy's order
-	denials []*Denial
-	fences  []*fence
+	grants         []*Grant // in the policy's order
+	denials        []*Denial
+	reverseDenials []*reverseDenial
 }
 
-// A fence is a denial seen from its `after` side. Without it, an agent could
+// A reverseDenial is a denial seen from its `after` side. Without it, an agent could
 // fetch the two credentials in the other order, and hold both all the same.
-type fence struct {
+type reverseDenial struct {
 	Rule
 
 	denial *Denial
@@ -28,9 +28,9 @@ type pair struct{ agent, destination string }
 
 // A policyIndex makes a decision cost the same however many rules are about others.
 type policyIndex struct {
-	grants  ruleIndex[*Grant]
-	denials ruleIndex[*Denial]
-	fences  ruleIndex[*fence]
+	grants         ruleIndex[*Grant]
+	denials        ruleIndex[*Denial]
+	reverseDenials ruleIndex[*reverseDenial]
 
 	mu    sync.RWMutex
 	asked map[pair]rules // only pairs that have a grant, so that an agent cannot grow it
@@ -38,13 +38,13 @@ type policyIndex struct {
 
 func (p *Policy) indexed() *policyIndex {
 	p.once.Do(func() {
-		var fences []*fence
+		var fences []*reverseDenial
 		for _, d := range p.Denials {
 			if d.After != nil {
-				fences = append(fences, &fence{Rule{Who: d.Who, What: d.After}, d})
+				fences = append(fences, &reverseDenial{Rule{Who: d.Who, What: d.After}, d})
 			}
 		}
-		p.index = &policyIndex{grants: newRuleIndex(p.Grants), denials: newRuleIndex(p.Denials), fences: newRuleIndex(fences), asked: map[pair]rules{}}
+		p.index = &policyIndex{grants: newRuleIndex(p.Grants), denials: newRuleIndex(p.Denials), reverseDenials: newRuleIndex(fences), asked: map[pair]rules{}}
 	})
 	return p.index
 }
@@ -57,7 +57,7 @@ func (p *Policy) rulesFor(agent, destination string) rules {
 	if known {
 		return r
 	}
-	r = rules{slices.Collect(x.grants.covering(agent, destination)), slices.Collect(x.denials.covering(agent, destination)), slices.Collect(x.fences.covering(agent, destination))}
+	r = rules{slices.Collect(x.grants.covering(agent, destination)), slices.Collect(x.denials.covering(agent, destination)), slices.Collect(x.reverseDenials.covering(agent, destination))}
 	if r.grants != nil {
 		x.mu.Lock()
 		defer x.mu.Unlock()
@@ -84,7 +84,7 @@ func (p *Policy) GrantOffered(agent, destination string, at time.Time, from neti
 
 // visible reports whether an agent may know of the destination.
 func (r rules) visible() bool {
-	return r.grants != nil && !slices.ContainsFunc(r.denials, (*Denial).outright)
+	return r.grants != nil && !slices.ContainsFunc(r.denials, (*Denial).unconditional)
 }
 
 // A ruleIndex finds the rules about an agent and a destination without reading

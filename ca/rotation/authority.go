@@ -29,8 +29,8 @@ type Authority struct {
 	Destination string
 	Kind        pki.Kind
 	Removed     bool
-	Driven      bool         // the CA takes the next steps of its rotation by itself
-	Stamp       string       // random, and new with each change
+	Automatic   bool         // the CA takes the next steps of its rotation by itself
+	ETag        string       // random, and new with each change
 	Generations []Generation // oldest first
 }
 
@@ -154,13 +154,13 @@ func (a *Authority) Take(step Step, fresh *Generation, now time.Time) (*Generati
 		return move(staged, Active), nil
 	case step == Retire && retiring != nil:
 		// If this only tidies up after a rollback, the rotation that was asked for is still to come.
-		a.Driven = a.Driven && retiring.Number > active.Number
+		a.Automatic = a.Automatic && retiring.Number > active.Number
 		return move(retiring, Retired), nil
 	case step == Rollback && staged != nil:
-		a.Driven = false
+		a.Automatic = false
 		return move(staged, Retired), nil
 	case step == Rollback && retiring != nil:
-		a.Driven = false
+		a.Automatic = false
 		move(active, Retiring)
 		return move(retiring, Active), nil
 	case step == Compromise:
@@ -169,10 +169,10 @@ func (a *Authority) Take(step Step, fresh *Generation, now time.Time) (*Generati
 				move(g, Retired)
 			}
 		}
-		a.Driven = false
+		a.Automatic = false
 		return add(Active), nil
 	case a.Next() == "":
-		return nil, ca.Errorf(ca.BadStep, "%s has no rotation under way, so there is nothing to %s", a, step).WithHint("start one with `%s`", a.Command(Drive))
+		return nil, ca.Errorf(ca.BadStep, "%s has no rotation under way, so there is nothing to %s", a, step).WithHint("start one with `%s`", a.Command(Auto))
 	default:
 		return nil, ca.Errorf(ca.BadStep, "the rotation of %s cannot %s now", a, step).WithHint("its next step is `%s`, or else rollback", a.Command(a.Next()))
 	}

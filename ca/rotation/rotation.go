@@ -26,7 +26,7 @@ type Step string
 
 // The steps.
 const (
-	Drive      Step = ""           // stage, and let the CA take each further step once it is safe
+	Auto       Step = ""           // stage, and let the CA take each further step once it is safe
 	Stage      Step = "stage"      // add a staged root
 	Activate   Step = "activate"   // the staged root signs, and the active one is retiring
 	Retire     Step = "retire"     // drop the retiring root

@@ -59,7 +59,7 @@ func decider(t TB, names int, terms string) func() float64 {
 	if terms == celTerms {
 		s.Params = map[string]string{"order": "A-1", "amount": "1200"}
 	}
-	trail := &policy.Trail{Uses: []policy.Use{{Destination: "d0", Rule: "g0-0", Count: 1}}, Pins: map[string]string{"order": "A-1"}}
+	trail := &policy.Trail{Entries: []policy.TrailEntry{{Destination: "d0", Rule: "g0-0", Count: 1}}, Pins: map[string]string{"order": "A-1"}}
 	return func() float64 {
 		began := time.Now()
 		for range decisions {

@@ -99,7 +99,7 @@ func fill(t TB, path string) (sample ledger.Record, bytes int64) {
 			for list := range slices.Chunk(make([]ledger.Record, n), 100) {
 				for i := range list {
 					head.Seq++
-					list[i] = ledger.Record{Seq: head.Seq, Time: head.Time, PolicyVersion: head.Policy}
+					list[i] = ledger.Record{Seq: head.Seq, Time: head.Time, PolicyVersion: head.PolicyVersion}
 					record(tx, &list[i])
 				}
 				Check(t, tx.Append(ctx, list, head))
@@ -111,7 +111,7 @@ func fill(t TB, path string) (sample ledger.Record, bytes int64) {
 		n := int(r.Seq % manySessions)
 		sessions[n] = &engine.Session{
 			Seq: r.Seq, ID: strings.ToLower(rand.Text()), Agent: agentName(n % manyAgents), StartedBy: "operator/admin", StartedAt: r.Time, ExpiresAt: r.Time.Add(policy.DefaultSessionTTL),
-			TokenHash: ca.Fingerprint([]byte(rand.Text())), TokenSpent: true, Key: ca.Fingerprint([]byte(rand.Text())),
+			TokenHash: ca.Fingerprint([]byte(rand.Text())), TokenUsed: true, Key: ca.Fingerprint([]byte(rand.Text())),
 		}
 		r.Event, r.Outcome, r.Caller, r.Agent, r.Session = "session.start", ledger.Changed, "operator/admin", sessions[n].Agent, sessions[n].ID
 		Check(t, tx.PutSession(ctx, sessions[n]))

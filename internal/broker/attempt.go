@@ -26,7 +26,7 @@ type attempt struct {
 
 // issue asks the CA for a credential, and returns its private key too.
 // If an earlier call for req may have taken effect, issue repeats that attempt.
-func (b *Broker) issue(ctx context.Context, r *route, req request, terms Terms) (*pb.IssueResponse, crypto.Signer, error) {
+func (b *Broker) issue(ctx context.Context, r *route, req request, terms Request) (*pb.IssueResponse, crypto.Signer, error) {
 	a, err := b.takeAttempt(r, req)
 	if err != nil {
 		return nil, nil, err

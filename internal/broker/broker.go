@@ -38,7 +38,7 @@ type Broker struct {
 
 	mu       sync.Mutex
 	keepers  map[request]*keeper
-	prepared map[string]Terms // by destination, for the tools that cannot give any
+	prepared map[string]Request // by destination, for the tools that cannot give any
 	uses     map[*use]bool
 	released map[request][]*credential // single-use credentials that were claimed and then served nothing
 	attempts map[request]*attempt      // calls to the CA whose reply may have been lost
@@ -48,7 +48,7 @@ type Broker struct {
 // follows that until ctx ends.
 func Open(ctx context.Context, c *client.Client, log *slog.Logger) (*Broker, error) {
 	b := &Broker{
-		ca: c, log: log, life: ctx, keepers: map[request]*keeper{}, prepared: map[string]Terms{}, uses: map[*use]bool{},
+		ca: c, log: log, life: ctx, keepers: map[request]*keeper{}, prepared: map[string]Request{}, uses: map[*use]bool{},
 		released: map[request][]*credential{}, attempts: map[request]*attempt{},
 	}
 	first, failed := &standing{replaced: make(chan struct{})}, make(chan error, 1)

@@ -116,7 +116,7 @@ func TestMaskingDoesNotDependOnHowAReplyIsCutUp(t *testing.T) {
 }
 
 func TestTheFileOfVariablesKeepsWhatWentDirect(t *testing.T) {
-	site := Must(NewSite(t.Context(), Options{Dir: Dir(t), Owner: Owner{-1, -1}}))(t)
+	site := Must(NewEndpoints(t.Context(), Options{Dir: Dir(t), Owner: Owner{-1, -1}}))(t)
 	defer site.Close()
 	Check(t, site.Serve(told(t.Context())))
 	for before, want := range map[string]string{

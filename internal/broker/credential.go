@@ -23,8 +23,8 @@ const (
 	keepIdle = 10 * time.Second
 )
 
-// Terms are what an agent proposes when it uses a destination.
-type Terms struct {
+// Request are what an agent proposes when it uses a destination.
+type Request struct {
 	Why    string
 	Params map[string]string
 }
@@ -94,7 +94,7 @@ type keeper struct {
 }
 
 // credential returns a valid one, and asks the CA if there is none. To use it, call claim instead.
-func (b *Broker) credential(ctx context.Context, r *route, terms Terms) (*credential, error) {
+func (b *Broker) credential(ctx context.Context, r *route, terms Request) (*credential, error) {
 	req := request{destination: r.name}
 	if len(terms.Params) > 0 {
 		req.params = fmt.Sprintf("%q", terms.Params) // In the order of their names.
@@ -122,7 +122,7 @@ func (b *Broker) credential(ctx context.Context, r *route, terms Terms) (*creden
 	return cred, err
 }
 
-func (b *Broker) keeper(req request, terms Terms) (*keeper, error) {
+func (b *Broker) keeper(req request, terms Request) (*keeper, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	k := b.keepers[req]
@@ -133,7 +133,7 @@ func (b *Broker) keeper(req request, terms Terms) (*keeper, error) {
 		k = &keeper{}
 		k.Life = b.life
 		k.Fetch = func(ctx context.Context) (*credential, renew.Term, error) {
-			return b.fetch(ctx, req, Terms{*k.why.Load(), terms.Params})
+			return b.fetch(ctx, req, Request{*k.why.Load(), terms.Params})
 		}
 		k.Rationed = func() bool {
 			r := b.standing.Load().byName[req.destination]
@@ -149,7 +149,7 @@ func (b *Broker) keeper(req request, terms Terms) (*keeper, error) {
 	return k, nil
 }
 
-func (b *Broker) fetch(ctx context.Context, req request, terms Terms) (_ *credential, term renew.Term, err error) {
+func (b *Broker) fetch(ctx context.Context, req request, terms Request) (_ *credential, term renew.Term, err error) {
 	r, err := b.route(ctx, req.destination)
 	if err != nil {
 		return nil, term, err
@@ -184,7 +184,7 @@ func (b *Broker) fetch(ctx context.Context, req request, terms Terms) (_ *creden
 }
 
 // prepare gets a credential, and keeps its terms for the logins and tunnels that follow.
-func (b *Broker) prepare(ctx context.Context, r *route, terms Terms) (*credential, error) {
+func (b *Broker) prepare(ctx context.Context, r *route, terms Request) (*credential, error) {
 	cred, err := b.credential(ctx, r, terms)
 	if err == nil || ca.ReasonOf(err) == ca.ApprovalPending {
 		b.mu.Lock()

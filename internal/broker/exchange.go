@@ -50,7 +50,7 @@ type Exchange struct {
 }
 
 // ExchangeWith readies an exchange with a destination's host, or for "" its first.
-func (b *Broker) ExchangeWith(req *http.Request, destination, host string, terms Terms) (*Exchange, error) {
+func (b *Broker) ExchangeWith(req *http.Request, destination, host string, terms Request) (*Exchange, error) {
 	r, host, err := b.routeTo(req.Context(), destination, host, overHTTP)
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func (b *Broker) ExchangeWith(req *http.Request, destination, host string, terms
 	return b.exchange(req, r, host, terms)
 }
 
-func (b *Broker) exchange(req *http.Request, r *route, host string, terms Terms) (_ *Exchange, err error) {
+func (b *Broker) exchange(req *http.Request, r *route, host string, terms Request) (_ *Exchange, err error) {
 	for _, method := range slices.Concat([]string{req.Method}, req.Header["X-Http-Method-Override"], req.Header["X-Http-Method"], req.Header["X-Method-Override"]) {
 		if slices.ContainsFunc([]string{http.MethodTrace, "TRACK", http.MethodConnect}, func(m string) bool { return strings.EqualFold(m, method) }) {
 			return nil, ca.Errorf(ca.Forbidden, "the broker does not send %s", strings.ToUpper(method)).WithHint("use another method")

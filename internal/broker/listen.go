@@ -35,7 +35,7 @@ func checkAddress(address string, remote bool) (string, error) {
 	return address, nil
 }
 
-func (s *Site) listenTCP(address string, remote bool) (net.Listener, error) {
+func (s *Endpoints) listenTCP(address string, remote bool) (net.Listener, error) {
 	address, err := checkAddress(address, remote)
 	if err != nil {
 		return nil, err
@@ -47,9 +47,11 @@ func (s *Site) listenTCP(address string, remote bool) (net.Listener, error) {
 	return l, nil
 }
 
-func (s *Site) listenUnix(name string) (net.Listener, error) { return s.own(s.listen(s.ctx, name)) }
+func (s *Endpoints) listenUnix(name string) (net.Listener, error) {
+	return s.own(s.listen(s.ctx, name))
+}
 
-func (s *Site) own(l net.Listener, err error) (net.Listener, error) {
+func (s *Endpoints) own(l net.Listener, err error) (net.Listener, error) {
 	if err == nil {
 		context.AfterFunc(s.ctx, func() { _ = l.Close() })
 	}
@@ -57,7 +59,7 @@ func (s *Site) own(l net.Listener, err error) (net.Listener, error) {
 }
 
 // socket serves a destination at name, unless it does already.
-func (s *Site) socket(name, destination string, handle func(net.Conn) error) error {
+func (s *Endpoints) socket(name, destination string, handle func(net.Conn) error) error {
 	if s.made[name] {
 		return nil
 	}
@@ -69,7 +71,7 @@ func (s *Site) socket(name, destination string, handle func(net.Conn) error) err
 }
 
 // accept logs what handle fails with, since these protocols mostly have no way to tell their client.
-func (s *Site) accept(l net.Listener, destination string, handle func(net.Conn) error) {
+func (s *Endpoints) accept(l net.Listener, destination string, handle func(net.Conn) error) {
 	for s.ctx.Err() == nil {
 		conn, err := l.Accept()
 		if err != nil {

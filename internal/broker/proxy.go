@@ -75,8 +75,8 @@ func (p proxy) authorized(r *http.Request) bool {
 }
 
 // takeTerms takes the agent's headers for the broker out of its request.
-func takeTerms(header http.Header) (Terms, error) {
-	terms, query := Terms{Why: strings.ToValidUTF8(header.Get(whyHeader), "\ufffd")}, strings.Join(header[paramsHeader], "&")
+func takeTerms(header http.Header) (Request, error) {
+	terms, query := Request{Why: strings.ToValidUTF8(header.Get(whyHeader), "\ufffd")}, strings.Join(header[paramsHeader], "&")
 	delete(header, whyHeader)
 	delete(header, paramsHeader)
 	if query == "" {
@@ -95,7 +95,7 @@ func takeTerms(header http.Header) (Terms, error) {
 	return terms, nil
 }
 
-func (p proxy) forward(w http.ResponseWriter, r *http.Request, terms Terms) (err error) {
+func (p proxy) forward(w http.ResponseWriter, r *http.Request, terms Request) (err error) {
 	route, host, err := p.routeFor(r.Context(), r.Host)
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func (p *bufferPool) Get() []byte  { return p.pool.Get().(*[bufferSize]byte)[:] 
 func (p *bufferPool) Put(b []byte) { p.pool.Put((*[bufferSize]byte)(b)) }
 
 // answer serves the broker's own host.
-func (p proxy) answer(w http.ResponseWriter, r *http.Request, terms Terms) error {
+func (p proxy) answer(w http.ResponseWriter, r *http.Request, terms Request) error {
 	if name, asks := strings.CutPrefix(r.URL.Path, "/ask/"); asks && r.Method == http.MethodPost {
 		route, err := p.route(r.Context(), name)
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 // It serves one request, login or connection. The next one needs a credential of its own, which the CA may refuse.
 
 // claim returns a credential for one request, login or connection. A single-use credential goes to one caller only.
-func (b *Broker) claim(ctx context.Context, r *route, terms Terms) (*credential, error) {
+func (b *Broker) claim(ctx context.Context, r *route, terms Request) (*credential, error) {
 	for {
 		cred, err := b.credential(ctx, r, terms)
 		if err != nil {

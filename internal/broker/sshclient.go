@@ -18,7 +18,7 @@ import (
 
 // WithSSH logs in to a destination's host, or for "" its first, and calls f.
 // The connection is closed when f returns, when ctx ends, or when the session may not go on.
-func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Terms, f func(*ssh.Client) error) error {
+func (b *Broker) WithSSH(ctx context.Context, destination, host string, terms Request, f func(*ssh.Client) error) error {
 	r, host, err := b.routeTo(ctx, destination, host, overSSH)
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 
 // sshConfig sends each destination's name, and then each of its hosts, through
 // its relay to its own agent. For any other host the user's settings hold.
-func (s *Site) sshConfig(routes []*route) string {
+func (s *Endpoints) sshConfig(routes []*route) string {
 	var b strings.Builder
 	block := func(r *route, alias, host, agent string) {
 		fmt.Fprintf(&b, "Host %s\n", alias)
@@ -74,7 +74,7 @@ func knownHosts(routes []*route) string {
 }
 
 // sshWrapper stands first on PATH, as OpenSSH takes no configuration from the environment.
-func (s *Site) sshWrapper(program string) string {
+func (s *Endpoints) sshWrapper(program string) string {
 	return fmt.Sprintf(`#!/bin/sh
 set -f
 IFS=:
@@ -87,7 +87,7 @@ exit 127
 }
 
 // services is libpq's service file.
-func (s *Site) services(routes []*route) string {
+func (s *Endpoints) services(routes []*route) string {
 	var b strings.Builder
 	for _, r := range routes {
 		fmt.Fprintf(&b, "[%s]\nhost=%s\nport=5432\n", r.name, s.path(r.name+postgresSuffix))
@@ -100,7 +100,7 @@ func (s *Site) services(routes []*route) string {
 
 // exports is [Site.Environ] for a shell to read. No value has a quote, but for the
 // two that step out of theirs to take in what that shell has set.
-func (s *Site) exports() string {
+func (s *Endpoints) exports() string {
 	var b strings.Builder
 	for _, variable := range s.variables(`'"${no_proxy:-${NO_PROXY-}}"'`, `'"$PATH"'`) {
 		name, value, _ := strings.Cut(variable, "=")

@@ -58,13 +58,13 @@ func (b *brokering) addSiteFlags(cmd *cobra.Command) {
 
 // withSite calls body while a site is served. The site's place is taken first,
 // so that a mistake in it does not spend the token.
-func (b *brokering) withSite(ctx context.Context, level slog.Level, body func(*broker.Broker, *broker.Site) error) (err error) {
+func (b *brokering) withSite(ctx context.Context, level slog.Level, body func(*broker.Broker, *broker.Endpoints) error) (err error) {
 	if b.site.Tunnels, err = keyValues("tunnel", b.tunnels); err != nil {
 		return err
 	} else if err := b.site.Check(); err != nil {
 		return usageError{err}
 	}
-	site, err := broker.NewSite(ctx, b.site)
+	site, err := broker.NewEndpoints(ctx, b.site)
 	if err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ prints the path of a file of variables, which points curl, psql, ssh and git at 
 		}
 		ctx, stop := untilSignal(cmd.Context(), hangUp()...)
 		defer stop()
-		return b.withSite(ctx, slog.LevelInfo, func(session *broker.Broker, site *broker.Site) error {
+		return b.withSite(ctx, slog.LevelInfo, func(session *broker.Broker, site *broker.Endpoints) error {
 			env, s := filepath.Join(site.Dir(), broker.EnvFile), session.Session()
 			a.logger(slog.LevelInfo).InfoContext(ctx, "serving", "agent", s.GetAgent(), "session", s.GetId(), "proxy", site.Proxy, "dir", site.Dir())
 			if err := a.result(map[string]string{"env": env, "dir": site.Dir(), "proxy": site.Proxy, "session": s.GetId()}, show.Plain(env)+"\n"); err != nil {

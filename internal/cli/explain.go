@@ -84,9 +84,9 @@ func (a *app) explained(e *pb.ExplainResponse, err error) error {
 		text   string
 		status error
 	}{
-		policy.Granted:   {"Granted", nil},
-		policy.Confirmed: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(exitWaiting)},
-		policy.Declined:  {"Refused", exitStatus(exitRefused)},
+		policy.Granted:       {"Granted", nil},
+		policy.NeedsApproval: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(exitWaiting)},
+		policy.Refused:       {"Refused", exitStatus(exitRefused)},
 	}[policy.Verdict(e.GetVerdict())]
 	switch {
 	case e.GetRule() != "":

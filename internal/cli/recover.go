@@ -46,7 +46,7 @@ roots that had been dropped, and lists what you must check.`,
 			}
 			text, roots := recoveryText(r)
 			return a.result(map[string]any{
-				"records_before": r.Had, "records_restored": r.Has, "sessions_ended": r.SessionsEnded, "guard_tokens_voided": r.GuardTokens, "blocks_restored": r.Blocks,
+				"records_before": r.RecordsWitnessed, "records_restored": r.RecordsStored, "sessions_ended": r.SessionsEnded, "guard_tokens_voided": r.GuardTokens, "blocks_restored": r.Blocks,
 				"lost_policy_version": r.LostPolicy, "lost_policy_source": r.LostSource, "roots_replaced": r.Replaced, "guards": guardNames(r.Guards), "guards_removed": guardNames(r.GuardsRemoved), "roots": roots, "pins": r.Pins,
 			}, text)
 		},
@@ -68,8 +68,8 @@ func guardNames(guards []*engine.Guard) (names []string) {
 func recoveryText(r *engine.Recovery) (string, []map[string]any) {
 	var b strings.Builder
 	line := func(format string, args ...any) { b.WriteString(show.Lines(fmt.Sprintf(format, args...)) + "\n") }
-	if r.Had > r.Has {
-		line("The records from %d on are lost. At %s there were %d.", r.Has+1, r.MarkedAt.Format(time.RFC3339), r.Had)
+	if r.RecordsWitnessed > r.RecordsStored {
+		line("The records from %d on are lost. At %s there were %d.", r.RecordsStored+1, r.WitnessedAt.Format(time.RFC3339), r.RecordsWitnessed)
 	}
 	line("Ended %d session(s) with their tokens and approvals, and voided %d guard token(s).", r.SessionsEnded, r.GuardTokens)
 	for _, target := range r.Blocks {
@@ -86,10 +86,10 @@ func recoveryText(r *engine.Recovery) (string, []map[string]any) {
 	if r.LostPolicy > 0 {
 		line("- Apply the policy again, or no session starts. Version %d is lost; its file was %s.", r.LostPolicy, r.LostSource)
 	}
-	if r.MarkLost {
+	if r.WitnessLost {
 		line("- Apply the policy again, or no session starts.")
 	}
-	if !r.MarkLost {
+	if !r.WitnessLost {
 		line("- Repeat any revocation or change of the last seconds before the loss, which left no mark.")
 	} else {
 		line("- Repeat every block, policy change and rotation since the backup: the mark beside the keys knows of none.")

@@ -44,7 +44,7 @@ An agent or a destination stays blocked until --lift. Certificates stay revoked.
 			case req.GetLift():
 				return a.result(reply, show.Plain(agent+destination)+" can have new certificates. Those that were revoked stay revoked.\n")
 			default:
-				return a.result(reply, show.Lines(done+"\n"+show.Reach(reply.GetDestinations())))
+				return a.result(reply, show.Lines(done+"\n"+show.RevocationResult(reply.GetDestinations())))
 			}
 		}),
 	}

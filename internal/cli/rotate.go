@@ -124,7 +124,7 @@ func (r *rotateRun) run(ctx context.Context) error {
 		failures error
 	)
 	for _, a := range before {
-		if r.step == rotation.Drive && show.NumberIn(a, rotation.Retiring) != 0 && show.NumberIn(a, rotation.Retiring) < show.NumberIn(a, rotation.Active) {
+		if r.step == rotation.Auto && show.NumberIn(a, rotation.Retiring) != 0 && show.NumberIn(a, rotation.Retiring) < show.NumberIn(a, rotation.Active) {
 			r.notef("%s: the last rotation has yet to retire its old root. This finishes that one, and makes no new root.", show.Title(a))
 		}
 		call, cancel := context.WithTimeout(ctx, callTimeout)
@@ -142,7 +142,7 @@ func (r *rotateRun) run(ctx context.Context) error {
 			}
 		}
 	}
-	if r.step == rotation.Drive {
+	if r.step == rotation.Auto {
 		taken, err = r.watch(ctx, taken)
 	}
 	if r.compromised && !r.own {

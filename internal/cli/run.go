@@ -48,7 +48,7 @@ it. The command gets no token, home or credential. Run passes on signals and the
 		if _, err := exec.LookPath(args[0]); err != nil {
 			return a.ended(child.StatusOf(err), err)
 		}
-		return b.withSite(cmd.Context(), slog.LevelWarn, func(_ *broker.Broker, site *broker.Site) error {
+		return b.withSite(cmd.Context(), slog.LevelWarn, func(_ *broker.Broker, site *broker.Endpoints) error {
 			env := commandEnviron(site, as)
 			// The command itself may be ssh.
 			if err := os.Setenv("PATH", site.Path(os.Getenv("PATH"))); err != nil {
@@ -63,7 +63,7 @@ it. The command gets no token, home or credential. Run passes on signals and the
 }
 
 // commandEnviron is this process's, with the site's variables in place of all of Mayfly's. Of two with one name the last counts.
-func commandEnviron(site *broker.Site, as *child.User) []string {
+func commandEnviron(site *broker.Endpoints, as *child.User) []string {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "MAYFLY_") || strings.Contains(variable, "mftok_")
 	})

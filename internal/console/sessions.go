@@ -53,5 +53,5 @@ func (c *Console) askToRevoke(r *http.Request) (any, error) {
 
 func (c *Console) revoke(r *http.Request) (notice, error) {
 	reply, err := c.api.Revoke(r.Context(), &pb.RevokeRequest{Target: &pb.RevokeRequest_Session{Session: r.PathValue("id")}})
-	return notice{Text: "The session is ended.\n" + show.Reach(reply.GetDestinations())}, err
+	return notice{Text: "The session is ended.\n" + show.RevocationResult(reply.GetDestinations())}, err
 }

@@ -103,7 +103,7 @@ func TestOnlyADeletedRootOfTheCAIsReplaced(t *testing.T) {
 	d.edit(t, `mount: "mayfly"`, `mount: "other"`)
 	d.offline(t, "serve", replaceKeys).exits(t, 1, "no key was replaced", "mount other")
 	d.edit(t, `mount: "other"`, `mount: "mayfly"`)
-	v.Seal(t)
+	v.CheckpointKey(t)
 	d.offline(t, "serve", replaceKeys).exits(t, 1, "Vault is sealed")
 	v.Unseal(t)
 	d.restartReplacingKeys(t)
@@ -153,7 +153,7 @@ func TestWithVaultSealedTheLedgerIsExportedUpToItsLastCheckpoint(t *testing.T) {
 	d := initVault(t, v, nil).serve(t).apply(t, simplePolicy(t))
 	bot, _ := d.agent(t, "bot")
 	saved := d.checkpoint(t)
-	v.Seal(t)
+	v.CheckpointKey(t)
 	d.run(t, "audit", "verify", "--checkpoint", saved).exits(t, 0, "Verified the records 1 to")
 
 	bot.issue(t, "api")
@@ -171,7 +171,7 @@ func TestWithVaultSealedTheLedgerIsExportedUpToItsLastCheckpoint(t *testing.T) {
 
 	// A pruning just before an outage verifies, and a gap that no checkpoint accounts for does not.
 	d.run(t, "audit", "prune", file).ok(t)
-	v.Seal(t)
+	v.CheckpointKey(t)
 	bot.issue(t, "api")
 	d.run(t, "audit", "verify", "--checkpoint", saved).exits(t, 0, notice)
 	Must(d.database(t).ExecContext(t.Context(), "UPDATE head SET pruned = pruned + 1"))(t)

@@ -107,7 +107,7 @@ func TestTheBrokerExplainsAnSSHServerThatHangsUp(t *testing.T) {
 	w.locate(t, "host", serveOnLoopback(t, hangingUpServer{}), hostKeys(hostKey))
 	bot, _ := w.agent(t, "bot")
 	b := Must(broker.Open(t.Context(), bot.client(t), slog.New(slog.DiscardHandler)))(t)
-	err := b.WithSSH(t.Context(), "host", "", broker.Terms{}, func(*ssh.Client) error { return nil })
+	err := b.WithSSH(t.Context(), "host", "", broker.Request{}, func(*ssh.Client) error { return nil })
 	FailsWith(t, err, ca.ServerUnreachable, "before the login")
 	Contains(t, ca.AsError(err).Hint, "PerSourcePenaltyExemptList")
 }

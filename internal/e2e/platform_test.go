@@ -217,7 +217,7 @@ func TestSecretsChangeWithoutARestart(t *testing.T) {
 	d.platform.Put("sesn_1", "agent_1", EnvironmentID, "running")
 	d.start(t, "sesn_1").ok(t)
 
-	d.vault.Seal(t)
+	d.vault.CheckpointKey(t)
 	d.run(t, "status").exits(t, 1, "SECRET_FAILING")
 	Must(verify(secretC))(t)
 }
@@ -256,7 +256,7 @@ func TestDeliveriesThatComeTogetherAllSeeANewSecret(t *testing.T) {
 		g.Go(func() error { return verify(secretB) })
 	}
 	Check(t, g.Wait())
-	d.vault.Seal(t)
+	d.vault.CheckpointKey(t)
 	FailsWith(t, verify(secretC), ca.KeysUnavailable)
 }
 

@@ -247,7 +247,7 @@ func TestTheBrokerCollectsAnApprovedCredentialWhoseReplyWasLost(t *testing.T) {
 	c.API = issuer
 	b := Must(broker.Open(t.Context(), c, slog.New(slog.DiscardHandler)))(t)
 	login := func() error {
-		return b.WithSSH(t.Context(), "host", "", broker.Terms{}, func(*ssh.Client) error { return nil })
+		return b.WithSSH(t.Context(), "host", "", broker.Request{}, func(*ssh.Client) error { return nil })
 	}
 	FailsWith(t, login(), ca.ApprovalPending)
 	approver.approveWaiting(t)

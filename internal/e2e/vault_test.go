@@ -45,7 +45,7 @@ func TestAVaultOutageStopsOnlyWhatNeedsVault(t *testing.T) {
 		begin, end func(*testing.T, *Vault)
 		message    string
 	}{
-		"sealed": {func(t *testing.T, v *Vault) { v.Seal(t) }, func(t *testing.T, v *Vault) { v.Unseal(t) }, "Vault is sealed"},
+		"sealed": {func(t *testing.T, v *Vault) { v.CheckpointKey(t) }, func(t *testing.T, v *Vault) { v.Unseal(t) }, "Vault is sealed"},
 		"hung":   {func(_ *testing.T, v *Vault) { v.Signal(syscall.SIGSTOP) }, func(_ *testing.T, v *Vault) { v.Signal(syscall.SIGCONT) }, "no usable answer"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -150,7 +150,7 @@ func TestAVaultDeploymentNeverFallsBackToFiles(t *testing.T) {
 	v := StartVault(t, false)
 	d := initVault(t, v, nil).serve(t)
 	d.server.Stop(syscall.SIGTERM)
-	v.Seal(t)
+	v.CheckpointKey(t)
 	mayfly(t, "", "serve", "--config", d.config()).exits(t, 1, "Vault is sealed")
 	if _, err := os.Stat(filepath.Join(d.dir, "keys")); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("a key folder appeared: %v", err)

@@ -102,7 +102,7 @@ func TestAnApproverWhoHangsUpInACommitHarmsNothing(t *testing.T) {
 		hangUp()
 		<-left
 	}))
-	err := f.As(ctx, proofOf(f.finance), func(caller *engine.Caller) error { return second(f.Decide(ctx, caller, id, true, 0)) })
+	err := f.As(ctx, proofOf(f.finance), func(caller *engine.Caller) error { return second(f.ResolveApproval(ctx, caller, id, true, 0)) })
 	close(left)
 	FailsWith(t, err, ca.StoreUnavailable)
 	Eventually(t, "the approval, whose commit went on", func() error { return f.pay(1) })
@@ -131,7 +131,7 @@ func TestTheCacheOfKeysDropsOnlyWhatIsOver(t *testing.T) {
 	Equal(t, "lookups of a key after another session's end", f.store.lookups.Load(), lookups)
 
 	f.advance(2 * time.Minute)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	Equal(t, "keys in the cache", f.CachedKeys(), 1)
 }
 
@@ -166,7 +166,7 @@ func TestNoNumberOfRefusalsBuriesOne(t *testing.T) {
 		f.advance(time.Minute)
 	}
 	f.pending(1)
-	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *engine.Caller) ([]engine.Case, error) {
+	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
 		return f.Approvals(ctx, caller, engine.ApprovalFilter{Limit: 1})
 	}))(t)[0]
 	Equal(t, "the first refusal shown", shown.Refusals[0].Details["value.masked"], "5*****")

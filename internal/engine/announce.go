@@ -39,13 +39,13 @@ func (c *CA) announcePending(ctx context.Context) error {
 	g.SetLimit(announceCalls)
 	for _, a := range list {
 		g.Go(func() error {
-			if !c.takeTurn(ctx, "announce/"+a.ID, announceTurn) {
+			if !c.acquireLease(ctx, "announce/"+a.ID, announceTurn) {
 				return nil
 			}
 			if err := c.announcer(ctx, a); err != nil {
 				return err
 			}
-			return c.commit(ctx, func(t *tx) error { return t.MarkAnnounced(t.ctx, a.ID) })
+			return c.commit(ctx, func(t *txn) error { return t.MarkAnnounced(t.ctx, a.ID) })
 		})
 	}
 	return errors.Join(storeError(err), g.Wait())

@@ -24,16 +24,16 @@ const holderCalls = 8
 // destination gets a root. Removing one drops its roots for good, so p may
 // remove only those in mayRemove. With dryRun it checks and changes nothing.
 func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, mayRemove []string, dryRun bool) (int, error) {
-	v := caller.view
+	v := caller.snapshot
 	if version, repeated, err := earlierResult[int](ctx, c.store, caller.attempt); err != nil || repeated {
 		return version, err
 	}
-	if err := c.checkSuccessor(ctx, v.policy, p); err != nil {
+	if err := c.checkReplacement(ctx, v.policy, p); err != nil {
 		return 0, err
 	}
-	held := slices.Contains(v.blocks, hold)
+	held := slices.Contains(v.blocks, recoveryLock)
 	if dryRun || !held && bytes.Equal(p.Source, v.policy.Source) && maps.Equal(p.Files, v.policy.Files) {
-		return v.Policy, nil
+		return v.PolicyVersion, nil
 	}
 	removed := missingFrom(p, v.policy)
 	if unconfirmed := slices.DeleteFunc(slices.Clone(removed), func(name string) bool { return slices.Contains(mayRemove, name) }); len(unconfirmed) > 0 {
@@ -55,7 +55,7 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 		return 0, err
 	}
 
-	err := c.commitAs(ctx, caller, func(t *tx) error {
+	err := c.commitAs(ctx, caller, func(t *txn) error {
 		if err := c.checkKeys(t.ctx, t, p); err != nil {
 			return err
 		}
@@ -67,16 +67,16 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 				return err
 			}
 		}
-		t.head.Policy++
+		t.head.PolicyVersion++
 		r := caller.record("policy.apply", ledger.Changed)
 		r.Details = map[string]string{"source": ca.Fingerprint(p.Source)}
 		if len(p.Files) > 0 {
-			r.Note("files", ca.Fingerprint(fmt.Appendf(nil, "%q", p.Files)))
+			r.AddDetails("files", ca.Fingerprint(fmt.Appendf(nil, "%q", p.Files)))
 		}
 		t.record(r)
 		if held {
-			t.head.Standing++
-			if err := t.PutBlock(t.ctx, hold, false); err != nil {
+			t.head.RevocationVersion++
+			if err := t.PutBlock(t.ctx, recoveryLock, false); err != nil {
 				return err
 			}
 		}
@@ -89,10 +89,10 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 		if err := t.voidApprovals(caller, v.policy, p); err != nil {
 			return err
 		}
-		if err := t.keepResult(caller.attempt, t.head.Policy); err != nil {
+		if err := t.saveResult(caller.attempt, t.head.PolicyVersion); err != nil {
 			return err
 		}
-		if err := t.keepCachePromises(v, p); err != nil {
+		if err := t.keepJWKSCacheTimes(v, p); err != nil {
 			return err
 		}
 		for _, a := range created {
@@ -100,15 +100,15 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 				return err
 			}
 		}
-		return t.PutPolicy(t.ctx, t.head.Policy, p.Source, p.Files)
+		return t.PutPolicy(t.ctx, t.head.PolicyVersion, p.Source, p.Files)
 	})
 	if err != nil {
 		return 0, err
 	}
 	// Make the new issuers now, so that they can ride out an outage that starts
 	// before their first request.
-	c.upkeep(context.WithoutCancel(ctx), false)
-	return v.Policy + 1, nil
+	c.maintain(context.WithoutCancel(ctx), false)
+	return v.PolicyVersion + 1, nil
 }
 
 // PolicyToReplace returns the policy that the caller's ApplyPolicy replaces:
@@ -116,10 +116,10 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 func (c *CA) PolicyToReplace(ctx context.Context, caller *Caller) (*policy.Policy, error) {
 	version, repeated, err := earlierResult[int](ctx, c.store, caller.attempt)
 	if err != nil || !repeated {
-		return caller.view.policy, err
+		return caller.snapshot.policy, err
 	}
-	before := &view{Versions: Versions{Policy: version - 1}, policy: &policy.Policy{}, authorities: caller.view.authorities}
-	if before.Policy > 0 {
+	before := &snapshot{Versions: Versions{PolicyVersion: version - 1}, policy: &policy.Policy{}, authorities: caller.snapshot.authorities}
+	if before.PolicyVersion > 0 {
 		err = storeError(c.loadPolicy(ctx, c.store, before))
 	}
 	return before.policy, err
@@ -130,8 +130,8 @@ func missingFrom(p, other *policy.Policy) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(other.Destinations)), func(name string) bool { return p.Destinations[name] != nil })
 }
 
-// checkSuccessor checks what a policy file cannot know by itself.
-func (c *CA) checkSuccessor(ctx context.Context, old, p *policy.Policy) error {
+// checkReplacement checks what a policy file cannot know by itself.
+func (c *CA) checkReplacement(ctx context.Context, old, p *policy.Policy) error {
 	for name, d := range p.Destinations {
 		if was := old.Destinations[name]; was != nil && was.Kind != d.Kind {
 			return ca.Errorf(ca.BadPolicy, "destination %s is of kind %s, and a kind never changes", name, was.Kind).
@@ -159,13 +159,13 @@ func (c *CA) checkKeys(ctx context.Context, store Reader, p *policy.Policy) erro
 	return nil
 }
 
-func (t *tx) removeDestinations(caller *Caller, destinations []string) error {
+func (t *txn) removeDestinations(caller *Caller, destinations []string) error {
 	if len(destinations) == 0 {
 		return nil
 	}
 	// The name may come back as another kind, whose serials have another form.
-	t.head.Standing++
-	t.head.Resets++
+	t.head.RevocationVersion++
+	t.head.ResetVersion++
 	for _, name := range destinations {
 		if err := t.DropSerials(t.ctx, name); err != nil {
 			return err
@@ -196,7 +196,7 @@ func (t *tx) removeDestinations(caller *Caller, destinations []string) error {
 }
 
 // removeAgents ends their sessions, which would otherwise come back with the name.
-func (t *tx) removeAgents(caller *Caller, old, p *policy.Policy) error {
+func (t *txn) removeAgents(caller *Caller, old, p *policy.Policy) error {
 	for _, agent := range old.Agents.Sorted() {
 		if p.Agents[agent] {
 			continue

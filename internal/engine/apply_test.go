@@ -60,7 +60,7 @@ func TestAReplicaDropsARootWhateverTheCountOfChanges(t *testing.T) {
 	Check(t, f.try(bot, "api"))
 	Check(t, f.inner.Update(t.Context(), func(tx engine.Tx) error {
 		head := Must(tx.Head(t.Context()))(t)
-		head.Roots -= 3
+		head.RootVersion -= 3
 		return tx.Append(t.Context(), nil, head)
 	}))
 	other := f.replica()

@@ -20,7 +20,7 @@ const (
 	Pending  ApprovalState = "pending"
 	Approved ApprovalState = "approved"
 	Denied   ApprovalState = "denied"
-	Spent    ApprovalState = "spent"
+	Used     ApprovalState = "spent"
 	// Void is for good: its grant has changed, or the approver who agreed to it has.
 	Void ApprovalState = "void"
 )
@@ -34,10 +34,10 @@ type Approval struct {
 	Values                            policy.Values
 	Login, Command                    string
 	Approvers                         []string
-	// Terms is a hash of all that is approved. It buys nothing else, not even
+	// Digest is a hash of all that is approved. It buys nothing else, not even
 	// under the same grant once that has changed.
-	Terms string
-	Why   string // the agent's own words
+	Digest string
+	Why    string // the agent's own words
 
 	State       ApprovalState
 	Period      bool // it buys any number of credentials until it expires
@@ -60,13 +60,13 @@ type ApprovalFilter struct {
 	Limit       int
 }
 
-// errUnasked is a decision that waits for an approval which nobody was asked for yet.
-var errUnasked = ca.Errorf(ca.ApprovalPending, "the request needs approval")
+// errApprovalNeeded is a decision that waits for an approval which nobody was asked for yet.
+var errApprovalNeeded = ca.Errorf(ca.ApprovalPending, "the request needs approval")
 
 // grant returns the one that a is under, or nil if that has changed so that no request can match a any more.
 func (a *Approval) grant(p *policy.Policy) *policy.Grant {
 	for _, g := range p.GrantsFor(a.Agent, a.Destination) {
-		if g.Name == a.Rule && g.Fingerprint(a.Destination, a.Values) == a.Terms {
+		if g.Name == a.Rule && g.Digest(a.Destination, a.Values) == a.Digest {
 			return g
 		}
 	}
@@ -76,19 +76,19 @@ func (a *Approval) grant(p *policy.Policy) *policy.Grant {
 func (a *Approval) void(p *policy.Policy) bool { return a.grant(p) == nil }
 
 // findApproval returns the one that lets the proposal through.
-func (pr *proposal) findApproval(ctx context.Context, store Reader) (*Approval, error) {
+func (pr *issueRequest) findApproval(ctx context.Context, store Reader) (*Approval, error) {
 	// A credential needs a second or two of life within a period.
 	live, err := store.Approvals(ctx, ApprovalFilter{Session: pr.Session.ID, LiveAt: pr.At.Truncate(time.Second).Add(time.Second), Limit: -1})
 	if err != nil {
 		return nil, storeError(err)
 	}
-	terms, pending := pr.Terms(), 0
+	terms, pending := pr.Digest(), 0
 	for _, a := range live {
 		switch {
 		case a.State == Void:
-		case a.Terms != terms && a.State == Pending && !a.void(pr.Policy):
+		case a.Digest != terms && a.State == Pending && !a.void(pr.Policy):
 			pending++
-		case a.Terms != terms:
+		case a.Digest != terms:
 		case a.State == Approved:
 			return a, nil
 		case a.State == Denied:
@@ -103,7 +103,7 @@ func (pr *proposal) findApproval(ctx context.Context, store Reader) (*Approval, 
 	case pending >= pr.Policy.Limits[pr.Session.Agent].MaxPending:
 		return nil, ca.Errorf(ca.TooManyApprovals, "this session has %d requests that wait for approval, which is its limit", pending).WithHint("wait until one is decided or expires")
 	default:
-		return nil, errUnasked
+		return nil, errApprovalNeeded
 	}
 }
 
@@ -117,16 +117,16 @@ func (a *Approval) about(e *ca.Error) error {
 	return e
 }
 
-// askApproval stores a new request, and returns the error that says so.
-func (c *CA) askApproval(t *tx, pr *proposal, record ledger.Record) error {
+// requestApproval stores a new request, and returns the error that says so.
+func (c *CA) requestApproval(t *txn, pr *issueRequest, record ledger.Record) error {
 	a := &Approval{
 		ID: newID(), Session: pr.Session.ID, Agent: pr.Session.Agent, Destination: pr.Destination, Rule: pr.Grant.Name,
-		Values: pr.Values, Login: pr.Login, Command: pr.Command, Approvers: pr.Grant.Confirm.Sorted(), Terms: pr.Terms(), Why: pr.Why,
+		Values: pr.Values, Login: pr.Login, Command: pr.Command, Approvers: pr.Grant.Confirm.Sorted(), Digest: pr.Digest(), Why: pr.Why,
 		State: Pending, RequestedAt: t.now, ExpiresAt: approvalEnd(pr.Policy, pr.caller.Session, t.now, 0),
 	}
 	record.Event, record.Outcome, record.ExpiresAt = "approval.request", ledger.Changed, a.ExpiresAt
-	noteAllowed(&record, pr.Evaluation)
-	record.Note("approval", a.ID)
+	addAllowed(&record, pr.Evaluation)
+	record.AddDetails("approval", a.ID)
 	t.record(record)
 	a.Seq = t.head.Seq
 	if err := t.PutApproval(t.ctx, a); err != nil {
@@ -143,8 +143,8 @@ func approvalEnd(p *policy.Policy, s *Session, now time.Time, period time.Durati
 	return earlier(now.Add(period+time.Second).Truncate(time.Second), s.ExpiresAt)
 }
 
-// spendApproval uses the approval, if any, that a credential was signed under. Now is that which stands.
-func (t *tx) spendApproval(signedUnder, now *Approval) error {
+// useApproval uses the approval, if any, that a credential was signed under. Now is that which stands.
+func (t *txn) useApproval(signedUnder, now *Approval) error {
 	switch {
 	case now == nil:
 		return nil
@@ -153,12 +153,12 @@ func (t *tx) spendApproval(signedUnder, now *Approval) error {
 	case now.Period:
 		return nil
 	}
-	now.State = Spent
+	now.State = Used
 	return t.PutApproval(t.ctx, now)
 }
 
 // voidApprovals voids those that are void under either policy, and those whose approver is not the same in both.
-func (t *tx) voidApprovals(caller *Caller, old, p *policy.Policy) error {
+func (t *txn) voidApprovals(caller *Caller, old, p *policy.Policy) error {
 	live, err := t.Approvals(t.ctx, ApprovalFilter{LiveAt: t.settled, Limit: -1})
 	if err != nil {
 		return err
@@ -177,7 +177,7 @@ func (t *tx) voidApprovals(caller *Caller, old, p *policy.Policy) error {
 		}
 		a.State = Void
 		r := a.record(caller, "approval.void")
-		r.Note("cause", cause)
+		r.AddDetails("cause", cause)
 		t.record(r)
 		if err := t.PutApproval(t.ctx, a); err != nil {
 			return err
@@ -209,6 +209,6 @@ func (a *Approval) approverChanged(old, p *policy.Policy) bool {
 func (a *Approval) record(caller *Caller, event string) ledger.Record {
 	r := caller.record(event, ledger.Changed)
 	r.Agent, r.Session, r.Destination, r.Rule = a.Agent, a.Session, a.Destination, a.Rule
-	r.Note("approval", a.ID, "asked_as", strconv.FormatInt(a.Seq, 10))
+	r.AddDetails("approval", a.ID, "asked_as", strconv.FormatInt(a.Seq, 10))
 	return r
 }

@@ -64,7 +64,7 @@ func (f *approving) pending(n int) string {
 
 func (f *approving) decide(proof engine.Proof, id string, approve bool, period time.Duration) error {
 	return f.As(f.t.Context(), proof, func(caller *engine.Caller) error {
-		_, err := f.Decide(f.t.Context(), caller, id, approve, period)
+		_, err := f.ResolveApproval(f.t.Context(), caller, id, approve, period)
 		return err
 	})
 }
@@ -74,7 +74,7 @@ func (f *approving) approve(id string, period time.Duration) error {
 }
 
 func (f *approving) waiting(by pki.PublicKey) int {
-	return len(Must(as(f.fixture, by, func(ctx context.Context, caller *engine.Caller) ([]engine.Case, error) {
+	return len(Must(as(f.fixture, by, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
 		return f.Approvals(ctx, caller, engine.ApprovalFilter{State: engine.Pending, Limit: 100})
 	}))(f.t))
 }
@@ -184,7 +184,7 @@ func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
 		FailsWith(t, err, ca.ParamRefused)
 	}
 	f.pending(1)
-	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *engine.Caller) ([]engine.Case, error) {
+	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
 		return f.Approvals(ctx, caller, engine.ApprovalFilter{Limit: 1})
 	}))(t)[0]
 	Equal(t, "refusals, their sorts, and the first", fmt.Sprint(shown.Refused, len(shown.Refusals), " ", shown.Refusals[0].Details["value.masked"]), "41 3 5*****")

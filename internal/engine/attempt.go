@@ -33,8 +33,8 @@ func earlierResult[T any](ctx context.Context, store Reader, attempt string) (re
 	return result, true, err
 }
 
-// keepResult stores the result, which must hold no secret, in the commit that makes the change.
-func (t *tx) keepResult(attempt string, result any) error {
+// saveResult stores the result, which must hold no secret, in the commit that makes the change.
+func (t *txn) saveResult(attempt string, result any) error {
 	if attempt == "" {
 		return nil
 	}
@@ -46,8 +46,8 @@ func (t *tx) keepResult(attempt string, result any) error {
 }
 
 // commitOnce is commitValue for a change that a repeated attempt must not make again.
-func commitOnce[T any](ctx context.Context, c *CA, caller *Caller, apply func(*tx) (T, error)) (T, error) {
-	return commitValue(ctx, c, caller, func(t *tx) (T, error) {
+func commitOnce[T any](ctx context.Context, c *CA, caller *Caller, apply func(*txn) (T, error)) (T, error) {
+	return commitValue(ctx, c, caller, func(t *txn) (T, error) {
 		result, repeated, err := earlierResult[T](t.ctx, t, caller.attempt)
 		if err != nil || repeated {
 			return result, err
@@ -55,12 +55,12 @@ func commitOnce[T any](ctx context.Context, c *CA, caller *Caller, apply func(*t
 		if result, err = apply(t); err != nil {
 			return result, err
 		}
-		return result, t.keepResult(caller.attempt, result)
+		return result, t.saveResult(caller.attempt, result)
 	})
 }
 
 // changeOnce is commitOnce for a change that has no result.
-func (c *CA) changeOnce(ctx context.Context, caller *Caller, apply func(*tx) error) error {
-	_, err := commitOnce(ctx, c, caller, func(t *tx) (bool, error) { return true, apply(t) })
+func (c *CA) changeOnce(ctx context.Context, caller *Caller, apply func(*txn) error) error {
+	_, err := commitOnce(ctx, c, caller, func(t *txn) (bool, error) { return true, apply(t) })
 	return err
 }

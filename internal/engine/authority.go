@@ -63,7 +63,7 @@ func (c *CA) spareKey(ctx context.Context, prefix string, alg pki.Algorithm) (pk
 		if err != nil {
 			return nil, err
 		}
-		return key, c.commit(ctx, func(t *tx) error {
+		return key, c.commit(ctx, func(t *txn) error {
 			if spare != nil { // It was deleted from the holder, or is not safe.
 				if _, err := t.TakeSpareKey(t.ctx, spare.Name); err != nil {
 					return err
@@ -77,7 +77,7 @@ func (c *CA) spareKey(ctx context.Context, prefix string, alg pki.Algorithm) (pk
 }
 
 // takeKey fails if another root has taken g's key since it was prepared.
-func (t *tx) takeKey(g *rotation.Generation) error {
+func (t *txn) takeKey(g *rotation.Generation) error {
 	taken, err := t.TakeSpareKey(t.ctx, g.Key.Name)
 	if err == nil && !taken {
 		return errConflict
@@ -86,7 +86,7 @@ func (t *tx) takeKey(g *rotation.Generation) error {
 }
 
 // createAuthority stores one that newAuthority made.
-func (t *tx) createAuthority(a *rotation.Authority, caller string) error {
+func (t *txn) createAuthority(a *rotation.Authority, caller string) error {
 	if err := t.takeKey(a.In(rotation.Active)); err != nil {
 		return err
 	}
@@ -94,9 +94,9 @@ func (t *tx) createAuthority(a *rotation.Authority, caller string) error {
 }
 
 // putAuthority stores a changed authority, with the record of the change.
-func (t *tx) putAuthority(a *rotation.Authority, caller, event string, g *rotation.Generation) error {
-	t.head.Roots++
-	a.Stamp = newID()
+func (t *txn) putAuthority(a *rotation.Authority, caller, event string, g *rotation.Generation) error {
+	t.head.RootVersion++
+	a.ETag = newID()
 	t.record(ledger.Record{
 		Event: event, Outcome: ledger.Changed, Caller: caller, Destination: a.Destination, Kind: a.Kind, Generation: g.Number,
 		Details: map[string]string{"purpose": string(a.Purpose), "key_name": g.Key.Name},

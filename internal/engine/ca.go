@@ -36,7 +36,7 @@ type Config struct {
 	Keys    keys.Holder
 	// ParsePolicy reads a stored policy's source again.
 	ParsePolicy func(source []byte, files map[string]string) (*policy.Policy, error)
-	// PolicyFeatures are all that ParsePolicy knows; see [Policy].
+	// PolicyFeatures are all that ParsePolicy knows; see [PolicyVersion].
 	PolicyFeatures []string
 
 	TrustDomain  string
@@ -85,33 +85,33 @@ type CA struct {
 	heads   *batch.Queue[struct{}] // reads of the head
 	latest  atomic.Pointer[Head]   // the newest that the store has shown
 	// While these differ, the store has failed since it was last asked, and latest may be out of date.
-	doubts, settled atomic.Int64
-	behind          atomic.Pointer[ca.Error] // set for good once the store has lost a commit
-	view            atomic.Pointer[view]
-	loading         sync.Mutex // held to replace view
+	storeFailures, checkedFailures atomic.Int64
+	behind                         atomic.Pointer[ca.Error] // set for good once the store has lost a commit
+	snapshot                       atomic.Pointer[snapshot]
+	snapshotMu                     sync.Mutex // held to replace view
 
 	changed atomic.Pointer[chan struct{}] // closed and replaced when the versions do
 	watches watches
 	stopped chan struct{} // closed when Run is told to stop
 
-	served    atomic.Pointer[served]
-	serving   sync.Mutex         // held to replace served
-	renewals  singleflight.Group // of issuers, by the root's key name
-	newKeys   singleflight.Group // of roots, by the spare key's label
-	forgeries *rate.Limiter
-	rates     rates
+	serverCert   atomic.Pointer[serverCert]
+	serverCertMu sync.Mutex         // held to replace served
+	renewals     singleflight.Group // of issuers, by the root's key name
+	newKeys      singleflight.Group // of roots, by the spare key's label
+	forgeries    *rate.Limiter
+	rates        rates
 
-	seal        *Seal                         // as it was at start-up, for its Secret
-	signing     atomic.Pointer[ledgerSigning] // replaced with sealing held
-	sealing     sync.Mutex                    // held to sign a checkpoint
-	sealed      ledger.Checkpoint             // the last that this process has seen
-	marking     sync.Mutex                    // held to leave a mark
-	marked      string                        // the checkpoint that it last left beside the keys
-	unannounced atomic.Pointer[error]         // what became of the last announcements
+	checkpointKey  *CheckpointKey                // as it was at start-up, for its Secret
+	signing        atomic.Pointer[ledgerSigning] // replaced with sealing held
+	checkpointMu   sync.Mutex                    // held to sign a checkpoint
+	lastCheckpoint ledger.Checkpoint             // the last that this process has seen
+	witnessMu      sync.Mutex                    // held to leave a mark
+	witnessed      string                        // the checkpoint that it last left beside the keys
+	unannounced    atomic.Pointer[error]         // what became of the last announcements
 
-	tending sync.Mutex // held for a round of upkeep
-	peers   peers      // owned by tending
-	health  atomic.Pointer[Health]
+	maintenanceMu sync.Mutex // held for a round of upkeep
+	peers         peers      // owned by tending
+	health        atomic.Pointer[Health]
 }
 
 // Open returns the CA that cfg.Store holds, and on an empty store makes its
@@ -119,21 +119,21 @@ type CA struct {
 // the store has all that the mark beside the keys says it had.
 func Open(ctx context.Context, cfg Config) (*CA, error) {
 	c := newCA(cfg)
-	mark, err := c.readMark(ctx)
+	mark, err := c.readWitness(ctx)
 	if err == nil {
-		err = c.honour(ctx, mark)
+		err = c.checkNotRestored(ctx, mark)
 	}
 	if err == nil {
 		err = c.setUp(ctx, cfg.ReplaceUnsafeRoot)
 	}
 	// Later marks are best effort. Without a first, nothing would show that there is a deployment.
 	if err == nil && mark == nil {
-		err = c.leaveMark(ctx)
+		err = c.saveWitness(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	c.upkeep(ctx, false)
+	c.maintain(ctx, false)
 	return c, nil
 }
 
@@ -157,9 +157,9 @@ func newCA(cfg Config) *CA {
 	}
 	c.replica = Replica{ID: newID(), Name: cfg.Name, Features: cfg.PolicyFeatures}
 	c.commits, c.heads = batch.New(maxBatch, c.commitBatch), batch.New(math.MaxInt, c.readHead)
-	c.view.Store(&view{policy: &policy.Policy{}, callers: &callerCache{}})
+	c.snapshot.Store(&snapshot{policy: &policy.Policy{}, callers: &callerCache{}})
 	c.latest.Store(&Head{})
-	c.doubts.Add(1)
+	c.storeFailures.Add(1)
 	c.wakeFeeds()
 	return c
 }
@@ -176,10 +176,10 @@ func (c *CA) setUp(ctx context.Context, replaceUnsafeRoot bool) error {
 			return err
 		}
 	}
-	if err := c.tendServerCertificate(ctx); err != nil {
+	if err := c.renewServerCertificate(ctx); err != nil {
 		return err
 	}
-	return c.ensureSeal(ctx)
+	return c.ensureCheckpointKey(ctx)
 }
 
 // checkOperators keeps a key to one role.
@@ -208,8 +208,8 @@ func (c *CA) ensureOwnRoot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = c.commit(ctx, func(t *tx) error {
-		if t.head.Roots != 0 {
+	err = c.commit(ctx, func(t *txn) error {
+		if t.head.RootVersion != 0 {
 			return errConflict
 		}
 		return t.createAuthority(a, callerCA)
@@ -235,8 +235,8 @@ func (c *CA) KeyHolder() string { return c.keys.String() }
 // Explain is [Policy.Explain] for the policy in force, and knows of revocations.
 // With the id of a session, it asks about that one, with its anchors and its trail.
 func (c *CA) Explain(ctx context.Context, caller *Caller, s *policy.Scenario, session string) (*policy.Explanation, error) {
-	v, trail := caller.view, &policy.Trail{}
-	if v.Policy == 0 {
+	v, trail := caller.snapshot, &policy.Trail{}
+	if v.PolicyVersion == 0 {
 		return nil, errNoPolicy()
 	}
 	if v.unreadable != nil {
@@ -251,26 +251,26 @@ func (c *CA) Explain(ctx context.Context, caller *Caller, s *policy.Scenario, se
 		if found, trail, err = c.Session(ctx, caller, session); err != nil {
 			return nil, err
 		}
-		s.Session = found.facts()
-		stopped = found.standing(s.At)
+		s.Session = found.forPolicy()
+		stopped = found.checkActive(s.At)
 	}
 	e, err := v.policy.Explain(s, trail)
 	if err != nil {
 		return nil, err
 	}
-	if e.Verdict != policy.Declined {
-		stopped = cmp.Or(stopped, blocked(v.blocks, s.Session.Agent, s.Destination))
+	if e.Verdict != policy.Refused {
+		stopped = cmp.Or(stopped, checkNotBlocked(v.blocks, s.Session.Agent, s.Destination))
 	}
 	if stopped != nil {
-		return &policy.Explanation{Verdict: policy.Declined, Told: ca.AsError(stopped)}, nil
+		return &policy.Explanation{Verdict: policy.Refused, ToAgent: ca.AsError(stopped)}, nil
 	}
 	var r ledger.Record
-	c.noteOverwritten(&r, e.Ruling)
-	if e.Objection != nil {
-		c.noteObjection(&r, e.Objection)
+	c.addOverridden(&r, e.Evaluation)
+	if e.Refusal != nil {
+		c.addRefusal(&r, e.Refusal)
 	}
-	e.Evidence = r.Details
-	if session != "" && e.Verdict != policy.Declined {
+	e.Redacted = r.Details
+	if session != "" && e.Verdict != policy.Refused {
 		e.TTL = min(e.TTL, found.ExpiresAt.Sub(s.At).Truncate(time.Second))
 	}
 	return e, nil
@@ -326,5 +326,5 @@ func (c *CA) identify(rules *policy.Policy, token *policy.IdentityToken) (princi
 func newID() string { return strings.ToLower(rand.Text()) }
 
 func (c *CA) newToken() ca.Token {
-	return ca.Token{Address: c.address, Pins: c.served.Load().pins, Secret: rand.Text()}
+	return ca.Token{Address: c.address, Pins: c.serverCert.Load().pins, Secret: rand.Text()}
 }

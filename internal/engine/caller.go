@@ -34,7 +34,7 @@ type Caller struct {
 	approves  policy.Set // the approvers that it is; a person may be in several groups
 	issuer    string     // the URL of its token's
 	from      netip.Addr
-	view      *view
+	snapshot  *snapshot
 	now       time.Time // the request's one reading of the clock
 
 	enrolled      *enrolled // for an agent or a guard
@@ -49,9 +49,9 @@ func (c *Caller) String() string {
 	return string(c.Role) + "/" + c.Name
 }
 
-// persons returns what would give the caller away in another role. As a key has
+// personIDs returns what would give the caller away in another role. As a key has
 // one role, whoever holds two keys is known only by the name that both were given.
-func (c *Caller) persons() []string {
+func (c *Caller) personIDs() []string {
 	if c.Key == "" {
 		return []string{c.issuer + " " + c.Subject}
 	}
@@ -59,10 +59,10 @@ func (c *Caller) persons() []string {
 }
 
 // Policy returns the policy that the request is judged by.
-func (c *Caller) Policy() *policy.Policy { return c.view.policy }
+func (c *Caller) Policy() *policy.Policy { return c.snapshot.policy }
 
 // PolicyVersion returns the version of the policy that the request is judged by.
-func (c *Caller) PolicyVersion() int { return c.view.Policy }
+func (c *Caller) PolicyVersion() int { return c.snapshot.PolicyVersion }
 
 // Now returns the time at which the request arrived.
 func (c *Caller) Now() time.Time { return c.now }
@@ -104,7 +104,7 @@ func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) e
 		}
 		// Only now, so that a stranger costs no commit.
 		if err == nil && unspent {
-			unspent, err = false, c.spendNonce(ctx, caller, proof)
+			unspent, err = false, c.commitNonce(ctx, caller, proof)
 		}
 		if err != nil {
 			return err
@@ -113,24 +113,24 @@ func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) e
 	})
 }
 
-func (c *CA) spendNonce(ctx context.Context, caller *Caller, proof Proof) error {
+func (c *CA) commitNonce(ctx context.Context, caller *Caller, proof Proof) error {
 	if caller.Role == policy.RoleAgent {
-		if err := c.checkRoom(); err != nil {
+		if err := c.checkDiskSpace(); err != nil {
 			return err
 		}
 	}
-	return c.commit(ctx, func(t *tx) error { return t.spendProof(proof) })
+	return c.commit(ctx, func(t *txn) error { return t.useNonce(proof) })
 }
 
-// spendProof fails if the proof is a bearer token that was seen before.
-func (t *tx) spendProof(proof Proof) error {
+// useNonce fails if the proof is a bearer token that was seen before.
+func (t *txn) useNonce(proof Proof) error {
 	if proof.Nonce == "" {
 		return nil
 	}
 	if !t.now.Before(proof.ExpiresAt) {
 		return ca.Errorf(ca.BearerInvalid, "the bearer token has expired").WithHint("sign a new one for each call, and check the clocks")
 	}
-	first, err := t.Spend(t.ctx, proof.Key, proof.Nonce, "", proof.ExpiresAt)
+	first, err := t.UseNonce(t.ctx, proof.Key, proof.Nonce, "", proof.ExpiresAt)
 	if err == nil && !first {
 		return ca.Errorf(ca.BearerReplayed, "the bearer token was used before").WithHint("sign a new one, with a new jti, for each call")
 	}
@@ -146,10 +146,10 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 	if err != nil {
 		return nil, err
 	}
-	caller := &Caller{Key: proof.Key, from: proof.From, view: v, now: c.now()}
+	caller := &Caller{Key: proof.Key, from: proof.From, snapshot: v, now: c.now()}
 	err = c.identifyCaller(ctx, caller, proof)
 	// Whom a CA that is closed does not know, another replica may.
-	if closed := v.closed(caller.Role); closed != nil {
+	if closed := v.checkServing(caller.Role); closed != nil {
 		return nil, closed
 	}
 	if err != nil {
@@ -160,7 +160,7 @@ func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {
 
 // identifyCaller fills in who the caller is.
 func (c *CA) identifyCaller(ctx context.Context, caller *Caller, proof Proof) error {
-	v := caller.view
+	v := caller.snapshot
 	if token := proof.Token; token != nil {
 		principals, _, err := c.identify(v.policy, token)
 		if err != nil {
@@ -184,10 +184,10 @@ func (c *CA) identifyCaller(ctx context.Context, caller *Caller, proof Proof) er
 		if e, err = findEnrolled(ctx, c.store, proof.Key); err != nil {
 			return storeError(err)
 		} else if e != nil {
-			e = v.callers.put(v.Standing, proof.Key, e)
+			e = v.callers.put(v.RevocationVersion, proof.Key, e)
 		}
 	}
-	if err := e.standing(caller.now); err != nil {
+	if err := e.checkActive(caller.now); err != nil {
 		return err
 	}
 	caller.enrolled, caller.Session, caller.Guard = e, e.session, e.guard
@@ -196,7 +196,7 @@ func (c *CA) identifyCaller(ctx context.Context, caller *Caller, proof Proof) er
 		return nil
 	}
 	caller.Role, caller.Name = policy.RoleAgent, e.session.Agent
-	return c.checkTie(e.session)
+	return c.checkPlatformSession(e.session)
 }
 
 func (c *Caller) as(principals ...*policy.Principal) {
@@ -211,7 +211,7 @@ func (c *Caller) as(principals ...*policy.Principal) {
 }
 
 // principal returns whom the configuration or the policy gives a key, or nil.
-func (c *CA) principal(v *view, key string) *policy.Principal {
+func (c *CA) principal(v *snapshot, key string) *policy.Principal {
 	return cmp.Or(c.operators.ByKey(key), v.policy.Principals.ByKey(key))
 }
 

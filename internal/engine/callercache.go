@@ -54,11 +54,11 @@ func (c *callerCache) advance(revision int64, sessions []string) {
 	c.revision = revision
 }
 
-func (c *callerCache) forgetExpired(now time.Time) {
+func (c *callerCache) deleteExpired(now time.Time) {
 	var expired []string
 	c.mu.RLock()
 	for _, e := range c.byKey {
-		if e.session != nil && e.session.standing(now) != nil {
+		if e.session != nil && e.session.checkActive(now) != nil {
 			expired = append(expired, e.session.ID)
 		}
 	}

@@ -14,8 +14,8 @@ import (
 // the database cannot have it vouch for another past. If the tree does not, or the
 // key cannot be used, that last one comes with the error.
 func (c *CA) Checkpoint(ctx context.Context) (*ledger.Signed, error) {
-	c.sealing.Lock()
-	defer c.sealing.Unlock()
+	c.checkpointMu.Lock()
+	defer c.checkpointMu.Unlock()
 	return c.checkpoint(ctx)
 }
 
@@ -29,13 +29,13 @@ func (c *CA) checkpoint(ctx context.Context) (*ledger.Signed, error) {
 		return last, err
 	}
 	if next.Size > sizeOf(last) {
-		signed, err := c.sealAs(ctx, next)
+		signed, err := c.signCheckpoint(ctx, next)
 		if err != nil {
 			return last, err
 		}
 		last = signed
 	}
-	c.sealed = next
+	c.lastCheckpoint = next
 	return last, nil
 }
 
@@ -53,7 +53,7 @@ func (c *CA) nextCheckpoint(ctx context.Context) (last *ledger.Signed, next ledg
 	if err != nil {
 		return nil, next, err
 	}
-	if next, err = ledger.Extend(c.store.Tree(ctx), head.Seq, stored, c.sealed); err != nil {
+	if next, err = ledger.Extend(c.store.Tree(ctx), head.Seq, stored, c.lastCheckpoint); err != nil {
 		return last, next, broken(err)
 	}
 	return last, next, nil
@@ -87,8 +87,8 @@ func sizeOf(c *ledger.Signed) int64 {
 	return c.Size
 }
 
-func (c *CA) sealAs(ctx context.Context, next ledger.Checkpoint) (*ledger.Signed, error) {
-	s := c.signing.Load().Seal
+func (c *CA) signCheckpoint(ctx context.Context, next ledger.Checkpoint) (*ledger.Signed, error) {
+	s := c.signing.Load().CheckpointKey
 	if err := c.checkLedgerKey(ctx, s); err != nil {
 		return nil, err
 	}
@@ -96,8 +96,8 @@ func (c *CA) sealAs(ctx context.Context, next ledger.Checkpoint) (*ledger.Signed
 	if err != nil {
 		return nil, err
 	}
-	return &signed, c.commit(ctx, func(t *tx) error {
-		if err := t.recheckSeal(s); err != nil {
+	return &signed, c.commit(ctx, func(t *txn) error {
+		if err := t.recheckCheckpointKey(s); err != nil {
 			return err
 		}
 		return t.PutCheckpoint(t.ctx, signed)

@@ -85,7 +85,7 @@ func (c *CA) likelyNow() time.Time {
 	return now
 }
 
-func (c *CA) clockWarnings(v *view) (list []error) {
+func (c *CA) clockWarnings(v *snapshot) (list []error) {
 	const remedy = "check the time service on every server of the CA"
 	now, settled := c.readClock()
 	if jumped, _ := c.clock.suspect(); jumped && now.Sub(settled) > clockTolerance {
@@ -99,7 +99,7 @@ func (c *CA) clockWarnings(v *view) (list []error) {
 	for _, a := range v.authorities {
 		if cert := a.active.cert; cert != nil && now.Before(cert.NotBefore) {
 			list = append(list, ca.Errorf(ca.ClockSuspect, "the root of %s is not valid before %s", a, cert.NotBefore.Format(time.RFC3339)).
-				WithHint("%s; if it is right now, wait or run `%s --compromised`", remedy, a.Command(rotation.Drive)))
+				WithHint("%s; if it is right now, wait or run `%s --compromised`", remedy, a.Command(rotation.Auto)))
 		}
 	}
 	return list

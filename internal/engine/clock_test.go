@@ -14,19 +14,19 @@ import (
 )
 
 // problems runs a round of upkeep, and returns what the status would list.
-func (f *fixture) problems() string { return fmt.Sprint(f.Upkeep(f.t.Context()).Problems) }
+func (f *fixture) problems() string { return fmt.Sprint(f.Maintain(f.t.Context()).Problems) }
 
 // wrongFor sets the clock wrong for a few seconds, in which the CA does all that it does by itself.
 func (f *fixture) wrongFor(step time.Duration, meanwhile func()) {
 	f.jump(step)
 	for range 3 {
 		f.advance(2 * time.Second)
-		f.Upkeep(f.t.Context())
+		f.Maintain(f.t.Context())
 		Check(f.t, f.Advance(f.t.Context()))
 	}
 	meanwhile()
 	f.jump(-step)
-	f.Upkeep(f.t.Context())
+	f.Maintain(f.t.Context())
 }
 
 var clockSteps = []time.Duration{10 * time.Minute, 400 * 24 * time.Hour, -10 * time.Minute, -2 * time.Hour}
@@ -69,7 +69,7 @@ func TestARevocationWhileTheClockIsWrongHolds(t *testing.T) {
 				Equal(t, "valid certificates", Must(f.revoke(engine.ByAgent, "bot"))(t)[0].Certificates, 1)
 			})
 			f.advance(held.ExpiresAt.Sub(f.now()))
-			f.Upkeep(t.Context())
+			f.Maintain(t.Context())
 			f.mustBeRevoked("host", held.Serial)
 		})
 	}
@@ -79,7 +79,7 @@ func TestAClockThatJumpsAheadRetiresNoRootInUse(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	held := Must(f.issue(f.agent("bot", 0), engine.Request{Destination: "api"}))(t)
-	Check(t, f.rotate(rotation.ForClients, "api", rotation.Drive))
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Auto))
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Activate))
 	f.wrongFor(10*time.Minute, func() {
 		FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting, "the clock has jumped")
@@ -102,7 +102,7 @@ func TestAClockThatStaysAheadIsBelievedInTheEnd(t *testing.T) {
 	bot := f.agent("bot", 0)
 	f.jump(40 * 24 * time.Hour)
 	kept := func() bool {
-		f.Upkeep(t.Context())
+		f.Maintain(t.Context())
 		return Must(f.store.Session(t.Context(), bot.id))(t) != nil
 	}
 	Equal(t, "the old session is kept at once", kept(), true)
@@ -120,7 +120,7 @@ func TestAClockThatStepsBackRevivesNoBearerToken(t *testing.T) {
 	call := func() error { return f.As(t.Context(), bearer, func(*engine.Caller) error { return nil }) }
 	Check(t, call())
 	f.advance(10 * time.Minute)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	f.jump(-10 * time.Minute)
 	FailsWith(t, call(), ca.BearerReplayed)
 }

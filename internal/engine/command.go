@@ -45,7 +45,7 @@ func (c *CA) StartCommand(ctx context.Context, caller *Caller, serial string, as
 		return nil, err
 	}
 
-	return commitOnce(ctx, c, caller, func(t *tx) (*Command, error) {
+	return commitOnce(ctx, c, caller, func(t *txn) (*Command, error) {
 		if tooLong {
 			return nil, t.refuse(r, ca.Errorf(ca.BadRequest, "the command is longer than %d KiB", protocol.MaxCommand>>10).WithHint("send a script on stdin"))
 		}
@@ -73,7 +73,7 @@ func (c *CA) StartCommand(ctx context.Context, caller *Caller, serial string, as
 
 // EndCommand notes that a command is over. If the guard cut it off, the ledger says why.
 func (c *CA) EndCommand(ctx context.Context, caller *Caller, id int64, cut ca.Reason) error {
-	return c.commitAs(ctx, caller.withReserve(), func(t *tx) error {
+	return c.commitAs(ctx, caller.withReserve(), func(t *txn) error {
 		cmd, err := t.TakeCommand(t.ctx, caller.Guard.Destination, id)
 		if cmd != nil && cut.Refusal() {
 			r := caller.Guard.record("command.cut", ledger.Refused, caller.String())

@@ -16,8 +16,8 @@ const (
 	storeTimeout = 10 * time.Second
 )
 
-// A tx is the commit that a batch of requests shares.
-type tx struct {
+// A txn is the commit that a batch of requests shares.
+type txn struct {
 	Tx
 	ctx     context.Context //nolint:containedctx // A commit outlives any one request in it.
 	head    Head
@@ -29,15 +29,15 @@ type tx struct {
 // A change is one request's part of a commit. It checks first and writes
 // after: whatever it wrote is committed, even if it returns an error.
 type change struct {
-	apply func(*tx) error
+	apply func(*txn) error
 	err   error
 }
 
 // commit returns once apply has run and its writes are durable.
-func (c *CA) commit(ctx context.Context, apply func(*tx) error) error {
+func (c *CA) commit(ctx context.Context, apply func(*txn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout) // Or a store that is silent would look like a CA that is.
 	defer cancel()
-	ch := &change{apply: func(t *tx) error {
+	ch := &change{apply: func(t *txn) error {
 		if err := ctx.Err(); err != nil {
 			return err // Spend nothing for a caller who has left.
 		}
@@ -50,11 +50,11 @@ func (c *CA) commit(ctx context.Context, apply func(*tx) error) error {
 }
 
 // commitAs is commit for a caller, whose standing it checks again under the lock.
-func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*tx) error) error {
-	if err := c.checkRoomFor(caller); err != nil {
+func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*txn) error) error {
+	if err := c.checkDiskSpaceFor(caller); err != nil {
 		return err
 	}
-	return c.commit(ctx, func(t *tx) error {
+	return c.commit(ctx, func(t *txn) error {
 		if err := t.recheck(caller); err != nil {
 			return err
 		}
@@ -64,9 +64,9 @@ func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*tx) error
 
 // commitValue is commitAs for a change that has a result. A nil caller is the CA itself.
 // A change may still run after its caller has left, so it must write to no variable of the caller's.
-func commitValue[T any](ctx context.Context, c *CA, caller *Caller, apply func(*tx) (T, error)) (T, error) {
+func commitValue[T any](ctx context.Context, c *CA, caller *Caller, apply func(*txn) (T, error)) (T, error) {
 	var result, none T
-	keepResult := func(t *tx) (err error) {
+	keepResult := func(t *txn) (err error) {
 		result, err = apply(t)
 		return err
 	}
@@ -85,14 +85,14 @@ func commitValue[T any](ctx context.Context, c *CA, caller *Caller, apply func(*
 // commitBatch runs the changes in order, in one transaction. Each sees the
 // earlier ones and fails alone; only a failure of the store fails them all.
 func (c *CA) commitBatch(changes []*change) error {
-	t := &tx{ctx: context.Background(), records: make([]ledger.Record, 0, len(changes))}
+	t := &txn{ctx: context.Background(), records: make([]ledger.Record, 0, len(changes))}
 	err := c.store.Update(t.ctx, func(inner Tx) (err error) {
 		defer batch.Recover(&err) // Here, so that the store rolls back and lets go of the head.
 		t.Tx = inner
 		if t.head, err = t.Head(t.ctx); err != nil {
 			return err
 		}
-		if err := c.expect(t.head, c.latest.Load()); err != nil {
+		if err := c.checkNotBehind(t.head, c.latest.Load()); err != nil {
 			return err
 		}
 		t.now, t.settled = c.clock.read(&t.head)
@@ -106,30 +106,30 @@ func (c *CA) commitBatch(changes []*change) error {
 		return t.flush()
 	})
 	if err != nil {
-		c.doubts.Add(1) // The commit may have happened all the same.
+		c.storeFailures.Add(1) // The commit may have happened all the same.
 		c.wakeFeeds()
 		return err
 	}
-	c.observe(t.head)
+	c.observeHead(t.head)
 	return nil
 }
 
 // flush hands the records so far to the store.
-func (t *tx) flush() error {
+func (t *txn) flush() error {
 	records := t.records
 	t.records = t.records[len(records):]
 	return t.Append(t.ctx, records, t.head)
 }
 
 // record appends r to the ledger.
-func (t *tx) record(r ledger.Record) {
+func (t *txn) record(r ledger.Record) {
 	t.head.Seq++
-	r.Seq, r.Time, r.PolicyVersion = t.head.Seq, t.head.Time, t.head.Policy
+	r.Seq, r.Time, r.PolicyVersion = t.head.Seq, t.head.Time, t.head.PolicyVersion
 	t.records = append(t.records, r)
 }
 
 // refuse records that r was refused with err, and returns err.
-func (t *tx) refuse(r ledger.Record, err error) error {
+func (t *txn) refuse(r ledger.Record, err error) error {
 	r.Outcome, r.Reason = ledger.Refused, ca.ReasonOf(err)
 	t.record(r)
 	return err
@@ -140,23 +140,23 @@ func (c *CA) refuse(ctx context.Context, caller *Caller, r ledger.Record, err er
 	if err := c.chargeRecord(caller); err != nil {
 		return err
 	}
-	return c.commitAs(ctx, caller, func(t *tx) error { return t.refuse(r, err) })
+	return c.commitAs(ctx, caller, func(t *txn) error { return t.refuse(r, err) })
 }
 
 // errConflict makes [CA.As] run the request again, on the state as it is now.
 var errConflict = ca.Errorf(ca.Conflict, "the policy or a root changed while the request was under way").WithHint("try again")
 
 // recheck fails if the caller's rights are no longer those it was authenticated with.
-func (t *tx) recheck(caller *Caller) error {
-	if t.head.Policy != caller.view.Policy {
+func (t *txn) recheck(caller *Caller) error {
+	if t.head.PolicyVersion != caller.snapshot.PolicyVersion {
 		return errConflict
 	}
-	if t.head.Standing == caller.view.Standing {
+	if t.head.RevocationVersion == caller.snapshot.RevocationVersion {
 		return nil
 	}
 	if blocks, err := t.Blocks(t.ctx); err != nil {
 		return err
-	} else if !slices.Equal(blocks, caller.view.blocks) {
+	} else if !slices.Equal(blocks, caller.snapshot.blocks) {
 		return errConflict
 	}
 	if caller.Session == nil && caller.Guard == nil {
@@ -166,16 +166,16 @@ func (t *tx) recheck(caller *Caller) error {
 	if err != nil {
 		return err
 	}
-	return e.standing(caller.now)
+	return e.checkActive(caller.now)
 }
 
 // recheckRoots fails unless a destination's roots stand as they do in v: the
 // one that signed, and those of its hosts that the reply names.
-func (t *tx) recheckRoots(v *view, destination string) error {
-	if t.head.Roots == v.Roots {
+func (t *txn) recheckRoots(v *snapshot, destination string) error {
+	if t.head.RootVersion == v.RootVersion {
 		return nil
 	}
-	for _, was := range []*authority{v.clients(destination), v.hosts(destination)} {
+	for _, was := range []*loadedAuthority{v.clients(destination), v.hosts(destination)} {
 		if was == nil {
 			continue
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/policy"
 )
 
-// A proposal is a request with the policy's ruling on it.
-type proposal struct {
+// A issueRequest is a request with the policy's ruling on it.
+type issueRequest struct {
 	*policy.Evaluation
 
 	caller   *Caller
@@ -28,13 +28,13 @@ type permit struct {
 
 	session     *Session
 	destination *policy.Destination
-	authority   *authority
-	root        *root
-	key         pki.PublicKey // unless it is for a JWT
-	approval    *Approval     // if the grant takes one
-	receipt     *Receipt      // if this very request was granted before
-	serial      string        // once it is to be signed
-	block       *block        // that the serial is in
+	authority   *loadedAuthority
+	root        *loadedRoot
+	key         pki.PublicKey      // unless it is for a JWT
+	approval    *Approval          // if the grant takes one
+	replayOf    *IdempotencyRecord // if this very request was granted before
+	serial      string             // once it is to be signed
+	block       *block             // that the serial is in
 
 	expiresAt   time.Time
 	shortenedBy string
@@ -42,16 +42,16 @@ type permit struct {
 
 // decide judges a proposal by the caller's view, and by what the store holds of
 // the session if that matters. It writes nothing.
-func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err error) {
-	s, v, trail := pr.caller.Session, pr.caller.view, &policy.Trail{}
+func (pr *issueRequest) decide(ctx context.Context, store Reader) (p *permit, err error) {
+	s, v, trail := pr.caller.Session, pr.caller.snapshot, &policy.Trail{}
 	if pr.NeedsTrail() {
 		if trail, err = store.Trail(ctx, s.Seq); err != nil {
 			return nil, storeError(err)
 		}
 	}
-	var receipt *Receipt
-	if id := pr.receiptID(); id != "" {
-		if receipt, err = store.Receipt(ctx, id, pr.At); err != nil {
+	var receipt *IdempotencyRecord
+	if id := pr.idempotencyKey(); id != "" {
+		if receipt, err = store.IdempotencyRecord(ctx, id, pr.At); err != nil {
 			return nil, storeError(err)
 		}
 	}
@@ -59,14 +59,14 @@ func (pr *proposal) decide(ctx context.Context, store Reader) (p *permit, err er
 	if o := pr.CheckTrail(trail); o != nil && (receipt == nil || o.Check != "quota") {
 		return nil, o
 	}
-	if err := blocked(v.blocks, s.Agent, pr.Destination); err != nil {
+	if err := checkNotBlocked(v.blocks, s.Agent, pr.Destination); err != nil {
 		return nil, err
 	}
 	if pr.ttl != 0 && pr.ttl < policy.MinTTL {
 		return nil, ca.Errorf(ca.BadRequest, "a lifetime of %s is too short", pr.ttl).WithHint("ask for %s or more", policy.MinTTL)
 	}
 
-	p = &permit{Evaluation: pr.Evaluation, session: s, receipt: receipt, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
+	p = &permit{Evaluation: pr.Evaluation, session: s, replayOf: receipt, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
 	if p.authority == nil {
 		return nil, errConflict
 	}

@@ -15,21 +15,21 @@ import (
 func (c *CA) Enroll(ctx context.Context, proof Proof, token ca.Token) (*Session, *Guard, error) {
 	now := c.now()
 	// A stranger's guess is turned away here, before it costs a commit.
-	found, err := findSeat(ctx, c.store, token, now)
+	found, err := findEnrollee(ctx, c.store, token, now)
 	if err != nil {
 		return nil, nil, storeError(err)
 	}
-	if err := c.checkRoom(); err != nil {
+	if err := c.checkDiskSpace(); err != nil {
 		return nil, nil, err
 	}
 	if err := c.chargeEnrolment(found.record.Caller+"/"+found.record.Session, now); err != nil {
 		return nil, nil, err
 	}
-	s, err := commitValue(ctx, c, nil, func(t *tx) (*seat, error) {
-		if err := t.spendProof(proof); err != nil {
+	s, err := commitValue(ctx, c, nil, func(t *txn) (*enrollee, error) {
+		if err := t.useNonce(proof); err != nil {
 			return nil, err
 		}
-		s, err := findSeat(t.ctx, t, token, now)
+		s, err := findEnrollee(t.ctx, t, token, now)
 		if err != nil {
 			return nil, err
 		}
@@ -41,28 +41,28 @@ func (c *CA) Enroll(ctx context.Context, proof Proof, token ca.Token) (*Session,
 	return s.session, s.guard, nil
 }
 
-func (c *CA) bindKey(t *tx, s *seat, key string) error {
+func (c *CA) bindKey(t *txn, s *enrollee, key string) error {
 	r := s.record
 	r.Key = key
 	switch {
-	case s.standing != nil:
-		return t.refuse(r, s.standing)
-	case s.spent && s.key == key:
+	case s.inactive != nil:
+		return t.refuse(r, s.inactive)
+	case s.used && s.key == key:
 		return nil
-	case s.spent:
+	case s.used:
 		return t.refuse(r, ca.Errorf(ca.TokenUsed, "another key has spent this token").WithHint("if that was not you, the token leaked: %s", s.remedy))
 	case s.key != key:
-		if err := c.checkUnused(t, r, key); err != nil {
+		if err := c.checkKeyUnused(t, r, key); err != nil {
 			return err
 		}
-		r.Note("replaces", s.key)
+		r.AddDetails("replaces", s.key)
 	}
 	t.record(r)
 	if s.guard != nil {
 		s.guard.Key, s.guard.Report.At = key, t.now
 		return t.PutGuard(t.ctx, s.guard)
 	}
-	s.session.Key, s.session.TokenSpent = key, true
+	s.session.Key, s.session.TokenUsed = key, true
 	if err := t.PutSession(t.ctx, s.session); err != nil || s.key == "" || s.key == key {
 		return err
 	}
@@ -71,19 +71,19 @@ func (c *CA) bindKey(t *tx, s *seat, key string) error {
 	return err
 }
 
-// A seat is what a token is for: a session or a guard.
-type seat struct {
+// A enrollee is what a token is for: a session or a guard.
+type enrollee struct {
 	session *Session
 	guard   *Guard
 
 	key      string // that it has now, if any
-	spent    bool
-	standing error
+	used     bool
+	inactive error
 	record   ledger.Record
 	remedy   string
 }
 
-func findSeat(ctx context.Context, from Reader, token ca.Token, now time.Time) (*seat, error) {
+func findEnrollee(ctx context.Context, from Reader, token ca.Token, now time.Time) (*enrollee, error) {
 	const remedy = "ask the control plane or an operator for a new one"
 	s, err := from.SessionByToken(ctx, token.Hash())
 	var g *Guard
@@ -91,20 +91,20 @@ func findSeat(ctx context.Context, from Reader, token ca.Token, now time.Time) (
 		g, err = from.GuardByToken(ctx, token.Hash())
 	}
 	var (
-		found   *seat
+		found   *enrollee
 		expires time.Time
 	)
 	switch {
 	case err != nil:
 		return nil, err
 	case s != nil:
-		found, expires = &seat{
-			session: s, key: s.Key, spent: s.TokenSpent, standing: s.standing(now), remedy: "end session " + s.ID + " and start another",
+		found, expires = &enrollee{
+			session: s, key: s.Key, used: s.TokenUsed, inactive: s.checkActive(now), remedy: "end session " + s.ID + " and start another",
 			record: ledger.Record{Event: "session.enroll", Outcome: ledger.Changed, Caller: string(policy.RoleAgent) + "/" + s.Agent, Agent: s.Agent, Session: s.ID},
 		}, s.TokenExpiresAt
 	case g != nil:
-		found, expires = &seat{
-			guard: g, key: g.Key, spent: g.Key != "", standing: g.standing(), remedy: "remove guard " + g.Name() + " and add it again",
+		found, expires = &enrollee{
+			guard: g, key: g.Key, used: g.Key != "", inactive: g.checkActive(), remedy: "remove guard " + g.Name() + " and add it again",
 			record: g.record("guard.enroll", ledger.Changed, string(policy.RoleGuard)+"/"+g.Name()),
 		}, g.TokenExpiresAt
 	default:
@@ -116,13 +116,13 @@ func findSeat(ctx context.Context, from Reader, token ca.Token, now time.Time) (
 	return found, nil
 }
 
-// checkUnused refuses r unless the key has no role, and is no session's or guard's.
-func (c *CA) checkUnused(t *tx, r ledger.Record, key string) error {
+// checkKeyUnused refuses r unless the key has no role, and is no session's or guard's.
+func (c *CA) checkKeyUnused(t *txn, r ledger.Record, key string) error {
 	// The policy may have changed in this very commit.
-	v := c.view.Load()
+	v := c.snapshot.Load()
 	head := t.head
 	head.Versions = v.Versions
-	head.Policy = t.head.Policy
+	head.PolicyVersion = t.head.PolicyVersion
 	v, err := c.load(t.ctx, t, v, &head)
 	if err != nil {
 		return err
@@ -151,15 +151,15 @@ func findEnrolled(ctx context.Context, from Reader, key string) (*enrolled, erro
 	return nil, nil //nolint:nilnil // As in a Reader.
 }
 
-// standing returns nil if e, which may be nil, can act at now.
-func (e *enrolled) standing(now time.Time) error {
+// checkActive returns nil if e, which may be nil, can act at now.
+func (e *enrolled) checkActive(now time.Time) error {
 	switch {
 	case e == nil:
 		return ca.Errorf(ca.UnknownCaller, "the CA does not know this key").
 			WithHint("a key from `mayfly keygen` must be in a policy that was applied, or in mayfly.yaml; an agent gets its key from `mayfly enroll`, and loses it to a later enrolment of its session")
 	case e.guard != nil:
-		return e.guard.standing()
+		return e.guard.checkActive()
 	default:
-		return e.session.standing(now)
+		return e.session.checkActive(now)
 	}
 }

@@ -16,10 +16,10 @@ import (
 // extend that. A ledger that was changed is written as far as it goes.
 // While the ledger's key cannot be used, the export ends at the last checkpoint.
 func (c *CA) Export(ctx context.Context, w io.Writer, after, known int64) error {
-	c.sealing.Lock()
+	c.checkpointMu.Lock()
 	last, damage := c.checkpoint(ctx)
 	s := c.signing.Load() // It has the key that signed last.
-	c.sealing.Unlock()
+	c.checkpointMu.Unlock()
 	withoutKey := keyUnusable(damage) && s.exportKey != nil
 	if last == nil || damage != nil && ca.ReasonOf(damage) != ca.LedgerBroken && !withoutKey {
 		return damage
@@ -38,7 +38,7 @@ func (c *CA) Export(ctx context.Context, w io.Writer, after, known int64) error 
 	case after < head.Pruned:
 		return ca.Errorf(ca.BadRequest, "the records up to %d were pruned", head.Pruned).WithHint("start after that one")
 	}
-	export := ledger.Export{Keys: s.public, Sign: c.ledgerSigner(ctx, s.Seal), After: after, Last: *last, Known: known}
+	export := ledger.Export{Keys: s.public, Sign: c.ledgerSigner(ctx, s.CheckpointKey), After: after, Last: *last, Known: known}
 	if withoutKey {
 		export.ExportKey, export.Omitted = s.exportKey, head.Seq-last.Size
 		damage = nil
@@ -106,13 +106,13 @@ func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint 
 		}
 		through = min(through, first-1)
 	}
-	pruned, err := commitValue(ctx, c, caller, func(t *tx) (int64, error) {
+	pruned, err := commitValue(ctx, c, caller, func(t *txn) (int64, error) {
 		if after > t.head.Pruned {
 			return 0, ca.Errorf(ca.BadRequest, "the export lacks the records from %d to %d", t.head.Pruned+1, after).WithHint("prune with the export that has them first")
 		}
 		if through > t.head.Pruned {
 			r := caller.record(ledger.PruneEvent, ledger.Changed)
-			r.Note("through", strconv.FormatInt(through, 10))
+			r.AddDetails("through", strconv.FormatInt(through, 10))
 			t.record(r)
 			t.head.Pruned = through
 		}
@@ -121,7 +121,7 @@ func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint 
 	if err != nil {
 		return 0, err
 	}
-	err = c.forget(ctx)
+	err = c.deleteExpired(ctx)
 	// A verifier accepts the gap only once a checkpoint covers the pruning. If this fails, upkeep tries again.
 	_, _ = c.Checkpoint(ctx)
 	return pruned, err

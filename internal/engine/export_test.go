@@ -2,8 +2,8 @@ package engine
 
 import "context"
 
-// Upkeep runs one round, as Run does every few seconds.
-func (c *CA) Upkeep(ctx context.Context) *Health { return c.upkeep(ctx, false) }
+// Maintain runs one round, as Run does every few seconds.
+func (c *CA) Maintain(ctx context.Context) *Health { return c.maintain(ctx, false) }
 
 // Advance takes the steps that are due, as Run does several times a second.
 func (c *CA) Advance(ctx context.Context) error { return c.advance(ctx) }
@@ -13,7 +13,7 @@ func (c *CA) Sweep(ctx context.Context, environment string) error { return c.swe
 
 // CachedKeys returns how many enrolled keys the CA has in memory.
 func (c *CA) CachedKeys() int {
-	callers := c.view.Load().callers
+	callers := c.snapshot.Load().callers
 	callers.mu.RLock()
 	defer callers.mu.RUnlock()
 	return len(callers.byKey)

@@ -108,7 +108,7 @@ func (s *story) tell() {
 	s.ask(bot, "crm", ca.QuotaSpent)
 	_, pending := s.ask(bot, "host", ca.ApprovalPending)
 	s.do(s.finance, func(ctx context.Context, c *engine.Caller) error {
-		_, err := s.Decide(ctx, c, pending, true, 0)
+		_, err := s.ResolveApproval(ctx, c, pending, true, 0)
 		return err
 	}, ca.BadStep)
 	shell, _ := s.ask(bot, "host", "")
@@ -256,7 +256,7 @@ func TestAnAttemptBuysNothingButWhatItWasGiven(t *testing.T) {
 		_, err := f.issue(bot, other)
 		FailsWith(t, err, ca.QuotaSpent)
 	}
-	Must(as(f, f.operator, func(ctx context.Context, c *engine.Caller) ([]engine.Reach, error) {
+	Must(as(f, f.operator, func(ctx context.Context, c *engine.Caller) ([]engine.RevocationResult, error) {
 		return f.Revoke(ctx, c, engine.Target{By: engine.BySerial, Name: serial})
 	}))(t)
 	_, err := f.issue(bot, req)

@@ -24,7 +24,7 @@ type Feed struct {
 	Guard       *Guard
 	Destination *policy.Destination
 	Logins      []string // see [Trust]
-	Roots       []Root
+	Roots       []TrustedRoot
 	// HostGeneration is that of the root that signs host certificates, or 0.
 	HostGeneration int
 
@@ -38,8 +38,8 @@ type Feed struct {
 // Heartbeat reports whether the message says only that the guard is current.
 func (f *Feed) Heartbeat() bool { return f.Destination == nil && f.Revision == 0 && !f.More }
 
-// A Root is one root that a destination's servers must trust.
-type Root struct {
+// A TrustedRoot is one root that a destination's servers must trust.
+type TrustedRoot struct {
 	Generation int
 	Text       string // its part of the trust file
 }
@@ -64,7 +64,7 @@ type feedSettings struct {
 // standing, when the CA can no longer tell what is current, or when the CA stops.
 func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send func(*Feed) error) error {
 	f := &follower{send: send, revision: revision}
-	if revision < 0 || revision > caller.view.Standing {
+	if revision < 0 || revision > caller.snapshot.RevocationVersion {
 		f.revision = 0
 	}
 	beat := time.NewTicker(protocol.Heartbeat)
@@ -94,7 +94,7 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send fu
 }
 
 func (c *CA) updateFollower(ctx context.Context, f *follower, caller *Caller, beatDue bool) error {
-	v, name := caller.view, caller.Guard.Destination
+	v, name := caller.snapshot, caller.Guard.Destination
 	a, d := v.clients(name), v.policy.Destinations[name]
 	if a == nil || d == nil {
 		return nil // The destination is being added or removed, and the next view will say which.
@@ -128,8 +128,8 @@ func (c *CA) updateFollower(ctx context.Context, f *follower, caller *Caller, be
 			from = r
 		}
 		if len(page) < revocationsAtOnce {
-			feed.Revision = v.Standing
-			f.settings, f.revision = settings, v.Standing
+			feed.Revision = v.RevocationVersion
+			f.settings, f.revision = settings, v.RevocationVersion
 			return f.send(feed)
 		}
 		feed.More = true

@@ -82,7 +82,7 @@ func (g *Guard) Silent(now time.Time) bool {
 	return g.Key != "" && now.Sub(g.Report.At).Abs() > silentAfter
 }
 
-func (g *Guard) standing() error {
+func (g *Guard) checkActive() error {
 	if g.Removed {
 		return ca.Errorf(ca.UnknownCaller, "this guard was removed").WithHint("have an operator run `mayfly guard add`, and enrol with its token")
 	}
@@ -96,7 +96,7 @@ func (g *Guard) record(event string, outcome ledger.Outcome, caller string) ledg
 // AddGuard returns the only copy of the token for a guard of one server. It
 // replaces a guard of that name that never enrolled.
 func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, hosts []string) (*Guard, ca.Token, error) {
-	d, err := caller.view.destination(destination)
+	d, err := caller.snapshot.destination(destination)
 	if err != nil {
 		return nil, ca.Token{}, err
 	}
@@ -124,7 +124,7 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 			return nil, ca.Token{}, err
 		}
 	}
-	err = c.commitAs(ctx, caller, func(t *tx) error {
+	err = c.commitAs(ctx, caller, func(t *txn) error {
 		old, err := t.guardNamed(destination, g.Name())
 		if err != nil {
 			return err
@@ -149,7 +149,7 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 	return g, token, nil
 }
 
-func (t *tx) guardNamed(destination, name string) (*Guard, error) {
+func (t *txn) guardNamed(destination, name string) (*Guard, error) {
 	guards, err := t.Guards(t.ctx, destination)
 	if i := slices.IndexFunc(guards, func(g *Guard) bool { return g.Destination == destination && g.Name() == name }); i >= 0 {
 		return guards[i], nil
@@ -159,7 +159,7 @@ func (t *tx) guardNamed(destination, name string) (*Guard, error) {
 
 // RemoveGuard cuts a guard off, so that no rotation waits for it.
 func (c *CA) RemoveGuard(ctx context.Context, caller *Caller, destination, name string) error {
-	err := c.changeOnce(ctx, caller, func(t *tx) error {
+	err := c.changeOnce(ctx, caller, func(t *txn) error {
 		g, err := t.guardNamed(destination, strings.ToLower(name))
 		if err != nil {
 			return err
@@ -169,15 +169,15 @@ func (c *CA) RemoveGuard(ctx context.Context, caller *Caller, destination, name 
 		return t.removeGuard(g, caller.String())
 	})
 	if err == nil {
-		c.markNow(ctx)
+		c.saveWitnessNow(ctx)
 	}
 	return err
 }
 
-func (t *tx) removeGuard(g *Guard, by string) error {
+func (t *txn) removeGuard(g *Guard, by string) error {
 	g.Removed = true
-	t.head.Standing++
-	t.head.Resets++
+	t.head.RevocationVersion++
+	t.head.ResetVersion++
 	t.record(g.record("guard.remove", ledger.Changed, by))
 	return t.PutGuard(t.ctx, g)
 }
@@ -185,15 +185,15 @@ func (t *tx) removeGuard(g *Guard, by string) error {
 // Guards returns a destination's guards or, for "", all there are.
 func (c *CA) Guards(ctx context.Context, caller *Caller, destination string) ([]*Guard, error) {
 	if destination != "" {
-		if _, err := caller.view.destination(destination); err != nil {
+		if _, err := caller.snapshot.destination(destination); err != nil {
 			return nil, err
 		}
 	}
-	return c.guardsAt(ctx, caller.view, destination)
+	return c.guardsAt(ctx, caller.snapshot, destination)
 }
 
 // guardsAt compares the guards' reports with the revocations of v.
-func (c *CA) guardsAt(ctx context.Context, v *view, destination string) ([]*Guard, error) {
+func (c *CA) guardsAt(ctx context.Context, v *snapshot, destination string) ([]*Guard, error) {
 	guards, err := c.store.Guards(ctx, destination)
 	for _, g := range guards {
 		g.lagging = g.Report.Revision < v.revisions[g.Destination]
@@ -206,7 +206,7 @@ func (c *CA) guardsAt(ctx context.Context, v *view, destination string) ([]*Guar
 func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) error {
 	report.Problem = strings.ToValidUTF8(fmt.Sprintf("%.*s", maxProblem, report.Problem), "?")
 	// A guard cannot vouch ahead of time for a root or a revocation that is yet to come.
-	a := caller.view.clients(caller.Guard.Destination)
+	a := caller.snapshot.clients(caller.Guard.Destination)
 	if a == nil {
 		return errConflict
 	}
@@ -216,7 +216,7 @@ func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) err
 			held = append(held, r.number)
 		}
 	}
-	return c.commitAs(ctx, caller.withReserve(), func(t *tx) error {
+	return c.commitAs(ctx, caller.withReserve(), func(t *txn) error {
 		g, err := t.GuardByKey(t.ctx, caller.Key)
 		if err != nil {
 			return err
@@ -231,7 +231,7 @@ func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) err
 		}
 		g.Report = report
 		g.Report.At, g.Report.Roots = t.now, held
-		if report.Revision > t.head.Standing {
+		if report.Revision > t.head.RevocationVersion {
 			g.Report.Revision = 0
 		}
 		return t.PutGuard(t.ctx, g)

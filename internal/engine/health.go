@@ -30,8 +30,10 @@ func (c *CA) Serving() bool {
 	}
 }
 
-// Examine looks at the store and at every key now.
-func (c *CA) Examine(ctx context.Context) *Health { return c.upkeep(context.WithoutCancel(ctx), true) }
+// CheckHealth looks at the store and at every key now.
+func (c *CA) CheckHealth(ctx context.Context) *Health {
+	return c.maintain(context.WithoutCancel(ctx), true)
+}
 
 // logChanges logs each problem when it starts and when it ends.
 func (c *CA) logChanges(before, after *Health) {

@@ -45,7 +45,7 @@ func checkHostsCover(d *policy.Destination, names []string) error {
 // IssueHost certifies the key of a guard's server, for the names that an
 // operator gave that guard. Like [CA.Issue] it decides, signs and commits.
 func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*Credential, error) {
-	g, v := caller.Guard, caller.view
+	g, v := caller.Guard, caller.snapshot
 	record := g.record("host.issue", ledger.Issued, caller.String())
 	record.Details["hosts"] = strings.Join(g.Hosts, ",")
 	if v.unreadable != nil {
@@ -79,7 +79,7 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 	if err != nil {
 		return nil, err
 	}
-	return c.release(ctx, caller, a.active, key, cred, record, func(*tx) error { return nil })
+	return c.commitCredential(ctx, caller, a.active, key, cred, record, func(*txn) error { return nil })
 }
 
 // addHostAuthority makes a destination's first root for hosts, and has the request run again.
@@ -88,8 +88,8 @@ func (c *CA) addHostAuthority(ctx context.Context, caller *Caller, d *policy.Des
 	if err != nil {
 		return err
 	}
-	return c.commitAs(ctx, caller, func(t *tx) error {
-		if t.head.Roots == caller.view.Roots {
+	return c.commitAs(ctx, caller, func(t *txn) error {
+		if t.head.RootVersion == caller.snapshot.RootVersion {
 			if err := t.createAuthority(a, caller.String()); err != nil {
 				return err
 			}

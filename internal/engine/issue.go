@@ -24,7 +24,7 @@ type Request struct {
 	// Approval is that of an earlier try, if any. With it, the request fails
 	// where it would otherwise ask for a new one.
 	Approval string
-	// Attempt is the caller's name for this request, which it gives again after a lost reply. See [Receipt].
+	// Attempt is the caller's name for this request, which it gives again after a lost reply. See [IdempotencyRecord].
 	Attempt string
 }
 
@@ -55,22 +55,22 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	if caller.Role != policy.RoleAgent {
 		return nil, c.Forbid(ctx, caller, "Issue", policy.RoleAgent)
 	}
-	pr := &proposal{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (pki.PublicKey, error) { return req.key(caller) })}
-	pr.Evaluation = caller.view.policy.Evaluate(&policy.Input{Session: caller.Session.facts(), Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
+	pr := &issueRequest{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (pki.PublicKey, error) { return req.key(caller) })}
+	pr.Evaluation = caller.snapshot.policy.Evaluate(&policy.Input{Session: caller.Session.forPolicy(), Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
 
 	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
 	p, err := pr.decide(context.WithoutCancel(ctx), c.store)
 	if err != nil {
-		return nil, c.turnDown(ctx, pr, err)
-	} else if p.receipt != nil {
-		return c.redeliver(ctx, pr, p)
+		return nil, c.recordDenial(ctx, pr, err)
+	} else if p.replayOf != nil {
+		return c.replay(ctx, pr, p)
 	}
-	record := c.recordOf(pr)
-	noteAllowed(&record, p.Evaluation)
+	record := c.newIssueRecord(pr)
+	addAllowed(&record, p.Evaluation)
 	if p.approval != nil {
-		record.Note("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
+		record.AddDetails("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
 		if p.Why != p.approval.Why {
-			record.Note("approved_why", p.approval.Why)
+			record.AddDetails("approved_why", p.approval.Why)
 		}
 	}
 	if err := c.chargeBytes(caller, &record); err != nil {
@@ -83,20 +83,20 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 	if err != nil {
 		return nil, err
 	}
-	cred.HostTrust = caller.view.hostTrust(p.destination)
-	issued, err := c.release(ctx, caller, p.root, p.key, cred, record, func(t *tx) error { return c.spend(t, pr, p, cred) })
+	cred.HostTrust = caller.snapshot.hostTrust(p.destination)
+	issued, err := c.commitCredential(ctx, caller, p.root, p.key, cred, record, func(t *txn) error { return c.addToTrail(t, pr, p, cred) })
 	if err == nil {
 		p.block.stored.Store(true)
 	}
 	return issued, err
 }
 
-func (c *CA) recordOf(pr *proposal) ledger.Record {
+func (c *CA) newIssueRecord(pr *issueRequest) ledger.Record {
 	r := pr.caller.record("issue", ledger.Issued)
 	if pr.Policy.Destinations[pr.Destination] != nil {
 		r.Destination = pr.Destination
 	} else {
-		c.noteEvidence(&r, "destination.", pr.Destination) // A name that the agent made up could be a secret.
+		c.addRedacted(&r, "destination.", pr.Destination) // A name that the agent made up could be a secret.
 	}
 	if pr.Grant != nil {
 		r.Rule = pr.Grant.Name
@@ -104,56 +104,56 @@ func (c *CA) recordOf(pr *proposal) ledger.Record {
 	if pr.From.IsValid() {
 		r.From = pr.From.String()
 	}
-	c.noteOverwritten(&r, pr.Evaluation)
+	c.addOverridden(&r, pr.Evaluation)
 	return r
 }
 
-// spend adds a credential to the session's trail. If the decision rested on that,
+// addToTrail adds a credential to the session's trail. If the decision rested on that,
 // it is first made again, now that no other request can come between.
-func (c *CA) spend(t *tx, pr *proposal, p *permit, cred *Credential) error {
-	if err := t.checkSerial(pr.caller.view, p); err != nil {
+func (c *CA) addToTrail(t *txn, pr *issueRequest, p *permit, cred *Credential) error {
+	if err := t.checkSerial(pr.caller.snapshot, p); err != nil {
 		return err
 	}
 	if pr.NeedsTrail() {
 		again, err := pr.decide(t.ctx, t)
 		if err != nil {
 			return c.recordRefusal(t, pr, err)
-		} else if again.receipt != nil {
+		} else if again.replayOf != nil {
 			return errConflict // The first try got in after all.
 		}
-		if err := t.spendApproval(p.approval, again.approval); err != nil {
+		if err := t.useApproval(p.approval, again.approval); err != nil {
 			return err
 		}
-		if err := t.keepReceipt(pr, p, cred); err != nil {
+		if err := t.saveIdempotencyRecord(pr, p, cred); err != nil {
 			return err
 		}
 	}
 	for i, param := range p.Grant.Params {
 		if param.Pin {
-			if err := t.Pin(t.ctx, p.session.Seq, param.Name, p.Values[i].Text); err != nil {
+			if err := t.PinParam(t.ctx, p.session.Seq, param.Name, p.Values[i].Text); err != nil {
 				return err
 			}
 		}
 	}
-	if err := t.keepRanges(p); err != nil {
+	if err := t.saveSerialRanges(p); err != nil {
 		return err
 	}
-	return t.Extend(t.ctx, p.session.Seq, policy.Use{Destination: p.Destination, Rule: p.Grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt})
+	return t.AddTrailEntry(t.ctx, p.session.Seq, policy.TrailEntry{Destination: p.Destination, Rule: p.Grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt})
 }
 
-// release returns a credential once its record is durable. Signing held no
+// commitCredential returns a credential once its record is durable. Signing held no
 // lock, so the commit asks again whether the caller, the policy and the root
 // still stand, and then runs also. If any of that fails, the credential is dropped here.
-func (c *CA) release(ctx context.Context, caller *Caller, r *root, key pki.PublicKey, cred *Credential, record ledger.Record, also func(*tx) error) (*Credential, error) {
+func (c *CA) commitCredential(ctx context.Context, caller *Caller, r *loadedRoot, key pki.PublicKey, cred *Credential, record ledger.Record, also func(*txn) error) (*Credential, error) {
 	cred.Generation = r.number
 	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
 	record.Generation = r.number
 	if key.DER() != nil {
 		record.Key = key.Fingerprint()
 	}
-	covered := r.covered.Load()
-	err := c.commitAs(ctx, caller, func(t *tx) error {
-		if err := t.recheckRoots(caller.view, record.Destination); err != nil {
+	covered := r.storedExpiry.Load()
+	err := c.commitAs(ctx, caller, func(t *txn) error {
+		if err := t.recheckRoots(caller.snapshot, record.Destination); err != nil {
 			return err
 		}
 		if err := also(t); err != nil {
@@ -163,12 +163,12 @@ func (c *CA) release(ctx context.Context, caller *Caller, r *root, key pki.Publi
 		if cred.ExpiresAt.Unix() <= covered {
 			return nil
 		}
-		return t.Cover(t.ctx, r.authority, r.number, cred.ExpiresAt)
+		return t.RaiseLastExpiry(t.ctx, r.authority, r.number, cred.ExpiresAt)
 	})
 	if err != nil {
 		return nil, err
 	}
-	r.covered.CompareAndSwap(covered, max(covered, cred.ExpiresAt.Unix()))
+	r.storedExpiry.CompareAndSwap(covered, max(covered, cred.ExpiresAt.Unix()))
 	return cred, nil
 }
 
@@ -215,8 +215,8 @@ func (p *permit) singleUse() bool {
 	if p.Grant.Quota > 0 && len(p.Grant.Params) > 0 {
 		return true
 	}
-	if p.receipt != nil {
-		return p.Grant.Confirm != nil && !p.receipt.ForPeriod
+	if p.replayOf != nil {
+		return p.Grant.Confirm != nil && !p.replayOf.ForPeriod
 	}
 	return p.approval != nil && !p.approval.Period
 }

@@ -119,7 +119,7 @@ func TestX509RidesOutAnOutageUntilItsIssuerExpires(t *testing.T) {
 	FailsWith(t, f.try(bot, "edge"), ca.KeysUnavailable)
 
 	f.advance(2*time.Hour - time.Minute)
-	h := f.Upkeep(t.Context())
+	h := f.Maintain(t.Context())
 	Equal(t, "ready, serving", [2]bool{h.Ready, h.Serving}, [2]bool{false, true})
 	cred := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
 	Equal(t, "shortened by", cred.ShortenedBy, "issuer")
@@ -127,11 +127,11 @@ func TestX509RidesOutAnOutageUntilItsIssuerExpires(t *testing.T) {
 
 	f.advance(55 * time.Second)
 	FailsWith(t, f.try(bot, "api"), ca.KeysUnavailable)
-	Equal(t, "serving", f.Upkeep(t.Context()).Serving, false)
+	Equal(t, "serving", f.Maintain(t.Context()).Serving, false)
 
 	f.keys.down.Store(false)
 	Check(t, f.verify(Must(f.issue(bot, engine.Request{Destination: "api"}))(t), "api"))
-	Equal(t, "ready", f.Upkeep(t.Context()).Ready, true)
+	Equal(t, "ready", f.Maintain(t.Context()).Ready, true)
 }
 
 func TestUpkeepRenewsAtHalfLife(t *testing.T) {
@@ -139,7 +139,7 @@ func TestUpkeepRenewsAtHalfLife(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", protocol.MaxSessionTTL)
 	issuer := func() string {
-		f.Upkeep(t.Context())
+		f.Maintain(t.Context())
 		return chainOf(t, Must(f.issue(bot, engine.Request{Destination: "api"}))(t))[1].Subject.String()
 	}
 	first, server := issuer(), f.ServerCertificate()
@@ -162,7 +162,7 @@ func TestAnExpiredRootIssuesNothing(t *testing.T) {
 	bot := f.agent("bot", 0)
 	FailsWith(t, f.try(bot, "api"), ca.RootUnsafe, "expired")
 	FailsWith(t, f.try(bot, "edge"), ca.RootUnsafe, "expired")
-	Equal(t, "ready", f.Upkeep(t.Context()).Ready, false)
+	Equal(t, "ready", f.Maintain(t.Context()).Ready, false)
 }
 
 func TestNothingLeavesUnlessItsCommitSucceeded(t *testing.T) {

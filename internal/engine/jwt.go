@@ -55,7 +55,7 @@ func (c *CA) signJWT(ctx context.Context, p *permit) (_ *Credential, err error) 
 	return cred, err
 }
 
-func (c *CA) signClaims(ctx context.Context, r *root, claims []byte) (string, error) {
+func (c *CA) signClaims(ctx context.Context, r *loadedRoot, claims []byte) (string, error) {
 	key, err := c.signer(ctx, r)
 	if err != nil {
 		return "", err
@@ -73,10 +73,10 @@ func (c *CA) signClaims(ctx context.Context, r *root, claims []byte) (string, er
 
 // jwtIssuer holds the authority's random id and not the destination's name, so
 // that nobody can learn from the public paths which destinations there are.
-func (c *CA) jwtIssuer(a *authority) string { return c.url + JWTPath + a.ID }
+func (c *CA) jwtIssuer(a *loadedAuthority) string { return c.url + JWTPath + a.ID }
 
 // asJWK gives r its key id and its part of a JWKS.
-func (r *root) asJWK() error {
+func (r *loadedRoot) asJWK() error {
 	jwk := jose.JSONWebKey{Key: r.key.Public, Algorithm: string(jose.ES256), Use: "sig"}
 	thumbprint, err := jwk.Thumbprint(crypto.SHA256)
 	if err != nil {
@@ -88,7 +88,7 @@ func (r *root) asJWK() error {
 	return err
 }
 
-func (a *authority) jwks() string {
+func (a *loadedAuthority) jwks() string {
 	var keys []string
 	for _, r := range a.trusted {
 		keys = append(keys, r.text)
@@ -116,9 +116,9 @@ func (c *CA) Published(ctx context.Context, id string) (*Published, error) {
 	return nil, ca.Errorf(ca.NotFound, "there is no such issuer").WithHint("`mayfly trust DESTINATION` shows a destination's")
 }
 
-// keepCachePromises notes until when a JWKS may be cached that was served under
+// keepJWKSCacheTimes notes until when a JWKS may be cached that was served under
 // the old policy, so that lowering jwks_cache cannot hurry a rotation.
-func (t *tx) keepCachePromises(v *view, p *policy.Policy) error {
+func (t *txn) keepJWKSCacheTimes(v *snapshot, p *policy.Policy) error {
 	for name, was := range v.policy.Destinations {
 		if d := p.Destinations[name]; d == nil || d.JWKSCache >= was.JWKSCache {
 			continue

@@ -68,7 +68,7 @@ func TestAJWTRotationWaitsOutTheCache(t *testing.T) {
 	f := newFixture(t, jwtPolicy)
 	bot, cached := f.agent("bot", 0), f.trust("crm")
 	Check(t, f.apply(strings.Replace(jwtPolicy, "20m", "1m", 1))) // Too late for the copy that was just fetched.
-	Check(t, f.rotate(rotation.ForClients, "crm", rotation.Drive))
+	Check(t, f.rotate(rotation.ForClients, "crm", rotation.Auto))
 	f.after(20*time.Minute, rotation.ForClients, "crm", "active staged")
 	FailsWith(t, f.rotate(rotation.ForClients, "crm", rotation.Activate), ca.Waiting, "cached")
 	old := Must(f.issue(bot, engine.Request{Destination: "crm"}))(t)
@@ -84,7 +84,7 @@ func TestAJWTRotationWaitsOutTheCache(t *testing.T) {
 	Fails(t, err)
 
 	// Where a verifier may hold a copy, the CA waits for the cache and for an operator's word.
-	Check(t, f.rotate(rotation.ForClients, "copied", rotation.Drive))
+	Check(t, f.rotate(rotation.ForClients, "copied", rotation.Auto))
 	FailsWith(t, f.rotate(rotation.ForClients, "copied", rotation.Activate), ca.Waiting, "cached")
 	f.after(time.Hour, rotation.ForClients, "copied", "active staged")
 	Check(t, f.rotate(rotation.ForClients, "copied", rotation.Activate))

@@ -14,8 +14,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// A Seal is the ledger's own keys.
-type Seal struct {
+// A CheckpointKey is the ledger's own keys.
+type CheckpointKey struct {
 	Key     pki.Key            // signs checkpoints, and is in the key holder
 	Secret  []byte             // keys the hashes of refused values, and is in no export; it never changes
 	Retired []RetiredLedgerKey // oldest first
@@ -33,7 +33,7 @@ type RetiredLedgerKey struct {
 // LedgerKey returns what new checkpoints are verified with.
 func (c *CA) LedgerKey() string { return c.signing.Load().public.Current.String() }
 
-func (s *Seal) open() (err error) {
+func (s *CheckpointKey) open() (err error) {
 	s.public = ledger.Keys{}
 	for _, retired := range s.Retired {
 		key, err := ledgerKey(retired.Name, retired.Public)
@@ -51,9 +51,9 @@ func ledgerKey(name string, key crypto.PublicKey) (*ledger.Key, error) {
 	return ledger.NewKey("mayfly/"+name, public)
 }
 
-// readSeal returns the stored seal ready for use, or nil if there is none yet.
-func (c *CA) readSeal(ctx context.Context) (*Seal, error) {
-	seal, err := c.store.Seal(ctx)
+// readCheckpointKey returns the stored seal ready for use, or nil if there is none yet.
+func (c *CA) readCheckpointKey(ctx context.Context) (*CheckpointKey, error) {
+	seal, err := c.store.CheckpointKey(ctx)
 	if err != nil || seal == nil {
 		return nil, storeError(err)
 	}
@@ -62,59 +62,59 @@ func (c *CA) readSeal(ctx context.Context) (*Seal, error) {
 
 // A ledgerSigning is the seal that this process signs with. It is never changed, only replaced.
 type ledgerSigning struct {
-	*Seal
+	*CheckpointKey
 
 	exportKey *ledger.ExportKey // nil until the key holder has certified one
 }
 
-func (c *CA) ensureSeal(ctx context.Context) (err error) {
-	if c.seal, err = c.readSeal(ctx); err != nil {
+func (c *CA) ensureCheckpointKey(ctx context.Context) (err error) {
+	if c.checkpointKey, err = c.readCheckpointKey(ctx); err != nil {
 		return err
 	}
-	if c.seal != nil {
-		c.signing.Store(&ledgerSigning{Seal: c.seal})
+	if c.checkpointKey != nil {
+		c.signing.Store(&ledgerSigning{CheckpointKey: c.checkpointKey})
 		return nil
 	}
-	s, err := c.newSeal(ctx, []byte(rand.Text()), nil)
+	s, err := c.newCheckpointKey(ctx, []byte(rand.Text()), nil)
 	if err != nil {
 		return err
 	}
-	err = c.commit(ctx, func(t *tx) error {
-		if other, err := t.Seal(t.ctx); other != nil || err != nil {
+	err = c.commit(ctx, func(t *txn) error {
+		if other, err := t.CheckpointKey(t.ctx); other != nil || err != nil {
 			return err // Another server was first.
 		}
-		return t.putSeal(s)
+		return t.saveCheckpointKey(s)
 	})
 	if err != nil {
 		return err
 	}
-	return c.ensureSeal(ctx)
+	return c.ensureCheckpointKey(ctx)
 }
 
-// newSeal makes a key for the ledger, and does not store it.
-func (c *CA) newSeal(ctx context.Context, secret []byte, retired []RetiredLedgerKey) (*Seal, error) {
+// newCheckpointKey makes a key for the ledger, and does not store it.
+func (c *CA) newCheckpointKey(ctx context.Context, secret []byte, retired []RetiredLedgerKey) (*CheckpointKey, error) {
 	key, err := c.keys.Create(ctx, "ledger-"+newID(), pki.Ed25519)
 	if err != nil {
 		return nil, err
 	}
-	s := &Seal{Key: key, Secret: secret, Retired: retired}
+	s := &CheckpointKey{Key: key, Secret: secret, Retired: retired}
 	return s, s.open()
 }
 
-// putSeal stores a new key of the ledger, with its record.
-func (t *tx) putSeal(s *Seal) error {
+// saveCheckpointKey stores a new key of the ledger, with its record.
+func (t *txn) saveCheckpointKey(s *CheckpointKey) error {
 	r := ledger.Record{Event: "ledger.key", Outcome: ledger.Changed, Caller: callerCA}
-	r.Note("key", s.public.Current.String())
+	r.AddDetails("key", s.public.Current.String())
 	if retired := s.public.Retired; len(retired) > 0 {
-		r.Note("replaces", retired[len(retired)-1].Key.String())
+		r.AddDetails("replaces", retired[len(retired)-1].Key.String())
 	}
 	t.record(r)
-	return t.PutSeal(t.ctx, s)
+	return t.PutCheckpointKey(t.ctx, s)
 }
 
-// recheckSeal fails if another server has replaced the key of s.
-func (t *tx) recheckSeal(s *Seal) error {
-	stored, err := t.Seal(t.ctx)
+// recheckCheckpointKey fails if another server has replaced the key of s.
+func (t *txn) recheckCheckpointKey(s *CheckpointKey) error {
+	stored, err := t.CheckpointKey(t.ctx)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (t *tx) recheckSeal(s *Seal) error {
 }
 
 // checkLedgerKey fails unless the holder has the key of s, and keeps it to itself.
-func (c *CA) checkLedgerKey(ctx context.Context, s *Seal) error {
+func (c *CA) checkLedgerKey(ctx context.Context, s *CheckpointKey) error {
 	const replace = "restart one server with `mayfly serve --replace-unsafe-root`"
 	switch err := c.keys.Check(ctx, s.Key); {
 	case ca.ReasonOf(err) == ca.RootUnsafe:
@@ -143,13 +143,13 @@ func (c *CA) checkLedgerKey(ctx context.Context, s *Seal) error {
 // commit, so the last checkpoint in the store is always by the current key. A crash before that
 // commit leaves the old key in place, with a record that it is unusable.
 func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
-	c.sealing.Lock()
-	defer c.sealing.Unlock()
-	old := c.signing.Load().Seal
+	c.checkpointMu.Lock()
+	defer c.checkpointMu.Unlock()
+	old := c.signing.Load().CheckpointKey
 	// The record also lets the new key's first checkpoint be larger than the old key's last.
-	err := c.commit(ctx, func(t *tx) error {
+	err := c.commit(ctx, func(t *txn) error {
 		r := ledger.Record{Event: "ledger.unusable", Outcome: ledger.Changed, Caller: callerCA, Reason: ca.ReasonOf(reason)}
-		r.Note("key", old.public.Current.String())
+		r.AddDetails("key", old.public.Current.String())
 		t.record(r)
 		return nil
 	})
@@ -161,7 +161,7 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 		return err
 	}
 	retired := RetiredLedgerKey{Name: old.Key.Name, Public: old.Key.Public, LastSize: sizeOf(last)}
-	s, err := c.newSeal(ctx, old.Secret, append(slices.Clone(old.Retired), retired))
+	s, err := c.newCheckpointKey(ctx, old.Secret, append(slices.Clone(old.Retired), retired))
 	if err != nil {
 		return err
 	}
@@ -169,8 +169,8 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 	if err != nil {
 		return err
 	}
-	err = c.commit(ctx, func(t *tx) error {
-		if err := t.recheckSeal(old); err != nil {
+	err = c.commit(ctx, func(t *txn) error {
+		if err := t.recheckCheckpointKey(old); err != nil {
 			return err
 		}
 		if now, err := t.LastCheckpoint(t.ctx); err != nil {
@@ -179,7 +179,7 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 			return ca.Errorf(ca.Conflict, "another server still signs with the ledger's key").
 				WithHint("check that all servers have the same `keys` in mayfly.yaml")
 		}
-		if err := t.putSeal(s); err != nil {
+		if err := t.saveCheckpointKey(s); err != nil {
 			return err
 		}
 		return t.PutCheckpoint(t.ctx, signed)
@@ -187,14 +187,14 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 	if err != nil {
 		return err
 	}
-	c.signing.Store(&ledgerSigning{Seal: s})
-	c.sealed = next
+	c.signing.Store(&ledgerSigning{CheckpointKey: s})
+	c.lastCheckpoint = next
 	return nil
 }
 
 // followLedgerKey takes up a key that another server has put in place of this one's. It needs c.sealing held.
 func (c *CA) followLedgerKey(ctx context.Context) error {
-	stored, err := c.readSeal(ctx)
+	stored, err := c.readCheckpointKey(ctx)
 	if err != nil || stored == nil || stored.Key.Name == c.signing.Load().Key.Name {
 		return err
 	}
@@ -204,7 +204,7 @@ func (c *CA) followLedgerKey(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	c.signing.Store(&ledgerSigning{Seal: stored})
+	c.signing.Store(&ledgerSigning{CheckpointKey: stored})
 	return nil
 }
 
@@ -214,17 +214,17 @@ func (c *CA) ensureExportKey(ctx context.Context) error {
 	if s.exportKey != nil {
 		return nil
 	}
-	if err := c.checkLedgerKey(ctx, s.Seal); err != nil {
+	if err := c.checkLedgerKey(ctx, s.CheckpointKey); err != nil {
 		return err
 	}
-	key, err := s.public.Current.NewExportKey(c.ledgerSigner(ctx, s.Seal))
+	key, err := s.public.Current.NewExportKey(c.ledgerSigner(ctx, s.CheckpointKey))
 	if err != nil {
 		return err
 	}
-	c.signing.Store(&ledgerSigning{Seal: s.Seal, exportKey: key})
+	c.signing.Store(&ledgerSigning{CheckpointKey: s.CheckpointKey, exportKey: key})
 	return nil
 }
 
-func (c *CA) ledgerSigner(ctx context.Context, s *Seal) ledger.SignFunc {
+func (c *CA) ledgerSigner(ctx context.Context, s *CheckpointKey) ledger.SignFunc {
 	return func(message []byte) ([]byte, error) { return c.keys.Sign(ctx, s.Key, message) }
 }

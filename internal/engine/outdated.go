@@ -19,7 +19,7 @@ type OutdatedServers struct {
 
 // OutdatedBy returns the servers whose configuration must be printed again once next is in force.
 func (c *CA) OutdatedBy(ctx context.Context, caller *Caller, next *policy.Policy) ([]OutdatedServers, error) {
-	current := caller.view.policy
+	current := caller.snapshot.policy
 	var list []OutdatedServers
 	for _, name := range slices.Sorted(maps.Keys(next.Destinations)) {
 		before, after := current.Destinations[name], next.Destinations[name]

@@ -31,12 +31,12 @@ func (c *CA) findLostKeys(ctx context.Context) (found ownKeyErrors, _ error) {
 	if err != nil {
 		return found, err
 	}
-	seal, err := c.readSeal(ctx)
+	seal, err := c.readCheckpointKey(ctx)
 	if err != nil {
 		return found, err
 	}
 	if v.own() != nil {
-		found.root = c.tendServerCertificate(ctx)
+		found.root = c.renewServerCertificate(ctx)
 	}
 	if seal != nil {
 		found.ledger = c.checkLedgerKey(ctx, seal)
@@ -57,8 +57,8 @@ func (c *CA) findLostKeys(ctx context.Context) (found ownKeyErrors, _ error) {
 
 // confirmHolder fails unless the holder has this ledger's mark or another of the deployment's keys.
 // Every key is missing from a wrong mount or folder, and none of them is lost.
-func (c *CA) confirmHolder(ctx context.Context, v *view, seal *Seal) error {
-	m, err := c.readMark(ctx)
+func (c *CA) confirmHolder(ctx context.Context, v *snapshot, seal *CheckpointKey) error {
+	m, err := c.readWitness(ctx)
 	if err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (c *CA) replaceLostKeys(ctx context.Context) error {
 		return err
 	}
 	if found.root != nil {
-		if _, err := c.rotate(ctx, c.view.Load().own().ID, rotation.Compromise, callerCA); err != nil {
+		if _, err := c.rotate(ctx, c.snapshot.Load().own().ID, rotation.Compromise, callerCA); err != nil {
 			return err
 		}
 		c.log.WarnContext(ctx, "replaced the CA's own root; pin every home again", "why", ca.AsError(found.root).Message)
@@ -124,7 +124,7 @@ func (c *CA) replaceLostKeys(ctx context.Context) error {
 	if found.ledger == nil {
 		return nil
 	}
-	if err := c.ensureSeal(ctx); err != nil {
+	if err := c.ensureCheckpointKey(ctx); err != nil {
 		return err
 	}
 	if err := c.replaceLedgerKey(ctx, found.ledger); err != nil {
@@ -135,9 +135,9 @@ func (c *CA) replaceLostKeys(ctx context.Context) error {
 	return nil
 }
 
-// openMark returns the checkpoint of a mark. A retired key may have signed it, if the CA stopped
+// openWitness returns the checkpoint of a mark. A retired key may have signed it, if the CA stopped
 // just after replacing that key. The holder must then have the new key, or the replacement is forged.
-func (c *CA) openMark(ctx context.Context, seal *Seal, m *mark) (ledger.Checkpoint, error) {
+func (c *CA) openWitness(ctx context.Context, seal *CheckpointKey, m *witness) (ledger.Checkpoint, error) {
 	if marked, err := seal.public.Current.Open(m.Checkpoint); err == nil {
 		return marked, nil
 	}

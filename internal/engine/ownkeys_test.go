@@ -51,17 +51,17 @@ func verifyLedger(t *testing.T, c *engine.CA, saved string) int {
 func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	saved, secret := Must(f.Checkpoint(t.Context()))(t).Note, Must(f.inner.Seal(t.Context()))(t).Secret
+	saved, secret := Must(f.Checkpoint(t.Context()))(t).Note, Must(f.inner.CheckpointKey(t.Context()))(t).Secret
 	for changes := 1; changes <= 3; changes++ {
 		f.deleteKeys("ledger-*")
 		Check(t, f.try(f.agent("bot", 0), "api"))
 		other := Must(engine.Open(t.Context(), f.replacing()))(t)
 		Check(t, f.try(f.agent("bot", 0), "api"))
-		Equal(t, "problems", len(f.Examine(t.Context()).Problems), 0)
+		Equal(t, "problems", len(f.CheckHealth(t.Context()).Problems), 0)
 		Equal(t, "the key", f.LedgerKey(), other.LedgerKey())
 		Equal(t, "key changes", verifyLedger(t, f.CA, saved), changes)
 	}
-	Equal(t, "the secret is the same", bytes.Equal(Must(f.inner.Seal(t.Context()))(t).Secret, secret), true)
+	Equal(t, "the secret is the same", bytes.Equal(Must(f.inner.CheckpointKey(t.Context()))(t).Secret, secret), true)
 }
 
 func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {
@@ -114,12 +114,12 @@ func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	Check(t, f.Close(t.Context()))
-	last, stored := Must(f.Checkpoint(t.Context()))(t), Must(f.inner.Seal(t.Context()))(t)
+	last, stored := Must(f.Checkpoint(t.Context()))(t), Must(f.inner.CheckpointKey(t.Context()))(t)
 	genuine := f.LedgerKey()
 	f.agent("bot", 0)
 
 	private := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
-	forged := &engine.Seal{
+	forged := &engine.CheckpointKey{
 		Key: pki.Key{Name: "ledger-forged", Version: 1, Public: private.Public()}, Secret: stored.Secret,
 		Retired: []engine.RetiredLedgerKey{{Name: stored.Key.Name, Public: stored.Key.Public, LastSize: last.Size}},
 	}
@@ -128,7 +128,7 @@ func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
 	sign := func(message []byte) ([]byte, error) { return ed25519.Sign(private, message), nil }
 	signed := Must(key.Sign(next, sign))(t)
 	Check(t, f.inner.Update(t.Context(), func(tx engine.Tx) error {
-		return errors.Join(tx.PutSeal(t.Context(), forged), tx.PutCheckpoint(t.Context(), signed))
+		return errors.Join(tx.PutCheckpointKey(t.Context(), forged), tx.PutCheckpoint(t.Context(), signed))
 	}))
 
 	_, err := f.Checkpoint(t.Context())

@@ -37,13 +37,13 @@ type peers struct {
 	lookedUptime time.Duration
 }
 
-// meetPeers stores this replica's beat, compares clocks with the others, and removes those that have gone.
-func (c *CA) meetPeers(ctx context.Context) error {
+// heartbeatReplica stores this replica's beat, compares clocks with the others, and removes those that have gone.
+func (c *CA) heartbeatReplica(ctx context.Context) error {
 	if !c.shared {
 		return nil
 	}
 	known := c.peers
-	seen, err := commitValue(ctx, c, nil, func(t *tx) (peers, error) {
+	seen, err := commitValue(ctx, c, nil, func(t *txn) (peers, error) {
 		seen := peers{byID: map[string]peer{}, lookedAt: t.now, lookedUptime: c.clock.uptime()}
 		replicas, err := t.Replicas(t.ctx)
 		if err != nil {
@@ -125,9 +125,9 @@ func checkReplicasKnow(ctx context.Context, store Reader, p *policy.Policy) erro
 	return nil
 }
 
-func (c *CA) leavePeers(ctx context.Context) error {
+func (c *CA) removeReplica(ctx context.Context) error {
 	if !c.shared {
 		return nil
 	}
-	return c.commit(ctx, func(t *tx) error { return t.RemoveReplica(t.ctx, c.replica.ID) })
+	return c.commit(ctx, func(t *txn) error { return t.RemoveReplica(t.ctx, c.replica.ID) })
 }

@@ -46,9 +46,9 @@ func (c *CA) environment(caller *Caller, name string) (Environment, error) {
 	return env, nil
 }
 
-// checkTie fails for a session whose environment has left the configuration:
+// checkPlatformSession fails for a session whose environment has left the configuration:
 // neither a webhook nor the sweep would ever tell of its end.
-func (c *CA) checkTie(s *Session) error {
+func (c *CA) checkPlatformSession(s *Session) error {
 	if _, ok := c.environments[s.Environment]; ok || s.Environment == "" {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (c *CA) agentOf(ctx context.Context, caller *Caller, req SessionRequest) (s
 		}
 		platform = env.Platform
 	}
-	agents := caller.view.policy.PlatformAgents
+	agents := caller.snapshot.policy.PlatformAgents
 	if platform == nil {
 		for agent := range maps.Values(agents) {
 			if agent == req.Agent && caller.Role != policy.RoleOperator {
@@ -109,9 +109,9 @@ func errPlatformEnded(id string) error {
 
 // endPlatformSession ends the session that stands for a platform's, and returns
 // its id. If there is none yet, it sees to it that none starts.
-func (t *tx) endPlatformSession(environment, id, caller, cause string) (string, error) {
+func (t *txn) endPlatformSession(environment, id, caller, cause string) (string, error) {
 	origin := platformOrigin(environment, id)
-	known, s, err := t.originated(origin)
+	known, s, err := t.sessionOfOrigin(origin)
 	switch {
 	case err != nil:
 		return "", err
@@ -132,7 +132,7 @@ func (c *CA) keepSweeping(ctx context.Context, environment string) {
 		case <-ctx.Done():
 			return
 		}
-		if !c.takeTurn(ctx, "sweep/"+environment, env.SweepEvery) {
+		if !c.acquireLease(ctx, "sweep/"+environment, env.SweepEvery) {
 			continue
 		}
 		if err := c.sweep(ctx, environment); err != nil && ctx.Err() == nil {
@@ -156,7 +156,7 @@ func (c *CA) sweep(ctx context.Context, environment string) (failure error) {
 			}
 			said, err := platform.Session(ctx, s.PlatformSession)
 			if err == nil && said.Over {
-				err = c.commit(ctx, func(t *tx) error {
+				err = c.commit(ctx, func(t *txn) error {
 					_, err := t.endPlatformSession(environment, s.PlatformSession, callerCA, "sweep")
 					return err
 				})

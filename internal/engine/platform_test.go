@@ -142,7 +142,7 @@ func TestOnlyTerminatedAndDeletedEndASession(t *testing.T) {
 
 		f.event("prod", kind, "early"+id)
 		f.advance(protocol.MaxSessionTTL)
-		f.Upkeep(t.Context())
+		f.Maintain(t.Context())
 		for _, id := range []string{id, "early" + id} {
 			_, err := f.sandbox("prod", id)
 			FailsWith(t, err, ca.SessionEnded)

@@ -28,7 +28,7 @@ func errRestored() *ca.Error {
 }
 
 // position returns that of the record at which the view was made.
-func (c *CA) position(ctx context.Context, v *view) (string, error) {
+func (c *CA) position(ctx context.Context, v *snapshot) (string, error) {
 	if known := v.position.Load(); known != nil {
 		return *known, nil
 	}
@@ -43,7 +43,7 @@ func (c *CA) position(ctx context.Context, v *view) (string, error) {
 }
 
 func (c *CA) positionMAC(body string) string {
-	mac := hmac.New(sha256.New, slices.Concat(c.seal.Secret, []byte("/position")))
+	mac := hmac.New(sha256.New, slices.Concat(c.checkpointKey.Secret, []byte("/position")))
 	mac.Write([]byte(body))
 	return fmt.Sprintf("%x", mac.Sum(nil)[:16])
 }
@@ -83,11 +83,11 @@ func (c *CA) checkPosition(ctx context.Context, position string) error {
 			return err
 		}
 	}
-	return c.commit(ctx, func(t *tx) error {
+	return c.commit(ctx, func(t *txn) error {
 		r := ledger.Record{Event: "restore.notice", Outcome: ledger.Changed, Caller: callerCA}
-		r.Note("lost_record", strconv.FormatInt(seq, 10))
+		r.AddDetails("lost_record", strconv.FormatInt(seq, 10))
 		t.record(r)
-		t.head.Standing++
+		t.head.RevocationVersion++
 		return t.PutBlock(t.ctx, restored, true)
 	})
 }

@@ -47,8 +47,8 @@ func (r *rates) takeOne(a account, limits policy.Limits, now time.Time) (wait ti
 	return r.take(a, limits.PerSecond(), limits.Calls, 1, now)
 }
 
-// forget drops each limiter that a new one would equal.
-func (r *rates) forget(now time.Time) {
+// deleteIdle drops each limiter that a new one would equal.
+func (r *rates) deleteIdle(now time.Time) {
 	for a, cached := range r.byAccount.Range {
 		if l, ok := cached.(*rate.Limiter); ok && l.TokensAt(now) >= float64(l.Burst()) {
 			r.byAccount.Delete(a)
@@ -58,7 +58,7 @@ func (r *rates) forget(now time.Time) {
 
 // chargeCall counts one call of an agent's session.
 func (c *CA) chargeCall(caller *Caller) error {
-	limits := caller.view.policy.LimitsOf(caller.Name)
+	limits := caller.snapshot.policy.LimitsOf(caller.Name)
 	if wait, ok := c.rates.takeOne(account{"calls", caller.Session.ID}, limits, caller.now); !ok {
 		return ca.Errorf(ca.RateLimited, "this session has made too many calls").
 			WithRetry(wait, ", and use a credential for as long as it is valid")
@@ -69,7 +69,7 @@ func (c *CA) chargeCall(caller *Caller) error {
 // chargeCommand counts the record of an SSH command to its session. Commands
 // are counted apart from calls, so that they cannot keep a session from renewing.
 func (c *CA) chargeCommand(caller *Caller, r *ledger.Record) error {
-	if wait, ok := c.rates.takeOne(account{"commands", r.Session}, caller.view.policy.LimitsOf(r.Agent), caller.now); !ok {
+	if wait, ok := c.rates.takeOne(account{"commands", r.Session}, caller.snapshot.policy.LimitsOf(r.Agent), caller.now); !ok {
 		return ca.Errorf(ca.RateLimited, "this session has run too many commands").WithRetry(wait, "")
 	}
 	return c.chargeBytes(caller, r)
@@ -84,7 +84,7 @@ func (c *CA) chargeBytes(caller *Caller, r *ledger.Record) error {
 	if err != nil {
 		return err
 	}
-	limits := caller.view.policy.LimitsOf(r.Agent)
+	limits := caller.snapshot.policy.LimitsOf(r.Agent)
 	burst := max(limits.Calls*bytesPerCall, leastByteBurst)
 	if wait, ok := c.rates.take(account{"bytes", r.Session}, limits.PerSecond()*bytesPerCall, burst, len(stored), caller.now); !ok {
 		return ca.Errorf(ca.RateLimited, "this session has put too much text in the ledger").

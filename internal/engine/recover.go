@@ -18,15 +18,15 @@ import (
 
 // A Recovery says what [Recover] did, and what it cannot know.
 type Recovery struct {
-	Had, Has int64     // records: by the mark, and in the store before the recovery
-	MarkedAt time.Time // zero if there was no mark
+	RecordsWitnessed, RecordsStored int64     // records: by the mark, and in the store before the recovery
+	WitnessedAt                     time.Time // zero if there was no mark
 
 	SessionsEnded int64
 	GuardTokens   int      // that were voided
 	Blocks        []Target // that were put back
 	GuardsRemoved []*Guard // that the mark shows to have been removed since
-	// MarkLost means that the mark knows no more than the store. It may have been restored too.
-	MarkLost bool
+	// WitnessLost means that the mark knows no more than the store. It may have been restored too.
+	WitnessLost bool
 
 	// LostPolicy is the version that was in force, if the store lacks it, and LostSource that file's fingerprint.
 	LostPolicy  int
@@ -36,16 +36,16 @@ type Recovery struct {
 	Guards      []*Guard // that the mark cannot vouch for, so that some may have been removed since
 	Pins        []string
 
-	held bool
+	locked bool
 }
 
-// hold is the block that a recovery leaves when it has lost the policy in force. The one
+// recoveryLock is the block that a recovery leaves when it has lost the policy in force. The one
 // that the store has may name a key or a grant that was taken away.
-var hold = Target{"recovery", "everything"}
+var recoveryLock = Target{"recovery", "everything"}
 
-func isHold(t Target) bool { return t == hold || t == restored }
+func isRecoveryLock(t Target) bool { return t == recoveryLock || t == restored }
 
-func errHeld() *ca.Error {
+func errRecoveryLock() *ca.Error {
 	return ca.Errorf(ca.NoPolicy, "the policy in force was lost with a restore, so no session starts").WithHint("an operator must run `mayfly policy apply FILE`")
 }
 
@@ -54,11 +54,11 @@ func errHeld() *ca.Error {
 // It takes an empty store, and starts a new CA, only if anew is set. A server that is still running serves no more.
 func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	c := newCA(cfg)
-	m, err := c.readMark(ctx)
+	m, err := c.readWitness(ctx)
 	if err != nil {
 		return nil, err
 	} else if m == nil {
-		m = &mark{}
+		m = &witness{}
 	}
 	before, err := c.store.Head(ctx)
 	if err != nil {
@@ -73,7 +73,7 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 		}
 	}
 	// A spare key of the backup may have become a root since, and have leaked.
-	if err := c.commit(ctx, func(t *tx) error { return t.DropSpareKeys(t.ctx) }); err != nil {
+	if err := c.commit(ctx, func(t *txn) error { return t.DropSpareKeys(t.ctx) }); err != nil {
 		return nil, err
 	}
 	if err := c.setUp(ctx, cfg.ReplaceUnsafeRoot); err != nil {
@@ -83,13 +83,13 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Recovery{Has: before.Seq, MarkedAt: m.Time}
-	r.Had, _ = ledger.SizeOf(m.Checkpoint)
-	if m.Policy >= v.Policy && m.Policy > 0 && m.PolicySource != ca.Fingerprint(v.policy.Source) {
+	r := &Recovery{RecordsStored: before.Seq, WitnessedAt: m.Time}
+	r.RecordsWitnessed, _ = ledger.SizeOf(m.Checkpoint)
+	if m.Policy >= v.PolicyVersion && m.Policy > 0 && m.PolicySource != ca.Fingerprint(v.policy.Source) {
 		r.LostPolicy, r.LostSource = m.Policy, m.PolicySource
 	}
-	r.MarkLost = r.Has > 0 && r.Had <= r.Has
-	r.held = r.LostPolicy > 0 || r.MarkLost || slices.Contains(m.Blocks, hold)
+	r.WitnessLost = r.RecordsStored > 0 && r.RecordsWitnessed <= r.RecordsStored
+	r.locked = r.LostPolicy > 0 || r.WitnessLost || slices.Contains(m.Blocks, recoveryLock)
 	guards, err := c.store.Guards(ctx, "")
 	if err != nil {
 		return nil, storeError(err)
@@ -98,7 +98,7 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	for _, g := range guards {
 		guarded = append(guarded, g.Destination)
 	}
-	r.Blocks = slices.DeleteFunc(m.Blocks, func(b Target) bool { return slices.Contains(v.blocks, b) || isHold(b) })
+	r.Blocks = slices.DeleteFunc(m.Blocks, func(b Target) bool { return slices.Contains(v.blocks, b) || isRecoveryLock(b) })
 	for _, a := range v.authorities {
 		// It may have been dropped for having leaked, and guards would install it again.
 		dropped := m.Oldest[a.ID] > a.trusted[0].number
@@ -114,29 +114,29 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	}
 	slices.Sort(r.Replaced)
 	_, r.Pins = c.Roots()
-	if err := c.commit(ctx, func(t *tx) error { return t.recover(r, m) }); err != nil {
+	if err := c.commit(ctx, func(t *txn) error { return t.recover(r, m) }); err != nil {
 		return nil, err
 	}
 	signed, err := c.Checkpoint(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return r, c.writeMark(ctx, signed)
+	return r, c.writeWitness(ctx, signed)
 }
 
-func (t *tx) recover(r *Recovery, m *mark) (err error) {
+func (t *txn) recover(r *Recovery, m *witness) (err error) {
 	if r.SessionsEnded, err = t.EndSessions(t.ctx, "", t.now, t.settled); err != nil {
 		return err
 	}
 	record := ledger.Record{Event: "recover", Outcome: ledger.Changed, Caller: callerCA}
-	record.Note("lost_checkpoint", m.Checkpoint, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
+	record.AddDetails("lost_checkpoint", m.Checkpoint, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
 	t.record(record)
 	t.skipLostNumbers(r, m)
 	if err := t.PutBlock(t.ctx, restored, false); err != nil {
 		return err
 	}
-	if r.held {
-		if err := t.PutBlock(t.ctx, hold, true); err != nil {
+	if r.locked {
+		if err := t.PutBlock(t.ctx, recoveryLock, true); err != nil {
 			return err
 		}
 	}
@@ -156,7 +156,7 @@ func (t *tx) recover(r *Recovery, m *mark) (err error) {
 		return err
 	}
 	for _, g := range guards {
-		markKnows := m.Guards != nil && !r.MarkLost
+		markKnows := m.Guards != nil && !r.WitnessLost
 		switch {
 		case g.Key == "":
 			r.GuardTokens++
@@ -181,7 +181,7 @@ func (t *tx) recover(r *Recovery, m *mark) (err error) {
 		if a.Purpose == rotation.ForClients {
 			longest = policy.MaxTTL
 		}
-		if err := t.Cover(t.ctx, a.ID, a.In(rotation.Active).Number, t.now.Add(longest)); err != nil {
+		if err := t.RaiseLastExpiry(t.ctx, a.ID, a.In(rotation.Active).Number, t.now.Add(longest)); err != nil {
 			return err
 		}
 		if a.Purpose == rotation.ForClients {
@@ -207,26 +207,26 @@ var seriesEpoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // skipLostNumbers moves the counters past all that the lost records can have used. A mark that is later than the
 // store says how far they got. In case it is not, they also move up to the clock, which grows faster than they do.
-func (t *tx) skipLostNumbers(r *Recovery, m *mark) {
-	if !r.MarkLost {
-		t.head.Standing = max(t.head.Standing, m.Revision+unmarkedNumbers)
+func (t *txn) skipLostNumbers(r *Recovery, m *witness) {
+	if !r.WitnessLost {
+		t.head.RevocationVersion = max(t.head.RevocationVersion, m.Revision+unmarkedNumbers)
 		t.head.Series = max(t.head.Series, m.Series+unmarkedNumbers)
 	}
 	byClock := min(firstSeries+int64(t.now.Sub(seriesEpoch)/seriesTick), lastSeriesStart)
 	t.head.Series = max(t.head.Series, byClock, firstSeries)
-	t.head.Standing = max(t.head.Standing+1, t.now.UnixMicro())
-	t.head.Epoch = max(t.head.Epoch+1, t.head.Standing)
-	t.head.Resets++
+	t.head.RevocationVersion = max(t.head.RevocationVersion+1, t.now.UnixMicro())
+	t.head.Epoch = max(t.head.Epoch+1, t.head.RevocationVersion)
+	t.head.ResetVersion++
 }
 
 // revokeAllSoFar revokes the credentials of a's destination, also those that only the lost records knew of.
-func (t *tx) revokeAllSoFar(a *rotation.Authority) error {
+func (t *txn) revokeAllSoFar(a *rotation.Authority) error {
 	if _, err := t.revokeCertificates(Target{ByDestination, a.Destination}); err != nil {
 		return err
 	}
 	t.head.Series++
 	prefix, length := seriesPrefix(a.Kind, t.head.Series)
 	floor := protocol.AllBelow + prefix + strings.Repeat("0", length-len(prefix))
-	r := Revocation{Serials: floor, Revision: t.head.Standing, KeepUntil: t.head.Time.Add(protocol.MaxSessionTTL)}
+	r := Revocation{Serials: floor, Revision: t.head.RevocationVersion, KeepUntil: t.head.Time.Add(protocol.MaxSessionTTL)}
 	return t.PutRevocation(t.ctx, a.Destination, r, t.now)
 }

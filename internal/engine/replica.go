@@ -12,8 +12,8 @@ import (
 // lock. Hearing is for what commits nothing: reads, and the feeds of guards and brokers.
 const pollEvery = 100 * time.Millisecond
 
-// observe notes a head that the store has shown, and wakes the feeds if its versions are new.
-func (c *CA) observe(head Head) {
+// observeHead notes a head that the store has shown, and wakes the feeds if its versions are new.
+func (c *CA) observeHead(head Head) {
 	for {
 		old := c.latest.Load()
 		if head.Seq <= old.Seq {
@@ -28,10 +28,10 @@ func (c *CA) observe(head Head) {
 	}
 }
 
-// expect fails unless the store's head is as far on as one that it showed before
+// checkNotBehind fails unless the store's head is as far on as one that it showed before
 // it was asked. If it is not, the database was restored or has failed over to a
 // copy that lagged, and this process serves no more.
-func (c *CA) expect(head Head, seen *Head) error {
+func (c *CA) checkNotBehind(head Head, seen *Head) error {
 	if head.Seq < seen.Seq {
 		c.behind.CompareAndSwap(nil, errBehind("it ends at record %d, and had %d", head.Seq, seen.Seq))
 	} else if head.Epoch != seen.Epoch && seen.Seq > 0 {
@@ -48,10 +48,10 @@ func (c *CA) readHead([]struct{}) error {
 	seen := c.latest.Load()
 	head, err := c.store.Head(context.Background())
 	if err == nil {
-		err = c.expect(head, seen)
+		err = c.checkNotBehind(head, seen)
 	}
 	if err == nil {
-		c.observe(head)
+		c.observeHead(head)
 	}
 	return err
 }
@@ -63,7 +63,7 @@ func (c *CA) askHead(ctx context.Context) error {
 }
 
 // catchUp returns a view with all that any replica had committed when it was called.
-func (c *CA) catchUp(ctx context.Context) (*view, error) {
+func (c *CA) catchUp(ctx context.Context) (*snapshot, error) {
 	if c.shared {
 		if err := c.askHead(ctx); err != nil {
 			return nil, err
@@ -72,8 +72,8 @@ func (c *CA) catchUp(ctx context.Context) (*view, error) {
 	return c.current(ctx)
 }
 
-// keepFollowing does what a change calls for, whichever replica made it.
-func (c *CA) keepFollowing(ctx context.Context) {
+// followChanges does what a change calls for, whichever replica made it.
+func (c *CA) followChanges(ctx context.Context) {
 	var poll <-chan time.Time
 	if c.shared {
 		poll = time.Tick(pollEvery)
@@ -82,8 +82,8 @@ func (c *CA) keepFollowing(ctx context.Context) {
 		changed := *c.changed.Load() // Before looking, so that no change falls in between.
 		if now := c.latest.Load(); now.Versions != seen.Versions {
 			c.wakeConcerned(ctx, seen, now)
-			if now.Roots != seen.Roots {
-				go func() { _ = c.tendServerCertificate(ctx) }() // What fails here, upkeep tries again.
+			if now.RootVersion != seen.RootVersion {
+				go func() { _ = c.renewServerCertificate(ctx) }() // What fails here, upkeep tries again.
 			}
 			seen = now
 		}
@@ -91,7 +91,7 @@ func (c *CA) keepFollowing(ctx context.Context) {
 		case <-changed:
 		case <-poll:
 			if _, err := c.catchUp(ctx); err != nil {
-				c.doubts.Add(1) // So that no feed vouches for what it cannot know.
+				c.storeFailures.Add(1) // So that no feed vouches for what it cannot know.
 			}
 		case <-ctx.Done():
 			return
@@ -99,14 +99,14 @@ func (c *CA) keepFollowing(ctx context.Context) {
 	}
 }
 
-// takeTurn reports whether this replica is the first to want a chore in this period.
-func (c *CA) takeTurn(ctx context.Context, chore string, period time.Duration) bool {
+// acquireLease reports whether this replica is the first to want a chore in this period.
+func (c *CA) acquireLease(ctx context.Context, chore string, period time.Duration) bool {
 	if !c.shared {
 		return true
 	}
 	start := c.now().Truncate(period)
-	first, err := commitValue(ctx, c, nil, func(t *tx) (bool, error) {
-		return t.Spend(t.ctx, "turn/"+chore, start.UTC().Format(time.RFC3339Nano), "", start.Add(2*period))
+	first, err := commitValue(ctx, c, nil, func(t *txn) (bool, error) {
+		return t.UseNonce(t.ctx, "turn/"+chore, start.UTC().Format(time.RFC3339Nano), "", start.Add(2*period))
 	})
 	return first && err == nil
 }

@@ -17,8 +17,8 @@ type Reserve interface {
 	OnReserve() bool
 }
 
-// checkRoom fails while the disk is full, which leaves the reserve to what takes rights away.
-func (c *CA) checkRoom() error {
+// checkDiskSpace fails while the disk is full, which leaves the reserve to what takes rights away.
+func (c *CA) checkDiskSpace() error {
 	if c.reserve == nil || !c.reserve.OnReserve() {
 		return nil
 	}
@@ -26,12 +26,12 @@ func (c *CA) checkRoom() error {
 		WithHint("an operator must make room, or run `mayfly audit export` and `mayfly audit prune`")
 }
 
-// checkRoomFor is checkRoom for a caller's commit.
-func (c *CA) checkRoomFor(caller *Caller) error {
+// checkDiskSpaceFor is checkRoom for a caller's commit.
+func (c *CA) checkDiskSpaceFor(caller *Caller) error {
 	if caller.Role == policy.RoleOperator || caller.mayUseReserve {
 		return nil
 	}
-	return c.checkRoom()
+	return c.checkDiskSpace()
 }
 
 // withReserve returns the caller for a commit that must succeed on a full disk too.

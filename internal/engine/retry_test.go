@@ -108,7 +108,7 @@ func rotationCase(step rotation.Step, before ...rotation.Step) changeCase {
 }
 
 var changeCases = []changeCase{
-	rotationCase(rotation.Drive),
+	rotationCase(rotation.Auto),
 	rotationCase(rotation.Stage),
 	rotationCase(rotation.Activate, rotation.Stage),
 	rotationCase(rotation.Retire, rotation.Stage, rotation.Activate),

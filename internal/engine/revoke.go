@@ -30,8 +30,8 @@ type Target struct {
 
 func (t Target) String() string { return string(t.By) + " " + t.Name }
 
-// A Reach is what a revocation did at one destination.
-type Reach struct {
+// A RevocationResult is what a revocation did at one destination.
+type RevocationResult struct {
 	Destination  string
 	Certificates int       // that were still valid
 	LastExpiry   time.Time // of those
@@ -55,18 +55,18 @@ type Revocation struct {
 
 // A revokeResult is what a revocation's commit found. Its JSON is the stored form.
 type revokeResult struct {
-	Seq     int64   `json:"seq"`
-	Running []Reach `json:"running"` // the commands
+	Seq     int64              `json:"seq"`
+	Running []RevocationResult `json:"running"` // the commands
 }
 
 // Revoke stops all issuing for the target, and has guards refuse the
 // certificates that it has. It waits a moment for them to confirm.
-func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]Reach, error) {
+func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]RevocationResult, error) {
 	r := caller.record("revoke", ledger.Changed)
-	if err := c.resolve(ctx, caller, &target, &r); err != nil {
+	if err := c.resolveTarget(ctx, caller, &target, &r); err != nil {
 		return nil, err
 	}
-	done, err := commitOnce(ctx, c, caller, func(t *tx) (result revokeResult, err error) {
+	done, err := commitOnce(ctx, c, caller, func(t *txn) (result revokeResult, err error) {
 		t.record(r)
 		result.Seq = t.head.Seq
 		switch target.By {
@@ -85,9 +85,9 @@ func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]Reach
 		return nil, err
 	}
 	if target.By == ByAgent || target.By == ByDestination {
-		defer c.markNow(ctx)
+		defer c.saveWitnessNow(ctx)
 	}
-	reach, err := c.reachOf(ctx, target, done)
+	reach, err := c.countRevoked(ctx, target, done)
 	if err == nil {
 		err = c.awaitGuards(ctx, reach)
 	}
@@ -98,31 +98,31 @@ func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]Reach
 	return reach, nil
 }
 
-// reachOf counts the revoked certificates. They may be millions, so it holds no lock.
-func (c *CA) reachOf(ctx context.Context, target Target, done revokeResult) ([]Reach, error) {
+// countRevoked counts the revoked certificates. They may be millions, so it holds no lock.
+func (c *CA) countRevoked(ctx context.Context, target Target, done revokeResult) ([]RevocationResult, error) {
 	reach, err := c.store.ValidCertificates(ctx, target, done.Seq, c.likelyNow())
 	for _, running := range done.Running {
-		if i := slices.IndexFunc(reach, func(r Reach) bool { return r.Destination == running.Destination }); i >= 0 {
+		if i := slices.IndexFunc(reach, func(r RevocationResult) bool { return r.Destination == running.Destination }); i >= 0 {
 			reach[i].Commands = running.Commands
 		} else {
 			reach = append(reach, running)
 		}
 	}
-	slices.SortFunc(reach, func(a, b Reach) int { return strings.Compare(a.Destination, b.Destination) })
+	slices.SortFunc(reach, func(a, b RevocationResult) int { return strings.Compare(a.Destination, b.Destination) })
 	return reach, err
 }
 
-// resolve fails unless the target exists, and notes in r whom it concerns.
-func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *ledger.Record) (err error) {
+// resolveTarget fails unless the target exists, and notes in r whom it concerns.
+func (c *CA) resolveTarget(ctx context.Context, caller *Caller, target *Target, r *ledger.Record) (err error) {
 	r.Details = map[string]string{"by": string(target.By)}
-	switch v := caller.view; target.By {
+	switch v := caller.snapshot; target.By {
 	case ByAgent:
 		r.Agent = target.Name
 		// One that has left the policy may still have certificates.
 		sessions, err := c.store.Sessions(ctx, SessionFilter{Agents: []string{target.Name}, Limit: 1})
 		mayBeInPolicy := v.policy.Agents[target.Name] || v.unreadable != nil && protocol.ValidName(target.Name)
 		if err == nil && len(sessions) == 0 && !mayBeInPolicy {
-			return v.noAgent(target.Name)
+			return v.errNoAgent(target.Name)
 		}
 		return storeError(err)
 	case ByDestination:
@@ -134,7 +134,7 @@ func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *led
 		if err != nil {
 			return storeError(err)
 		} else if s == nil {
-			return noSession(target.Name)
+			return errNoSession(target.Name)
 		}
 		r.Agent, r.Session = s.Agent, s.ID
 		return nil
@@ -161,16 +161,16 @@ func (c *CA) resolve(ctx context.Context, caller *Caller, target *Target, r *led
 
 // revokeCertificates revokes all the target's credentials so far, and returns the commands
 // that were running. They stay revoked whatever is lifted later.
-func (t *tx) revokeCertificates(target Target) ([]Reach, error) {
-	t.head.Standing++
+func (t *txn) revokeCertificates(target Target) ([]RevocationResult, error) {
+	t.head.RevocationVersion++
 	if target.By == ByAgent || target.By == ByDestination {
-		t.head.Resets++ // Every replica must start new series.
+		t.head.ResetVersion++ // Every replica must start new series.
 	}
-	return t.RevokeCertificates(t.ctx, target, t.head.Standing, t.now)
+	return t.RevokeCertificates(t.ctx, target, t.head.RevocationVersion, t.now)
 }
 
 // awaitGuards sorts each destination's guards by whether they have every revocation so far.
-func (c *CA) awaitGuards(ctx context.Context, reach []Reach) error {
+func (c *CA) awaitGuards(ctx context.Context, reach []RevocationResult) error {
 	v, err := c.current(ctx)
 	if err != nil {
 		return err
@@ -213,7 +213,7 @@ func (c *CA) Lift(ctx context.Context, caller *Caller, target Target) error {
 	default:
 		return ca.Errorf(ca.BadRequest, "only the block on an agent or a destination can be lifted").WithHint("start a new session, or get a new certificate")
 	}
-	return c.changeOnce(ctx, caller, func(t *tx) error {
+	return c.changeOnce(ctx, caller, func(t *txn) error {
 		blocks, err := t.Blocks(t.ctx)
 		if err != nil {
 			return err
@@ -222,22 +222,24 @@ func (c *CA) Lift(ctx context.Context, caller *Caller, target Target) error {
 			return ca.Errorf(ca.NotFound, "%s %.63q is not blocked", target.By, target.Name).WithHint("`mayfly status` lists what is")
 		}
 		t.record(r)
-		t.head.Standing++
+		t.head.RevocationVersion++
 		return t.PutBlock(t.ctx, target, false)
 	})
 }
 
 // Blocks returns the agents and destinations that are revoked.
-func (c *Caller) Blocks() []Target { return slices.DeleteFunc(slices.Clone(c.view.blocks), isHold) }
+func (c *Caller) Blocks() []Target {
+	return slices.DeleteFunc(slices.Clone(c.snapshot.blocks), isRecoveryLock)
+}
 
-// blocked returns an error if the agent or the destination, which may be "", is among blocks.
-func blocked(blocks []Target, agent, destination string) error {
+// checkNotBlocked returns an error if the agent or the destination, which may be "", is among blocks.
+func checkNotBlocked(blocks []Target, agent, destination string) error {
 	for _, target := range blocks {
 		switch target {
 		case restored:
 			return errRestored()
-		case hold:
-			return errHeld()
+		case recoveryLock:
+			return errRecoveryLock()
 		case Target{ByAgent, agent}, Target{ByDestination, destination}:
 			return ca.Errorf(ca.Revoked, "%s is revoked", target).WithHint("only an operator can lift that, with `mayfly revoke --%s --lift`", target)
 		}

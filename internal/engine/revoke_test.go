@@ -21,8 +21,8 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-func (f *fixture) revoke(by engine.Scope, name string) ([]engine.Reach, error) {
-	return as(f, f.operator, func(ctx context.Context, caller *engine.Caller) ([]engine.Reach, error) {
+func (f *fixture) revoke(by engine.Scope, name string) ([]engine.RevocationResult, error) {
+	return as(f, f.operator, func(ctx context.Context, caller *engine.Caller) ([]engine.RevocationResult, error) {
 		return f.Revoke(ctx, caller, engine.Target{By: by, Name: name})
 	})
 }
@@ -105,7 +105,7 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 				FailsWith(t, f.lift(by, name), ca.NotFound, "is not blocked")
 			}
 			f.advance(11 * time.Minute)
-			f.Upkeep(t.Context())
+			f.Maintain(t.Context())
 			Equal(t, "revoked, long after they expired", revoked(), "")
 		})
 	}
@@ -183,13 +183,13 @@ func TestARevocationReachesACommandThatOutlivedItsCertificate(t *testing.T) {
 	FailsWith(t, err, ca.BadRequest)
 
 	f.advance(2 * time.Hour)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	_, err = start(guard, "true")
 	FailsWith(t, err, ca.CertificateExpired)
 	reach := Must(f.revoke(engine.ByAgent, "bot"))(t)
 	Equal(t, "certificates, commands and guards", fmt.Sprint(reach[0].Certificates, reach[0].Commands, reach[0].Unconfirmed), "0 1 [server]")
 	f.advance(time.Hour)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	f.mustBeRevoked("host", serial)
 }
 
@@ -243,11 +243,11 @@ func TestAHostRootSignsOnlyOnceEveryAgentHasHeardOfIt(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, hostPolicy)
 	bot, guard := f.agent("bot", 0), Must(f.guard("host", "build.test"))(t)
-	FailsWith(t, f.rotate(rotation.ForHosts, "host", rotation.Drive), ca.NotFound)
+	FailsWith(t, f.rotate(rotation.ForHosts, "host", rotation.Auto), ca.NotFound)
 	before := sshOf(t, Must(f.hostCert(guard))(t))
 	Check(t, f.try(bot, "host"))
 
-	Check(t, f.rotate(rotation.ForHosts, "host", rotation.Drive))
+	Check(t, f.rotate(rotation.ForHosts, "host", rotation.Auto))
 	Equal(t, "roots in known_hosts", strings.Count(Must(f.issue(bot, engine.Request{Destination: "host"}))(t).HostTrust, "\n"), 2)
 	f.after(5*time.Minute, rotation.ForHosts, "host", "active staged")
 	f.after(time.Second, rotation.ForHosts, "host", "retiring active")

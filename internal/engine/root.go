@@ -19,16 +19,16 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/keys"
 )
 
-// An authority is an Authority ready for use.
-type authority struct {
+// An loadedAuthority is an Authority ready for use.
+type loadedAuthority struct {
 	*rotation.Authority
-	active  *root
-	trusted []*root // what verifiers must hold, oldest first
+	active  *loadedRoot
+	trusted []*loadedRoot // what verifiers must hold, oldest first
 }
 
-// A root is a generation ready for use. It passes from view to view, with what
+// A loadedRoot is a generation ready for use. It passes from view to view, with what
 // was learnt and made for it.
-type root struct {
+type loadedRoot struct {
 	authority string
 	number    int
 	key       pki.Key
@@ -36,19 +36,19 @@ type root struct {
 	keyID     string            // for JWT
 	text      string            // its part of a trust file
 
-	checked atomic.Pointer[verdict]
-	issuer  atomic.Pointer[issuer]
-	covered atomic.Int64 // a Unix time that the stored LastExpiry is known to have reached
+	lastCheck    atomic.Pointer[keyCheck]
+	issuer       atomic.Pointer[issuer]
+	storedExpiry atomic.Int64 // a Unix time that the stored LastExpiry is known to have reached
 }
 
-// A verdict is what the key holder last said of a root's key.
-type verdict struct {
+// A keyCheck is what the key holder last said of a root's key.
+type keyCheck struct {
 	at  time.Time
 	err error
 }
 
-func loadAuthority(stored *rotation.Authority, old *authority) (*authority, error) {
-	a := &authority{Authority: stored}
+func loadAuthority(stored *rotation.Authority, old *loadedAuthority) (*loadedAuthority, error) {
+	a := &loadedAuthority{Authority: stored}
 	for _, g := range stored.Generations {
 		if g.State == rotation.Retired {
 			continue
@@ -69,7 +69,7 @@ func loadAuthority(stored *rotation.Authority, old *authority) (*authority, erro
 }
 
 // rootFor returns the root that a, which may be nil, has for g, or a new one.
-func (a *authority) rootFor(stored *rotation.Authority, g rotation.Generation) (r *root, err error) {
+func (a *loadedAuthority) rootFor(stored *rotation.Authority, g rotation.Generation) (r *loadedRoot, err error) {
 	if a != nil {
 		for _, r := range a.trusted {
 			if r.key.Name == g.Key.Name {
@@ -77,7 +77,7 @@ func (a *authority) rootFor(stored *rotation.Authority, g rotation.Generation) (
 			}
 		}
 	}
-	r = &root{authority: stored.ID, number: g.Number, key: g.Key}
+	r = &loadedRoot{authority: stored.ID, number: g.Number, key: g.Key}
 	if stored.Kind == pki.JWT {
 		return r, r.asJWK()
 	}
@@ -94,7 +94,7 @@ func (a *authority) rootFor(stored *rotation.Authority, g rotation.Generation) (
 }
 
 // trustFile returns the trusted roots as a verifier reads them.
-func (a *authority) trustFile() (text string) {
+func (a *loadedAuthority) trustFile() (text string) {
 	if a.Kind == pki.JWT {
 		return a.jwks()
 	}
@@ -104,15 +104,15 @@ func (a *authority) trustFile() (text string) {
 	return text
 }
 
-func (a *authority) roots() (list []Root) {
+func (a *loadedAuthority) roots() (list []TrustedRoot) {
 	for _, r := range a.trusted {
-		list = append(list, Root{r.number, r.text})
+		list = append(list, TrustedRoot{r.number, r.text})
 	}
 	return list
 }
 
 // generation returns the number of the root that signs, or 0 if a is nil.
-func (a *authority) generation() int {
+func (a *loadedAuthority) generation() int {
 	if a == nil {
 		return 0
 	}
@@ -120,28 +120,28 @@ func (a *authority) generation() int {
 }
 
 // signer returns the root's key, unless its holder has been found not to keep it safe.
-func (c *CA) signer(ctx context.Context, r *root) (crypto.Signer, error) {
-	v := r.checked.Load()
+func (c *CA) signer(ctx context.Context, r *loadedRoot) (crypto.Signer, error) {
+	v := r.lastCheck.Load()
 	if v == nil || ca.ReasonOf(v.err) == ca.KeysUnavailable {
-		v = c.check(ctx, r)
+		v = c.checkKey(ctx, r)
 	}
 	return heldKey{ctx, c.keys, r.key}, v.err
 }
 
-// check asks the holder about a root's key. No answer does not clear a key that
+// checkKey asks the holder about a root's key. No answer does not clear a key that
 // was found unsafe.
-func (c *CA) check(ctx context.Context, r *root) *verdict {
-	v := &verdict{at: c.now(), err: c.keys.Check(ctx, r.key)}
+func (c *CA) checkKey(ctx context.Context, r *loadedRoot) *keyCheck {
+	v := &keyCheck{at: c.now(), err: c.keys.Check(ctx, r.key)}
 	if v.err != nil && r.unsafe() != nil {
 		v.err = r.unsafe()
 	}
-	r.checked.Store(v)
+	r.lastCheck.Store(v)
 	return v
 }
 
 // unsafe returns an error if the root's key is known to be able to leave its holder.
-func (r *root) unsafe() error {
-	if v := r.checked.Load(); v != nil && ca.ReasonOf(v.err) == ca.RootUnsafe {
+func (r *loadedRoot) unsafe() error {
+	if v := r.lastCheck.Load(); v != nil && ca.ReasonOf(v.err) == ca.RootUnsafe {
 		return v.err
 	}
 	return nil

@@ -15,18 +15,18 @@ import (
 // Rotate takes a step for one authority, and returns it as it then stands.
 // Joining a rotation that someone else has staged is no error.
 func (c *CA) Rotate(ctx context.Context, caller *Caller, purpose rotation.Purpose, destination string, step rotation.Step) (r Rotation, err error) {
-	if !slices.Contains([]rotation.Step{rotation.Drive, rotation.Stage, rotation.Activate, rotation.Retire, rotation.Rollback, rotation.Compromise}, step) {
+	if !slices.Contains([]rotation.Step{rotation.Auto, rotation.Stage, rotation.Activate, rotation.Retire, rotation.Rollback, rotation.Compromise}, step) {
 		return r, ca.Errorf(ca.BadRequest, "%.40q is not a step", step).WithHint("use stage, activate, retire, rollback or compromise, or none to take them all")
 	}
-	a, err := caller.view.authority(purpose, destination)
+	a, err := caller.snapshot.authority(purpose, destination)
 	if err != nil {
 		return r, err
 	}
-	if unreadable := caller.view.unreadable; unreadable != nil && step != rotation.Compromise {
+	if unreadable := caller.snapshot.unreadable; unreadable != nil && step != rotation.Compromise {
 		return r, unreadable // The waits of a planned rotation rest on the policy.
 	}
 	if r.Authority, err = c.rotateOnce(ctx, a.ID, step, caller.String(), caller.attempt); err == nil {
-		r.Wait, err = c.wait(ctx, r.Authority)
+		r.Wait, err = c.pendingWait(ctx, r.Authority)
 	}
 	return r, err
 }
@@ -51,13 +51,13 @@ func (c *CA) rotateOnce(ctx context.Context, id string, step rotation.Step, by, 
 		a, err := c.store.Authority(ctx, id)
 		return a, storeError(err)
 	}
-	drive := step == rotation.Drive
+	drive := step == rotation.Auto
 	if drive && before.Next() == "" {
 		step = rotation.Stage
 	} else if step == rotation.Stage && before.Next() == rotation.Activate {
 		return before, nil
 	}
-	fresh, err := c.prepare(ctx, before, step)
+	fresh, err := c.prepareStep(ctx, before, step)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (c *CA) rotateOnce(ctx context.Context, id string, step rotation.Step, by, 
 		return nil, err
 	}
 
-	a, err := commitValue(ctx, c, nil, func(t *tx) (*rotation.Authority, error) {
+	a, err := commitValue(ctx, c, nil, func(t *txn) (*rotation.Authority, error) {
 		a, err := t.Authority(t.ctx, id)
 		if err != nil {
 			return nil, err
@@ -75,12 +75,12 @@ func (c *CA) rotateOnce(ctx context.Context, id string, step rotation.Step, by, 
 			return a, err
 		}
 		// The CA's own steps are off once an operator has rolled back.
-		calledOff := by == callerCA && step == a.Next() && !drive && !a.Driven
-		if a.Removed || t.head.Policy != v.Policy || !sameStates(a, before) || calledOff {
+		calledOff := by == callerCA && step == a.Next() && !drive && !a.Automatic
+		if a.Removed || t.head.PolicyVersion != v.PolicyVersion || !sameStates(a, before) || calledOff {
 			return nil, errConflict
 		}
-		if step == rotation.Drive {
-			a.Driven = true
+		if step == rotation.Auto {
+			a.Automatic = true
 			err = t.putAuthority(a, by, "root.resume", a.In(rotation.Active))
 		} else {
 			err = t.takeStep(a, v.policy.Destinations[a.Destination], step, fresh, by, drive)
@@ -88,20 +88,20 @@ func (c *CA) rotateOnce(ctx context.Context, id string, step rotation.Step, by, 
 		if err != nil {
 			return nil, err
 		}
-		return a, t.keepResult(attempt, true)
+		return a, t.saveResult(attempt, true)
 	})
 	if err != nil {
 		return nil, err
 	}
 	// An issuer under a root that now signs, or the CA's own new certificate. What fails here, upkeep tries again.
 	if v, err := c.current(ctx); err == nil && v.authorities[nameOf(a)] != nil {
-		_ = c.tend(context.WithoutCancel(ctx), v, v.authorities[nameOf(a)], false)
+		_ = c.renew(context.WithoutCancel(ctx), v, v.authorities[nameOf(a)], false)
 	}
 	return a, nil
 }
 
-func (t *tx) takeStep(a *rotation.Authority, d *policy.Destination, step rotation.Step, fresh *rotation.Generation, by string, drive bool) error {
-	if err := t.allow(a, d, step, fresh, by); err != nil {
+func (t *txn) takeStep(a *rotation.Authority, d *policy.Destination, step rotation.Step, fresh *rotation.Generation, by string, drive bool) error {
+	if err := t.checkStepIsSafe(a, d, step, fresh, by); err != nil {
 		return err
 	}
 	g, err := a.Take(step, fresh, t.now)
@@ -113,7 +113,7 @@ func (t *tx) takeStep(a *rotation.Authority, d *policy.Destination, step rotatio
 			return err
 		}
 	}
-	a.Driven = a.Driven || drive
+	a.Automatic = a.Automatic || drive
 	if err := t.putAuthority(a, by, "root."+string(step), g); err != nil {
 		return err
 	}
@@ -124,8 +124,8 @@ func (t *tx) takeStep(a *rotation.Authority, d *policy.Destination, step rotatio
 	return err
 }
 
-// prepare makes the root that a step adds, or checks the one that it would have sign.
-func (c *CA) prepare(ctx context.Context, a *rotation.Authority, step rotation.Step) (*rotation.Generation, error) {
+// prepareStep makes the root that a step adds, or checks the one that it would have sign.
+func (c *CA) prepareStep(ctx context.Context, a *rotation.Authority, step rotation.Step) (*rotation.Generation, error) {
 	switch {
 	case step == rotation.Compromise, step == rotation.Stage && a.Next() == "":
 		g, err := c.newGeneration(ctx, a, c.now())
@@ -143,8 +143,8 @@ func sameStates(a, b *rotation.Authority) bool {
 	return slices.EqualFunc(a.Generations, b.Generations, func(x, y rotation.Generation) bool { return x.State == y.State })
 }
 
-// allow fails if the step has to wait. For a new root of hosts or JWTs, it notes how long activating will.
-func (t *tx) allow(a *rotation.Authority, d *policy.Destination, step rotation.Step, fresh *rotation.Generation, by string) (err error) {
+// checkStepIsSafe fails if the step has to wait. For a new root of hosts or JWTs, it notes how long activating will.
+func (t *txn) checkStepIsSafe(a *rotation.Authority, d *policy.Destination, step rotation.Step, fresh *rotation.Generation, by string) (err error) {
 	if step == rotation.Stage && fresh != nil {
 		if a.Purpose == rotation.ForHosts {
 			fresh.KnownAt, err = t.LastExpiry(t.ctx, a.Destination)
@@ -168,7 +168,7 @@ func (t *tx) allow(a *rotation.Authority, d *policy.Destination, step rotation.S
 	case w.ForOperator:
 		return ca.Errorf(ca.Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("run `%s` again then", a.Command(step))
 	default:
-		return ca.Errorf(ca.Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("`%s` takes the step when it is safe", a.Command(rotation.Drive))
+		return ca.Errorf(ca.Waiting, "%s cannot %s yet: %s", a, step, w.Why).WithHint("`%s` takes the step when it is safe", a.Command(rotation.Auto))
 	}
 }
 
@@ -176,20 +176,20 @@ func (t *tx) allow(a *rotation.Authority, d *policy.Destination, step rotation.S
 // the first where the policy asks for one. It returns what went wrong.
 func (c *CA) advance(ctx context.Context) error {
 	v, err := c.current(ctx)
-	if err != nil || v.closed(policy.RoleAgent) != nil {
+	if err != nil || v.checkServing(policy.RoleAgent) != nil {
 		return nil //nolint:nilerr // Upkeep tells of both.
 	}
 	now := c.now()
 	for _, a := range v.authorities {
 		step := a.Next()
-		if !a.Driven {
+		if !a.Automatic {
 			d := v.policy.Destinations[a.Destination]
 			// Counting from the newest root, even one that was rolled back, lets a rollback stand.
 			if d == nil || d.RotateEvery == 0 || now.Sub(a.Generations[len(a.Generations)-1].CreatedAt) < d.RotateEvery {
 				continue
 			}
-			step = rotation.Drive
-		} else if w, err := c.wait(ctx, a.Authority); err != nil {
+			step = rotation.Auto
+		} else if w, err := c.pendingWait(ctx, a.Authority); err != nil {
 			return err
 		} else if w != nil {
 			continue
@@ -206,7 +206,7 @@ func (c *CA) advance(ctx context.Context) error {
 	return err
 }
 
-func (c *CA) wait(ctx context.Context, a *rotation.Authority) (*rotation.Wait, error) {
+func (c *CA) pendingWait(ctx context.Context, a *rotation.Authority) (*rotation.Wait, error) {
 	if a.Next() == "" {
 		return nil, nil //nolint:nilnil // No rotation is under way.
 	}
@@ -215,7 +215,7 @@ func (c *CA) wait(ctx context.Context, a *rotation.Authority) (*rotation.Wait, e
 		return settledWait(a, nil, nil, now, settled), nil
 	}
 	guards, err := c.store.Guards(ctx, a.Destination)
-	return settledWait(a, c.view.Load().policy.Destinations[a.Destination], guards, now, settled), storeError(err)
+	return settledWait(a, c.snapshot.Load().policy.Destinations[a.Destination], guards, now, settled), storeError(err)
 }
 
 // settledWait is [Authority.Wait] by the settled time, so that a clock that jumps ahead hurries no step.
@@ -247,9 +247,9 @@ type Rotation struct {
 // Rotations returns a destination's authorities or, for "", all there are.
 func (c *CA) Rotations(ctx context.Context, caller *Caller, destination string) ([]Rotation, error) {
 	var list []Rotation
-	for _, a := range caller.view.authorities {
+	for _, a := range caller.snapshot.authorities {
 		if destination == "" || a.Destination == destination {
-			w, err := c.wait(ctx, a.Authority)
+			w, err := c.pendingWait(ctx, a.Authority)
 			if err != nil {
 				return nil, err
 			}

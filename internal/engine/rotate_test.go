@@ -72,7 +72,7 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	bot, one, two := f.agent("bot", 0), Must(f.guard("api", "one"))(t), Must(f.guard("api", "two"))(t)
 	Check(t, f.report(one, engine.Report{Roots: []int{1, 2}})) // Too early to count.
-	Check(t, f.rotate(rotation.ForClients, "api", rotation.Drive))
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Auto))
 	Check(t, f.report(two, engine.Report{Roots: []int{1}, Problem: "no reload"}))
 	f.after(time.Hour, rotation.ForClients, "api", "active staged")
 	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Activate), ca.Waiting, "guard one, two (no reload)")
@@ -109,7 +109,7 @@ func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
 	f.after(month-time.Second, rotation.ForClients, "api", "active")
 	f.after(time.Second, rotation.ForClients, "api", "active staged")
 	f.after(month, rotation.ForClients, "api", "active staged")
-	FailsWith(t, f.Upkeep(t.Context()).Problems[0], ca.Waiting, "mayfly rotate api activate")
+	FailsWith(t, f.Maintain(t.Context()).Problems[0], ca.Waiting, "mayfly rotate api activate")
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Activate))
 	f.after(0, rotation.ForClients, "api", "retired active")
 
@@ -117,13 +117,13 @@ func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Rollback))
 	f.after(time.Hour, rotation.ForClients, "api", "retired active retired")
 	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.BadStep, "no rotation under way")
-	FailsWith(t, f.rotate(rotation.ForClients, "apj", rotation.Drive), ca.NotFound, `did you mean "api"`)
+	FailsWith(t, f.rotate(rotation.ForClients, "apj", rotation.Auto), ca.NotFound, `did you mean "api"`)
 }
 
 func TestARotationAfterARollbackMakesANewRoot(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	for _, step := range []rotation.Step{rotation.Stage, rotation.Activate, rotation.Rollback, rotation.Drive} {
+	for _, step := range []rotation.Step{rotation.Stage, rotation.Activate, rotation.Rollback, rotation.Auto} {
 		Check(t, f.rotate(rotation.ForClients, "api", step))
 	}
 	f.after(0, rotation.ForClients, "api", "active retired")
@@ -158,11 +158,11 @@ func TestOperatorsWhoRotateAtOnceShareOneRotation(t *testing.T) {
 	for _, c := range []struct {
 		step rotation.Step
 		want string
-	}{{rotation.Drive, "active staged"}, {rotation.Activate, "retiring active"}, {rotation.Retire, "retired active"}} {
+	}{{rotation.Auto, "active staged"}, {rotation.Activate, "retiring active"}, {rotation.Retire, "retired active"}} {
 		var wg sync.WaitGroup
 		for i := range 8 {
 			wg.Go(func() {
-				if err := replicas[i%2].rotate(rotation.ForClients, "api", c.step); err != nil && (c.step == rotation.Drive || ca.ReasonOf(err) != ca.BadStep) {
+				if err := replicas[i%2].rotate(rotation.ForClients, "api", c.step); err != nil && (c.step == rotation.Auto || ca.ReasonOf(err) != ca.BadStep) {
 					t.Errorf("%s: %v", c.step, err)
 				}
 			})
@@ -199,7 +199,7 @@ func TestAnyOrderOfSteps(t *testing.T) {
 		install(rt)
 		rt.Repeat(map[string]func(*rapid.T){
 			"step": func(rt *rapid.T) {
-				step := rapid.SampledFrom([]rotation.Step{rotation.Drive, rotation.Stage, rotation.Activate, rotation.Activate, rotation.Retire, rotation.Retire, rotation.Rollback}).Draw(rt, "step")
+				step := rapid.SampledFrom([]rotation.Step{rotation.Auto, rotation.Stage, rotation.Activate, rotation.Activate, rotation.Retire, rotation.Retire, rotation.Rollback}).Draw(rt, "step")
 				fault := rapid.SampledFrom([]string{"", "", "", "lost", "stored but failed", "no keys"}).Draw(rt, "fault")
 				before := f.states(rotation.ForClients, "api")
 				f.store.lose.Store(fault == "lost")
@@ -246,7 +246,7 @@ func TestACompromisedRootIsDroppedAtOnce(t *testing.T) {
 	bot := f.agent("bot", 0)
 	Must(f.guard("api", "dead"))(t)
 	old := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
-	Check(t, f.rotate(rotation.ForClients, "api", rotation.Drive))
+	Check(t, f.rotate(rotation.ForClients, "api", rotation.Auto))
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Compromise))
 	Equal(t, "generations", f.states(rotation.ForClients, "api"), "retired retired active")
 	Fails(t, f.verify(old, "api"))
@@ -258,7 +258,7 @@ func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	oldRoots, _ := f.Roots()
-	Check(t, f.rotate(rotation.ForCA, "", rotation.Drive))
+	Check(t, f.rotate(rotation.ForCA, "", rotation.Auto))
 	f.after(0, rotation.ForCA, "", "retiring active")
 	reaches := func() error {
 		others := x509.NewCertPool()
@@ -271,7 +271,7 @@ func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
 	}
 	Contains(t, f.ServerCertificate().Leaf.Issuer.CommonName, "root 2")
 	f.after(protocol.MaxSessionTTL, rotation.ForCA, "", "retiring active")
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	Check(t, reaches())
 	f.after(time.Second, rotation.ForCA, "", "retired active")
 	Fails(t, reaches())
@@ -282,11 +282,11 @@ func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	guard := Must(f.guard("api", "server"))(t)
 	Check(t, f.report(guard, engine.Report{HostExpiresAt: f.now().Add(protocol.HostTTL)}))
-	Equal(t, "problems", len(f.Upkeep(t.Context()).Problems), 0)
+	Equal(t, "problems", len(f.Maintain(t.Context()).Problems), 0)
 	f.advance(19 * time.Hour)
-	Contains(t, fmt.Sprint(f.Upkeep(t.Context()).Problems), "guard server of api has been silent", "mayfly guard remove api server", "host certificate of server expires")
+	Contains(t, fmt.Sprint(f.Maintain(t.Context()).Problems), "guard server of api has been silent", "mayfly guard remove api server", "host certificate of server expires")
 	f.advance(9 * 365 * 24 * time.Hour)
-	h := f.Upkeep(t.Context())
+	h := f.Maintain(t.Context())
 	Contains(t, fmt.Sprint(h.Problems), "the root of api expires on", "mayfly rotate --ca")
 	Equal(t, "ready", h.Ready, true)
 }

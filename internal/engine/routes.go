@@ -10,12 +10,12 @@ import (
 // Routes returns up to limit of the pairs that a rule is about, by agent and then by
 // destination, after skipping some. An agent or a destination, unless it is "", keeps only its own.
 func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit int) ([]policy.Route, error) {
-	v := caller.view
+	v := caller.snapshot
 	if v.unreadable != nil {
 		return nil, v.unreadable
 	}
 	if agent != "" && !v.policy.Agents[agent] {
-		return nil, v.noAgent(agent)
+		return nil, v.errNoAgent(agent)
 	}
 	if destination != "" {
 		if _, err := v.destination(destination); err != nil {
@@ -24,7 +24,7 @@ func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit
 	}
 	list := v.policy.Routes(agent, destination, skip, limit)
 	for i, r := range list {
-		list[i].Revoked = blocked(v.blocks, r.Agent, r.Destination.Name) != nil
+		list[i].Revoked = checkNotBlocked(v.blocks, r.Agent, r.Destination.Name) != nil
 	}
 	return list, nil
 }
@@ -42,10 +42,10 @@ type Access struct {
 // or, failing that, at another time. Its trail may close some.
 func (c *CA) Destinations(caller *Caller) []Access {
 	var list []Access
-	v, agent := caller.view, caller.Session.Agent
+	v, agent := caller.snapshot, caller.Session.Agent
 	for _, name := range slices.Sorted(maps.Keys(v.policy.Destinations)) {
 		d, g := v.policy.Destinations[name], v.policy.GrantOffered(agent, name, caller.now, caller.from)
-		if g != nil && blocked(v.blocks, agent, name) == nil && v.clients(name) != nil {
+		if g != nil && checkNotBlocked(v.blocks, agent, name) == nil && v.clients(name) != nil {
 			list = append(list, Access{d, g, v.hostTrust(d), v.clients(name).trusted[0].number})
 		}
 	}

@@ -46,13 +46,13 @@ denials:
 	for _, name := range []string{"bot", "idle", "intern", "other"} {
 		agents[name] = f.agent(name, 0)
 	}
-	Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) ([]engine.Reach, error) {
+	Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) ([]engine.RevocationResult, error) {
 		return f.Revoke(ctx, caller, engine.Target{By: engine.ByDestination, Name: "d"})
 	}))(t)
 	all := Must(f.routes("", "", 0, 100))(t)
 	Equal(t, "routes", states(all), "bot>a granted, bot>b granted, bot>c denied, bot>e granted, idle>c denied, idle>e unreachable, "+
 		"intern>a denied, intern>b denied, intern>c denied, other>a granted, other>c denied, other>d revoked")
-	Equal(t, "what closes the last from its other side", fmt.Sprint(all[len(all)-1].Fences[0].FenceTerms()), "[while it holds a credential for b]")
+	Equal(t, "what closes the last from its other side", fmt.Sprint(all[len(all)-1].ReverseDenials[0].DescribeReverse()), "[while it holds a credential for b]")
 	Equal(t, "a denial of everything, once it is asked about", states(Must(f.routes("intern", "d", 0, 100))(t)), "intern>d denied")
 	for name, a := range agents {
 		for _, destination := range []string{"a", "b", "c", "d", "e"} {
@@ -105,8 +105,8 @@ denials:
   - {name: trap, what: db, after: host, tripwire: true}
 `)
 	routes := Must(f.routes("", "", 0, 100))(t)
-	Equal(t, "a denial", fmt.Sprint(routes[0].Denials[0].Terms()), "[after host asking ends the session]")
-	Equal(t, "the grant that is tried last", strings.Join(routes[1].Grants[1].Terms(pki.SSH), "; "), "lasts 5m; as guest")
-	Contains(t, strings.Join(routes[1].Grants[0].Terms(pki.SSH), "; "), "lasts 1m; as deploy; runs only /bin/ship {{order}}; with permit-pty; logs in only from 10.1.0.0/16; on ", "08:00-20:00",
+	Equal(t, "a denial", fmt.Sprint(routes[0].Denials[0].Describe()), "[after host asking ends the session]")
+	Equal(t, "the grant that is tried last", strings.Join(routes[1].Grants[1].Describe(pki.SSH), "; "), "lasts 5m; as guest")
+	Contains(t, strings.Join(routes[1].Grants[0].Describe(pki.SSH), "; "), "lasts 1m; as deploy; runs only /bin/ship {{order}}; with permit-pty; logs in only from 10.1.0.0/16; on ", "08:00-20:00",
 		"from 10.0.0.0/8; only after db; takes a reason; binds customer; pins order; checks order; takes any note; 3 per session; if finance approves")
 }

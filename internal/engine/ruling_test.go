@@ -32,7 +32,7 @@ type plainRequest struct {
 	Agent, Destination, Why, From string
 	At                            time.Time
 	N, Pinned                     int // 0 for none
-	Trail                         []policy.Use
+	Trail                         []policy.TrailEntry
 }
 
 func (r plainRule) about(agent, destination string) bool {
@@ -51,7 +51,7 @@ func (r plainRule) openAt(t time.Time) bool {
 // reference reads a policy from top to bottom, as its manual says to.
 func reference(grants, denials []plainRule, q plainRequest) (grant int, granted, tripped bool) {
 	had := func(names string, valid bool) bool {
-		return slices.ContainsFunc(q.Trail, func(u policy.Use) bool {
+		return slices.ContainsFunc(q.Trail, func(u policy.TrailEntry) bool {
 			return (names == "" || strings.Contains(names, u.Destination)) && (!valid || u.Until.After(q.At))
 		})
 	}
@@ -142,7 +142,7 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 		at := time.Date(2027, 10, 29, 20, 30, 0, 0, time.UTC).Add(time.Duration(upTo(t, 70)) * time.Hour)
 		q := plainRequest{Agent: of(t, "a", "b"), Destination: of(t, "x", "y", "z", "w"), Why: of(t, "because", ""), From: of(t, "10.1.2.3", "10.2.0.1", "::1"), At: at, N: upTo(t, 2), Pinned: upTo(t, 2)}
 		for range upTo(t, 2) {
-			q.Trail = append(q.Trail, policy.Use{Destination: of(t, "x", "y", "z"), Rule: of(t, "g0", "g1"), Count: 1, Until: at.Add(time.Duration(2*upTo(t, 1)-1) * time.Minute)})
+			q.Trail = append(q.Trail, policy.TrailEntry{Destination: of(t, "x", "y", "z"), Rule: of(t, "g0", "g1"), Count: 1, Until: at.Add(time.Duration(2*upTo(t, 1)-1) * time.Minute)})
 		}
 		return q
 	})
@@ -154,7 +154,7 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 		if q.Pinned > 0 {
 			s.Pins = map[string]string{"n": strconv.Itoa(q.Pinned)}
 		}
-		return Must(p.Explain(s, &policy.Trail{Uses: q.Trail}))(t)
+		return Must(p.Explain(s, &policy.Trail{Entries: q.Trail}))(t)
 	}
 
 	answers := map[ca.Reason]int{}
@@ -183,10 +183,10 @@ func TestDecisionsAgreeWithAPlainReading(t *testing.T) {
 			if !granted && then.Verdict == policy.Granted || tripped && !then.Tripwire {
 				t.Fatalf("%+v: another denial turned %+v into %+v", q, got, then)
 			}
-			if got.Told == nil {
+			if got.ToAgent == nil {
 				answers[""]++
 			} else {
-				answers[got.Told.Reason]++
+				answers[got.ToAgent.Reason]++
 			}
 		}
 	})

@@ -125,17 +125,17 @@ func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destinati
 }
 
 func (c *CA) newBlock(ctx context.Context, caller *Caller, d *policy.Destination) (*block, error) {
-	s := caller.view.callers.series.of(caller.Session.Agent, d.Name)
+	s := caller.snapshot.callers.series.of(caller.Session.Agent, d.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := ctx.Err(); err != nil {
 		return nil, storeError(err)
 	}
 	if s.number == 0 || s.blocks == blocksPerSeries {
-		if err := c.checkRoom(); err != nil {
+		if err := c.checkDiskSpace(); err != nil {
 			return nil, err
 		}
-		number, err := commitValue(ctx, c, nil, func(t *tx) (int64, error) {
+		number, err := commitValue(ctx, c, nil, func(t *txn) (int64, error) {
 			t.head.Series++
 			return t.head.Series, nil
 		})
@@ -152,8 +152,8 @@ func (c *CA) newBlock(ctx context.Context, caller *Caller, d *policy.Destination
 }
 
 // checkSerial fails if p's series was revoked while its credential was being signed.
-func (t *tx) checkSerial(v *view, p *permit) error {
-	if t.head.Resets == v.Resets {
+func (t *txn) checkSerial(v *snapshot, p *permit) error {
+	if t.head.ResetVersion == v.ResetVersion {
 		return nil
 	}
 	revoked, err := t.IsRevoked(t.ctx, coveringEntries(p.serial))
@@ -163,8 +163,8 @@ func (t *tx) checkSerial(v *view, p *permit) error {
 	return err
 }
 
-// keepRanges lets a revocation find p's credential, in the commit that records the first of a block.
-func (t *tx) keepRanges(p *permit) error {
+// saveSerialRanges lets a revocation find p's credential, in the commit that records the first of a block.
+func (t *txn) saveSerialRanges(p *permit) error {
 	b := p.block
 	if b.stored.Load() {
 		return nil

@@ -17,11 +17,11 @@ import (
 
 const serverCertTTL = protocol.HostTTL
 
-// served is the CA's own certificate, with the roots that it was made for.
-type served struct {
+// serverCert is the CA's own certificate, with the roots that it was made for.
+type serverCert struct {
 	tls.Certificate
 
-	active *root
+	active *loadedRoot
 	roots  string
 	pins   []string
 }
@@ -29,24 +29,24 @@ type served struct {
 // ServerCertificate returns the certificate for the CA's listener. Its key
 // exists only in memory, and its chain has the roots, so that a client with no
 // more than a pin can check it.
-func (c *CA) ServerCertificate() *tls.Certificate { return &c.served.Load().Certificate }
+func (c *CA) ServerCertificate() *tls.Certificate { return &c.serverCert.Load().Certificate }
 
 // Roots returns the roots of that certificate, in PEM and as pins.
 func (c *CA) Roots() (pem string, pins []string) {
-	s := c.served.Load()
+	s := c.serverCert.Load()
 	return s.roots, s.pins
 }
 
-// tendServerCertificate renews the certificate at half life, and whenever its roots change.
-func (c *CA) tendServerCertificate(ctx context.Context) error {
-	c.serving.Lock()
-	defer c.serving.Unlock()
+// renewServerCertificate renews the certificate at half life, and whenever its roots change.
+func (c *CA) renewServerCertificate(ctx context.Context) error {
+	c.serverCertMu.Lock()
+	defer c.serverCertMu.Unlock()
 	v, err := c.current(ctx)
 	if err != nil {
 		return err
 	}
 	own, now := v.own(), c.now()
-	if s := c.served.Load(); s != nil && s.active == own.active && s.roots == own.trustFile() && !due(s.Leaf, serverCertTTL, now) {
+	if s := c.serverCert.Load(); s != nil && s.active == own.active && s.roots == own.trustFile() && !due(s.Leaf, serverCertTTL, now) {
 		return nil
 	}
 	names := policy.Set{"localhost": true, "127.0.0.1": true}
@@ -64,7 +64,7 @@ func (c *CA) tendServerCertificate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := &served{active: own.active, roots: own.trustFile()}
+	s := &serverCert{active: own.active, roots: own.trustFile()}
 	s.Certificate = tls.Certificate{Certificate: [][]byte{leaf.cert.Raw}, PrivateKey: leaf.key, Leaf: leaf.cert}
 	for _, r := range own.trusted {
 		if old := own.In(rotation.Retiring); old != nil && old.Number == r.number {
@@ -82,7 +82,7 @@ func (c *CA) tendServerCertificate(ctx context.Context) error {
 		}
 		s.Certificate.Certificate, s.pins = append(s.Certificate.Certificate, r.cert.Raw), append(s.pins, ca.Fingerprint(r.cert.Raw))
 	}
-	c.served.Store(s)
+	c.serverCert.Store(s)
 	return nil
 }
 

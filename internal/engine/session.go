@@ -13,22 +13,22 @@ const tokenTTL = 10 * time.Minute
 
 // A Session is one run of an agent.
 type Session struct {
-	ID        string
-	Seq       int64 // of the record of its start, which orders sessions
-	Agent     string
-	Anchors   map[string]string
-	StartedBy string
-	Starter   []string // by what its starter would be known in another role
-	StartedAt time.Time
-	ExpiresAt time.Time
-	EndedAt   time.Time
+	ID         string
+	Seq        int64 // of the record of its start, which orders sessions
+	Agent      string
+	Anchors    map[string]string
+	StartedBy  string
+	StarterIDs []string // by what its starter would be known in another role
+	StartedAt  time.Time
+	ExpiresAt  time.Time
+	EndedAt    time.Time
 
 	// Environment and PlatformSession tie it to a platform's session, if it is.
 	Environment, PlatformSession string
 
 	TokenHash      string
 	TokenExpiresAt time.Time
-	TokenSpent     bool
+	TokenUsed      bool
 	Key            string // its fingerprint; empty until a token is spent
 }
 
@@ -55,14 +55,14 @@ func (s *Session) State(now time.Time) string {
 	}
 }
 
-func (s *Session) facts() *policy.Session {
+func (s *Session) forPolicy() *policy.Session {
 	return &policy.Session{ID: s.ID, Agent: s.Agent, Anchors: s.Anchors}
 }
 
 const newSessionHint = "ask the control plane or an operator for a new session, and enrol with its token"
 
-// standing returns nil if the session can act at now.
-func (s *Session) standing(now time.Time) error {
+// checkActive returns nil if the session can act at now.
+func (s *Session) checkActive(now time.Time) error {
 	switch {
 	case !s.EndedAt.IsZero():
 		return ca.Errorf(ca.SessionEnded, "session %s was ended", s.ID).WithHint(newSessionHint)
@@ -85,13 +85,13 @@ func (c *Caller) manages(agent string) bool {
 // EndSession ends a session. Once it returns, the session gets nothing more,
 // and guards are told to refuse what it has.
 func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Session, error) {
-	return commitValue(ctx, c, caller.withReserve(), func(t *tx) (*Session, error) {
+	return commitValue(ctx, c, caller.withReserve(), func(t *txn) (*Session, error) {
 		s, err := t.Session(t.ctx, id)
 		if err != nil {
 			return nil, err
 		}
 		if s == nil || !caller.manages(s.Agent) {
-			return nil, noSession(id)
+			return nil, errNoSession(id)
 		}
 		if !s.EndedAt.IsZero() {
 			return s, nil
@@ -101,7 +101,7 @@ func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Sessio
 }
 
 // endAndRevoke ends a live session. The record r says who did, and why.
-func (t *tx) endAndRevoke(s *Session, r ledger.Record) error {
+func (t *txn) endAndRevoke(s *Session, r ledger.Record) error {
 	r.Event, r.Outcome, r.Agent, r.Session = "session.end", ledger.Changed, s.Agent, s.ID
 	t.record(r)
 	s.EndedAt = t.now
@@ -112,7 +112,7 @@ func (t *tx) endAndRevoke(s *Session, r ledger.Record) error {
 	return err
 }
 
-func (t *tx) endSession(id string) error {
+func (t *txn) endSession(id string) error {
 	s, err := t.Session(t.ctx, id)
 	if s == nil || !s.EndedAt.IsZero() {
 		return err
@@ -121,7 +121,7 @@ func (t *tx) endSession(id string) error {
 	return t.PutSession(t.ctx, s)
 }
 
-func noSession(id string) error {
+func errNoSession(id string) error {
 	return ca.Errorf(ca.NotFound, "there is no session %.63q", id).WithHint("`mayfly session list --all` shows their ids")
 }
 
@@ -131,7 +131,7 @@ func (c *CA) Session(ctx context.Context, caller *Caller, id string) (*Session, 
 	if err != nil {
 		return nil, nil, storeError(err)
 	} else if s == nil || !caller.manages(s.Agent) {
-		return nil, nil, noSession(id)
+		return nil, nil, errNoSession(id)
 	}
 	trail, err := c.store.Trail(ctx, s.Seq)
 	return s, trail, storeError(err)

@@ -88,7 +88,7 @@ func TestOnlyTheAttemptThatSpentADeliverySucceedsAgain(t *testing.T) {
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	FailsWith(t, verify(gone, "one who left"), ca.StoreUnavailable)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 
 	f.store.misstep.Store(true)
 	FailsWith(t, verify(t.Context(), "first"), ca.StoreUnavailable)
@@ -166,9 +166,9 @@ func TestWebhookIDsExpireAndForgeriesAreSampled(t *testing.T) {
 	f.store.lose.Store(false)
 	Check(t, verify("good"))
 	f.advance(6 * 24 * time.Hour)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	FailsWith(t, verify("good"), ca.WebhookReplayed)
 	f.advance(2 * 24 * time.Hour)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	Check(t, verify("good"))
 }

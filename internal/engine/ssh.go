@@ -38,7 +38,7 @@ func (c *CA) signSSH(ctx context.Context, p *permit) (*Credential, error) {
 
 // signSSHWith completes cert with the key and cred's validity, signs it, and
 // puts it in cred.
-func (c *CA) signSSHWith(ctx context.Context, r *root, key pki.PublicKey, cert *ssh.Certificate, cred *Credential) (err error) {
+func (c *CA) signSSHWith(ctx context.Context, r *loadedRoot, key pki.PublicKey, cert *ssh.Certificate, cred *Credential) (err error) {
 	if cert.Key, err = ssh.NewPublicKey(key.Key()); err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionReques
 	}
 	r := caller.record("session.start", ledger.Changed)
 	if protocol.ValidName(req.Environment) && protocol.ValidPlatformID(req.PlatformSession) {
-		r.Note("environment", req.Environment, "platform_session", req.PlatformSession)
+		r.AddDetails("environment", req.Environment, "platform_session", req.PlatformSession)
 	}
 	agent, err := c.agentOf(ctx, caller, req)
 	if name := cmp.Or(agent, req.Agent); protocol.ValidName(name) {
@@ -53,8 +53,8 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionReques
 
 	s, token := newSession(caller, agent, req.Anchors, req.TTL), c.newToken()
 	s.Environment, s.PlatformSession = req.Environment, req.PlatformSession
-	s.await(token, s.StartedAt)
-	started, err := commitValue(ctx, c, caller, func(t *tx) (*Session, error) {
+	s.setToken(token, s.StartedAt)
+	started, err := commitValue(ctx, c, caller, func(t *txn) (*Session, error) {
 		if req.PlatformSession != "" {
 			return t.startPlatformSession(s, r, token)
 		}
@@ -68,7 +68,7 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionReques
 		if err := t.startSession(s, r, ""); err != nil {
 			return nil, err
 		}
-		return s, t.keepResult(caller.attempt, s.ID)
+		return s, t.saveResult(caller.attempt, s.ID)
 	})
 	if err != nil {
 		return nil, ca.Token{}, err
@@ -77,9 +77,9 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionReques
 }
 
 // startPlatformSession starts s, unless its platform's session has had one. That one then gets the token.
-func (t *tx) startPlatformSession(s *Session, r ledger.Record, token ca.Token) (*Session, error) {
+func (t *txn) startPlatformSession(s *Session, r ledger.Record, token ca.Token) (*Session, error) {
 	origin := platformOrigin(s.Environment, s.PlatformSession)
-	known, earlier, err := t.originated(origin)
+	known, earlier, err := t.sessionOfOrigin(origin)
 	switch {
 	case err != nil:
 		return nil, err
@@ -92,55 +92,55 @@ func (t *tx) startPlatformSession(s *Session, r ledger.Record, token ca.Token) (
 	if err := earlier.resumableAs(s); err != nil {
 		return nil, t.refuse(r, err)
 	}
-	earlier.await(token, s.StartedAt)
+	earlier.setToken(token, s.StartedAt)
 	t.record(r)
 	return earlier, t.PutSession(t.ctx, earlier)
 }
 
 // replaceLostToken answers a repeated start with the same session. The CA has no copy of its first token.
-func (t *tx) replaceLostToken(id string, r ledger.Record, token ca.Token) (*Session, error) {
+func (t *txn) replaceLostToken(id string, r ledger.Record, token ca.Token) (*Session, error) {
 	s, err := t.Session(t.ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	if s == nil || s.TokenSpent || s.standing(t.now) != nil {
+	if s == nil || s.TokenUsed || s.checkActive(t.now) != nil {
 		return nil, ca.Errorf(ca.BadRequest, "this attempt has started session %s, which is past enrolling", id).
 			WithHint("give each new session an attempt of its own")
 	}
 	r.Event, r.Session = "session.token", s.ID
-	s.await(token, t.now)
+	s.setToken(token, t.now)
 	t.record(r)
 	return s, t.PutSession(t.ctx, s)
 }
 
 func (c *Caller) mayStart(agent string) error {
-	switch v := c.view; {
+	switch v := c.snapshot; {
 	case !c.manages(agent):
 		return ca.Errorf(ca.Forbidden, "%s may not start sessions of %.63q", c, agent).WithHint("list the agent under this control plane's `agents` in the policy")
 	case !v.policy.Agents[agent]:
-		return v.noAgent(agent)
+		return v.errNoAgent(agent)
 	default:
-		return blocked(v.blocks, agent, "")
+		return checkNotBlocked(v.blocks, agent, "")
 	}
 }
 
 func newSession(by *Caller, agent string, anchors map[string]string, ttl time.Duration) *Session {
 	now := by.now.UTC().Truncate(time.Microsecond)
-	return &Session{ID: newID(), Agent: agent, Anchors: anchors, StartedBy: by.String(), Starter: by.persons(), StartedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, policy.DefaultSessionTTL))}
+	return &Session{ID: newID(), Agent: agent, Anchors: anchors, StartedBy: by.String(), StarterIDs: by.personIDs(), StartedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, policy.DefaultSessionTTL))}
 }
 
-// await makes token the one that the session can be enrolled with. A key that
+// setToken makes token the one that the session can be enrolled with. A key that
 // the session has stays good until then.
-func (s *Session) await(token ca.Token, now time.Time) {
-	s.TokenHash, s.TokenExpiresAt, s.TokenSpent = token.Hash(), earlier(now.Add(tokenTTL), s.ExpiresAt), false
+func (s *Session) setToken(token ca.Token, now time.Time) {
+	s.TokenHash, s.TokenExpiresAt, s.TokenUsed = token.Hash(), earlier(now.Add(tokenTTL), s.ExpiresAt), false
 }
 
 // resumableAs fails unless s can stand in for a second start. It keeps its
 // anchors and its expiry, so a rebuilt sandbox gains nothing.
 func (s *Session) resumableAs(again *Session) error {
 	switch {
-	case s.standing(again.StartedAt) != nil:
-		return ca.Errorf(ca.ReasonOf(s.standing(again.StartedAt)), "the platform's session %s has had its session, which is %s", s.PlatformSession, s.State(again.StartedAt)).
+	case s.checkActive(again.StartedAt) != nil:
+		return ca.Errorf(ca.ReasonOf(s.checkActive(again.StartedAt)), "the platform's session %s has had its session, which is %s", s.PlatformSession, s.State(again.StartedAt)).
 			WithHint("start a new session on the platform")
 	case s.Agent != again.Agent:
 		return ca.Errorf(ca.Forbidden, "the platform's session %s was started for another agent", s.PlatformSession).WithHint("start a new session on the platform")
@@ -153,10 +153,10 @@ func (s *Session) resumableAs(again *Session) error {
 
 // startSession stores s with the record r. An origin, unless it is "", is what
 // may have no other session.
-func (t *tx) startSession(s *Session, r ledger.Record, origin string) error {
+func (t *txn) startSession(s *Session, r ledger.Record, origin string) error {
 	r.Session, r.ExpiresAt = s.ID, s.ExpiresAt
 	for name, value := range s.Anchors {
-		r.Note("anchor."+name, value)
+		r.AddDetails("anchor."+name, value)
 	}
 	t.record(r)
 	s.Seq = t.head.Seq
@@ -166,8 +166,8 @@ func (t *tx) startSession(s *Session, r ledger.Record, origin string) error {
 	return t.PutOrigin(t.ctx, origin, s.ID, s.ExpiresAt.Add(originMemory))
 }
 
-// originated reports whether an origin has had its turn, and returns its session if that is still kept.
-func (t *tx) originated(origin string) (known bool, s *Session, err error) {
+// sessionOfOrigin reports whether an origin has had its turn, and returns its session if that is still kept.
+func (t *txn) sessionOfOrigin(origin string) (known bool, s *Session, err error) {
 	id, known, err := t.Origin(t.ctx, origin)
 	if id != "" {
 		s, err = t.Session(t.ctx, id)

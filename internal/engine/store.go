@@ -26,7 +26,7 @@ type Store interface {
 	// Certificate returns the record of a certificate's making, or nil.
 	Certificate(ctx context.Context, serial string) (*ledger.Record, error)
 	// ValidCertificates counts, by destination, the target's certificates from before a seq that are valid at a time.
-	ValidCertificates(ctx context.Context, of Target, before int64, at time.Time) ([]Reach, error)
+	ValidCertificates(ctx context.Context, of Target, before int64, at time.Time) ([]RevocationResult, error)
 	// RevokedOf returns the entries of a [SerialSet] that may cover a session's credentials.
 	RevokedOf(ctx context.Context, session *Session) ([]string, error)
 	// Revocations returns a destination's that come after from, by revision and then by serials.
@@ -57,8 +57,8 @@ type Reader interface {
 	PolicySource(ctx context.Context, version int) (source []byte, files map[string]string, err error)
 	// Authorities returns all that were not removed.
 	Authorities(ctx context.Context) ([]*rotation.Authority, error)
-	// Stamps returns their stamps, by id.
-	Stamps(ctx context.Context) (map[string]string, error)
+	// AuthorityETags returns their stamps, by id.
+	AuthorityETags(ctx context.Context) (map[string]string, error)
 	Authority(ctx context.Context, id string) (*rotation.Authority, error)
 	Session(ctx context.Context, id string) (*Session, error)
 	SessionByKey(ctx context.Context, fingerprint string) (*Session, error)
@@ -82,9 +82,9 @@ type Reader interface {
 	Trail(ctx context.Context, session int64) (*policy.Trail, error)
 	// Approvals returns those that match. A limit of -1 is none.
 	Approvals(ctx context.Context, f ApprovalFilter) ([]*Approval, error)
-	// Receipt returns one whose credential is valid at now.
-	Receipt(ctx context.Context, id string, now time.Time) (*Receipt, error)
-	Seal(ctx context.Context) (*Seal, error)
+	// IdempotencyRecord returns one whose credential is valid at now.
+	IdempotencyRecord(ctx context.Context, id string, now time.Time) (*IdempotencyRecord, error)
+	CheckpointKey(ctx context.Context) (*CheckpointKey, error)
 	LastCheckpoint(ctx context.Context) (*ledger.Signed, error)
 }
 
@@ -93,8 +93,8 @@ type Tx interface {
 	Reader
 	PutPolicy(ctx context.Context, version int, source []byte, files map[string]string) error
 	PutAuthority(ctx context.Context, a *rotation.Authority) error
-	// Cover raises a generation's LastExpiry to until, which PutAuthority leaves alone.
-	Cover(ctx context.Context, authority string, generation int, until time.Time) error
+	// RaiseLastExpiry raises a generation's LastExpiry to until, which PutAuthority leaves alone.
+	RaiseLastExpiry(ctx context.Context, authority string, generation int, until time.Time) error
 	// LastExpiry returns the latest of a destination's roots for clients.
 	LastExpiry(ctx context.Context, destination string) (time.Time, error)
 	PutGuard(ctx context.Context, g *Guard) error
@@ -102,7 +102,7 @@ type Tx interface {
 	PutSerialRange(ctx context.Context, r SerialRange) error
 	// RevokeCertificates revokes all the target's credentials, whatever the time is,
 	// and returns how many commands were running at each destination.
-	RevokeCertificates(ctx context.Context, target Target, revision int64, now time.Time) ([]Reach, error)
+	RevokeCertificates(ctx context.Context, target Target, revision int64, now time.Time) ([]RevocationResult, error)
 	// DropSerials forgets the ranges and the revocations of a destination that is removed.
 	DropSerials(ctx context.Context, destination string) error
 	PutRevocation(ctx context.Context, destination string, r Revocation, now time.Time) error
@@ -123,26 +123,26 @@ type Tx interface {
 	// EndSessions ends all that an agent has, or for "" all there are, unless they had
 	// expired at settled. It returns how many it ended.
 	EndSessions(ctx context.Context, agent string, now, settled time.Time) (int64, error)
-	// Extend adds u to the trail of the session with that Seq.
-	Extend(ctx context.Context, session int64, u policy.Use) error
-	// Pin leaves a value that is already there.
-	Pin(ctx context.Context, session int64, name, value string) error
-	PutReceipt(ctx context.Context, id string, r *Receipt) error
+	// AddTrailEntry adds u to the trail of the session with that Seq.
+	AddTrailEntry(ctx context.Context, session int64, u policy.TrailEntry) error
+	// PinParam leaves a value that is already there.
+	PinParam(ctx context.Context, session int64, name, value string) error
+	PutIdempotencyRecord(ctx context.Context, id string, r *IdempotencyRecord) error
 	PutApproval(ctx context.Context, a *Approval) error
 	MarkAnnounced(ctx context.Context, approval string) error
-	PutSeal(ctx context.Context, s *Seal) error
+	PutCheckpointKey(ctx context.Context, s *CheckpointKey) error
 	PutCheckpoint(ctx context.Context, c ledger.Signed) error
-	// Spend remembers an id that is good once, a webhook's or a bearer token's. It
+	// UseNonce remembers an id that is good once, a webhook's or a bearer token's. It
 	// reports whether that was new in its scope, or spent by the same attempt.
-	Spend(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error)
+	UseNonce(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error)
 	// Origin returns the session that a platform's session or a workload's run
 	// has had. It is "" for one that ended before it had any.
 	Origin(ctx context.Context, origin string) (session string, known bool, err error)
 	// PutOrigin keeps that until a time.
 	PutOrigin(ctx context.Context, origin, session string, until time.Time) error
-	// Forget drops some of the working state that is of no use after now, and of
+	// DeleteExpired drops some of the working state that is of no use after now, and of
 	// the records that were pruned, and reports whether there may be more.
-	Forget(ctx context.Context, now time.Time) (more bool, err error)
+	DeleteExpired(ctx context.Context, now time.Time) (more bool, err error)
 	// Append adds records to the ledger and to its tree, and moves its head.
 	Append(ctx context.Context, records []ledger.Record, head Head) error
 }
@@ -162,12 +162,12 @@ type Head struct {
 // Versions count the changes that can overturn a decision. A commit that finds
 // them as they were when a request was decided has nothing to check again.
 type Versions struct {
-	Policy int // the version in force
-	Roots  int // grows when any authority changes
-	// Standing grows when anything is revoked, removed or lifted, and a recovery moves it far on.
+	PolicyVersion int // the version in force
+	RootVersion   int // grows when any authority changes
+	// RevocationVersion grows when anything is revoked, removed or lifted, and a recovery moves it far on.
 	// It is the revision of the revocations that guards follow.
-	Standing int64
-	Resets   int // grows with Standing when that is about an agent, a destination or a guard
+	RevocationVersion int64
+	ResetVersion      int // grows with Standing when that is about an agent, a destination or a guard
 }
 
 // storeError is what a caller learns when the store fails.

@@ -145,7 +145,7 @@ func TestASessionIsRateLimitedByDefault(t *testing.T) {
 		Check(t, f.As(t.Context(), proofOf(bot.key), func(*engine.Caller) error { return nil }))
 	}
 	Check(t, f.end(f.operator, f.agent("bot", 0).id)) // Which makes a new view.
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	FailsWith(t, f.try(bot, "absent"), ca.RateLimited, "try again in 1s")
 	Equal(t, "refusals in the ledger", len(f.records(ledger.RecordFilter{Outcome: ledger.Refused})), 0)
 	Check(t, f.try(f.agent("bot", 0), "db"))
@@ -160,7 +160,7 @@ func TestOldSessionsAreForgottenAndTheirRecordsAreNot(t *testing.T) {
 	Must(f.issue(bot, engine.Request{Destination: "quote", Params: params{"order": "1"}}))(t)
 	seq := Must(f.store.Session(t.Context(), bot.id))(t).Seq
 	f.advance(31 * 24 * time.Hour)
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	Equal(t, "the session", Must(f.store.Session(t.Context(), bot.id))(t), nil)
 	Equal(t, "its trail", fmt.Sprint(*Must(f.store.Trail(t.Context(), seq))(t)), "{[] map[]}")
 	Equal(t, "its records", len(f.records(ledger.RecordFilter{Session: bot.id})), 3)

@@ -20,7 +20,7 @@ type Trust struct {
 
 // Trust returns a destination's roots.
 func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
-	v := caller.view
+	v := caller.snapshot
 	if v.unreadable != nil {
 		return nil, v.unreadable
 	}
@@ -39,7 +39,7 @@ func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
 // hostTrust returns what a client checks the destination's servers against: PEM roots, or lines for
 // known_hosts. It has what the policy names and, once a guard has asked for a host certificate, the
 // roots for hosts. Both count, since a destination's servers get their certificates one at a time.
-func (v *view) hostTrust(d *policy.Destination) string {
+func (v *snapshot) hostTrust(d *policy.Destination) string {
 	a := v.hosts(d.Name)
 	if d.Kind != pki.SSH {
 		if a == nil {

@@ -18,7 +18,7 @@ const (
 )
 
 // warnings returns what refuses nobody yet, and will unless someone acts.
-func (c *CA) warnings(ctx context.Context, v *view, storeWorks bool) (list []error) {
+func (c *CA) warnings(ctx context.Context, v *snapshot, storeWorks bool) (list []error) {
 	now := c.now()
 	if !storeWorks {
 		var cancel context.CancelFunc
@@ -27,9 +27,9 @@ func (c *CA) warnings(ctx context.Context, v *view, storeWorks bool) (list []err
 	}
 	for _, a := range v.authorities {
 		if cert := a.active.cert; cert != nil && cert.NotAfter.Sub(now) < rootWarning {
-			list = append(list, ca.Errorf(ca.Expiring, "the root of %s expires on %s", a, cert.NotAfter.Format(time.DateOnly)).WithHint("run `%s`", a.Command(rotation.Drive)))
+			list = append(list, ca.Errorf(ca.Expiring, "the root of %s expires on %s", a, cert.NotAfter.Format(time.DateOnly)).WithHint("run `%s`", a.Command(rotation.Auto)))
 		}
-		if w, _ := c.wait(ctx, a.Authority); w != nil && w.ForOperator && a.Next() == rotation.Activate {
+		if w, _ := c.pendingWait(ctx, a.Authority); w != nil && w.ForOperator && a.Next() == rotation.Activate {
 			list = append(list, ca.Errorf(ca.Waiting, "%s has a staged root, and %s", a, w.Why).
 				WithHint("install the output of `mayfly trust %s` on each, then run `%s`", a.Destination, a.Command(rotation.Activate)))
 		}

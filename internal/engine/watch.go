@@ -9,8 +9,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// A Standing is all that a broker must know of its session.
-type Standing struct {
+// A SessionState is all that a broker must know of its session.
+type SessionState struct {
 	Session      *Session
 	Destinations []Access
 	Revoked      []string // entries for a [SerialSet]
@@ -20,7 +20,7 @@ type Standing struct {
 // Watch sends an agent its standing: at once, whenever that may have changed,
 // and as nil at each beat in between, each time with the ledger's position. It returns when the session is over, when
 // the CA can no longer tell what is current, or when the CA stops.
-func (c *CA) Watch(ctx context.Context, caller *Caller, send func(s *Standing, position string) error) error {
+func (c *CA) Watch(ctx context.Context, caller *Caller, send func(s *SessionState, position string) error) error {
 	s, proof := caller.Session, Proof{Key: caller.Key, From: caller.from}
 	defer c.watches.wake(s.ID) // Which also forgets it.
 	for sent := (time.Time{}); ; {
@@ -29,15 +29,15 @@ func (c *CA) Watch(ctx context.Context, caller *Caller, send func(s *Standing, p
 		if err != nil {
 			return err
 		}
-		var standing *Standing
+		var standing *SessionState
 		// Time windows open on the minute, and may bring another grant.
 		if minute := caller.now.Truncate(time.Minute); !minute.Equal(sent) {
-			standing, sent = &Standing{Session: caller.Session, Destinations: c.Destinations(caller), Policy: caller.view.Policy}, minute
+			standing, sent = &SessionState{Session: caller.Session, Destinations: c.Destinations(caller), Policy: caller.snapshot.PolicyVersion}, minute
 			if standing.Revoked, err = c.store.RevokedOf(ctx, s); err != nil {
 				return storeError(err)
 			}
 		}
-		position, err := c.position(ctx, caller.view)
+		position, err := c.position(ctx, caller.snapshot)
 		if err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func (c *CA) wakeConcerned(ctx context.Context, from, to *Head) {
 	}
 	const most = 1000
 	records, err := c.store.Records(ctx, ledger.RecordFilter{Outcome: ledger.Changed, After: from.Seq, Before: to.Seq + 1, Limit: most})
-	all := err != nil || len(records) == most || from.Policy != to.Policy || from.Roots != to.Roots || from.Resets != to.Resets
+	all := err != nil || len(records) == most || from.PolicyVersion != to.PolicyVersion || from.RootVersion != to.RootVersion || from.ResetVersion != to.ResetVersion
 	for _, r := range records {
 		if r.Session != "" {
 			c.watches.wake(r.Session)

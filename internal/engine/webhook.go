@@ -77,7 +77,7 @@ func (c *CA) ReceiveWebhook(ctx context.Context, environment string, d Delivery)
 	return retry(func() error {
 		v, err := c.current(ctx)
 		if err == nil {
-			_, err = c.verifyWebhook(ctx, &Caller{Role: rolePlatform, Name: environment, view: v, now: c.now()}, environment, "endpoint/"+environment, d)
+			_, err = c.verifyWebhook(ctx, &Caller{Role: rolePlatform, Name: environment, snapshot: v, now: c.now()}, environment, "endpoint/"+environment, d)
 		}
 		return err
 	})
@@ -105,12 +105,12 @@ func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, sco
 
 	w := readEvent(d.Body)
 	w.SignedBy = by
-	r.Note("id", d.ID, "secret", strconv.Itoa(by.Secret), "version", by.Version, "type", w.Type, "subject", w.Subject)
+	r.AddDetails("id", d.ID, "secret", strconv.Itoa(by.Secret), "version", by.Version, "type", w.Type, "subject", w.Subject)
 	if w.ends() {
 		caller = caller.withReserve()
 	}
-	return commitValue(ctx, c, caller, func(t *tx) (*Webhook, error) {
-		first, err := t.Spend(t.ctx, scope, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
+	return commitValue(ctx, c, caller, func(t *txn) (*Webhook, error) {
+		first, err := t.UseNonce(t.ctx, scope, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
 		if err != nil {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *policy.Iden
 		if err != nil {
 			return err
 		}
-		if err := v.closed(roleWorkload); err != nil {
+		if err := v.checkServing(roleWorkload); err != nil {
 			return err
 		}
 		_, w, err := c.identify(v.policy, token)
@@ -26,7 +26,7 @@ func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *policy.Iden
 		} else if w == nil {
 			return ca.Errorf(ca.UnknownCaller, "the token is not a workload's, and cannot enrol").WithHint("send it as the bearer token of each call instead")
 		}
-		s, err = c.enrollWorkload(ctx, &Caller{Role: roleWorkload, Name: token.Issuer, Key: proof.Key, view: v, now: c.now()}, proof, w, token)
+		s, err = c.enrollWorkload(ctx, &Caller{Role: roleWorkload, Name: token.Issuer, Key: proof.Key, snapshot: v, now: c.now()}, proof, w, token)
 		return err
 	})
 	return s, err
@@ -43,25 +43,25 @@ func (c *CA) enrollWorkload(ctx context.Context, caller *Caller, proof Proof, w 
 	origin := "workload/" + ca.Fingerprint([]byte(token.URL+" "+instance))
 
 	s := newSession(caller, w.Agent, anchors, w.TTL)
-	s.TokenHash, s.TokenSpent, s.Key = c.newToken().Hash(), true, proof.Key // A token that nobody gets.
+	s.TokenHash, s.TokenUsed, s.Key = c.newToken().Hash(), true, proof.Key // A token that nobody gets.
 	if err := c.chargeEnrolment(origin, caller.now); err != nil {
 		return nil, err
 	}
-	return commitValue(ctx, c, caller, func(t *tx) (*Session, error) {
-		if err := t.spendProof(proof); err != nil {
+	return commitValue(ctx, c, caller, func(t *txn) (*Session, error) {
+		if err := t.useNonce(proof); err != nil {
 			return nil, err
 		}
-		known, earlier, err := t.originated(origin)
+		known, earlier, err := t.sessionOfOrigin(origin)
 		if err != nil {
 			return nil, err
 		}
 		if earlier != nil {
 			r.Session = earlier.ID
 		}
-		switch err := blocked(caller.view.blocks, w.Agent, ""); {
+		switch err := checkNotBlocked(caller.snapshot.blocks, w.Agent, ""); {
 		case err != nil:
 			return nil, t.refuse(r, err)
-		case known && (earlier == nil || earlier.standing(caller.now) != nil):
+		case known && (earlier == nil || earlier.checkActive(caller.now) != nil):
 			return nil, t.refuse(r, ca.Errorf(ca.SessionEnded, "this run has had its session").WithHint("a new pod or a new run gets a new one"))
 		case known && earlier.Agent != w.Agent:
 			return nil, t.refuse(r, ca.Errorf(ca.TokenUsed, "this run has enrolled as another agent").WithHint("have an operator add a claim to `instance` that tells its jobs apart"))
@@ -70,7 +70,7 @@ func (c *CA) enrollWorkload(ctx context.Context, caller *Caller, proof Proof, w 
 		case known:
 			return earlier, nil
 		}
-		if err := c.checkUnused(t, r, proof.Key); err != nil {
+		if err := c.checkKeyUnused(t, r, proof.Key); err != nil {
 			return nil, err
 		}
 		return s, t.startSession(s, r, origin)

@@ -70,7 +70,7 @@ func TestARunGetsOneSession(t *testing.T) {
 		_, err = f.EnrollWorkload(t.Context(), proofOf(newKey(t)), token)
 		FailsWith(t, err, ca.SessionEnded)
 		f.advance(360 * 24 * time.Hour)
-		f.Upkeep(t.Context())
+		f.Maintain(t.Context())
 	}
 	Must(f.EnrollWorkload(t.Context(), proofOf(newKey(t)), token))(t) // The run is forgotten a year after its session.
 	Must(f.EnrollWorkload(t.Context(), proofOf(newKey(t)), pod(t, "2")))(t)

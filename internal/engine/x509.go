@@ -51,7 +51,7 @@ func leafTemplate(subject pkix.Name, use x509.ExtKeyUsage) *x509.Certificate {
 }
 
 // signLeaf signs template for key with cred's validity, and puts the chain up to r in cred.
-func (i *issuer) signLeaf(template *x509.Certificate, key pki.PublicKey, r *root, cred *Credential) error {
+func (i *issuer) signLeaf(template *x509.Certificate, key pki.PublicKey, r *loadedRoot, cred *Credential) error {
 	cred.shorten(i.cert.NotAfter, "issuer")
 	if cred.ExpiresAt.Sub(cred.IssuedAt) < time.Second {
 		return r.expired()
@@ -69,7 +69,7 @@ func (i *issuer) signLeaf(template *x509.Certificate, key pki.PublicKey, r *root
 	return nil
 }
 
-func (r *root) expired() error {
+func (r *loadedRoot) expired() error {
 	return ca.Errorf(ca.RootUnsafe, "the root %q has expired", r.cert.Subject.CommonName).WithHint("an operator must replace it with `mayfly rotate`")
 }
 

@@ -66,7 +66,7 @@ func (g *guard) checkAccounts(
 		return finding{otherRoots: true, problem: problem}, nil
 	}
 	result := finding{enforces: true}
-	outdated := !strings.Contains(seen.addendum, g.Mark(s.GetLogins()))
+	outdated := !strings.Contains(seen.addendum, g.Banner(s.GetLogins()))
 	if outdated {
 		result.problem = fmt.Errorf("%s was printed for other logins or by an older Mayfly; %s",
 			g.SSHDConfig, g.printAgain(s, "sshd"))

@@ -17,9 +17,9 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/client"
 )
 
-// Mark is the word that sshd adds to its greeting once it has read a configuration
+// Banner is the word that sshd adds to its greeting once it has read a configuration
 // that was printed for these files and logins. It holds only short hashes of them.
-func (f Files) Mark(logins []string) string { return f.filesMark() + "-" + ShortHash(logins...) }
+func (f Files) Banner(logins []string) string { return f.filesMark() + "-" + ShortHash(logins...) }
 
 // filesMark is the start of the mark. The first release printed no more than this.
 func (f Files) filesMark() string { return "ca-" + ShortHash(f.Roots) }

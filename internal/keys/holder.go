@@ -25,10 +25,10 @@ type Holder interface {
 	// Sign returns a signature that key.Public verifies: ASN.1 over a SHA-256
 	// digest for P-256, and 64 bytes over a whole message for Ed25519.
 	Sign(ctx context.Context, key pki.Key, message []byte) ([]byte, error)
-	// ReadMark returns what was last left beside the keys, or nil if nothing was.
+	// ReadWitness returns what was last left beside the keys, or nil if nothing was.
 	// Where it can tell that a deployment's keys are there all the same, it returns "{}".
-	ReadMark(ctx context.Context) ([]byte, error)
-	WriteMark(ctx context.Context, mark []byte) error
+	ReadWitness(ctx context.Context) ([]byte, error)
+	WriteWitness(ctx context.Context, mark []byte) error
 	// Warning returns what will make signing fail later if nobody acts, or nil.
 	Warning() error
 	// String says where the keys are.

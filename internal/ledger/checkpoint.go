@@ -38,7 +38,7 @@ func NewKey(name string, public ed25519.PublicKey) (*Key, error) {
 	return ParseKey(text)
 }
 
-// ParseKey reads what [Key.String] wrote.
+// ParseKey reads what [Key.TypeString] wrote.
 func ParseKey(text string) (*Key, error) {
 	verifier, err := note.NewVerifier(text)
 	if err != nil {

@@ -47,8 +47,8 @@ type Record struct {
 // Only one may have its serial; others, such as a revocation, mention it.
 func (r *Record) MakesCertificate() bool { return r.Outcome == Issued || r.Event == "issuer.create" }
 
-// Note adds details, given as name and value in turn, and leaves out those that are empty.
-func (r *Record) Note(pairs ...string) {
+// AddDetails adds details, given as name and value in turn, and leaves out those that are empty.
+func (r *Record) AddDetails(pairs ...string) {
 	for pair := range slices.Chunk(pairs, 2) {
 		if pair[1] == "" {
 			continue

@@ -89,14 +89,14 @@ func runCase(p *policy.Policy, v yamlfile.Value, f yamlfile.Fields, s *policy.Sc
 		v.Errorf("the answer depends on the address; give this case one, as in from: 10.1.2.3")
 		return
 	}
-	want := map[string]string{"expect": f["expect"].OneOf("answer", string(policy.Granted), string(policy.Confirmed), string(policy.Declined))}
+	want := map[string]string{"expect": f["expect"].OneOf("answer", string(policy.Granted), string(policy.NeedsApproval), string(policy.Refused))}
 	got := map[string]string{"expect": string(e.Verdict), "rule": e.Rule, "login": e.Login, "command": e.Command}
 	answer := string(e.Verdict)
 	if e.Rule != "" {
 		answer += fmt.Sprintf(" by %s on line %d", e.Rule, e.Line)
 	}
-	if e.Told != nil {
-		got["reason"], answer = string(e.Told.Reason), answer+": "+strings.TrimSuffix(e.Told.Message+" ("+e.Detail+")", " ()")
+	if e.ToAgent != nil {
+		got["reason"], answer = string(e.ToAgent.Reason), answer+": "+strings.TrimSuffix(e.ToAgent.Message+" ("+e.Detail+")", " ()")
 	}
 	want["rule"], want["login"], want["command"], want["reason"] = f["rule"].String(), f["login"].String(), f["command"].String(), strings.ToUpper(f["reason"].String())
 	keys := []string{"expect", "rule", "reason", "login", "command"}

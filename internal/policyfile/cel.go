@@ -22,7 +22,7 @@ const (
 	maxCost = 50_000
 )
 
-var celTypes = map[policy.ParamType]*cel.Type{policy.String: cel.StringType, policy.Int: cel.IntType, policy.Double: cel.DoubleType, policy.Bool: cel.BoolType}
+var celTypes = map[policy.ParamType]*cel.Type{policy.TypeString: cel.StringType, policy.TypeInt: cel.IntType, policy.TypeDouble: cel.DoubleType, policy.TypeBool: cel.BoolType}
 
 var textOrder = []string{overloads.LessString, overloads.LessEqualsString, overloads.GreaterString, overloads.GreaterEqualsString}
 
@@ -53,12 +53,12 @@ type compiled struct {
 // the parameters and, unless that type is "", a value.
 func (l *loader) compile(v yamlfile.Value, value policy.ParamType, params []*policy.Param) (policy.Expression, policy.ParamType) {
 	if l.compiler.exhausted {
-		return nil, policy.String // The expression that passed the limit has reported it.
+		return nil, policy.TypeString // The expression that passed the limit has reported it.
 	}
 	result := l.compiler.expression(v.String(), value, params)
 	if result.err != nil {
 		v.Errorf("%v", result.err)
-		return nil, policy.String
+		return nil, policy.TypeString
 	}
 	return result.run, result.gives
 }

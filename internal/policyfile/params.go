@@ -21,7 +21,7 @@ func (l *loader) params(v yamlfile.Value) (params []*policy.Param) {
 		f := v.Fields("type", "bind", "pin", "assert", "hint")
 		p := &policy.Param{
 			Name: name.String(), Line: name.Line(), Pin: f["pin"].Bool(), Hint: f["hint"].String(),
-			Type: policy.ParamType(f["type"].OneOf("type", string(policy.String), string(policy.Int), string(policy.Double), string(policy.Bool))),
+			Type: policy.ParamType(f["type"].OneOf("type", string(policy.TypeString), string(policy.TypeInt), string(policy.TypeDouble), string(policy.TypeBool))),
 		}
 		if !protocol.ValidParamName(p.Name) || len(params) == policy.MaxParams {
 			name.Errorf("a grant has up to %d parameters, each named with 1 to 63 letters, digits and _, and no digit first", policy.MaxParams)
@@ -30,12 +30,12 @@ func (l *loader) params(v yamlfile.Value) (params []*policy.Param) {
 		if source := f["bind"].String(); source != "" {
 			var gives policy.ParamType
 			// Text, which is all that an anchor can be, is read as the agent's would be.
-			if p.Bind, gives = l.compile(f["bind"], "", params); p.Type != "" && gives != p.Type && gives != policy.String {
+			if p.Bind, gives = l.compile(f["bind"], "", params); p.Type != "" && gives != p.Type && gives != policy.TypeString {
 				f["bind"].Errorf("this gives %s, and the parameter is of type %s; change one", gives, p.Type)
 			}
 			p.Type = cmp.Or(p.Type, gives)
 		}
-		p.Type = cmp.Or(p.Type, policy.String)
+		p.Type = cmp.Or(p.Type, policy.TypeString)
 		params, asserts = append(params, p), append(asserts, f["assert"])
 	}
 	for i, p := range params {
@@ -43,7 +43,7 @@ func (l *loader) params(v yamlfile.Value) (params []*policy.Param) {
 			continue
 		}
 		var gives policy.ParamType
-		if p.Assert, gives = l.compile(asserts[i], p.Type, params); p.Assert != nil && gives != policy.Bool {
+		if p.Assert, gives = l.compile(asserts[i], p.Type, params); p.Assert != nil && gives != policy.TypeBool {
 			asserts[i].Errorf("an assertion must be true or false, and this gives %s; write a comparison, such as value <= 100", gives)
 		}
 	}
@@ -113,7 +113,7 @@ func command(v yamlfile.Value, params []*policy.Param) policy.Template {
 		v.Errorf("a value could spell an option here; put a space or = before it")
 	default:
 		for _, p := range params {
-			if p.Type == policy.String && p.Bind == nil && p.Assert == nil && slices.Contains(t.Params(), p.Name) {
+			if p.Type == policy.TypeString && p.Bind == nil && p.Assert == nil && slices.Contains(t.Params(), p.Name) {
 				v.Errorf("the agent could hand the program any text through %s; give that parameter bind or assert", p.Name)
 			}
 		}

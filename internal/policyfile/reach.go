@@ -22,7 +22,7 @@ func (l *loader) checkReach(section yamlfile.Value) {
 			return
 		}
 	}
-	for _, i := range linter.NeverOpened() {
+	for _, i := range linter.Unsatisfiable() {
 		grants[i].Errorf("grant %s can never be reached, since its agents cannot first get all that it requires; grant them that, or break the circle", l.Grants[i].Name)
 	}
 	if linter.Exhausted() {

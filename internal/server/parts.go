@@ -57,7 +57,7 @@ func openAnyParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*p
 	}}
 	host, _ := os.Hostname()
 	p.Name = host + " (" + cfg.Listen + ")"
-	open := store.OpenAlone // Another server would make roots that this one's folder lacks.
+	open := store.OpenExclusive // Another server would make roots that this one's folder lacks.
 	if cfg.Vault != nil {
 		open = store.Open
 		p.vault, err = vault.Connect(ctx, *cfg.Vault)
@@ -93,8 +93,8 @@ func (k keysWithReserve) Create(ctx context.Context, name string, alg pki.Algori
 	return key, err
 }
 
-func (k keysWithReserve) WriteMark(ctx context.Context, mark []byte) error {
-	return k.store.WithReserve(func() error { return k.Folder.WriteMark(ctx, mark) })
+func (k keysWithReserve) WriteWitness(ctx context.Context, mark []byte) error {
+	return k.store.WithReserve(func() error { return k.Folder.WriteWitness(ctx, mark) })
 }
 
 // Recover is [ca.Recover] for a deployment.

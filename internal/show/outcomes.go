@@ -36,8 +36,8 @@ func Denied(a *pb.Approval) string {
 	return "Denied. The session cannot ask for the same again until " + Time(a.GetExpiresAt()) + "."
 }
 
-// Reach says, in lines, what a revocation did and what it could not.
-func Reach(reach []*pb.Reach) string {
+// RevocationResult says, in lines, what a revocation did and what it could not.
+func RevocationResult(reach []*pb.Reach) string {
 	if len(reach) == 0 {
 		return "It had no valid certificate, and no command running under a guard.\n"
 	}

@@ -38,7 +38,7 @@ func NextStep(a *pb.Authority) string {
 	case next == rotation.Activate && byHand:
 		return fmt.Sprintf("On every server of %s, install the output of `mayfly trust %[1]s`, which has both roots, and reload. Then run `%s`.", name, command(next))
 	case !a.GetDriven():
-		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(rotation.Drive))
+		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(rotation.Auto))
 	default:
 		return fmt.Sprintf("The CA will %s by itself.", next)
 	}

@@ -38,7 +38,7 @@ func (q queries) Approvals(ctx context.Context, f engine.ApprovalFilter) (list [
 			a                 engine.Approval
 			values, approvers []byte
 		)
-		err := rows.Scan(&a.Seq, &a.ID, &a.Session, &a.Agent, &a.Destination, &a.Rule, &values, &a.Login, &a.Command, &approvers, &a.Terms, &a.Why,
+		err := rows.Scan(&a.Seq, &a.ID, &a.Session, &a.Agent, &a.Destination, &a.Rule, &values, &a.Login, &a.Command, &approvers, &a.Digest, &a.Why,
 			&a.State, &a.Period, &a.DecidedBy, instant{&a.RequestedAt}, instant{&a.ExpiresAt}, &a.Announced)
 		list = append(list, &a)
 		return errors.Join(err, json.Unmarshal(values, &a.Values), json.Unmarshal(approvers, &a.Approvers))
@@ -49,7 +49,7 @@ func (q queries) Approvals(ctx context.Context, f engine.ApprovalFilter) (list [
 func (t *tx) PutApproval(ctx context.Context, a *engine.Approval) error {
 	return t.write(ctx, "INSERT INTO approvals ("+approvalColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (seq) DO UPDATE SET state = excluded.state, period = excluded.period, decided_by = excluded.decided_by, expires_at = excluded.expires_at`,
-		a.Seq, a.ID, a.Session, a.Agent, a.Destination, a.Rule, asJSON(a.Values), a.Login, a.Command, asJSON(a.Approvers), a.Terms, a.Why,
+		a.Seq, a.ID, a.Session, a.Agent, a.Destination, a.Rule, asJSON(a.Values), a.Login, a.Command, asJSON(a.Approvers), a.Digest, a.Why,
 		string(a.State), a.Period, a.DecidedBy, micros(a.RequestedAt), micros(a.ExpiresAt), a.Announced)
 }
 

@@ -12,7 +12,7 @@ func (q queries) Authorities(ctx context.Context) ([]*rotation.Authority, error)
 	return q.authorities(ctx, "NOT removed")
 }
 
-func (q queries) Stamps(ctx context.Context) (map[string]string, error) {
+func (q queries) AuthorityETags(ctx context.Context) (map[string]string, error) {
 	stamps := map[string]string{}
 	return stamps, q.each(ctx, "SELECT id, stamp FROM authorities WHERE NOT removed", nil, func(rows row) error {
 		var id, stamp string
@@ -36,7 +36,7 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 			g   rotation.Generation
 			der []byte
 		)
-		err := rows.Scan(&a.ID, &a.Purpose, &a.Destination, &a.Kind, &a.Removed, &a.Driven, &a.Stamp,
+		err := rows.Scan(&a.ID, &a.Purpose, &a.Destination, &a.Kind, &a.Removed, &a.Automatic, &a.ETag,
 			&g.Number, &g.State, instant{&g.Since}, instant{&g.CreatedAt}, &g.Key.Name, &g.Key.Version, &der, &g.Certificate, instant{&g.KnownAt}, instant{&g.LastExpiry})
 		if err != nil {
 			return err
@@ -55,7 +55,7 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 func (t *tx) PutAuthority(ctx context.Context, a *rotation.Authority) error {
 	err := t.write(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven, stamp) VALUES (?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, driven = excluded.driven, stamp = excluded.stamp`,
-		a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Driven, a.Stamp)
+		a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Automatic, a.ETag)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (t *tx) PutAuthority(ctx context.Context, a *rotation.Authority) error {
 	return nil
 }
 
-func (t *tx) Cover(ctx context.Context, authority string, generation int, until time.Time) error {
+func (t *tx) RaiseLastExpiry(ctx context.Context, authority string, generation int, until time.Time) error {
 	return t.write(ctx, "UPDATE generations SET last_expiry = ? WHERE authority = ? AND number = ? AND last_expiry < ?", micros(until), authority, generation, micros(until))
 }
 

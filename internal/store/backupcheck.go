@@ -56,7 +56,7 @@ func (q queries) checkIntegrity(ctx context.Context) error {
 }
 
 func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
-	seal, err := s.Seal(ctx)
+	seal, err := s.CheckpointKey(ctx)
 	if err != nil {
 		return nil, err
 	} else if seal == nil {
@@ -95,7 +95,7 @@ func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
 
 // lastSigned verifies the last checkpoint, which is always by the current key, and returns it. If there is none, it
 // returns that of an empty ledger.
-func (s *Store) lastSigned(ctx context.Context, seal *engine.Seal) (ledger.Checkpoint, error) {
+func (s *Store) lastSigned(ctx context.Context, seal *engine.CheckpointKey) (ledger.Checkpoint, error) {
 	last, err := s.LastCheckpoint(ctx)
 	if err != nil || last == nil {
 		return ledger.Checkpoint{}, err

@@ -33,12 +33,12 @@ func (t *tx) PutCheckpoint(ctx context.Context, c ledger.Signed) error {
 	return t.write(ctx, "INSERT INTO checkpoints (size, note) VALUES (?, ?) ON CONFLICT DO NOTHING", c.Size, c.Note)
 }
 
-// Seal reads with one query, so that it never sees half of a key's replacement.
-func (q queries) Seal(ctx context.Context) (*engine.Seal, error) {
+// CheckpointKey reads with one query, so that it never sees half of a key's replacement.
+func (q queries) CheckpointKey(ctx context.Context) (*engine.CheckpointKey, error) {
 	const query = `SELECT key_name, key_version, seal.public_key, secret,
 			COALESCE(retired.name, ''), retired.public_key, COALESCE(retired.last_size, 0)
 		FROM seal LEFT JOIN retired_ledger_keys AS retired ON TRUE ORDER BY retired.last_size`
-	var seal engine.Seal
+	var seal engine.CheckpointKey
 	err := q.each(ctx, query, nil, func(rows row) error {
 		var (
 			retired         engine.RetiredLedgerKey
@@ -62,8 +62,8 @@ func (q queries) Seal(ctx context.Context) (*engine.Seal, error) {
 	return &seal, nil
 }
 
-// PutSeal never changes the secret once there is one, and never forgets a retired key.
-func (t *tx) PutSeal(ctx context.Context, s *engine.Seal) error {
+// PutCheckpointKey never changes the secret once there is one, and never forgets a retired key.
+func (t *tx) PutCheckpointKey(ctx context.Context, s *engine.CheckpointKey) error {
 	for _, retired := range s.Retired {
 		der, err := t.marshalKey(retired.Public)
 		if err != nil {

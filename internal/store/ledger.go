@@ -23,7 +23,7 @@ func (q queries) readHead(ctx context.Context, rest string, more ...any) (h engi
 	const columns = "seq, time, settled, pruned, series, epoch, policy, roots, standing, resets"
 	places := []any{
 		&h.Seq, instant{&h.Time}, instant{&h.Settled}, &h.Pruned, &h.Series, &h.Epoch,
-		&h.Policy, &h.Roots, &h.Standing, &h.Resets,
+		&h.PolicyVersion, &h.RootVersion, &h.RevocationVersion, &h.ResetVersion,
 	}
 	err = q.one(ctx, "SELECT "+columns+rest, nil, append(places, more...)...)
 	return h, err
@@ -55,7 +55,7 @@ func (t *tx) Append(ctx context.Context, records []ledger.Record, h engine.Head)
 		err = t.write(ctx, `UPDATE head SET seq = ?, time = ?, settled = ?, pruned = ?, series = ?, epoch = ?,
 			policy = ?, roots = ?, standing = ?, resets = ?, edge = ? WHERE id = 1`,
 			h.Seq, micros(h.Time), micros(h.Settled), h.Pruned, h.Series, h.Epoch,
-			h.Policy, h.Roots, h.Standing, h.Resets, t.edge)
+			h.PolicyVersion, h.RootVersion, h.RevocationVersion, h.ResetVersion, t.edge)
 	}
 	t.head, t.failure = h, cmp.Or(t.failure, err)
 	return err

@@ -47,7 +47,7 @@ func TestTheOneServerLockIsNeverLetGo(t *testing.T) {
 	if !ok {
 		return
 	}
-	s := Must(OpenAlone(t.Context(), url+"&pool_max_conn_lifetime=50ms&pool_max_conn_idle_time=50ms"))(t)
+	s := Must(OpenExclusive(t.Context(), url+"&pool_max_conn_lifetime=50ms&pool_max_conn_idle_time=50ms"))(t)
 	defer s.Close()
 	const backend = "SELECT CAST(pg_backend_pid() AS TEXT)"
 	first := askWriter(t, s, backend)
@@ -59,7 +59,7 @@ func TestTheOneServerLockIsNeverLetGo(t *testing.T) {
 
 	// The lock's holder has been silent for long, but it is in no transaction, so it is not taken for dead.
 	time.Sleep(abandonedAfter)
-	_, err := OpenAlone(t.Context(), url)
+	_, err := OpenExclusive(t.Context(), url)
 	Fails(t, err, "another Mayfly has it open")
 	Equal(t, "the backend after a second server tried", askWriter(t, s, backend), first)
 }

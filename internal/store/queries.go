@@ -106,7 +106,7 @@ func first[T any](list []*T, err error) (*T, error) {
 }
 
 // asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string | engine.Report | policy.Values | *engine.Receipt | *ledger.Record](v T) string {
+func asJSON[T []string | map[string]string | engine.Report | policy.Values | *engine.IdempotencyRecord | *ledger.Record](v T) string {
 	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
 	return string(text)
 }

@@ -57,7 +57,7 @@ const (
 		MAX(keep_until) + ?4 FROM commands WHERE `
 )
 
-func (t *tx) RevokeCertificates(ctx context.Context, target engine.Target, revision int64, now time.Time) ([]engine.Reach, error) {
+func (t *tx) RevokeCertificates(ctx context.Context, target engine.Target, revision int64, now time.Time) ([]engine.RevocationResult, error) {
 	// A failed write dooms the transaction, so the query at the end returns any error.
 	revoke := func(statement string) {
 		_ = t.write(ctx, statement+revokedAgain, target.Name, revision, micros(now), skew.Microseconds())
@@ -76,10 +76,10 @@ func (t *tx) RevokeCertificates(ctx context.Context, target engine.Target, revis
 		_ = t.write(ctx, "DELETE FROM serial_ranges WHERE "+ranges, target.Name)
 	}
 
-	var reach []engine.Reach
+	var reach []engine.RevocationResult
 	query := "SELECT destination, COUNT(*) FROM commands WHERE " + ofTarget + " GROUP BY destination"
 	err := t.each(ctx, query, []any{target.Name}, func(rows row) error {
-		var r engine.Reach
+		var r engine.RevocationResult
 		err := rows.Scan(&r.Destination, &r.Commands)
 		reach = append(reach, r)
 		return err
@@ -106,17 +106,17 @@ func (t *tx) IsRevoked(ctx context.Context, entries []string) (revoked bool, err
 }
 
 // ValidCertificates implements [ca.Store].
-func (s *Store) ValidCertificates(ctx context.Context, of engine.Target, before int64, at time.Time) ([]engine.Reach, error) {
+func (s *Store) ValidCertificates(ctx context.Context, of engine.Target, before int64, at time.Time) ([]engine.RevocationResult, error) {
 	// No certificate that is older than the longest lifetime can be valid.
 	oldest, err := s.FirstFrom(ctx, at.Add(-policy.MaxTTL-skew))
 	if err != nil {
 		return nil, err
 	}
-	var reach []engine.Reach
+	var reach []engine.RevocationResult
 	query := "SELECT destination, COUNT(*), MAX(expires_at) FROM ledger WHERE " + scopeColumns[of.By] + ` = ?
 		AND seq >= ? AND seq < ? AND expires_at > ? AND mention = 0 AND +session IS NOT NULL GROUP BY +destination`
 	err = s.each(ctx, query, []any{of.Name, oldest, before, micros(at)}, func(rows row) error {
-		var r engine.Reach
+		var r engine.RevocationResult
 		err := rows.Scan(&r.Destination, &r.Certificates, instant{&r.LastExpiry})
 		reach = append(reach, r)
 		return err

@@ -55,13 +55,13 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 			key              sql.NullString
 		)
 		err := rows.Scan(&s.Seq, &s.ID, &s.Agent, &anchors, &s.StartedBy, &starter, instant{&s.StartedAt}, instant{&s.ExpiresAt}, instant{&s.EndedAt},
-			&s.TokenHash, instant{&s.TokenExpiresAt}, &s.TokenSpent, &key, &s.Environment, &s.PlatformSession)
+			&s.TokenHash, instant{&s.TokenExpiresAt}, &s.TokenUsed, &key, &s.Environment, &s.PlatformSession)
 		if err != nil {
 			return err
 		}
 		s.Key = key.String
 		list = append(list, &s)
-		return errors.Join(json.Unmarshal(anchors, &s.Anchors), json.Unmarshal(starter, &s.Starter))
+		return errors.Join(json.Unmarshal(anchors, &s.Anchors), json.Unmarshal(starter, &s.StarterIDs))
 	})
 	return list, err
 }
@@ -70,8 +70,8 @@ func (t *tx) PutSession(ctx context.Context, s *engine.Session) error {
 	return t.write(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key,
 		token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at, token_spent = excluded.token_spent`,
-		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, asJSON(s.Starter), micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
-		s.TokenHash, micros(s.TokenExpiresAt), s.TokenSpent, orNull(s.Key), s.Environment, s.PlatformSession)
+		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, asJSON(s.StarterIDs), micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
+		s.TokenHash, micros(s.TokenExpiresAt), s.TokenUsed, orNull(s.Key), s.Environment, s.PlatformSession)
 }
 
 func (t *tx) EndSessions(ctx context.Context, agent string, now, settled time.Time) (int64, error) {

@@ -55,8 +55,8 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	return openStore(ctx, location, false)
 }
 
-// OpenAlone is [Open] that holds PostgreSQL to that too.
-func OpenAlone(ctx context.Context, location string) (*Store, error) {
+// OpenExclusive is [Open] that holds PostgreSQL to that too.
+func OpenExclusive(ctx context.Context, location string) (*Store, error) {
 	return openStore(ctx, location, true)
 }
 

@@ -155,7 +155,7 @@ func TestNoTextFailsACommit(t *testing.T) {
 	s, ctx := open(t, NewStore(t)), t.Context()
 	Check(t, s.Update(ctx, func(tx engine.Tx) error {
 		for _, want := range []bool{true, false} {
-			Equal(t, "it is new", Must(tx.Spend(ctx, "scope", "a\x00\xff", "", time.Now()))(t), want)
+			Equal(t, "it is new", Must(tx.UseNonce(ctx, "scope", "a\x00\xff", "", time.Now()))(t), want)
 		}
 		_, err := tx.Session(ctx, "\x00")
 		return err

@@ -24,7 +24,7 @@ var expiring = []struct {
 	{"sessions", "seq", "expires_at", 30 * 24 * time.Hour}, // With their tokens, trails, pins and refusals.
 }
 
-func (t *tx) Spend(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error) {
+func (t *tx) UseNonce(ctx context.Context, scope, id, attempt string, until time.Time) (bool, error) {
 	n, err := t.count(ctx, `INSERT INTO spent (scope, id, attempt, keep_until) VALUES (?, ?, ?, ?)
 		ON CONFLICT (scope, id) DO UPDATE SET keep_until = excluded.keep_until WHERE spent.attempt = excluded.attempt`,
 		scope, id, orNull(attempt), micros(until))
@@ -50,7 +50,7 @@ func (t *tx) PutOrigin(ctx context.Context, origin, session string, until time.T
 	return t.write(ctx, "INSERT INTO origins (origin, session, keep_until) VALUES (?, ?, ?)", origin, session, micros(until))
 }
 
-func (t *tx) Forget(ctx context.Context, now time.Time) (more bool, err error) {
+func (t *tx) DeleteExpired(ctx context.Context, now time.Time) (more bool, err error) {
 	drop := func(query string, at time.Time) {
 		n, _ := t.count(ctx, query, forgetAtOnce, micros(at)) // The last statement returns any failure.
 		more = more || n == forgetAtOnce

@@ -101,8 +101,8 @@ func (c *call) keepVerbatim(arguments []byte) {
 var integer = regexp.MustCompile(`^-?[0-9]+$`)
 
 // start returns the call's context, which ends with a reason, and its terms.
-func (c call) start(ctx context.Context) (context.Context, context.CancelFunc, broker.Terms) {
-	terms := broker.Terms{Why: c.Why, Params: map[string]string{}}
+func (c call) start(ctx context.Context) (context.Context, context.CancelFunc, broker.Request) {
+	terms := broker.Request{Why: c.Why, Params: map[string]string{}}
 	for name, value := range c.Params {
 		text, isText := value.(string)
 		if sent := c.verbatim.Params[name]; integer.Match(sent) {

@@ -74,7 +74,7 @@ func Configure(name string, trust *pb.GetTrustResponse, opts Options) (string, e
 		return "", err
 	}
 	// The last part changes the mark when only --logins or --group has changed.
-	mark := files.Mark(trust.GetLogins()) + "-" + guard.ShortHash(append([]string{opts.Group}, logins...)...)
+	mark := files.Banner(trust.GetLogins()) + "-" + guard.ShortHash(append([]string{opts.Group}, logins...)...)
 	t, err := template.New(name+".conf").Funcs(template.FuncMap{"join": strings.Join}).ParseFS(templates, name+".conf")
 	if err != nil {
 		return "", err

@@ -104,8 +104,8 @@ func (f *Folder) Sign(_ context.Context, key pki.Key, message []byte) ([]byte, e
 
 const markFile = "checkpoint.json"
 
-// ReadMark implements [ca.Holder].
-func (f *Folder) ReadMark(context.Context) ([]byte, error) {
+// ReadWitness implements [ca.Holder].
+func (f *Folder) ReadWitness(context.Context) ([]byte, error) {
 	text, err := os.ReadFile(filepath.Join(f.dir, markFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, unavailable(err)
@@ -117,8 +117,8 @@ func (f *Folder) ReadMark(context.Context) ([]byte, error) {
 	return text, nil
 }
 
-// WriteMark implements [ca.Holder].
-func (f *Folder) WriteMark(_ context.Context, mark []byte) error {
+// WriteWitness implements [ca.Holder].
+func (f *Folder) WriteWitness(_ context.Context, mark []byte) error {
 	if err := atomicfile.Write(filepath.Join(f.dir, markFile), mark, 0o600); err != nil {
 		return ca.Errorf(ca.KeysUnavailable, "the CA cannot leave its checkpoint in the key folder, so a restored backup might go unnoticed").
 			WithHint("an operator must make room there").WithCause(err)

@@ -12,8 +12,8 @@ const StateSuffix = "-state"
 
 func (c *Client) markPath() string { return c.cfg.Mount + StateSuffix + "/checkpoint" }
 
-// ReadMark implements [ca.Holder].
-func (c *Client) ReadMark(ctx context.Context) ([]byte, error) {
+// ReadWitness implements [ca.Holder].
+func (c *Client) ReadWitness(ctx context.Context) ([]byte, error) {
 	var reply struct{ Data struct{ Mark string } }
 	err := c.call(ctx, callTimeout, c.markPath(), nil, &reply)
 	if absent(err) {
@@ -25,8 +25,8 @@ func (c *Client) ReadMark(ctx context.Context) ([]byte, error) {
 	return []byte(reply.Data.Mark), nil
 }
 
-// WriteMark implements [ca.Holder].
-func (c *Client) WriteMark(ctx context.Context, mark []byte) error {
+// WriteWitness implements [ca.Holder].
+func (c *Client) WriteWitness(ctx context.Context, mark []byte) error {
 	err := c.call(ctx, callTimeout, c.markPath(), map[string]string{"mark": string(mark)}, nil)
 	return c.explainStateMount(err)
 }

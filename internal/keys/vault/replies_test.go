@@ -36,7 +36,7 @@ func TestOnlyVaultsOwnReplyMeansAbsent(t *testing.T) {
 	key := Must(c.Create(t.Context(), "other", pki.Ed25519))(t)
 	kv := vault.KV{Mount: "secret", Path: "mayfly/prod", Field: "secret"}
 	b.PutKV(t, kv.Path, map[string]any{"secret": "x"})
-	Check(t, c.WriteMark(t.Context(), []byte("mark")))
+	Check(t, c.WriteWitness(t.Context(), []byte("mark")))
 
 	for _, reply := range []struct {
 		status int
@@ -47,8 +47,8 @@ func TestOnlyVaultsOwnReplyMeansAbsent(t *testing.T) {
 	} {
 		b.answer(reply.status, reply.body)
 		_, readErr := c.Read(t.Context(), kv, 0)
-		_, markErr := c.ReadMark(t.Context())
-		writeErr := c.WriteMark(t.Context(), []byte("mark"))
+		_, markErr := c.ReadWitness(t.Context())
+		writeErr := c.WriteWitness(t.Context(), []byte("mark"))
 		for _, err := range []error{readErr, markErr, writeErr, c.Check(t.Context(), key)} {
 			absent := errors.Is(err, vault.ErrNotFound) || errors.Is(err, keys.ErrMissing)
 			if ca.ReasonOf(err) != ca.KeysUnavailable || absent {
@@ -83,7 +83,7 @@ func TestAKVMountOfTheWrongVersionIsNamed(t *testing.T) {
 	kv := vault.KV{Mount: "secret", Path: "mayfly/prod", Field: "secret"}
 	_, err := c.Read(t.Context(), kv, 0)
 	Fails(t, err, "vault secrets enable -path=secret -version=2 kv")
-	_, err = c.ReadMark(t.Context())
+	_, err = c.ReadWitness(t.Context())
 	Fails(t, err, "vault secrets enable -path=mayfly-state -version=1 kv")
 
 	b.Write(t, "sys/mounts/secret", map[string]any{"type": "kv"})
@@ -92,9 +92,9 @@ func TestAKVMountOfTheWrongVersionIsNamed(t *testing.T) {
 	Fails(t, err, "secret is not a KV version 2", "vault kv enable-versioning secret")
 
 	b.Write(t, "sys/mounts/mayfly-state", map[string]any{"type": "kv-v2"})
-	_, err = c.ReadMark(t.Context())
+	_, err = c.ReadWitness(t.Context())
 	Fails(t, err, "mayfly-state is not a KV version 1", "vault secrets move")
-	Fails(t, c.WriteMark(t.Context(), []byte("mark")), "mayfly-state is not a KV version 1")
+	Fails(t, c.WriteWitness(t.Context(), []byte("mark")), "mayfly-state is not a KV version 1")
 }
 
 // A standby stands in for a node that serves reads, and learns of each write late.
@@ -157,8 +157,8 @@ func TestAStandbyThatLagsIsWaitedFor(t *testing.T) {
 			Must(c.Sign(t.Context(), key, []byte("message")))(t)
 		}
 		if indexed {
-			Check(t, c.WriteMark(t.Context(), []byte("mark")))
-			Equal(t, "the mark that was just written", string(Must(c.ReadMark(t.Context()))(t)), "mark")
+			Check(t, c.WriteWitness(t.Context(), []byte("mark")))
+			Equal(t, "the mark that was just written", string(Must(c.ReadWitness(t.Context()))(t)), "mark")
 		}
 		Equal(t, "logins", b.count("/login")-logins, 1)
 		s.mu.Lock()
@@ -168,7 +168,7 @@ func TestAStandbyThatLagsIsWaitedFor(t *testing.T) {
 
 	c, _ := b.connect(t)
 	b.answer(http.StatusPreconditionFailed, `{"errors":["required index state not present"]}`)
-	_, err := c.ReadMark(t.Context())
+	_, err := c.ReadWitness(t.Context())
 	FailsWith(t, err, ca.KeysUnavailable, "has not caught up")
 }
 
@@ -211,8 +211,8 @@ func TestNoVaultVariableReachesTheClient(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv(name, value)
 			c := Must(vault.Connect(t.Context(), vault.Config{Address: proxy.URL, Mount: "mayfly", Auth: auth}))(t)
-			Check(t, c.WriteMark(t.Context(), []byte(name)))
-			Equal(t, "the mark", string(Must(c.ReadMark(t.Context()))(t)), name)
+			Check(t, c.WriteWitness(t.Context(), []byte(name)))
+			Equal(t, "the mark", string(Must(c.ReadWitness(t.Context()))(t)), name)
 		})
 	}
 }
@@ -224,7 +224,7 @@ func TestASilentTLSHandshakeIsGivenUp(t *testing.T) {
 	auth := vault.Auth{Method: vault.Token, Secret: secret.Source{Text: "token"}}
 	config := vault.Config{Address: "https://" + listener.Addr().String(), Mount: "m", Auth: auth}
 	c := Must(vault.Connect(t.Context(), config))(t)
-	_, err := c.ReadMark(t.Context())
+	_, err := c.ReadWitness(t.Context())
 	FailsWith(t, err, ca.KeysUnavailable)
 
 	conn := Must(listener.Accept())(t)

@@ -44,7 +44,7 @@ path "%[5]s" {
 `, mount, kvMount, renewPath, StateSuffix, lookupPath)
 }
 
-// EnableMounts makes the deployment's two mounts, which takes a token that may do far more than [Policy] allows.
+// EnableMounts makes the deployment's two mounts, which takes a token that may do far more than [PolicyVersion] allows.
 func (c *Client) EnableMounts(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
 	defer cancel()

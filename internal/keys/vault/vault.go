@@ -34,7 +34,7 @@ type Config struct {
 	RefusalsFile string
 }
 
-// A Client is a [ca.Holder] that stays logged in while [Client.Run] runs.
+// A Client is a [ca.Holder] that stays logged in while [Client.SessionDetail] runs.
 type Client struct {
 	cfg    Config
 	conn   *conn

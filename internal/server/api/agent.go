@@ -63,7 +63,7 @@ func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRe
 func (s *service) WatchSession(_ *pb.WatchSessionRequest, stream grpc.ServerStreamingServer[pb.WatchSessionResponse]) error {
 	caller := callerOf(stream.Context())
 	var sent *pb.Standing
-	return s.ca.Watch(stream.Context(), caller, func(now *engine.Standing, position string) error {
+	return s.ca.Watch(stream.Context(), caller, func(now *engine.SessionState, position string) error {
 		reply := &pb.WatchSessionResponse{Position: position}
 		_, reply.Pins = s.ca.Roots()
 		if now != nil {

@@ -34,7 +34,7 @@ func (s *service) ListApprovals(ctx context.Context, req *pb.ListApprovalsReques
 	reply := &pb.ListApprovalsResponse{}
 	for _, c := range cases {
 		a := approval(c.Approval)
-		a.Session, a.Trail, a.Refused, a.Pruned = session(c.Run, caller.Now()), uses(c.Trail), count(c.Refused), c.Pruned
+		a.Session, a.Trail, a.Refused, a.Pruned = session(c.SessionDetail, caller.Now()), uses(c.Trail), count(c.Refused), c.Pruned
 		if c.TTL > 0 {
 			a.Ttl, a.Extensions = durationpb.New(c.TTL), c.Extensions
 		}
@@ -50,7 +50,7 @@ func (s *service) ListApprovals(ctx context.Context, req *pb.ListApprovalsReques
 }
 
 func (s *service) Approve(ctx context.Context, req *pb.ApproveRequest) (*pb.ApproveResponse, error) {
-	a, err := s.ca.Decide(ctx, attemptOf(ctx, req), req.GetId(), true, req.GetPeriod().AsDuration())
+	a, err := s.ca.ResolveApproval(ctx, attemptOf(ctx, req), req.GetId(), true, req.GetPeriod().AsDuration())
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (s *service) Approve(ctx context.Context, req *pb.ApproveRequest) (*pb.Appr
 }
 
 func (s *service) Deny(ctx context.Context, req *pb.DenyRequest) (*pb.DenyResponse, error) {
-	a, err := s.ca.Decide(ctx, attemptOf(ctx, req), req.GetId(), false, 0)
+	a, err := s.ca.ResolveApproval(ctx, attemptOf(ctx, req), req.GetId(), false, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -53,7 +53,7 @@ func (s *service) GetSession(ctx context.Context, req *pb.GetSessionRequest) (*p
 	if err != nil {
 		return nil, err
 	}
-	return &pb.GetSessionResponse{Session: session(found, caller.Now()), Trail: uses(trail.Uses)}, nil
+	return &pb.GetSessionResponse{Session: session(found, caller.Now()), Trail: uses(trail.Entries)}, nil
 }
 
 func (s *service) EndSession(ctx context.Context, req *pb.EndSessionRequest) (*pb.EndSessionResponse, error) {

@@ -66,7 +66,7 @@ func values(list policy.Values) (converted []*pb.Value) {
 	return converted
 }
 
-func uses(list []policy.Use) (converted []*pb.Use) {
+func uses(list []policy.TrailEntry) (converted []*pb.Use) {
 	for _, u := range list {
 		converted = append(converted, &pb.Use{Destination: u.Destination, Rule: u.Rule, Count: int64(u.Count), LastIssuedAt: timestamp(u.Last), ValidUntil: timestamp(u.Until)})
 	}

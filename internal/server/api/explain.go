@@ -43,11 +43,11 @@ func explain(req *pb.ExplainRequest, now time.Time, ask func(*policy.Scenario) (
 		return nil, err
 	}
 	reply := &pb.ExplainResponse{
-		Verdict: string(e.Verdict), Rule: e.Rule, Line: count(e.Line), Check: e.Check, Detail: e.Detail, Tripwire: e.Tripwire, Evidence: e.Evidence,
+		Verdict: string(e.Verdict), Rule: e.Rule, Line: count(e.Line), Check: e.Check, Detail: e.Detail, Tripwire: e.Tripwire, Evidence: e.Redacted,
 		Values: values(e.Values), Login: e.Login, Command: e.Command, Approvers: e.Approvers,
 	}
-	if e.Told != nil {
-		reply.Refusal = &pb.Problem{Reason: string(e.Told.Reason), Message: e.Told.Message, Hint: e.Told.Hint}
+	if e.ToAgent != nil {
+		reply.Refusal = &pb.Problem{Reason: string(e.ToAgent.Reason), Message: e.ToAgent.Message, Hint: e.ToAgent.Hint}
 	} else {
 		reply.Ttl = durationpb.New(e.TTL.Truncate(time.Second))
 	}

@@ -23,7 +23,7 @@ func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 		return reply, nil // Problems name destinations and paths.
 	}
 	reply.Secrets = s.examineOutside(context.WithoutCancel(ctx))
-	h := s.ca.Examine(ctx)
+	h := s.ca.CheckHealth(ctx)
 	reply.Ready, reply.PolicyVersion, reply.KeyHolder, reply.FailedCalls = h.Ready, count(caller.PolicyVersion()), s.ca.KeyHolder(), s.journal.byReason()
 	for _, p := range h.Problems {
 		problem := &pb.Problem{Reason: string(p.Reason), Message: p.Message, Hint: p.Hint}
@@ -46,10 +46,10 @@ func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 func (s *service) examineOutside(ctx context.Context) (list []*pb.SecretStatus) {
 	var wg sync.WaitGroup
 	for _, env := range s.Environments {
-		wg.Go(func() { env.Examine(ctx) })
+		wg.Go(func() { env.CheckHealth(ctx) })
 	}
 	for _, issuer := range s.Tokens.Issuers {
-		wg.Go(func() { issuer.Examine(ctx) })
+		wg.Go(func() { issuer.CheckHealth(ctx) })
 	}
 	wg.Wait()
 	for _, name := range slices.Sorted(maps.Keys(s.Environments)) {

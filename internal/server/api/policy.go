@@ -54,13 +54,13 @@ func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*p
 	for _, r := range routes {
 		route := &pb.Route{Agent: r.Agent, Destination: r.Destination.Name, Kind: string(r.Destination.Kind), State: r.State()}
 		for _, g := range r.Grants {
-			route.Grants = append(route.Grants, &pb.Rule{Name: g.Name, Line: count(g.Line), Terms: g.Terms(r.Destination.Kind)})
+			route.Grants = append(route.Grants, &pb.Rule{Name: g.Name, Line: count(g.Line), Terms: g.Describe(r.Destination.Kind)})
 		}
 		for _, d := range r.Denials {
-			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.Terms()})
+			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.Describe()})
 		}
-		for _, d := range r.Fences {
-			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.FenceTerms()})
+		for _, d := range r.ReverseDenials {
+			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.DescribeReverse()})
 		}
 		reply.Routes = append(reply.Routes, route)
 		if reply.NextPageToken = p.add(proto.Size(route), p.before+int64(len(reply.Routes))); reply.NextPageToken != "" {

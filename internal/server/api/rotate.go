@@ -29,7 +29,7 @@ func (s *service) ListAuthorities(ctx context.Context, req *pb.ListAuthoritiesRe
 
 // authority includes so many of the latest retired generations.
 func authority(r engine.Rotation, retired int32) *pb.Authority {
-	a := &pb.Authority{Purpose: string(r.Purpose), Destination: r.Destination, Kind: string(r.Kind), NextStep: string(r.Next()), Driven: r.Driven}
+	a := &pb.Authority{Purpose: string(r.Purpose), Destination: r.Destination, Kind: string(r.Kind), NextStep: string(r.Next()), Driven: r.Automatic}
 	for _, g := range slices.Backward(r.Generations) {
 		if g.State == rotation.Retired {
 			if retired <= 0 {

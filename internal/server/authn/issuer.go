@@ -131,8 +131,8 @@ func (i *Issuer) refetch(ctx context.Context, now time.Time) *keyCache {
 	return &cache
 }
 
-// Examine fetches the keys, unless that was just done.
-func (i *Issuer) Examine(ctx context.Context) {
+// CheckHealth fetches the keys, unless that was just done.
+func (i *Issuer) CheckHealth(ctx context.Context) {
 	i.fetching.Lock()
 	defer i.fetching.Unlock()
 	i.refetch(ctx, time.Now())

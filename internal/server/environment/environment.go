@@ -169,8 +169,8 @@ func (e *Environment) Run(ctx context.Context) {
 	}
 }
 
-// Examine does both now.
-func (e *Environment) Examine(ctx context.Context) {
+// CheckHealth does both now.
+func (e *Environment) CheckHealth(ctx context.Context) {
 	_ = e.refresh(ctx)
 	e.probe(ctx)
 }

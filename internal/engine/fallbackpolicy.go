@@ -9,9 +9,9 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
 
-// standInPolicy takes the place of a stored policy that this release cannot read. It grants nothing and names
+// fallbackPolicy takes the place of a stored policy that this release cannot read. It grants nothing and names
 // no caller. It has what operators need to revoke and to apply another policy, and what guards need to follow.
-func standInPolicy(ctx context.Context, from Reader, v *view, last *policy.Policy) (*policy.Policy, error) {
+func fallbackPolicy(ctx context.Context, from Reader, v *snapshot, last *policy.Policy) (*policy.Policy, error) {
 	p := &policy.Policy{Destinations: map[string]*policy.Destination{}, Agents: policy.Set{}}
 	for _, a := range v.authorities {
 		if a.Purpose != rotation.ForClients {
@@ -35,8 +35,8 @@ func errUnreadable(version int, cause error) *ca.Error {
 		WithHint("an operator must upgrade it, or apply a policy that it can read").WithCause(cause)
 }
 
-// closed returns why the CA serves no caller of that role just now, or nil. It is never closed to operators.
-func (v *view) closed(role policy.Role) error {
+// checkServing returns why the CA serves no caller of that role just now, or nil. It is never closed to operators.
+func (v *snapshot) checkServing(role policy.Role) error {
 	switch {
 	case role == policy.RoleOperator:
 		return nil

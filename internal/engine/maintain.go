@@ -18,14 +18,14 @@ import (
 )
 
 const (
-	upkeepEvery  = 5 * time.Second
-	unreadyEvery = time.Second
-	advanceEvery = 250 * time.Millisecond
-	checkEvery   = time.Minute // how old the holder's word on a key may get
+	maintainEvery = 5 * time.Second
+	unreadyEvery  = time.Second
+	advanceEvery  = 250 * time.Millisecond
+	checkEvery    = time.Minute // how old the holder's word on a key may get
 	// A key holder that needs longer has its remaining keys looked at next time.
-	upkeepLimit = 30 * time.Second
-	probeLimit  = 6 * time.Second // a store that takes longer is not ready
-	forgetLimit = 2 * time.Second // likewise, for a large pruning
+	maintainTimeout = 30 * time.Second
+	probeLimit      = 6 * time.Second // a store that takes longer is not ready
+	deleteTimeout   = 2 * time.Second // likewise, for a large pruning
 )
 
 // Stopping is closed once the CA is told to stop.
@@ -38,13 +38,13 @@ func (c *CA) Run(ctx context.Context) {
 	context.AfterFunc(ctx, func() { close(c.stopped) })
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	loops.Go(func() { c.keepFollowing(ctx) })
-	loops.Go(func() { c.keepMarking(ctx) })
+	loops.Go(func() { c.followChanges(ctx) })
+	loops.Go(func() { c.keepWitnessCurrent(ctx) })
 	loops.Go(func() { c.keepAnnouncing(ctx) })
 	for name := range c.environments {
 		loops.Go(func() { c.keepSweeping(ctx, name) })
 	}
-	upkeep, advance := time.NewTicker(upkeepEvery), time.NewTicker(advanceEvery)
+	upkeep, advance := time.NewTicker(maintainEvery), time.NewTicker(advanceEvery)
 	defer upkeep.Stop()
 	defer advance.Stop()
 	for {
@@ -52,8 +52,8 @@ func (c *CA) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-upkeep.C:
-			upkeep.Reset(upkeepEvery)
-			if !c.upkeep(ctx, false).Ready {
+			upkeep.Reset(maintainEvery)
+			if !c.maintain(ctx, false).Ready {
 				upkeep.Reset(unreadyEvery)
 			}
 		case <-advance.C:
@@ -62,48 +62,48 @@ func (c *CA) Run(ctx context.Context) {
 			advance.Reset(advanceEvery)
 			if err != nil && ctx.Err() == nil {
 				c.log.WarnContext(ctx, "a rotation cannot go on", "problem", err, "cause", errors.Unwrap(err))
-				advance.Reset(upkeepEvery)
+				advance.Reset(maintainEvery)
 			}
 		}
 	}
 }
 
-// upkeep really commits and really signs, then renews what is due.
-func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
-	c.tending.Lock()
-	defer c.tending.Unlock()
-	round, cancel := context.WithTimeout(ctx, upkeepLimit)
+// maintain really commits and really signs, then renews what is due.
+func (c *CA) maintain(ctx context.Context, checkAll bool) *Health {
+	c.maintenanceMu.Lock()
+	defer c.maintenanceMu.Unlock()
+	round, cancel := context.WithTimeout(ctx, maintainTimeout)
 	defer cancel()
 
 	h := &Health{}
 	probing, stop := context.WithTimeout(ctx, probeLimit)
 	defer stop()
-	storeErr := c.meetPeers(probing)
+	storeErr := c.heartbeatReplica(probing)
 	if storeErr == nil {
-		storeErr = c.forget(probing)
+		storeErr = c.deleteExpired(probing)
 	}
 	roomErr := c.maintainReserve(probing)
 	v, err := c.current(probing)
 	if err != nil {
-		v, storeErr = c.view.Load(), err
+		v, storeErr = c.snapshot.Load(), err
 	}
 	probe := sha256.Sum256([]byte("mayfly health probe"))
 	_, keysErr := c.keys.Sign(round, v.own().active.key, probe[:])
 	failures := []error{storeErr, keysErr}
 	var sealErr error
 	if keysErr == nil && storeErr == nil {
-		failures = append(failures, c.tendRoots(round, v, checkAll)...)
-		sealErr = c.leaveMark(round)
+		failures = append(failures, c.renewAll(round, v, checkAll)...)
+		sealErr = c.saveWitness(round)
 	}
-	if v.Policy == 0 {
+	if v.PolicyVersion == 0 {
 		failures = append(failures, errNoPolicy())
 	}
-	if slices.Contains(v.blocks, hold) {
-		failures = append(failures, errHeld())
+	if slices.Contains(v.blocks, recoveryLock) {
+		failures = append(failures, errRecoveryLock())
 	}
-	failures = append(failures, v.closed(policy.RoleAgent))
-	h.Ready = errors.Join(failures...) == nil && c.checkRoom() == nil
-	h.Serving = storeErr == nil && v.Policy != 0 && v.closed(policy.RoleAgent) == nil && (keysErr == nil || v.hasIssuer(c.now()))
+	failures = append(failures, v.checkServing(policy.RoleAgent))
+	h.Ready = errors.Join(failures...) == nil && c.checkDiskSpace() == nil
+	h.Serving = storeErr == nil && v.PolicyVersion != 0 && v.checkServing(policy.RoleAgent) == nil && (keysErr == nil || v.hasIssuer(c.now()))
 	for _, err := range slices.Concat(failures, []error{roomErr, sealErr, c.keys.Warning()}, sorted(c.warnings(round, v, storeErr == nil))) {
 		if err != nil && (len(h.Problems) == 0 || h.Problems[len(h.Problems)-1].Error() != err.Error()) {
 			h.Problems = append(h.Problems, ca.AsError(err))
@@ -115,12 +115,12 @@ func (c *CA) upkeep(ctx context.Context, checkAll bool) *Health {
 	return h
 }
 
-func (c *CA) forget(ctx context.Context) error {
-	c.rates.forget(c.now())
-	c.view.Load().callers.forgetExpired(c.now())
-	for more, began := true, time.Now(); more && time.Since(began) < forgetLimit; {
+func (c *CA) deleteExpired(ctx context.Context) error {
+	c.rates.deleteIdle(c.now())
+	c.snapshot.Load().callers.deleteExpired(c.now())
+	for more, began := true, time.Now(); more && time.Since(began) < deleteTimeout; {
 		var err error
-		more, err = commitValue(ctx, c, nil, func(t *tx) (bool, error) { return t.Forget(t.ctx, t.settled) })
+		more, err = commitValue(ctx, c, nil, func(t *txn) (bool, error) { return t.DeleteExpired(t.ctx, t.settled) })
 		if err != nil {
 			return err
 		}
@@ -128,8 +128,8 @@ func (c *CA) forget(ctx context.Context) error {
 	return nil
 }
 
-// tendRoots tends every authority, and returns one error for each that failed.
-func (c *CA) tendRoots(ctx context.Context, v *view, checkAll bool) []error {
+// renewAll tends every authority, and returns one error for each that failed.
+func (c *CA) renewAll(ctx context.Context, v *snapshot, checkAll bool) []error {
 	var (
 		g        errgroup.Group
 		mu       sync.Mutex
@@ -138,7 +138,7 @@ func (c *CA) tendRoots(ctx context.Context, v *view, checkAll bool) []error {
 	g.SetLimit(holderCalls)
 	for _, a := range v.authorities {
 		g.Go(func() error {
-			if err := c.tend(ctx, v, a, checkAll); err != nil {
+			if err := c.renew(ctx, v, a, checkAll); err != nil {
 				e := ca.AsError(err)
 				mu.Lock()
 				defer mu.Unlock()
@@ -156,20 +156,20 @@ func sorted(list []error) []error {
 	return list
 }
 
-func (c *CA) tend(ctx context.Context, v *view, a *authority, checkAll bool) error {
+func (c *CA) renew(ctx context.Context, v *snapshot, a *loadedAuthority, checkAll bool) error {
 	if err := ctx.Err(); err != nil {
 		return ca.Errorf(ca.KeysUnavailable, "the key holder is too slow").WithHint("look at its load").WithCause(err)
 	}
 	now, r := c.now(), a.active
-	verdict := r.checked.Load()
+	verdict := r.lastCheck.Load()
 	if checkAll || verdict == nil || verdict.err != nil || now.Sub(verdict.at) >= checkEvery {
-		verdict = c.check(ctx, r)
+		verdict = c.checkKey(ctx, r)
 	}
 	if verdict.err != nil {
 		return verdict.err
 	}
 	if a.Purpose == rotation.ForCA {
-		return c.tendServerCertificate(ctx)
+		return c.renewServerCertificate(ctx)
 	}
 	if d := v.policy.Destinations[a.Destination]; a.Purpose != rotation.ForClients || d == nil || d.Kind != pki.X509 || d.Direct {
 		return nil
@@ -182,7 +182,7 @@ func (c *CA) tend(ctx context.Context, v *view, a *authority, checkAll bool) err
 }
 
 // hasIssuer reports whether anything can be signed without the key holder.
-func (v *view) hasIssuer(now time.Time) bool {
+func (v *snapshot) hasIssuer(now time.Time) bool {
 	for _, a := range v.authorities {
 		if i := a.active.issuer.Load(); i != nil && i.usableAt(now) {
 			return true

@@ -56,9 +56,9 @@ func (o Options) Check() error {
 	return nil
 }
 
-// A Site is where an agent's tools find a broker: a folder of sockets and of
+// A Endpoints is where an agent's tools find a broker: a folder of sockets and of
 // settings, none of them a credential, which follows the policy.
-type Site struct {
+type Endpoints struct {
 	*folder
 
 	// Proxy is the proxy's address.
@@ -75,13 +75,13 @@ type Site struct {
 	relays    map[[2]string]int // ports by destination and host; like folder, only for whoever calls update
 }
 
-// NewSite takes the folder and the ports. It needs no session yet.
-func NewSite(ctx context.Context, opts Options) (*Site, error) {
+// NewEndpoints takes the folder and the ports. It needs no session yet.
+func NewEndpoints(ctx context.Context, opts Options) (*Endpoints, error) {
 	f, err := openFolder(opts.Dir, opts.Owner)
 	if err != nil {
 		return nil, err
 	}
-	s := &Site{folder: f, tunnels: map[string]net.Listener{}, relays: map[[2]string]int{}}
+	s := &Endpoints{folder: f, tunnels: map[string]net.Listener{}, relays: map[[2]string]int{}}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	if err := s.reserve(opts); err != nil {
 		s.Close()
@@ -90,7 +90,7 @@ func NewSite(ctx context.Context, opts Options) (*Site, error) {
 	return s, nil
 }
 
-func (s *Site) reserve(opts Options) (err error) {
+func (s *Endpoints) reserve(opts Options) (err error) {
 	if opts.Listen == "" {
 		opts.Listen, s.password = anyPort, rand.Text()
 	}
@@ -108,7 +108,7 @@ func (s *Site) reserve(opts Options) (err error) {
 }
 
 // Serve returns once the site answers for b. The file of variables comes last, so it shows that all is ready.
-func (s *Site) Serve(b *Broker) error {
+func (s *Endpoints) Serve(b *Broker) error {
 	first := b.standing.Load()
 	s.broker = b
 	for name, l := range s.tunnels {
@@ -142,21 +142,21 @@ func (s *Site) Serve(b *Broker) error {
 }
 
 // Close stops listening, and leaves no file.
-func (s *Site) Close() {
+func (s *Endpoints) Close() {
 	s.stop()
 	s.following.Wait()
 	s.remove()
 }
 
 // Dir returns the site's folder.
-func (s *Site) Dir() string { return s.root.Name() }
+func (s *Endpoints) Dir() string { return s.root.Name() }
 
 // Environ returns the variables that point tools at the site, given those that are set now.
-func (s *Site) Environ(getenv func(string) string) []string {
+func (s *Endpoints) Environ(getenv func(string) string) []string {
 	return s.variables(cmp.Or(getenv("no_proxy"), getenv("NO_PROXY")), getenv("PATH"))
 }
 
-func (s *Site) variables(noProxy, path string) []string {
+func (s *Endpoints) variables(noProxy, path string) []string {
 	proxy := "http://" + s.Proxy
 	if s.password != "" {
 		proxy = "http://" + proxyUser + ":" + s.password + "@" + s.Proxy
@@ -170,10 +170,10 @@ func (s *Site) variables(noProxy, path string) []string {
 }
 
 // Path returns a PATH on which ssh, scp and sftp have the site's configuration.
-func (s *Site) Path(rest string) string { return s.path(wrappersDir) + ":" + rest }
+func (s *Endpoints) Path(rest string) string { return s.path(wrappersDir) + ":" + rest }
 
 // update adds the sockets of new destinations. Those of one that has gone stay, to say why.
-func (s *Site) update(now *standing) {
+func (s *Endpoints) update(now *standing) {
 	var (
 		err     error
 		ssh, pg []*route
@@ -196,19 +196,19 @@ func (s *Site) update(now *standing) {
 	}
 }
 
-func (s *Site) agentOf(destination string) func(net.Conn) error {
+func (s *Endpoints) agentOf(destination string) func(net.Conn) error {
 	return func(conn net.Conn) error {
 		s.broker.serveAgent(conn, destination)
 		return nil
 	}
 }
 
-func (s *Site) tunnelTo(r *route) func(net.Conn) error {
+func (s *Endpoints) tunnelTo(r *route) func(net.Conn) error {
 	return func(conn net.Conn) error { return s.broker.tunnel(conn, r.name, r.protocol) }
 }
 
 // relay gives each of an ssh destination's hosts a port. A pattern has none, as nothing would say which host is meant.
-func (s *Site) relay(r *route) error {
+func (s *Endpoints) relay(r *route) error {
 	for _, host := range r.hosts {
 		if key := [2]string{r.name, host}; s.relays[key] == 0 && !isPattern(host) {
 			l, err := s.listenTCP(anyPort, false)

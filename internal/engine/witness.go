@@ -10,12 +10,12 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// markGap keeps a stream of revocations from becoming one of writes to the key holder.
-const markGap = 500 * time.Millisecond
+// witnessGap keeps a stream of revocations from becoming one of writes to the key holder.
+const witnessGap = 500 * time.Millisecond
 
-// A mark is the latest checkpoint, kept beside the keys, where no restore of the
+// A witness is the latest checkpoint, kept beside the keys, where no restore of the
 // database takes it back. Its JSON is the stored form.
-type mark struct {
+type witness struct {
 	Checkpoint string    `json:"checkpoint"`
 	Time       time.Time `json:"time"`
 	// What a recovery must put back, or tell of.
@@ -35,21 +35,21 @@ func errBehind(format string, args ...any) *ca.Error {
 		WithHint("check `store` in mayfly.yaml, or restore a newer backup; to go on from this one, stop every server and run `mayfly recover`")
 }
 
-func (c *CA) readMark(ctx context.Context) (m *mark, _ error) {
-	text, err := c.keys.ReadMark(ctx)
+func (c *CA) readWitness(ctx context.Context) (m *witness, _ error) {
+	text, err := c.keys.ReadWitness(ctx)
 	if text != nil && (json.Unmarshal(text, &m) != nil || m == nil) {
-		m = &mark{Checkpoint: "damaged"} // It matches no store.
+		m = &witness{Checkpoint: "damaged"} // It matches no store.
 	}
 	return m, err
 }
 
-// honour fails unless the store has the records of m, which may be nil. The mark
+// checkNotRestored fails unless the store has the records of m, which may be nil. The mark
 // must be read first: another replica may leave a newer one at any time.
-func (c *CA) honour(ctx context.Context, m *mark) error {
+func (c *CA) checkNotRestored(ctx context.Context, m *witness) error {
 	if m == nil {
 		return nil
 	}
-	seal, err := c.store.Seal(ctx)
+	seal, err := c.store.CheckpointKey(ctx)
 	if err != nil {
 		return storeError(err)
 	} else if seal == nil {
@@ -57,7 +57,7 @@ func (c *CA) honour(ctx context.Context, m *mark) error {
 	} else if err := seal.open(); err != nil || m.Checkpoint == "" {
 		return err
 	}
-	marked, err := c.openMark(ctx, seal, m)
+	marked, err := c.openWitness(ctx, seal, m)
 	if err != nil {
 		return err
 	}
@@ -78,17 +78,17 @@ func (c *CA) honour(ctx context.Context, m *mark) error {
 	return err
 }
 
-// leaveMark signs a checkpoint and leaves it beside the keys, unless the mark there is one that the store lacks.
-func (c *CA) leaveMark(ctx context.Context) error {
-	c.marking.Lock()
-	defer c.marking.Unlock()
+// saveWitness signs a checkpoint and leaves it beside the keys, unless the mark there is one that the store lacks.
+func (c *CA) saveWitness(ctx context.Context) error {
+	c.witnessMu.Lock()
+	defer c.witnessMu.Unlock()
 	signed, err := c.Checkpoint(ctx)
-	if err != nil || signed.Note == c.marked {
+	if err != nil || signed.Note == c.witnessed {
 		return err
 	}
-	old, err := c.readMark(ctx)
+	old, err := c.readWitness(ctx)
 	if err == nil {
-		err = c.honour(ctx, old)
+		err = c.checkNotRestored(ctx, old)
 	}
 	if err != nil {
 		if ca.ReasonOf(err) == ca.StoreBehind {
@@ -98,14 +98,14 @@ func (c *CA) leaveMark(ctx context.Context) error {
 	}
 	if old != nil {
 		if size, _ := ledger.SizeOf(old.Checkpoint); size >= signed.Size {
-			c.marked = signed.Note
+			c.witnessed = signed.Note
 			return nil
 		}
 	}
-	return c.writeMark(ctx, signed)
+	return c.writeWitness(ctx, signed)
 }
 
-func (c *CA) writeMark(ctx context.Context, signed *ledger.Signed) error {
+func (c *CA) writeWitness(ctx context.Context, signed *ledger.Signed) error {
 	v, err := c.catchUp(ctx)
 	if err != nil {
 		return err
@@ -114,10 +114,10 @@ func (c *CA) writeMark(ctx context.Context, signed *ledger.Signed) error {
 	if err != nil {
 		return storeError(err)
 	}
-	m := mark{
+	m := witness{
 		Checkpoint: signed.Note, Time: c.now().UTC(), Blocks: v.blocks,
-		Policy: v.Policy, PolicySource: ca.Fingerprint(v.policy.Source),
-		Oldest: map[string]int{}, Guards: map[string]string{}, Series: c.latest.Load().Series, Revision: v.Standing,
+		Policy: v.PolicyVersion, PolicySource: ca.Fingerprint(v.policy.Source),
+		Oldest: map[string]int{}, Guards: map[string]string{}, Series: c.latest.Load().Series, Revision: v.RevocationVersion,
 	}
 	for _, g := range guards {
 		m.Guards[g.ID] = g.Destination
@@ -129,26 +129,26 @@ func (c *CA) writeMark(ctx context.Context, signed *ledger.Signed) error {
 	}
 	text, err := json.Marshal(m)
 	if err == nil {
-		err = c.keys.WriteMark(ctx, text)
+		err = c.keys.WriteWitness(ctx, text)
 	}
 	if err == nil {
-		c.marked = signed.Note
+		c.witnessed = signed.Note
 	}
 	return err
 }
 
-// markNow is for a change that a restore must not undo. It waits a moment for the mark, and upkeep tells of a failure.
-func (c *CA) markNow(ctx context.Context) {
+// saveWitnessNow is for a change that a restore must not undo. It waits a moment for the mark, and upkeep tells of a failure.
+func (c *CA) saveWitnessNow(ctx context.Context) {
 	left := make(chan error, 1)
-	go func() { left <- c.leaveMark(context.WithoutCancel(ctx)) }()
+	go func() { left <- c.saveWitness(context.WithoutCancel(ctx)) }()
 	select {
 	case <-left:
-	case <-time.After(markGap):
+	case <-time.After(witnessGap):
 	}
 }
 
-// keepMarking leaves a mark soon after each revocation or other change. Upkeep sees to the rest, and tells of a failure.
-func (c *CA) keepMarking(ctx context.Context) {
+// keepWitnessCurrent leaves a mark soon after each revocation or other change. Upkeep sees to the rest, and tells of a failure.
+func (c *CA) keepWitnessCurrent(ctx context.Context) {
 	for changed := *c.changed.Load(); ; {
 		select {
 		case <-changed:
@@ -156,9 +156,9 @@ func (c *CA) keepMarking(ctx context.Context) {
 			return
 		}
 		changed = *c.changed.Load()
-		_ = c.leaveMark(ctx)
+		_ = c.saveWitness(ctx)
 		select {
-		case <-time.After(markGap):
+		case <-time.After(witnessGap):
 		case <-ctx.Done():
 		}
 	}
@@ -166,5 +166,5 @@ func (c *CA) keepMarking(ctx context.Context) {
 
 // Close leaves a last mark, once Run has returned and no request is under way.
 func (c *CA) Close(ctx context.Context) error {
-	return errors.Join(c.leavePeers(ctx), c.leaveMark(ctx))
+	return errors.Join(c.removeReplica(ctx), c.saveWitness(ctx))
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
 
-// A view is the store's slow-changing state at some Versions, held in memory so
+// A snapshot is the store's slow-changing state at some Versions, held in memory so
 // that deciding reads no database. It is replaced, never changed, and a commit
 // checks that what was decided on it still holds.
-type view struct {
+type snapshot struct {
 	Versions
 	policy      *policy.Policy
-	authorities map[authorityName]*authority
+	authorities map[authorityName]*loadedAuthority
 	blocks      []Target
 	// unreadable is why the stored policy did not load, if it did not. The policy is then a stand-in.
 	unreadable error
@@ -28,48 +28,48 @@ type view struct {
 }
 
 // current returns a view no older than the last head that this process has seen.
-func (c *CA) current(ctx context.Context) (*view, error) {
-	if doubts := c.doubts.Load(); doubts != c.settled.Load() {
+func (c *CA) current(ctx context.Context) (*snapshot, error) {
+	if doubts := c.storeFailures.Load(); doubts != c.checkedFailures.Load() {
 		if err := c.askHead(ctx); err != nil {
 			return nil, err
 		}
-		c.settled.Store(doubts)
+		c.checkedFailures.Store(doubts)
 	}
-	if v := c.view.Load(); v.Versions == c.latest.Load().Versions {
+	if v := c.snapshot.Load(); v.Versions == c.latest.Load().Versions {
 		return v, nil
 	}
-	c.loading.Lock()
-	defer c.loading.Unlock()
-	v, latest := c.view.Load(), c.latest.Load()
+	c.snapshotMu.Lock()
+	defer c.snapshotMu.Unlock()
+	v, latest := c.snapshot.Load(), c.latest.Load()
 	if v.Versions != latest.Versions {
 		var err error
 		if v, err = c.load(ctx, c.store, v, latest); err != nil {
 			return nil, storeError(err)
 		}
-		c.view.Store(v)
+		c.snapshot.Store(v)
 	}
 	return v, nil
 }
 
 // load reads whatever differs between old and the head.
-func (c *CA) load(ctx context.Context, from Reader, old *view, head *Head) (*view, error) {
-	v := &view{
+func (c *CA) load(ctx context.Context, from Reader, old *snapshot, head *Head) (*snapshot, error) {
+	v := &snapshot{
 		Versions: head.Versions, seq: head.Seq, epoch: head.Epoch,
 		policy: old.policy, unreadable: old.unreadable, authorities: old.authorities,
 		blocks: old.blocks, revisions: old.revisions, callers: old.callers,
 	}
-	if v.Roots != old.Roots {
+	if v.RootVersion != old.RootVersion {
 		var err error
 		if v.authorities, err = loadAuthorities(ctx, from, old.authorities); err != nil {
 			return nil, err
 		}
 	}
-	if v.Policy != old.Policy {
+	if v.PolicyVersion != old.PolicyVersion {
 		if err := c.loadPolicy(ctx, from, v); err != nil {
 			return nil, err
 		}
 	}
-	if v.Standing != old.Standing {
+	if v.RevocationVersion != old.RevocationVersion {
 		if err := loadRevocations(ctx, from, v, old); err != nil {
 			return nil, err
 		}
@@ -77,8 +77,8 @@ func (c *CA) load(ctx context.Context, from Reader, old *view, head *Head) (*vie
 	return v, nil
 }
 
-func (c *CA) loadPolicy(ctx context.Context, from Reader, v *view) error {
-	source, files, err := from.PolicySource(ctx, v.Policy)
+func (c *CA) loadPolicy(ctx context.Context, from Reader, v *snapshot) error {
+	source, files, err := from.PolicySource(ctx, v.PolicyVersion)
 	if err != nil {
 		return err
 	}
@@ -87,19 +87,19 @@ func (c *CA) loadPolicy(ctx context.Context, from Reader, v *view) error {
 		v.policy, v.unreadable = p, nil
 		return nil
 	}
-	if p, err = standInPolicy(ctx, from, v, v.policy); err != nil {
+	if p, err = fallbackPolicy(ctx, from, v, v.policy); err != nil {
 		return err
 	}
 	p.Source, p.Files = source, files
-	v.policy, v.unreadable = p, errUnreadable(v.Policy, unreadable)
+	v.policy, v.unreadable = p, errUnreadable(v.PolicyVersion, unreadable)
 	return nil
 }
 
-func loadRevocations(ctx context.Context, from Reader, v, old *view) (err error) {
+func loadRevocations(ctx context.Context, from Reader, v, old *snapshot) (err error) {
 	if v.blocks, err = from.Blocks(ctx); err != nil {
 		return err
 	}
-	newer, err := from.Revisions(ctx, old.Standing)
+	newer, err := from.Revisions(ctx, old.RevocationVersion)
 	if err != nil {
 		return err
 	}
@@ -107,28 +107,28 @@ func loadRevocations(ctx context.Context, from Reader, v, old *view) (err error)
 	maps.Copy(v.revisions, old.revisions)
 	maps.Copy(v.revisions, newer)
 
-	if v.Resets != old.Resets || old.seq == 0 {
-		v.callers = &callerCache{revision: v.Standing}
+	if v.ResetVersion != old.ResetVersion || old.seq == 0 {
+		v.callers = &callerCache{revision: v.RevocationVersion}
 		return nil
 	}
-	sessions, err := from.RevokedSessions(ctx, old.Standing)
+	sessions, err := from.RevokedSessions(ctx, old.RevocationVersion)
 	if err != nil {
 		return err
 	}
-	v.callers.advance(v.Standing, sessions)
+	v.callers.advance(v.RevocationVersion, sessions)
 	return nil
 }
 
 // loadAuthorities reads only those that changed. It goes by stamps, not by Roots,
 // whose numbers a database that fails over to a lagging copy gives out again.
-func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*authority) (map[authorityName]*authority, error) {
-	stamps, err := from.Stamps(ctx)
+func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*loadedAuthority) (map[authorityName]*loadedAuthority, error) {
+	stamps, err := from.AuthorityETags(ctx)
 	if err != nil {
 		return nil, err
 	}
-	all := make(map[authorityName]*authority, len(stamps))
+	all := make(map[authorityName]*loadedAuthority, len(stamps))
 	for name, a := range old {
-		if stamp, stored := stamps[a.ID]; stored && stamp == a.Stamp {
+		if stamp, stored := stamps[a.ID]; stored && stamp == a.ETag {
 			all[name] = a
 			delete(stamps, a.ID)
 		}
@@ -145,26 +145,26 @@ func loadAuthorities(ctx context.Context, from Reader, old map[authorityName]*au
 	return all, nil
 }
 
-func (v *view) knowsSession(key string) bool {
+func (v *snapshot) knowsSession(key string) bool {
 	e := v.callers.get(key)
 	return e != nil && e.session != nil
 }
 
 // clients returns the authority of a destination's client credentials.
-func (v *view) clients(destination string) *authority {
+func (v *snapshot) clients(destination string) *loadedAuthority {
 	return v.authorities[authorityName{rotation.ForClients, destination}]
 }
 
 // own returns the authority of the CA's TLS certificate.
-func (v *view) own() *authority { return v.authorities[authorityName{rotation.ForCA, ""}] }
+func (v *snapshot) own() *loadedAuthority { return v.authorities[authorityName{rotation.ForCA, ""}] }
 
 // hosts returns the authority of a destination's host certificates, or nil.
-func (v *view) hosts(destination string) *authority {
+func (v *snapshot) hosts(destination string) *loadedAuthority {
 	return v.authorities[authorityName{rotation.ForHosts, destination}]
 }
 
 // authority looks one up for an operator.
-func (v *view) authority(purpose rotation.Purpose, destination string) (*authority, error) {
+func (v *snapshot) authority(purpose rotation.Purpose, destination string) (*loadedAuthority, error) {
 	if purpose == rotation.ForCA {
 		return v.own(), nil
 	}
@@ -182,15 +182,15 @@ func (v *view) authority(purpose rotation.Purpose, destination string) (*authori
 }
 
 // destination looks one up for an operator, who may be told which there are.
-func (v *view) destination(name string) (*policy.Destination, error) {
-	if v.Policy == 0 {
+func (v *snapshot) destination(name string) (*policy.Destination, error) {
+	if v.PolicyVersion == 0 {
 		return nil, errNoPolicy()
 	}
 	return v.policy.Destination(name)
 }
 
-func (v *view) noAgent(name string) error {
-	if v.Policy == 0 {
+func (v *snapshot) errNoAgent(name string) error {
+	if v.PolicyVersion == 0 {
 		return errNoPolicy()
 	}
 	return policy.NotInPolicy("agent", name, v.policy.Agents.Sorted())

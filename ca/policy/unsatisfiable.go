@@ -5,9 +5,9 @@ import (
 	"slices"
 )
 
-// NeverOpened returns the positions of the grants whose requirements none of their
+// Unsatisfiable returns the positions of the grants whose requirements none of their
 // agents can meet, in any order. As in [Linter.ShadowedBy], denials do not count.
-func (l *Linter) NeverOpened() []int {
+func (l *Linter) Unsatisfiable() []int {
 	grants := l.policy.requirementsOnly()
 	unopened := map[*Grant]int{}
 	for position, g := range grants {
@@ -63,7 +63,7 @@ func (p *Policy) requirementsOnly() (grants []*Grant) {
 // reachable returns the destinations that a new session of the agent can get to.
 func (p *Policy) reachable(agent string) Set {
 	had, _ := explore(p.indexed().grants.about(agent), func(destination string) bool {
-		return slices.ContainsFunc(slices.Collect(p.indexed().denials.covering(agent, destination)), (*Denial).outright)
+		return slices.ContainsFunc(slices.Collect(p.indexed().denials.covering(agent, destination)), (*Denial).unconditional)
 	})
 	return had
 }

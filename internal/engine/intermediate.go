@@ -33,14 +33,14 @@ func (c *CA) issuerFor(ctx context.Context, p *permit) (*issuer, error) {
 	return c.renewIssuer(ctx, p.authority)
 }
 
-func (c *CA) rootAsIssuer(ctx context.Context, r *root) (*issuer, error) {
+func (c *CA) rootAsIssuer(ctx context.Context, r *loadedRoot) (*issuer, error) {
 	key, err := c.signer(ctx, r)
 	return &issuer{r.cert, key}, err
 }
 
 // renewIssuer replaces the issuer under a's active root. Those who ask at the
 // same time share one new issuer.
-func (c *CA) renewIssuer(ctx context.Context, a *authority) (*issuer, error) {
+func (c *CA) renewIssuer(ctx context.Context, a *loadedAuthority) (*issuer, error) {
 	r := a.active
 	_, err, _ := c.renewals.Do(r.key.Name, func() (any, error) {
 		ctx, now := context.WithoutCancel(ctx), c.now()
@@ -49,7 +49,7 @@ func (c *CA) renewIssuer(ctx context.Context, a *authority) (*issuer, error) {
 			return nil, err
 		}
 		// Everything that a root signs is in the ledger before it is used.
-		err = c.commit(ctx, func(t *tx) error {
+		err = c.commit(ctx, func(t *txn) error {
 			t.record(ledger.Record{
 				Event: "issuer.create", Outcome: ledger.Changed, Caller: callerCA, Destination: a.Destination, Kind: pki.X509, Generation: r.number,
 				Serial: i.cert.SerialNumber.Text(16), Key: ca.Fingerprint(i.cert.RawSubjectPublicKeyInfo), ExpiresAt: i.cert.NotAfter,
@@ -65,7 +65,7 @@ func (c *CA) renewIssuer(ctx context.Context, a *authority) (*issuer, error) {
 }
 
 // certifyNewKey makes a key in memory and has the root sign template for it.
-func (c *CA) certifyNewKey(ctx context.Context, r *root, template *x509.Certificate, now time.Time, ttl time.Duration) (*issuer, error) {
+func (c *CA) certifyNewKey(ctx context.Context, r *loadedRoot, template *x509.Certificate, now time.Time, ttl time.Duration) (*issuer, error) {
 	if r.cert.NotAfter.Sub(now) < policy.MinTTL {
 		return nil, r.expired()
 	}

@@ -65,11 +65,11 @@ func TestAFeatureWaitsUntilEveryLiveReplicaKnowsIt(t *testing.T) {
 	live := older()
 	for range 2 {
 		f.advance(40 * time.Second)
-		live.Upkeep(t.Context())
-		f.Upkeep(t.Context())
+		live.Maintain(t.Context())
+		f.Maintain(t.Context())
 	}
 	FailsWith(t, f.apply(withQuota), ca.BadPolicy)
 	f.advance(time.Minute) // It has crashed.
-	f.Upkeep(t.Context())
+	f.Maintain(t.Context())
 	Check(t, f.apply(withQuota))
 }

@@ -13,16 +13,16 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// noteEvidence adds to r what an auditor may know of a value that was not let
+// addRedacted adds to r what an auditor may know of a value that was not let
 // through. The hash shows two to be the same. It is keyed, or the reader of an
 // export could try every amount and every address.
-func (c *CA) noteEvidence(r *ledger.Record, prefix, value string) {
+func (c *CA) addRedacted(r *ledger.Record, prefix, value string) {
 	if value == "" {
 		return
 	}
-	mac := hmac.New(sha256.New, c.seal.Secret)
+	mac := hmac.New(sha256.New, c.checkpointKey.Secret)
 	mac.Write([]byte(value))
-	r.Note(prefix+"hash", hex.EncodeToString(mac.Sum(nil)[:16]), prefix+"masked", mask(value))
+	r.AddDetails(prefix+"hash", hex.EncodeToString(mac.Sum(nil)[:16]), prefix+"masked", mask(value))
 }
 
 // mask keeps a value's length and, of one that is long enough, a letter or digit at either end.
@@ -44,32 +44,32 @@ func mask(value string) string {
 	}
 }
 
-// noteOverwritten keeps evidence of each value that the agent tried to put in a bound one's place.
-func (c *CA) noteOverwritten(record *ledger.Record, r *policy.Evaluation) {
+// addOverridden keeps evidence of each value that the agent tried to put in a bound one's place.
+func (c *CA) addOverridden(record *ledger.Record, r *policy.Evaluation) {
 	if r.Grant == nil {
 		return
 	}
 	for _, p := range r.Grant.Params {
 		if proposed := r.Params[p.Name]; p.Bind != nil && (r.Values == nil || proposed != r.Values.Get(p.Name).Text) {
-			c.noteEvidence(record, "dropped."+p.Name+".", proposed)
+			c.addRedacted(record, "dropped."+p.Name+".", proposed)
 		}
 	}
 }
 
-// noteObjection adds which rule refused and why. The agent's reason stays out, as it may repeat the value.
-func (c *CA) noteObjection(r *ledger.Record, o *policy.Refusal) {
+// addRefusal adds which rule refused and why. The agent's reason stays out, as it may repeat the value.
+func (c *CA) addRefusal(r *ledger.Record, o *policy.Refusal) {
 	if o.Rule != nil {
 		r.Rule = o.Rule.Name
 	}
-	r.Note("check", o.Check, "field", o.Field)
-	c.noteEvidence(r, "field.", o.Stray)
-	c.noteEvidence(r, "value.", o.Value)
+	r.AddDetails("check", o.Check, "field", o.Field)
+	c.addRedacted(r, "field.", o.UnknownField)
+	c.addRedacted(r, "value.", o.Value)
 }
 
-// noteAllowed adds what the policy let through.
-func noteAllowed(record *ledger.Record, r *policy.Evaluation) {
-	record.Note("why", r.Why)
+// addAllowed adds what the policy let through.
+func addAllowed(record *ledger.Record, r *policy.Evaluation) {
+	record.AddDetails("why", r.Why)
 	for _, v := range r.Values {
-		record.Note("param."+v.Name, v.Text)
+		record.AddDetails("param."+v.Name, v.Text)
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// A Receipt is what a request that spent a quota or an approval was given. If
+// A IdempotencyRecord is what a request that spent a quota or an approval was given. If
 // the reply is lost, the same attempt gets the same credential, and spends nothing.
 // It opens nothing by itself. Its JSON is the stored form.
-type Receipt struct {
+type IdempotencyRecord struct {
 	Serial      string    `json:"serial"`
 	Generation  int       `json:"generation"`
 	ExpiresAt   time.Time `json:"expires_at"`
@@ -25,52 +25,52 @@ type Receipt struct {
 	Claims []byte   `json:"claims,omitempty"` // of a JWT, which is signed again
 }
 
-// receiptID covers all that was asked, so an attempt's name buys nothing else.
+// idempotencyKey covers all that was asked, so an attempt's name buys nothing else.
 // It is "" for a request that needs no receipt.
-func (pr *proposal) receiptID() string {
+func (pr *issueRequest) idempotencyKey() string {
 	if pr.attempt == "" || pr.Grant == nil || pr.Invalid != nil || !pr.Grant.Rationed() {
 		return ""
 	}
 	key, _ := pr.parseKey() // A JWT has none, and a bad one is refused later.
-	return ca.Fingerprint(fmt.Appendf(nil, "%q", []string{pr.Session.ID, pr.attempt, pr.Terms(), pr.Policy.Destinations[pr.Destination].Audience, string(key.DER())}))
+	return ca.Fingerprint(fmt.Appendf(nil, "%q", []string{pr.Session.ID, pr.attempt, pr.Digest(), pr.Policy.Destinations[pr.Destination].Audience, string(key.DER())}))
 }
 
-func (t *tx) keepReceipt(pr *proposal, p *permit, cred *Credential) error {
-	id := pr.receiptID()
+func (t *txn) saveIdempotencyRecord(pr *issueRequest, p *permit, cred *Credential) error {
+	id := pr.idempotencyKey()
 	if id == "" {
 		return nil
 	}
-	return t.PutReceipt(t.ctx, id, &Receipt{
+	return t.PutIdempotencyRecord(t.ctx, id, &IdempotencyRecord{
 		Serial: cred.Serial, Generation: cred.Generation, ExpiresAt: cred.ExpiresAt, ShortenedBy: cred.ShortenedBy,
 		ForPeriod: p.approval != nil && p.approval.Period,
 		Chain:     cred.Chain, SSH: cred.SSH, Claims: cred.claims,
 	})
 }
 
-// redeliver returns the credential of p's receipt, unless that was revoked since.
-func (c *CA) redeliver(ctx context.Context, pr *proposal, p *permit) (_ *Credential, err error) {
-	r, cred := p.receipt, p.credential()
+// replay returns the credential of p's receipt, unless that was revoked since.
+func (c *CA) replay(ctx context.Context, pr *issueRequest, p *permit) (_ *Credential, err error) {
+	r, cred := p.replayOf, p.credential()
 	cred.Serial, cred.Generation, cred.ExpiresAt, cred.ShortenedBy, cred.Chain, cred.SSH = r.Serial, r.Generation, r.ExpiresAt, r.ShortenedBy, r.Chain, r.SSH
-	cred.HostTrust = pr.caller.view.hostTrust(p.destination)
+	cred.HostTrust = pr.caller.snapshot.hostTrust(p.destination)
 	if r.Claims != nil {
 		if cred.JWT, err = c.signClaims(ctx, p.root, r.Claims); err != nil {
 			return nil, err
 		}
 		cred.Generation = p.root.number
 	}
-	record := c.recordOf(pr)
+	record := c.newIssueRecord(pr)
 	record.Event, record.Outcome, record.Serial = "issue.repeat", ledger.Changed, r.Serial
-	err = c.commitAs(ctx, pr.caller, func(t *tx) error {
+	err = c.commitAs(ctx, pr.caller, func(t *txn) error {
 		if revoked, err := t.IsRevoked(t.ctx, coveringEntries(r.Serial)); err != nil {
 			return err
 		} else if revoked {
 			return t.refuse(record, protocol.RevokedCertificate())
 		}
-		if err := t.recheckRoots(pr.caller.view, p.Destination); err != nil {
+		if err := t.recheckRoots(pr.caller.snapshot, p.Destination); err != nil {
 			return err
 		}
 		t.record(record)
-		return t.Cover(t.ctx, p.root.authority, cred.Generation, r.ExpiresAt)
+		return t.RaiseLastExpiry(t.ctx, p.root.authority, cred.Generation, r.ExpiresAt)
 	})
 	if err != nil {
 		return nil, err
