@@ -60,11 +60,10 @@ func (c *Client) Await(ctx context.Context, approval, destination string, key cr
 		call, cancel := context.WithTimeout(ctx, fetchTimeout)
 		reply, err := c.Issue(call, destination, key, options...)
 		cancel()
-		switch ca.ReasonOf(err) {
-		case ca.ApprovalPending:
+		switch reason := ca.ReasonOf(err); {
+		case reason == ca.ApprovalPending:
 			wait = min(wait+wait/4, 4*awaitEvery) // Each look counts towards the session's rate.
-		case ca.RateLimited, ca.Unreachable, ca.StoreUnavailable, ca.KeysUnavailable, ca.Overloaded,
-			ca.DiskFull, ca.PolicyUnsupported:
+		case reason.Allows(ca.RetryLater):
 			wait = min(2*wait, 10*awaitEvery)
 		default:
 			return reply, err

@@ -88,13 +88,13 @@ func (c failover) each(ctx context.Context, try func(*server) (reached bool, err
 		for i, first := 0, c.current.Load(); i < len(c.servers); i++ {
 			n := (first + int64(i)) % int64(len(c.servers))
 			reached, err := try(c.servers[n])
-			switch reason := ca.ReasonOf(err); reason {
-			case ca.Unreachable, ca.StoreUnavailable:
+			switch reason := ca.ReasonOf(err); {
+			case reason.Allows(ca.RetryAtOnce):
 				again = true
 				if reached {
 					patience = longer
 				}
-			case ca.KeysUnavailable, ca.StoreBehind, ca.PolicyUnsupported, ca.Overloaded, ca.PinMismatch:
+			case reason.Allows(ca.RetryElsewhere):
 			default:
 				c.current.CompareAndSwap(first, n)
 				return err

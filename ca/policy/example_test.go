@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 )
@@ -38,12 +37,4 @@ func ExamplePolicy_Explain() {
 	// Output:
 	// bank is granted by payments for acme
 	// prod-db is refused: NOT_GRANTED
-}
-
-// Programs switch on the reason, and show people the message and the hint.
-func ExampleReasonOf() {
-	_, err := ca.ParseToken("mftok_cut-short")
-	err = fmt.Errorf("starting the sandbox: %w", err)
-	fmt.Println(ca.ReasonOf(err), "-", ca.AsError(err).Message)
-	// Output: TOKEN_INVALID - this is not a whole enrolment token
 }

@@ -157,18 +157,10 @@ func (p proxy) answer(w http.ResponseWriter, r *http.Request, terms Request) err
 }
 
 func (p proxy) refuse(w http.ResponseWriter, err error) {
-	e, status := *ca.AsError(err), http.StatusServiceUnavailable
-	switch {
-	case w.Header().Get("Proxy-Authenticate") != "":
+	e := *ca.AsError(err)
+	status := e.Reason.Meaning().ProxyStatus
+	if w.Header().Get("Proxy-Authenticate") != "" {
 		status = http.StatusProxyAuthRequired
-	case e.Reason == ca.RateLimited:
-		status = http.StatusTooManyRequests
-	case e.Reason.Refusal() || e.Reason == ca.ApprovalPending:
-		status = http.StatusForbidden
-	case e.Reason == ca.BadRequest:
-		status = http.StatusBadRequest
-	case e.Reason == ca.ServerUntrusted || e.Reason == ca.ServerUnreachable:
-		status = http.StatusBadGateway
 	}
 	e.Hint = inHeaders.Replace(e.Hint)
 	p.log.Info("refused a request", "reason", e.Reason, "problem", e.Message)

@@ -77,7 +77,7 @@ func (a *app) follow(ctx context.Context, c *client.Client, req *pb.ListRecordsR
 		cancel()
 		switch reason := ca.ReasonOf(err); {
 		case err == nil:
-		case reason != ca.Unreachable && reason != ca.StoreUnavailable:
+		case !reason.Allows(ca.RetryAtOnce):
 			return err
 		case !away && ctx.Err() == nil:
 			a.notef("%v. Trying again.", err)

@@ -26,13 +26,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/secret"
 )
 
-// Exit statuses.
-const (
-	exitFailed  = 1
-	exitUsage   = 2
-	exitRefused = 3
-	exitWaiting = 4
-)
+// exitUsage is the exit status for a wrong command line. Package ca has the others.
+const exitUsage = 2
 
 const (
 	// callTimeout bounds a command that makes a quick call or two.
@@ -60,14 +55,10 @@ func Main() int {
 	if err == nil {
 		return 0
 	}
-	status := exitFailed
+	status := ca.ReasonOf(err).Meaning().ExitStatus
 	if _, misuse := errors.AsType[usageError](err); misuse || !a.started {
 		status, err = exitUsage, fmt.Errorf("%w\nRun `%s --help` for usage", err, cmd.CommandPath())
-	} else if ca.ReasonOf(err).Refusal() {
-		status = exitRefused
-	} else if reason := ca.ReasonOf(err); reason == ca.Waiting || reason == ca.ApprovalPending {
-		status = exitWaiting
-	} else if passed, ok := errors.AsType[exitStatus](err); ok {
+	} else if passed, ok := errors.AsType[exitStatus](err); ok && status == ca.ExitFailed {
 		return int(passed)
 	}
 	a.printError(err)

@@ -85,8 +85,8 @@ func (a *app) explained(e *pb.ExplainResponse, err error) error {
 		status error
 	}{
 		policy.Granted:       {"Granted", nil},
-		policy.NeedsApproval: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(exitWaiting)},
-		policy.Refused:       {"Refused", exitStatus(exitRefused)},
+		policy.NeedsApproval: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(ca.ExitWaiting)},
+		policy.Refused:       {"Refused", exitStatus(ca.ExitRefused)},
 	}[policy.Verdict(e.GetVerdict())]
 	switch {
 	case e.GetRule() != "":

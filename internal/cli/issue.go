@@ -106,7 +106,7 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 	defer cancel()
 	reply, err := c.Issue(call, destination, public, options...)
 	// The request may have been approved already, and its reply lost.
-	for i.wait && call.Err() == nil && (ca.ReasonOf(err) == ca.Unreachable || ca.ReasonOf(err) == ca.StoreUnavailable) {
+	for i.wait && call.Err() == nil && ca.ReasonOf(err).Allows(ca.RetryAtOnce) {
 		reply, err = c.Issue(call, destination, public, options...)
 	}
 	if ca.ReasonOf(err) == ca.ApprovalPending {

@@ -21,7 +21,6 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
-	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -65,7 +64,7 @@ func (c *Console) view(p page, load func(*http.Request) (any, error)) http.Handl
 			p.Data = data
 		} else {
 			p.Problem = problem(err)
-			status = rpcerror.HTTPStatus(p.Problem.Reason)
+			status = p.Problem.Reason.Meaning().HTTPStatus
 		}
 		var html bytes.Buffer
 		if err := c.pages[p.file].Execute(&html, p); err != nil {

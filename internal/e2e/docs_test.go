@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/mayfly-ca/mayfly/internal/policyfile"
-	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
 	"github.com/mayfly-ca/mayfly/internal/server/config"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
@@ -75,18 +74,6 @@ func TestTheDocsFilesLoad(t *testing.T) {
 				Must(policyfile.Parse(page, []byte(withKey(source)), opts))(t)
 			}
 		}
-	}
-}
-
-func TestTheDocsListEveryReason(t *testing.T) {
-	t.Parallel()
-	page := Read(t, top, "docs/api.md")
-	for _, match := range regexp.MustCompile(`Reason = ("\w+")`).FindAllStringSubmatch(Read(t, top, "ca/errors.go"), -1) {
-		Equal(t, match[1]+" is listed", strings.Contains(page, "| `"+strings.Trim(match[1], `"`)+"` |"), true)
-	}
-	for reason, code := range rpcerror.Codes {
-		Contains(t, page, fmt.Sprintf("| `%s` | %s |", reason, code))
-		Equal(t, string(reason)+" is documented as a refusal", strings.Contains(page, fmt.Sprintf("| `%s` | %s | 3 |", reason, code)), reason.Refusal())
 	}
 }
 

@@ -143,7 +143,7 @@ func connect(ctx context.Context, c *client.Client, maxStale time.Duration, log 
 		if ca.ReasonOf(err) == ca.Forbidden {
 			return nil, ca.Errorf(ca.Forbidden, "this home is not a guard's").WithHint("enrol a new one with the token that `mayfly guard add` prints")
 		}
-		if reason := ca.ReasonOf(err); reason != ca.Unreachable && reason != ca.StoreUnavailable {
+		if !ca.ReasonOf(err).Allows(ca.RetryAtOnce) {
 			return g, err
 		}
 		if first {

@@ -46,7 +46,7 @@ func Next(expires time.Time) time.Time {
 // Refused reports whether the CA has said no. A rate limit counts as a refusal elsewhere, but says only "not now".
 func Refused(err error) bool {
 	reason := ca.ReasonOf(err)
-	return reason.Refusal() && reason != ca.RateLimited
+	return reason.Refusal() && !reason.Allows(ca.RetryLater)
 }
 
 // A Keeper holds one credential. It fetches on first use, and renews in the

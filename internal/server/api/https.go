@@ -133,7 +133,7 @@ func writeError(w http.ResponseWriter, status int, e *ca.Error) {
 	if e.RetryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(e.RetryAfter))
 	}
-	w.WriteHeader(cmp.Or(status, rpcerror.HTTPStatus(e.Reason)))
+	w.WriteHeader(cmp.Or(status, e.Reason.Meaning().HTTPStatus))
 	writeJSON(w, map[string]any{"error": e})
 }
 
