@@ -68,7 +68,7 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 			}
 		}
 		t.head.PolicyVersion++
-		r := caller.record("policy.apply", ledger.Changed)
+		r := caller.record(ledger.EventPolicyApply, ledger.Changed)
 		r.Details = map[string]string{"source": ca.Fingerprint(p.Source)}
 		if len(p.Files) > 0 {
 			r.AddDetails("files", ca.Fingerprint(fmt.Appendf(nil, "%q", p.Files)))
@@ -96,7 +96,7 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 			return err
 		}
 		for _, a := range created {
-			if err := t.putAuthority(a, caller.String(), "root.create", a.In(rotation.Active)); err != nil {
+			if err := t.putAuthority(a, caller.String(), ledger.EventRootCreate, a.In(rotation.Active)); err != nil {
 				return err
 			}
 		}
@@ -187,7 +187,7 @@ func (t *txn) removeDestinations(caller *Caller, destinations []string) error {
 	for _, a := range all {
 		if _, found := slices.BinarySearch(destinations, a.Destination); found {
 			a.Removed = true
-			if err := t.putAuthority(a, caller.String(), "root.remove", a.In(rotation.Active)); err != nil {
+			if err := t.putAuthority(a, caller.String(), ledger.EventRootRemove, a.In(rotation.Active)); err != nil {
 				return err
 			}
 		}
@@ -205,7 +205,7 @@ func (t *txn) removeAgents(caller *Caller, old, p *policy.Policy) error {
 		if err != nil {
 			return err
 		}
-		r := caller.record("agent.remove", ledger.Changed)
+		r := caller.record(ledger.EventAgentRemove, ledger.Changed)
 		r.Agent, r.Details = agent, map[string]string{"sessions_ended": strconv.FormatInt(ended, 10)}
 		t.record(r)
 		if _, err := t.revokeCertificates(Target{ByAgent, agent}); err != nil {

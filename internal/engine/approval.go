@@ -124,7 +124,7 @@ func (c *CA) requestApproval(t *txn, pr *issueRequest, record ledger.Record) err
 		Values: pr.Values, Login: pr.Login, Command: pr.Command, Approvers: pr.Grant.Confirm.Sorted(), Digest: pr.Digest(), Why: pr.Why,
 		State: Pending, RequestedAt: t.now, ExpiresAt: approvalEnd(pr.Policy, pr.caller.Session, t.now, 0),
 	}
-	record.Event, record.Outcome, record.ExpiresAt = "approval.request", ledger.Changed, a.ExpiresAt
+	record.Event, record.Outcome, record.ExpiresAt = ledger.EventApprovalRequest, ledger.Changed, a.ExpiresAt
 	addAllowed(&record, pr.Evaluation)
 	record.AddDetails("approval", a.ID)
 	t.record(record)
@@ -176,7 +176,7 @@ func (t *txn) voidApprovals(caller *Caller, old, p *policy.Policy) error {
 			continue
 		}
 		a.State = Void
-		r := a.record(caller, "approval.void")
+		r := a.record(caller, ledger.EventApprovalVoid)
 		r.AddDetails("cause", cause)
 		t.record(r)
 		if err := t.PutApproval(t.ctx, a); err != nil {
@@ -206,7 +206,7 @@ func (a *Approval) approverChanged(old, p *policy.Policy) bool {
 	return false
 }
 
-func (a *Approval) record(caller *Caller, event string) ledger.Record {
+func (a *Approval) record(caller *Caller, event ledger.Event) ledger.Record {
 	r := caller.record(event, ledger.Changed)
 	r.Agent, r.Session, r.Destination, r.Rule = a.Agent, a.Session, a.Destination, a.Rule
 	r.AddDetails("approval", a.ID, "asked_as", strconv.FormatInt(a.Seq, 10))

@@ -104,9 +104,9 @@ func (c *CA) ResolveApproval(ctx context.Context, caller *Caller, id string, app
 	if period != 0 && (!approve || period < time.Second || period > protocol.MaxSessionTTL) {
 		return nil, ca.Errorf(ca.BadRequest, "%s cannot be the period", period).WithHint("approve for 1 second to 7 days, or give none")
 	}
-	state, event := Denied, "approval.deny"
+	state, event := Denied, ledger.EventApprovalDeny
 	if approve {
-		state, event = Approved, "approval.approve"
+		state, event = Approved, ledger.EventApprovalApprove
 	}
 	if err := c.chargeRecord(caller); err != nil {
 		return nil, err

@@ -90,11 +90,11 @@ func (t *txn) createAuthority(a *rotation.Authority, caller string) error {
 	if err := t.takeKey(a.In(rotation.Active)); err != nil {
 		return err
 	}
-	return t.putAuthority(a, caller, "root.create", a.In(rotation.Active))
+	return t.putAuthority(a, caller, ledger.EventRootCreate, a.In(rotation.Active))
 }
 
 // putAuthority stores a changed authority, with the record of the change.
-func (t *txn) putAuthority(a *rotation.Authority, caller, event string, g *rotation.Generation) error {
+func (t *txn) putAuthority(a *rotation.Authority, caller string, event ledger.Event, g *rotation.Generation) error {
 	t.head.RootVersion++
 	a.ETag = newID()
 	t.record(ledger.Record{

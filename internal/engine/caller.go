@@ -68,7 +68,7 @@ func (c *Caller) PolicyVersion() int { return c.snapshot.PolicyVersion }
 func (c *Caller) Now() time.Time { return c.now }
 
 // record starts a ledger record of something that the caller did.
-func (c *Caller) record(event string, outcome ledger.Outcome) ledger.Record {
+func (c *Caller) record(event ledger.Event, outcome ledger.Outcome) ledger.Record {
 	r := ledger.Record{Event: event, Outcome: outcome, Caller: c.String()}
 	if c.Session != nil {
 		r.Agent, r.Session = c.Session.Agent, c.Session.ID
@@ -217,7 +217,7 @@ func (c *CA) principal(v *snapshot, key string) *policy.Principal {
 
 // Forbid records that the caller tried a method that only other roles have, and returns the refusal.
 func (c *CA) Forbid(ctx context.Context, caller *Caller, method string, others ...policy.Role) error {
-	r := caller.record("call", ledger.Refused)
+	r := caller.record(ledger.EventCall, ledger.Refused)
 	r.Details = map[string]string{"method": method}
 	var names []string
 	for _, role := range others {

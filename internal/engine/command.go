@@ -26,7 +26,7 @@ func (c *CA) StartCommand(ctx context.Context, caller *Caller, serial string, as
 	if err != nil {
 		return nil, storeError(err)
 	}
-	r := caller.Guard.record("command", ledger.Verified, caller.String())
+	r := caller.Guard.record(ledger.EventCommand, ledger.Verified, caller.String())
 	if cert == nil || cert.Session == "" || cert.Destination != r.Destination {
 		// The guard has checked its signature, so this is worth an operator's notice.
 		r.Details["unknown_serial"] = strconv.Quote(serial[:min(len(serial), protocol.MaxName)])
@@ -76,7 +76,7 @@ func (c *CA) EndCommand(ctx context.Context, caller *Caller, id int64, cut ca.Re
 	return c.commitAs(ctx, caller.withReserve(), func(t *txn) error {
 		cmd, err := t.TakeCommand(t.ctx, caller.Guard.Destination, id)
 		if cmd != nil && cut.Refusal() {
-			r := caller.Guard.record("command.cut", ledger.Refused, caller.String())
+			r := caller.Guard.record(ledger.EventCommandCut, ledger.Refused, caller.String())
 			r.Agent, r.Session, r.Serial, r.Reason, r.Details["started_as"] = cmd.Agent, cmd.Session, cmd.Serial, cut, strconv.FormatInt(id, 10)
 			t.record(r)
 		}

@@ -100,12 +100,12 @@ func findEnrollee(ctx context.Context, from Reader, token ca.Token, now time.Tim
 	case s != nil:
 		found, expires = &enrollee{
 			session: s, key: s.Key, used: s.TokenUsed, inactive: s.checkActive(now), remedy: "end session " + s.ID + " and start another",
-			record: ledger.Record{Event: "session.enroll", Outcome: ledger.Changed, Caller: string(policy.RoleAgent) + "/" + s.Agent, Agent: s.Agent, Session: s.ID},
+			record: ledger.Record{Event: ledger.EventSessionEnroll, Outcome: ledger.Changed, Caller: string(policy.RoleAgent) + "/" + s.Agent, Agent: s.Agent, Session: s.ID},
 		}, s.TokenExpiresAt
 	case g != nil:
 		found, expires = &enrollee{
 			guard: g, key: g.Key, used: g.Key != "", inactive: g.checkActive(), remedy: "remove guard " + g.Name() + " and add it again",
-			record: g.record("guard.enroll", ledger.Changed, string(policy.RoleGuard)+"/"+g.Name()),
+			record: g.record(ledger.EventGuardEnroll, ledger.Changed, string(policy.RoleGuard)+"/"+g.Name()),
 		}, g.TokenExpiresAt
 	default:
 		return nil, ca.Errorf(ca.TokenInvalid, "the CA does not know this token").WithHint(remedy)

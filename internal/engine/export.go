@@ -111,7 +111,7 @@ func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint 
 			return 0, ca.Errorf(ca.BadRequest, "the export lacks the records from %d to %d", t.head.Pruned+1, after).WithHint("prune with the export that has them first")
 		}
 		if through > t.head.Pruned {
-			r := caller.record(ledger.PruneEvent, ledger.Changed)
+			r := caller.record(ledger.EventLedgerPrune, ledger.Changed)
 			r.AddDetails("through", strconv.FormatInt(through, 10))
 			t.record(r)
 			t.head.Pruned = through

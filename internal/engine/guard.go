@@ -89,7 +89,7 @@ func (g *Guard) checkActive() error {
 	return nil
 }
 
-func (g *Guard) record(event string, outcome ledger.Outcome, caller string) ledger.Record {
+func (g *Guard) record(event ledger.Event, outcome ledger.Outcome, caller string) ledger.Record {
 	return ledger.Record{Event: event, Outcome: outcome, Caller: caller, Destination: g.Destination, Details: map[string]string{"guard": g.Name()}}
 }
 
@@ -138,7 +138,7 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 				return err
 			}
 		}
-		r := g.record("guard.add", ledger.Changed, caller.String())
+		r := g.record(ledger.EventGuardAdd, ledger.Changed, caller.String())
 		r.Details["hosts"] = strings.Join(g.Hosts, ",")
 		t.record(r)
 		return t.PutGuard(t.ctx, g)
@@ -178,7 +178,7 @@ func (t *txn) removeGuard(g *Guard, by string) error {
 	g.Removed = true
 	t.head.RevocationVersion++
 	t.head.ResetVersion++
-	t.record(g.record("guard.remove", ledger.Changed, by))
+	t.record(g.record(ledger.EventGuardRemove, ledger.Changed, by))
 	return t.PutGuard(t.ctx, g)
 }
 
@@ -225,7 +225,7 @@ func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) err
 			if err := c.chargeRecord(caller); err != nil {
 				return err
 			}
-			r := g.record("guard.confirm", ledger.Changed, caller.String())
+			r := g.record(ledger.EventGuardConfirm, ledger.Changed, caller.String())
 			r.Details["generations"] = strings.Trim(fmt.Sprint(held), "[]")
 			t.record(r)
 		}

@@ -46,7 +46,7 @@ func checkHostsCover(d *policy.Destination, names []string) error {
 // operator gave that guard. Like [CA.Issue] it decides, signs and commits.
 func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*Credential, error) {
 	g, v := caller.Guard, caller.snapshot
-	record := g.record("host.issue", ledger.Issued, caller.String())
+	record := g.record(ledger.EventHostIssue, ledger.Issued, caller.String())
 	record.Details["hosts"] = strings.Join(g.Hosts, ",")
 	if v.unreadable != nil {
 		return nil, v.unreadable

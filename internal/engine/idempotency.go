@@ -59,7 +59,7 @@ func (c *CA) replay(ctx context.Context, pr *issueRequest, p *permit) (_ *Creden
 		cred.Generation = p.root.number
 	}
 	record := c.newIssueRecord(pr)
-	record.Event, record.Outcome, record.Serial = "issue.repeat", ledger.Changed, r.Serial
+	record.Event, record.Outcome, record.Serial = ledger.EventIssueRepeat, ledger.Changed, r.Serial
 	err = c.commitAs(ctx, pr.caller, func(t *txn) error {
 		if revoked, err := t.IsRevoked(t.ctx, coveringEntries(r.Serial)); err != nil {
 			return err

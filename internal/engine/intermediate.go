@@ -51,7 +51,7 @@ func (c *CA) renewIssuer(ctx context.Context, a *loadedAuthority) (*issuer, erro
 		// Everything that a root signs is in the ledger before it is used.
 		err = c.commit(ctx, func(t *txn) error {
 			t.record(ledger.Record{
-				Event: "issuer.create", Outcome: ledger.Changed, Caller: callerCA, Destination: a.Destination, Kind: pki.X509, Generation: r.number,
+				Event: ledger.EventIntermediateCreate, Outcome: ledger.Changed, Caller: callerCA, Destination: a.Destination, Kind: pki.X509, Generation: r.number,
 				Serial: i.cert.SerialNumber.Text(16), Key: ca.Fingerprint(i.cert.RawSubjectPublicKeyInfo), ExpiresAt: i.cert.NotAfter,
 			})
 			return nil

@@ -92,7 +92,7 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 }
 
 func (c *CA) newIssueRecord(pr *issueRequest) ledger.Record {
-	r := pr.caller.record("issue", ledger.Issued)
+	r := pr.caller.record(ledger.EventIssue, ledger.Issued)
 	if pr.Policy.Destinations[pr.Destination] != nil {
 		r.Destination = pr.Destination
 	} else {

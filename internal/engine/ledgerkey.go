@@ -103,7 +103,7 @@ func (c *CA) newCheckpointKey(ctx context.Context, secret []byte, retired []Reti
 
 // saveCheckpointKey stores a new key of the ledger, with its record.
 func (t *txn) saveCheckpointKey(s *CheckpointKey) error {
-	r := ledger.Record{Event: "ledger.key", Outcome: ledger.Changed, Caller: callerCA}
+	r := ledger.Record{Event: ledger.EventLedgerKey, Outcome: ledger.Changed, Caller: callerCA}
 	r.AddDetails("key", s.public.Current.String())
 	if retired := s.public.Retired; len(retired) > 0 {
 		r.AddDetails("replaces", retired[len(retired)-1].Key.String())
@@ -148,7 +148,7 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 	old := c.signing.Load().CheckpointKey
 	// The record also lets the new key's first checkpoint be larger than the old key's last.
 	err := c.commit(ctx, func(t *txn) error {
-		r := ledger.Record{Event: "ledger.unusable", Outcome: ledger.Changed, Caller: callerCA, Reason: ca.ReasonOf(reason)}
+		r := ledger.Record{Event: ledger.EventLedgerUnusable, Outcome: ledger.Changed, Caller: callerCA, Reason: ca.ReasonOf(reason)}
 		r.AddDetails("key", old.public.Current.String())
 		t.record(r)
 		return nil

@@ -84,7 +84,7 @@ func (c *CA) checkPosition(ctx context.Context, position string) error {
 		}
 	}
 	return c.commit(ctx, func(t *txn) error {
-		r := ledger.Record{Event: "restore.notice", Outcome: ledger.Changed, Caller: callerCA}
+		r := ledger.Record{Event: ledger.EventRestoreNotice, Outcome: ledger.Changed, Caller: callerCA}
 		r.AddDetails("lost_record", strconv.FormatInt(seq, 10))
 		t.record(r)
 		t.head.RevocationVersion++

@@ -128,7 +128,7 @@ func (t *txn) recover(r *Recovery, m *witness) (err error) {
 	if r.SessionsEnded, err = t.EndSessions(t.ctx, "", t.now, t.settled); err != nil {
 		return err
 	}
-	record := ledger.Record{Event: "recover", Outcome: ledger.Changed, Caller: callerCA}
+	record := ledger.Record{Event: ledger.EventRecover, Outcome: ledger.Changed, Caller: callerCA}
 	record.AddDetails("lost_checkpoint", m.Checkpoint, "sessions_ended", strconv.FormatInt(r.SessionsEnded, 10))
 	t.record(record)
 	t.skipLostNumbers(r, m)
@@ -141,7 +141,7 @@ func (t *txn) recover(r *Recovery, m *witness) (err error) {
 		}
 	}
 	for _, b := range r.Blocks {
-		record := ledger.Record{Event: "revoke", Outcome: ledger.Changed, Caller: callerCA, Details: map[string]string{"by": string(b.By)}}
+		record := ledger.Record{Event: ledger.EventRevoke, Outcome: ledger.Changed, Caller: callerCA, Details: map[string]string{"by": string(b.By)}}
 		record.Destination = b.Name
 		if b.By == ByAgent {
 			record.Agent, record.Destination = b.Name, ""

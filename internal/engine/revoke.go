@@ -62,7 +62,7 @@ type revokeResult struct {
 // Revoke stops all issuing for the target, and has guards refuse the
 // certificates that it has. It waits a moment for them to confirm.
 func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]RevocationResult, error) {
-	r := caller.record("revoke", ledger.Changed)
+	r := caller.record(ledger.EventRevoke, ledger.Changed)
 	if err := c.resolveTarget(ctx, caller, &target, &r); err != nil {
 		return nil, err
 	}
@@ -204,7 +204,7 @@ func (c *CA) awaitGuards(ctx context.Context, reach []RevocationResult) error {
 
 // Lift lets a blocked agent or destination have new certificates.
 func (c *CA) Lift(ctx context.Context, caller *Caller, target Target) error {
-	r := caller.record("lift", ledger.Changed)
+	r := caller.record(ledger.EventLift, ledger.Changed)
 	switch target.By {
 	case ByAgent:
 		r.Agent = target.Name

@@ -10,12 +10,22 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
+	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
+
+var stepEvents = map[rotation.Step]ledger.Event{
+	rotation.Auto:       ledger.EventRootResume,
+	rotation.Stage:      ledger.EventRootStage,
+	rotation.Activate:   ledger.EventRootActivate,
+	rotation.Retire:     ledger.EventRootRetire,
+	rotation.Rollback:   ledger.EventRootRollback,
+	rotation.Compromise: ledger.EventRootCompromise,
+}
 
 // Rotate takes a step for one authority, and returns it as it then stands.
 // Joining a rotation that someone else has staged is no error.
 func (c *CA) Rotate(ctx context.Context, caller *Caller, purpose rotation.Purpose, destination string, step rotation.Step) (r Rotation, err error) {
-	if !slices.Contains([]rotation.Step{rotation.Auto, rotation.Stage, rotation.Activate, rotation.Retire, rotation.Rollback, rotation.Compromise}, step) {
+	if _, known := stepEvents[step]; !known {
 		return r, ca.Errorf(ca.BadRequest, "%.40q is not a step", step).WithHint("use stage, activate, retire, rollback or compromise, or none to take them all")
 	}
 	a, err := caller.snapshot.authority(purpose, destination)
@@ -81,7 +91,7 @@ func (c *CA) rotateOnce(ctx context.Context, id string, step rotation.Step, by, 
 		}
 		if step == rotation.Auto {
 			a.Automatic = true
-			err = t.putAuthority(a, by, "root.resume", a.In(rotation.Active))
+			err = t.putAuthority(a, by, ledger.EventRootResume, a.In(rotation.Active))
 		} else {
 			err = t.takeStep(a, v.policy.Destinations[a.Destination], step, fresh, by, drive)
 		}
@@ -114,7 +124,7 @@ func (t *txn) takeStep(a *rotation.Authority, d *policy.Destination, step rotati
 		}
 	}
 	a.Automatic = a.Automatic || drive
-	if err := t.putAuthority(a, by, "root."+string(step), g); err != nil {
+	if err := t.putAuthority(a, by, stepEvents[step], g); err != nil {
 		return err
 	}
 	if step == rotation.Compromise && a.Purpose == rotation.ForClients {

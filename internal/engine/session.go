@@ -102,7 +102,7 @@ func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Sessio
 
 // endAndRevoke ends a live session. The record r says who did, and why.
 func (t *txn) endAndRevoke(s *Session, r ledger.Record) error {
-	r.Event, r.Outcome, r.Agent, r.Session = "session.end", ledger.Changed, s.Agent, s.ID
+	r.Event, r.Outcome, r.Agent, r.Session = ledger.EventSessionEnd, ledger.Changed, s.Agent, s.ID
 	t.record(r)
 	s.EndedAt = t.now
 	if err := t.PutSession(t.ctx, s); err != nil {

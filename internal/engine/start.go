@@ -34,7 +34,7 @@ func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionReques
 	if err := checkAnchors(req.Anchors); err != nil {
 		return nil, ca.Token{}, err
 	}
-	r := caller.record("session.start", ledger.Changed)
+	r := caller.record(ledger.EventSessionStart, ledger.Changed)
 	if protocol.ValidName(req.Environment) && protocol.ValidPlatformID(req.PlatformSession) {
 		r.AddDetails("environment", req.Environment, "platform_session", req.PlatformSession)
 	}
@@ -88,7 +88,7 @@ func (t *txn) startPlatformSession(s *Session, r ledger.Record, token ca.Token) 
 	case earlier == nil:
 		return nil, t.refuse(r, errPlatformEnded(s.PlatformSession))
 	}
-	r.Event, r.Session = "session.token", earlier.ID
+	r.Event, r.Session = ledger.EventSessionToken, earlier.ID
 	if err := earlier.resumableAs(s); err != nil {
 		return nil, t.refuse(r, err)
 	}
@@ -107,7 +107,7 @@ func (t *txn) replaceLostToken(id string, r ledger.Record, token ca.Token) (*Ses
 		return nil, ca.Errorf(ca.BadRequest, "this attempt has started session %s, which is past enrolling", id).
 			WithHint("give each new session an attempt of its own")
 	}
-	r.Event, r.Session = "session.token", s.ID
+	r.Event, r.Session = ledger.EventSessionToken, s.ID
 	s.setToken(token, t.now)
 	t.record(r)
 	return s, t.PutSession(t.ctx, s)

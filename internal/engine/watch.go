@@ -88,7 +88,7 @@ func (c *CA) wakeConcerned(ctx context.Context, from, to *Head) {
 	for _, r := range records {
 		if r.Session != "" {
 			c.watches.wake(r.Session)
-		} else if r.Event == "lift" || r.Event == "restore.notice" {
+		} else if r.Event == ledger.EventLift || r.Event == ledger.EventRestoreNotice {
 			all = true
 		}
 	}

@@ -84,7 +84,7 @@ func (c *CA) ReceiveWebhook(ctx context.Context, environment string, d Delivery)
 }
 
 func webhookRecord(caller *Caller, environment string) ledger.Record {
-	r := caller.record("webhook", ledger.Verified)
+	r := caller.record(ledger.EventWebhook, ledger.Verified)
 	r.Details = map[string]string{}
 	if protocol.ValidName(environment) {
 		r.Details["environment"] = environment

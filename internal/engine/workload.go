@@ -33,7 +33,7 @@ func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *policy.Iden
 }
 
 func (c *CA) enrollWorkload(ctx context.Context, caller *Caller, proof Proof, w *policy.Workload, token *policy.IdentityToken) (*Session, error) {
-	r := caller.record("session.enroll", ledger.Changed)
+	r := caller.record(ledger.EventSessionEnroll, ledger.Changed)
 	r.Agent, r.Key = w.Agent, proof.Key
 	instance, anchors, err := w.Read(token)
 	if err != nil {

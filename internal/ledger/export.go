@@ -13,9 +13,6 @@ import (
 // Version is the latest format of an export. One that needs none of its [additions] is written in format 1.
 const Version = 2
 
-// PruneEvent is that of the record which says, as "through", up to which seq records were removed.
-const PruneEvent = "ledger.prune"
-
 // An Entry is a record as it was hashed.
 type Entry struct {
 	Seq    int64

@@ -24,7 +24,7 @@ const (
 type Record struct {
 	Seq           int64             `json:"seq"`
 	Time          time.Time         `json:"time"`
-	Event         string            `json:"event"`
+	Event         Event             `json:"event"`
 	Outcome       Outcome           `json:"outcome"`
 	Caller        string            `json:"caller"`
 	PolicyVersion int               `json:"policy_version"`
@@ -45,7 +45,9 @@ type Record struct {
 
 // MakesCertificate reports whether r is the record of a certificate's making.
 // Only one may have its serial; others, such as a revocation, mention it.
-func (r *Record) MakesCertificate() bool { return r.Outcome == Issued || r.Event == "issuer.create" }
+func (r *Record) MakesCertificate() bool {
+	return r.Outcome == Issued || r.Event == EventIntermediateCreate
+}
 
 // AddDetails adds details, given as name and value in turn, and leaves out those that are empty.
 func (r *Record) AddDetails(pairs ...string) {

@@ -239,7 +239,7 @@ func (p *pass) next(text []byte) (bool, error) {
 	case !bytes.HasPrefix(l.Record, fmt.Appendf(nil, `{"seq":%d,`, seq)):
 		return false, fmt.Errorf("record %d is missing or was moved: another is in its place", seq)
 	}
-	if bytes.Contains(l.Record, []byte(`"event":"`+PruneEvent+`"`)) {
+	if bytes.Contains(l.Record, []byte(`"event":"`+EventLedgerPrune+`"`)) {
 		var r struct{ Details struct{ Through string } }
 		_ = json.Unmarshal(l.Record, &r)
 		p.Pruned, _ = strconv.ParseInt(r.Details.Through, 10, 64)

@@ -52,7 +52,7 @@ func destination(d *policy.Destination) *pb.Destination {
 
 func record(r *ledger.Record) *pb.Record {
 	return &pb.Record{
-		Seq: r.Seq, Time: timestamp(r.Time), Event: r.Event, Outcome: string(r.Outcome), Caller: r.Caller, PolicyVersion: count(r.PolicyVersion),
+		Seq: r.Seq, Time: timestamp(r.Time), Event: string(r.Event), Outcome: string(r.Outcome), Caller: r.Caller, PolicyVersion: count(r.PolicyVersion),
 		Agent: r.Agent, Session: r.Session, Destination: r.Destination, Rule: r.Rule, Reason: string(r.Reason),
 		Kind: string(r.Kind), Serial: r.Serial, Login: r.Login, Key: r.Key, Generation: count(r.Generation),
 		ExpiresAt: timestamp(r.ExpiresAt), Details: r.Details, From: r.From,
