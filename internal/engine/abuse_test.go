@@ -18,7 +18,7 @@ import (
 // flood calls until it is rate limited, with the clock standing still, and returns how many bytes of records that added.
 func (f *fixture) flood(call func() error) (bytes int) {
 	f.t.Helper()
-	before := Must(f.LastSeq(f.t.Context()))(f.t)
+	before := Must(f.LastSeq(f.t.Context(), f.admin()))(f.t)
 	for calls := 0; ca.ReasonOf(call()) != ca.RateLimited; calls++ {
 		if calls > policy.DefaultLimits.Calls {
 			f.t.Fatalf("%d calls at once were not rate limited", calls)

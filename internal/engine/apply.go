@@ -24,6 +24,9 @@ const holderCalls = 8
 // destination gets a root. Removing one drops its roots for good, so p may
 // remove only those in mayRemove. With dryRun it checks and changes nothing.
 func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, mayRemove []string, dryRun bool) (int, error) {
+	if err := c.requireRole(ctx, caller, "ApplyPolicy", policy.RoleOperator); err != nil {
+		return 0, err
+	}
 	v := caller.snapshot
 	if version, repeated, err := earlierResult[int](ctx, c.store, caller.attempt); err != nil || repeated {
 		return version, err
@@ -114,6 +117,9 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 // PolicyToReplace returns the policy that the caller's ApplyPolicy replaces:
 // the one in force or, if this attempt has succeeded before, the one that it replaced then.
 func (c *CA) PolicyToReplace(ctx context.Context, caller *Caller) (*policy.Policy, error) {
+	if err := c.requireRole(ctx, caller, "PolicyToReplace", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	version, repeated, err := earlierResult[int](ctx, c.store, caller.attempt)
 	if err != nil || !repeated {
 		return caller.snapshot.policy, err

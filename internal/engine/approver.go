@@ -34,6 +34,9 @@ type ApprovalDetail struct {
 // Approvals lists those that match and that the caller may decide.
 // An operator sees all, and decides none.
 func (c *CA) Approvals(ctx context.Context, caller *Caller, f ApprovalFilter) (cases []ApprovalDetail, _ error) {
+	if err := c.requireRole(ctx, caller, "Approvals", policy.RoleApprover, policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	f.LiveAt = caller.now
 	if caller.Role != policy.RoleOperator {
 		f.Approvers = caller.approves.Sorted()
@@ -101,6 +104,9 @@ func latestOfEachKind(p *policy.Policy, refusals []ledger.Record) []ledger.Recor
 // ResolveApproval approves a request, for one credential or for a period, or denies it.
 // Denying also withdraws an approval, though not the credentials that it has bought.
 func (c *CA) ResolveApproval(ctx context.Context, caller *Caller, id string, approve bool, period time.Duration) (*Approval, error) {
+	if err := c.requireRole(ctx, caller, "ResolveApproval", policy.RoleApprover); err != nil {
+		return nil, err
+	}
 	if period != 0 && (!approve || period < time.Second || period > protocol.MaxSessionTTL) {
 		return nil, ca.Errorf(ca.BadRequest, "%s cannot be the period", period).WithHint("approve for 1 second to 7 days, or give none")
 	}

@@ -235,6 +235,9 @@ func (c *CA) KeyHolder() string { return c.keys.String() }
 // Explain is [Policy.Explain] for the policy in force, and knows of revocations.
 // With the id of a session, it asks about that one, with its anchors and its trail.
 func (c *CA) Explain(ctx context.Context, caller *Caller, s *policy.Scenario, session string) (*policy.Explanation, error) {
+	if err := c.requireRole(ctx, caller, "Explain", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	v, trail := caller.snapshot, &policy.Trail{}
 	if v.PolicyVersion == 0 {
 		return nil, errNoPolicy()

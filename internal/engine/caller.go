@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -213,6 +214,14 @@ func (c *Caller) as(principals ...*policy.Principal) {
 // principal returns whom the configuration or the policy gives a key, or nil.
 func (c *CA) principal(v *snapshot, key string) *policy.Principal {
 	return cmp.Or(c.operators.ByKey(key), v.policy.Principals.ByKey(key))
+}
+
+// requireRole starts each method that takes a [Caller], so that no front end can forget to check.
+func (c *CA) requireRole(ctx context.Context, caller *Caller, method string, allowed ...policy.Role) error {
+	if slices.Contains(allowed, caller.Role) {
+		return nil
+	}
+	return c.Forbid(ctx, caller, method, allowed...)
 }
 
 // Forbid records that the caller tried a method that only other roles have, and returns the refusal.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
@@ -13,7 +15,14 @@ import (
 // only a tree that extends the last one that it signed, so whoever can write to
 // the database cannot have it vouch for another past. If the tree does not, or the
 // key cannot be used, that last one comes with the error.
-func (c *CA) Checkpoint(ctx context.Context) (*ledger.Signed, error) {
+func (c *CA) Checkpoint(ctx context.Context, caller *Caller) (*ledger.Signed, error) {
+	if err := c.requireRole(ctx, caller, "Checkpoint", policy.RoleOperator); err != nil {
+		return nil, err
+	}
+	return c.currentCheckpoint(ctx)
+}
+
+func (c *CA) currentCheckpoint(ctx context.Context) (*ledger.Signed, error) {
 	c.checkpointMu.Lock()
 	defer c.checkpointMu.Unlock()
 	return c.checkpoint(ctx)

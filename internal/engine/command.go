@@ -6,6 +6,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
@@ -22,6 +24,9 @@ type Command struct {
 // StartCommand records that an SSH certificate is about to run a command at the
 // guard's server, or refuses. Forced is what runs in its place, if anything.
 func (c *CA) StartCommand(ctx context.Context, caller *Caller, serial string, asked, forced []byte) (*Command, error) {
+	if err := c.requireRole(ctx, caller, "StartCommand", policy.RoleGuard); err != nil {
+		return nil, err
+	}
 	cert, err := c.store.Certificate(ctx, serial)
 	if err != nil {
 		return nil, storeError(err)
@@ -73,6 +78,9 @@ func (c *CA) StartCommand(ctx context.Context, caller *Caller, serial string, as
 
 // EndCommand notes that a command is over. If the guard cut it off, the ledger says why.
 func (c *CA) EndCommand(ctx context.Context, caller *Caller, id int64, cut ca.Reason) error {
+	if err := c.requireRole(ctx, caller, "EndCommand", policy.RoleGuard); err != nil {
+		return err
+	}
 	return c.commitAs(ctx, caller.withReserve(), func(t *txn) error {
 		cmd, err := t.TakeCommand(t.ctx, caller.Guard.Destination, id)
 		if cmd != nil && cut.Refusal() {

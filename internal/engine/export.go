@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
@@ -15,7 +17,10 @@ import (
 // them. If known is the size of an earlier checkpoint, it also proves that they
 // extend that. A ledger that was changed is written as far as it goes.
 // While the ledger's key cannot be used, the export ends at the last checkpoint.
-func (c *CA) Export(ctx context.Context, w io.Writer, after, known int64) error {
+func (c *CA) Export(ctx context.Context, caller *Caller, w io.Writer, after, known int64) error {
+	if err := c.requireRole(ctx, caller, "Export", policy.RoleOperator); err != nil {
+		return err
+	}
 	c.checkpointMu.Lock()
 	last, damage := c.checkpoint(ctx)
 	s := c.signing.Load() // It has the key that signed last.
@@ -88,7 +93,10 @@ func (c *CA) exportPage(ctx context.Context, out *ledger.Writer, after, through 
 // starts and the checkpoint at which it ends, and returns up to which they are
 // now gone. It keeps those from a time on, unless that is zero. The tree stays whole.
 func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint string, keepFrom time.Time) (int64, error) {
-	if _, err := c.Checkpoint(ctx); err != nil {
+	if err := c.requireRole(ctx, caller, "Prune", policy.RoleOperator); err != nil {
+		return 0, err
+	}
+	if _, err := c.currentCheckpoint(ctx); err != nil {
 		return 0, err
 	}
 	exported, err := c.signing.Load().public.Open(checkpoint)
@@ -123,6 +131,6 @@ func (c *CA) Prune(ctx context.Context, caller *Caller, after int64, checkpoint 
 	}
 	err = c.deleteExpired(ctx)
 	// A verifier accepts the gap only once a checkpoint covers the pruning. If this fails, upkeep tries again.
-	_, _ = c.Checkpoint(ctx)
+	_, _ = c.currentCheckpoint(ctx)
 	return pruned, err
 }

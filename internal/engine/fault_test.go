@@ -169,7 +169,7 @@ func (s *story) tell() {
 		}
 	}
 	s.ask(bot, "crm", ca.SessionEnded)
-	signed := Must(twice(s, func() (*ledger.Signed, error) { return s.Checkpoint(ctx) }))(t)
+	signed := Must(twice(s, func() (*ledger.Signed, error) { return s.Checkpoint(ctx, s.admin()) }))(t)
 	s.do(s.operator, func(ctx context.Context, c *engine.Caller) error {
 		_, err := s.Prune(ctx, c, 0, signed.Note, s.now().Add(-time.Minute))
 		return err
@@ -180,13 +180,13 @@ func (s *story) tell() {
 func (s *story) check() {
 	t, f := s.t, s.replica()
 	var export bytes.Buffer
-	Check(t, f.Export(t.Context(), &export, 0, 0))
+	Check(t, f.Export(t.Context(), f.admin(), &export, 0, 0))
 	Check(t, new(ledger.Verifier).Read(&export))
 	issued, count := map[string]bool{}, map[string]int{}
 	for _, r := range f.records(ledger.RecordFilter{}) {
-		count[r.Event+" "+string(r.Outcome)]++
+		count[string(r.Event)+" "+string(r.Outcome)]++
 		if r.Outcome == ledger.Issued {
-			issued[r.Serial], count[r.Event+" "+r.Destination] = true, count[r.Event+" "+r.Destination]+1
+			issued[r.Serial], count[string(r.Event)+" "+r.Destination] = true, count[string(r.Event)+" "+r.Destination]+1
 		}
 	}
 	for _, cred := range s.received {

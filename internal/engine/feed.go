@@ -63,6 +63,9 @@ type feedSettings struct {
 // something changes, and with a heartbeat in between. It returns when the guard loses its
 // standing, when the CA can no longer tell what is current, or when the CA stops.
 func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send func(*Feed) error) error {
+	if err := c.requireRole(ctx, caller, "Follow", policy.RoleGuard); err != nil {
+		return err
+	}
 	f := &follower{send: send, revision: revision}
 	if revision < 0 || revision > caller.snapshot.RevocationVersion {
 		f.revision = 0

@@ -110,6 +110,15 @@ func signedIfGood(_ context.Context, d engine.Delivery, _ time.Time) (engine.Sig
 
 func proofOf(key pki.PublicKey) engine.Proof { return engine.Proof{Key: key.Fingerprint()} }
 
+// admin returns the operator as the caller of one request.
+func (f *fixture) admin() (admin *engine.Caller) {
+	Check(f.t, f.As(f.t.Context(), engine.Proof{Key: f.operator.Fingerprint()}, func(caller *engine.Caller) error {
+		admin = caller
+		return nil
+	}))
+	return admin
+}
+
 func (f *fixture) now() time.Time { return time.Unix(0, f.clock.Load()).UTC() }
 
 // advance lets time pass.
@@ -191,14 +200,14 @@ func (f *fixture) try(a agent, destination string) error {
 func (f *fixture) trust(destination string) string {
 	f.t.Helper()
 	return Must(as(f, f.operator, func(_ context.Context, caller *engine.Caller) (*engine.Trust, error) {
-		return f.Trust(caller, destination)
+		return f.Trust(ctx, caller, destination)
 	}))(f.t).Clients
 }
 
 func (f *fixture) records(filter ledger.RecordFilter) []ledger.Record {
 	f.t.Helper()
 	filter.Limit = 100_000
-	return Must(f.Records(f.t.Context(), filter))(f.t)
+	return Must(f.Records(f.t.Context(), f.admin(), filter))(f.t)
 }
 
 // verify checks a chain as the destination's server would.

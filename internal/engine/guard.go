@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
@@ -96,6 +98,9 @@ func (g *Guard) record(event ledger.Event, outcome ledger.Outcome, caller string
 // AddGuard returns the only copy of the token for a guard of one server. It
 // replaces a guard of that name that never enrolled.
 func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, hosts []string) (*Guard, ca.Token, error) {
+	if err := c.requireRole(ctx, caller, "AddGuard", policy.RoleOperator); err != nil {
+		return nil, ca.Token{}, err
+	}
 	d, err := caller.snapshot.destination(destination)
 	if err != nil {
 		return nil, ca.Token{}, err
@@ -159,6 +164,9 @@ func (t *txn) guardNamed(destination, name string) (*Guard, error) {
 
 // RemoveGuard cuts a guard off, so that no rotation waits for it.
 func (c *CA) RemoveGuard(ctx context.Context, caller *Caller, destination, name string) error {
+	if err := c.requireRole(ctx, caller, "RemoveGuard", policy.RoleOperator); err != nil {
+		return err
+	}
 	err := c.changeOnce(ctx, caller, func(t *txn) error {
 		g, err := t.guardNamed(destination, strings.ToLower(name))
 		if err != nil {
@@ -184,6 +192,9 @@ func (t *txn) removeGuard(g *Guard, by string) error {
 
 // Guards returns a destination's guards or, for "", all there are.
 func (c *CA) Guards(ctx context.Context, caller *Caller, destination string) ([]*Guard, error) {
+	if err := c.requireRole(ctx, caller, "Guards", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	if destination != "" {
 		if _, err := caller.snapshot.destination(destination); err != nil {
 			return nil, err
@@ -204,6 +215,9 @@ func (c *CA) guardsAt(ctx context.Context, v *snapshot, destination string) ([]*
 // Acknowledge stores a guard's report. A change in what its server trusts goes
 // into the ledger, since a rotation rests on it.
 func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) error {
+	if err := c.requireRole(ctx, caller, "Acknowledge", policy.RoleGuard); err != nil {
+		return err
+	}
 	report.Problem = strings.ToValidUTF8(fmt.Sprintf("%.*s", maxProblem, report.Problem), "?")
 	// A guard cannot vouch ahead of time for a root or a revocation that is yet to come.
 	a := caller.snapshot.clients(caller.Guard.Destination)

@@ -45,6 +45,9 @@ func checkHostsCover(d *policy.Destination, names []string) error {
 // IssueHost certifies the key of a guard's server, for the names that an
 // operator gave that guard. Like [CA.Issue] it decides, signs and commits.
 func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*Credential, error) {
+	if err := c.requireRole(ctx, caller, "IssueHost", policy.RoleGuard); err != nil {
+		return nil, err
+	}
 	g, v := caller.Guard, caller.snapshot
 	record := g.record(ledger.EventHostIssue, ledger.Issued, caller.String())
 	record.Details["hosts"] = strings.Join(g.Hosts, ",")

@@ -52,8 +52,8 @@ type Credential struct {
 // Issue is the one path by which a credential reaches an agent: decide, sign,
 // commit, reply.
 func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credential, error) {
-	if caller.Role != policy.RoleAgent {
-		return nil, c.Forbid(ctx, caller, "Issue", policy.RoleAgent)
+	if err := c.requireRole(ctx, caller, "Issue", policy.RoleAgent); err != nil {
+		return nil, err
 	}
 	pr := &issueRequest{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (pki.PublicKey, error) { return req.key(caller) })}
 	pr.Evaluation = caller.snapshot.policy.Evaluate(&policy.Input{Session: caller.Session.forPolicy(), Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})

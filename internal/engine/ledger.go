@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
@@ -17,13 +19,19 @@ const callerCA = "ca"
 const PageBytes = 4 << 20
 
 // LastSeq returns that of the ledger's last record.
-func (c *CA) LastSeq(ctx context.Context) (int64, error) {
+func (c *CA) LastSeq(ctx context.Context, caller *Caller) (int64, error) {
+	if err := c.requireRole(ctx, caller, "LastSeq", policy.RoleOperator); err != nil {
+		return 0, err
+	}
 	head, err := c.store.Head(ctx)
 	return head.Seq, storeError(err)
 }
 
 // Records reads the ledger.
-func (c *CA) Records(ctx context.Context, f ledger.RecordFilter) ([]ledger.Record, error) {
+func (c *CA) Records(ctx context.Context, caller *Caller, f ledger.RecordFilter) ([]ledger.Record, error) {
+	if err := c.requireRole(ctx, caller, "Records", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	f.Outcome = ledger.Outcome(strings.ToLower(string(f.Outcome)))
 	switch f.Outcome {
 	case "", ledger.Issued, ledger.Refused, ledger.Verified, ledger.Changed:
@@ -47,7 +55,10 @@ const (
 )
 
 // Tallies counts the records of f's agent, session and destination in spans of one step each, from f.Since on.
-func (c *CA) Tallies(ctx context.Context, f ledger.RecordFilter, step time.Duration, spans int) ([]ledger.Tally, error) {
+func (c *CA) Tallies(ctx context.Context, caller *Caller, f ledger.RecordFilter, step time.Duration, spans int) ([]ledger.Tally, error) {
+	if err := c.requireRole(ctx, caller, "Tallies", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	if f.Since.IsZero() || step < time.Second || step > maxStep || spans < 1 || spans > maxSpans {
 		return nil, ca.Errorf(ca.BadRequest, "these spans cannot be counted").WithHint("give a start, a step from 1 second to 366 days, and 1 to %d spans", maxSpans)
 	}
@@ -60,7 +71,10 @@ func (c *CA) Tallies(ctx context.Context, f ledger.RecordFilter, step time.Durat
 }
 
 // KeptFrom returns the time of the oldest record if earlier ones were pruned, and otherwise the zero time.
-func (c *CA) KeptFrom(ctx context.Context) (time.Time, error) {
+func (c *CA) KeptFrom(ctx context.Context, caller *Caller) (time.Time, error) {
+	if err := c.requireRole(ctx, caller, "KeptFrom", policy.RoleOperator); err != nil {
+		return time.Time{}, err
+	}
 	head := c.latest.Load()
 	if head.Pruned == 0 {
 		return time.Time{}, nil

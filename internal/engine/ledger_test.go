@@ -40,18 +40,18 @@ func TestTalliesCountWhatTheLedgerLists(t *testing.T) {
 				}
 			}
 			Equal(t, "any record matches", fmt.Sprint(want) == fmt.Sprint(make([]ledger.Tally, spans)), false)
-			Equal(t, fmt.Sprintf("the tallies of %+v", filter), fmt.Sprint(Must(f.Tallies(t.Context(), filter, step, spans))(t)), fmt.Sprint(want))
+			Equal(t, fmt.Sprintf("the tallies of %+v", filter), fmt.Sprint(Must(f.Tallies(t.Context(), f.admin(), filter, step, spans))(t)), fmt.Sprint(want))
 		}
 	}
 	agrees()
 	pruned := Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (int64, error) {
-		return f.Prune(ctx, caller, 0, Must(f.Checkpoint(ctx))(t).Note, start.Add(90*time.Second))
+		return f.Prune(ctx, caller, 0, Must(f.Checkpoint(ctx, f.admin()))(t).Note, start.Add(90*time.Second))
 	}))(t)
 	Equal(t, "some were pruned", pruned > 30, true)
 	agrees()
 
 	for _, spans := range []int{0, 201} {
-		_, err := f.Tallies(t.Context(), ledger.RecordFilter{Since: start}, step, spans)
+		_, err := f.Tallies(t.Context(), f.admin(), ledger.RecordFilter{Since: start}, step, spans)
 		FailsWith(t, err, ca.BadRequest, "1 to 200 spans")
 	}
 }

@@ -19,6 +19,9 @@ type OutdatedServers struct {
 
 // OutdatedBy returns the servers whose configuration must be printed again once next is in force.
 func (c *CA) OutdatedBy(ctx context.Context, caller *Caller, next *policy.Policy) ([]OutdatedServers, error) {
+	if err := c.requireRole(ctx, caller, "OutdatedBy", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	current := caller.snapshot.policy
 	var list []OutdatedServers
 	for _, name := range slices.Sorted(maps.Keys(next.Destinations)) {

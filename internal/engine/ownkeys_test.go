@@ -40,7 +40,7 @@ func (f *fixture) deleteKeys(pattern string) {
 func verifyLedger(t *testing.T, c *engine.CA, saved string) int {
 	t.Helper()
 	var export bytes.Buffer
-	Check(t, c.Export(t.Context(), &export, 0, 0))
+	Check(t, c.Export(t.Context(), c.admin(), &export, 0, 0))
 	v := &ledger.Verifier{Saved: saved, Trusted: Must(ledger.ParseKey(c.LedgerKey()))(t)}
 	Check(t, v.Read(&export))
 	Check(t, v.Finish())
@@ -51,7 +51,7 @@ func verifyLedger(t *testing.T, c *engine.CA, saved string) int {
 func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	saved, secret := Must(f.Checkpoint(t.Context()))(t).Note, Must(f.inner.CheckpointKey(t.Context()))(t).Secret
+	saved, secret := Must(f.Checkpoint(t.Context(), f.admin()))(t).Note, Must(f.inner.CheckpointKey(t.Context()))(t).Secret
 	for changes := 1; changes <= 3; changes++ {
 		f.deleteKeys("ledger-*")
 		Check(t, f.try(f.agent("bot", 0), "api"))
@@ -67,7 +67,7 @@ func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	saved, changes := Must(f.Checkpoint(t.Context()))(t).Note, 0
+	saved, changes := Must(f.Checkpoint(t.Context(), f.admin()))(t).Note, 0
 	for commit := int64(1); commit <= 2; commit++ {
 		for _, lose := range []bool{true, false} {
 			f.deleteKeys("ledger-*")
@@ -90,7 +90,7 @@ func TestRecoverReplacesLostKeysOnlyWhenAskedTo(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	f.agent("bot", 0)
-	saved := Must(f.Checkpoint(t.Context()))(t)
+	saved := Must(f.Checkpoint(t.Context(), f.admin()))(t)
 	f.deleteKeys("ledger-*")
 	f.deleteKeys("ca-*")
 
@@ -114,7 +114,7 @@ func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	Check(t, f.Close(t.Context()))
-	last, stored := Must(f.Checkpoint(t.Context()))(t), Must(f.inner.CheckpointKey(t.Context()))(t)
+	last, stored := Must(f.Checkpoint(t.Context(), f.admin()))(t), Must(f.inner.CheckpointKey(t.Context()))(t)
 	genuine := f.LedgerKey()
 	f.agent("bot", 0)
 
@@ -131,7 +131,7 @@ func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
 		return errors.Join(tx.PutCheckpointKey(t.Context(), forged), tx.PutCheckpoint(t.Context(), signed))
 	}))
 
-	_, err := f.Checkpoint(t.Context())
+	_, err := f.Checkpoint(t.Context(), f.admin())
 	FailsWith(t, err, ca.LedgerBroken, "a key that its holder does not have")
 	Equal(t, "the key", f.LedgerKey(), genuine)
 	_, err = engine.Open(t.Context(), f.replacing())

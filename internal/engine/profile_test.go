@@ -167,6 +167,6 @@ func TestSerials(t *testing.T) {
 			}
 		}
 	}
-	_, err := f.Records(t.Context(), ledger.RecordFilter{Serial: "not one"})
+	_, err := f.Records(t.Context(), f.admin(), ledger.RecordFilter{Serial: "not one"})
 	FailsWith(t, err, ca.BadRequest, "not a serial")
 }

@@ -117,7 +117,7 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 	if err := c.commit(ctx, func(t *txn) error { return t.recover(r, m) }); err != nil {
 		return nil, err
 	}
-	signed, err := c.Checkpoint(ctx)
+	signed, err := c.currentCheckpoint(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -169,7 +169,7 @@ var changeCases = []changeCase{
 		}
 	}},
 	{name: "PruneLedger", prepare: func(s *served) func() string {
-		req := &pb.PruneLedgerRequest{Checkpoint: Must(s.Checkpoint(s.t.Context()))(s.t).Note}
+		req := &pb.PruneLedgerRequest{Checkpoint: Must(s.Checkpoint(s.t.Context(), s.admin()))(s.t).Note}
 		return func() string { return fmt.Sprint(Must(s.admin.API.PruneLedger(s.t.Context(), req))(s.t).GetPruned()) }
 	}},
 	{name: "Revoke", prepare: func(s *served) func() string {
@@ -232,7 +232,7 @@ func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, 
 	t.Helper()
 	s := serve(t)
 	call := c.prepare(s)
-	before := Must(s.LastSeq(t.Context()))(t)
+	before := Must(s.LastSeq(t.Context(), s.admin()))(t)
 	s.store.commits.Store(0)
 	s.store.only.Store(commit)
 	s.store.lose.Store(lost)
@@ -244,7 +244,7 @@ func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, 
 	for _, r := range s.records(ledger.RecordFilter{After: before}) {
 		// Upkeep makes an intermediate that a step could not.
 		if r.Event != "issuer.create" && !slices.Contains(c.again, r.Event) {
-			events = append(events, r.Event+" "+string(r.Outcome))
+			events = append(events, string(r.Event)+" "+string(r.Outcome))
 		}
 	}
 	return fmt.Sprintf("reply %q, records %q", reply, events), commits

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
@@ -62,6 +64,9 @@ type revokeResult struct {
 // Revoke stops all issuing for the target, and has guards refuse the
 // certificates that it has. It waits a moment for them to confirm.
 func (c *CA) Revoke(ctx context.Context, caller *Caller, target Target) ([]RevocationResult, error) {
+	if err := c.requireRole(ctx, caller, "Revoke", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	r := caller.record(ledger.EventRevoke, ledger.Changed)
 	if err := c.resolveTarget(ctx, caller, &target, &r); err != nil {
 		return nil, err
@@ -204,6 +209,9 @@ func (c *CA) awaitGuards(ctx context.Context, reach []RevocationResult) error {
 
 // Lift lets a blocked agent or destination have new certificates.
 func (c *CA) Lift(ctx context.Context, caller *Caller, target Target) error {
+	if err := c.requireRole(ctx, caller, "Lift", policy.RoleOperator); err != nil {
+		return err
+	}
 	r := caller.record(ledger.EventLift, ledger.Changed)
 	switch target.By {
 	case ByAgent:

@@ -25,6 +25,9 @@ var stepEvents = map[rotation.Step]ledger.Event{
 // Rotate takes a step for one authority, and returns it as it then stands.
 // Joining a rotation that someone else has staged is no error.
 func (c *CA) Rotate(ctx context.Context, caller *Caller, purpose rotation.Purpose, destination string, step rotation.Step) (r Rotation, err error) {
+	if err := c.requireRole(ctx, caller, "Rotate", policy.RoleOperator); err != nil {
+		return Rotation{}, err
+	}
 	if _, known := stepEvents[step]; !known {
 		return r, ca.Errorf(ca.BadRequest, "%.40q is not a step", step).WithHint("use stage, activate, retire, rollback or compromise, or none to take them all")
 	}
@@ -256,6 +259,9 @@ type Rotation struct {
 
 // Rotations returns a destination's authorities or, for "", all there are.
 func (c *CA) Rotations(ctx context.Context, caller *Caller, destination string) ([]Rotation, error) {
+	if err := c.requireRole(ctx, caller, "Rotations", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	var list []Rotation
 	for _, a := range caller.snapshot.authorities {
 		if destination == "" || a.Destination == destination {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"maps"
 	"slices"
 
@@ -9,7 +10,10 @@ import (
 
 // Routes returns up to limit of the pairs that a rule is about, by agent and then by
 // destination, after skipping some. An agent or a destination, unless it is "", keeps only its own.
-func (c *CA) Routes(caller *Caller, agent, destination string, skip int64, limit int) ([]policy.Route, error) {
+func (c *CA) Routes(ctx context.Context, caller *Caller, agent, destination string, skip int64, limit int) ([]policy.Route, error) {
+	if err := c.requireRole(ctx, caller, "Routes", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	v := caller.snapshot
 	if v.unreadable != nil {
 		return nil, v.unreadable
@@ -40,7 +44,14 @@ type Access struct {
 
 // Destinations returns what an agent may ask for from where it is, by name: now
 // or, failing that, at another time. Its trail may close some.
-func (c *CA) Destinations(caller *Caller) []Access {
+func (c *CA) Destinations(ctx context.Context, caller *Caller) ([]Access, error) {
+	if err := c.requireRole(ctx, caller, "Destinations", policy.RoleAgent); err != nil {
+		return nil, err
+	}
+	return destinationsOf(caller), nil
+}
+
+func destinationsOf(caller *Caller) []Access {
 	var list []Access
 	v, agent := caller.snapshot, caller.Session.Agent
 	for _, name := range slices.Sorted(maps.Keys(v.policy.Destinations)) {

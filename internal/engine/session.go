@@ -85,6 +85,9 @@ func (c *Caller) manages(agent string) bool {
 // EndSession ends a session. Once it returns, the session gets nothing more,
 // and guards are told to refuse what it has.
 func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Session, error) {
+	if err := c.requireRole(ctx, caller, "EndSession", policy.RoleOperator, policy.RoleControlPlane); err != nil {
+		return nil, err
+	}
 	return commitValue(ctx, c, caller.withReserve(), func(t *txn) (*Session, error) {
 		s, err := t.Session(t.ctx, id)
 		if err != nil {
@@ -127,6 +130,9 @@ func errNoSession(id string) error {
 
 // Session returns a session that the caller manages, with its trail.
 func (c *CA) Session(ctx context.Context, caller *Caller, id string) (*Session, *policy.Trail, error) {
+	if err := c.requireRole(ctx, caller, "Session", policy.RoleOperator); err != nil {
+		return nil, nil, err
+	}
 	s, err := c.store.Session(ctx, id)
 	if err != nil {
 		return nil, nil, storeError(err)
@@ -139,6 +145,9 @@ func (c *CA) Session(ctx context.Context, caller *Caller, id string) (*Session, 
 
 // Sessions lists the sessions that match and that the caller manages, newest first.
 func (c *CA) Sessions(ctx context.Context, caller *Caller, f SessionFilter) ([]*Session, error) {
+	if err := c.requireRole(ctx, caller, "Sessions", policy.RoleOperator, policy.RoleControlPlane); err != nil {
+		return nil, err
+	}
 	if f.Agents == nil && caller.Role != policy.RoleOperator {
 		if caller.principal == nil || len(caller.principal.Agents) == 0 {
 			return nil, nil

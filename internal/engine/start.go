@@ -28,6 +28,9 @@ type SessionRequest struct {
 // StartSession starts a session and returns the only copy of its token. For a
 // platform's session that has one already, it returns that one with a new token.
 func (c *CA) StartSession(ctx context.Context, caller *Caller, req SessionRequest) (*Session, ca.Token, error) {
+	if err := c.requireRole(ctx, caller, "StartSession", policy.RoleOperator, policy.RoleControlPlane); err != nil {
+		return nil, ca.Token{}, err
+	}
 	if req.TTL != 0 && (req.TTL < time.Second || req.TTL > protocol.MaxSessionTTL) {
 		return nil, ca.Token{}, ca.Errorf(ca.BadRequest, "a session cannot last %s", req.TTL).WithHint("ask for 1 second to 7 days")
 	}

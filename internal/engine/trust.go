@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"strconv"
 	"strings"
 
@@ -19,7 +20,10 @@ type Trust struct {
 }
 
 // Trust returns a destination's roots.
-func (c *CA) Trust(caller *Caller, destination string) (*Trust, error) {
+func (c *CA) Trust(ctx context.Context, caller *Caller, destination string) (*Trust, error) {
+	if err := c.requireRole(ctx, caller, "Trust", policy.RoleOperator); err != nil {
+		return nil, err
+	}
 	v := caller.snapshot
 	if v.unreadable != nil {
 		return nil, v.unreadable

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
@@ -21,6 +23,9 @@ type SessionState struct {
 // and as nil at each beat in between, each time with the ledger's position. It returns when the session is over, when
 // the CA can no longer tell what is current, or when the CA stops.
 func (c *CA) Watch(ctx context.Context, caller *Caller, send func(s *SessionState, position string) error) error {
+	if err := c.requireRole(ctx, caller, "Watch", policy.RoleAgent); err != nil {
+		return err
+	}
 	s, proof := caller.Session, Proof{Key: caller.Key, From: caller.from}
 	defer c.watches.wake(s.ID) // Which also forgets it.
 	for sent := (time.Time{}); ; {
@@ -32,7 +37,7 @@ func (c *CA) Watch(ctx context.Context, caller *Caller, send func(s *SessionStat
 		var standing *SessionState
 		// Time windows open on the minute, and may bring another grant.
 		if minute := caller.now.Truncate(time.Minute); !minute.Equal(sent) {
-			standing, sent = &SessionState{Session: caller.Session, Destinations: c.Destinations(caller), Policy: caller.snapshot.PolicyVersion}, minute
+			standing, sent = &SessionState{Session: caller.Session, Destinations: destinationsOf(caller), Policy: caller.snapshot.PolicyVersion}, minute
 			if standing.Revoked, err = c.store.RevokedOf(ctx, s); err != nil {
 				return storeError(err)
 			}

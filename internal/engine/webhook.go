@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
@@ -58,6 +60,9 @@ func (w *Webhook) ends() bool {
 // VerifyWebhook succeeds once for each genuine, timely delivery. If that says
 // that a platform's session is over, the same commit ends ours.
 func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment string, d Delivery) (*Webhook, error) {
+	if err := c.requireRole(ctx, caller, "VerifyWebhook", policy.RoleOperator, policy.RoleControlPlane); err != nil {
+		return nil, err
+	}
 	if _, err := c.environment(caller, environment); err != nil {
 		return nil, c.refuse(ctx, caller, webhookRecord(caller, environment), err)
 	}

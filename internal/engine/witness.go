@@ -82,7 +82,7 @@ func (c *CA) checkNotRestored(ctx context.Context, m *witness) error {
 func (c *CA) saveWitness(ctx context.Context) error {
 	c.witnessMu.Lock()
 	defer c.witnessMu.Unlock()
-	signed, err := c.Checkpoint(ctx)
+	signed, err := c.currentCheckpoint(ctx)
 	if err != nil || signed.Note == c.witnessed {
 		return err
 	}

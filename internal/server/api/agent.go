@@ -57,7 +57,11 @@ func (s *service) enroll(ctx context.Context, proof engine.Proof, req *pb.Enroll
 
 func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRequest) (*pb.ListDestinationsResponse, error) {
 	caller := callerOf(ctx)
-	return &pb.ListDestinationsResponse{Destinations: accesses(caller, s.ca.Destinations(caller))}, nil
+	list, err := s.ca.Destinations(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ListDestinationsResponse{Destinations: accesses(caller, list)}, nil
 }
 
 func (s *service) WatchSession(_ *pb.WatchSessionRequest, stream grpc.ServerStreamingServer[pb.WatchSessionResponse]) error {

@@ -17,11 +17,11 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 	if err != nil {
 		return nil, err
 	}
-	last, err := s.ca.LastSeq(ctx)
+	last, err := s.ca.LastSeq(ctx, callerOf(ctx))
 	if err != nil {
 		return nil, err
 	}
-	records, err := s.ca.Records(ctx, ledger.RecordFilter{
+	records, err := s.ca.Records(ctx, callerOf(ctx), ledger.RecordFilter{
 		Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Serial: req.GetSerial(), Outcome: ledger.Outcome(req.GetOutcome()),
 		Since: instant(req.GetSince()), Until: instant(req.GetUntil()), Before: cmp.Or(p.before, last+1), After: req.GetAfter(), Limit: p.size, MaxBytes: engine.PageBytes,
 	})
@@ -43,12 +43,12 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 
 func (s *service) CountRecords(ctx context.Context, req *pb.CountRecordsRequest) (*pb.CountRecordsResponse, error) {
 	filter := ledger.RecordFilter{Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Since: instant(req.GetSince())}
-	tallies, err := s.ca.Tallies(ctx, filter, req.GetStep().AsDuration(), int(req.GetSpans()))
+	tallies, err := s.ca.Tallies(ctx, callerOf(ctx), filter, req.GetStep().AsDuration(), int(req.GetSpans()))
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.CountRecordsResponse{}
-	keptFrom, err := s.ca.KeptFrom(ctx)
+	keptFrom, err := s.ca.KeptFrom(ctx, callerOf(ctx))
 	if !keptFrom.Before(filter.Since) {
 		reply.KeptFrom = timestamp(keptFrom)
 	}
@@ -59,7 +59,7 @@ func (s *service) CountRecords(ctx context.Context, req *pb.CountRecordsRequest)
 }
 
 func (s *service) GetCheckpoint(ctx context.Context, _ *pb.GetCheckpointRequest) (*pb.GetCheckpointResponse, error) {
-	signed, err := s.ca.Checkpoint(ctx)
+	signed, err := s.ca.Checkpoint(ctx, callerOf(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (s exportStream) Write(data []byte) (int, error) {
 }
 
 func (s *service) ExportLedger(req *pb.ExportLedgerRequest, stream grpc.ServerStreamingServer[pb.ExportLedgerResponse]) error {
-	return s.ca.Export(stream.Context(), exportStream{stream}, req.GetAfter(), req.GetKnownSize())
+	return s.ca.Export(stream.Context(), callerOf(stream.Context()), exportStream{stream}, req.GetAfter(), req.GetKnownSize())
 }
 
 func (s *service) PruneLedger(ctx context.Context, req *pb.PruneLedgerRequest) (*pb.PruneLedgerResponse, error) {

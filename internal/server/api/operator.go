@@ -68,7 +68,7 @@ func (s *service) examineOutside(ctx context.Context) (list []*pb.SecretStatus) 
 }
 
 func (s *service) GetTrust(ctx context.Context, req *pb.GetTrustRequest) (*pb.GetTrustResponse, error) {
-	t, err := s.ca.Trust(callerOf(ctx), req.GetDestination())
+	t, err := s.ca.Trust(ctx, callerOf(ctx), req.GetDestination())
 	if err != nil {
 		return nil, err
 	}

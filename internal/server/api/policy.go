@@ -46,7 +46,7 @@ func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*p
 		return nil, err
 	}
 	caller := callerOf(ctx)
-	routes, err := s.ca.Routes(caller, req.GetAgent(), req.GetDestination(), p.before, p.size)
+	routes, err := s.ca.Routes(ctx, caller, req.GetAgent(), req.GetDestination(), p.before, p.size)
 	reply := &pb.ListRoutesResponse{
 		PolicyVersion: count(caller.PolicyVersion()),
 		Agents:        caller.Policy().Agents.Sorted(), Destinations: slices.Sorted(maps.Keys(caller.Policy().Destinations)),
