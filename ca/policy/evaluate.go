@@ -62,7 +62,7 @@ func (p *Policy) Evaluate(q *Input) *Evaluation {
 	case len(q.Why) > MaxValue || len(q.Params) > MaxParams:
 		r.Invalid = &Refusal{Check: "size", ToAgent: ca.Errorf(ca.BadRequest, "the reason is too long, or there are too many parameters").WithHint("give at most %d bytes, and %d parameters", MaxValue, MaxParams)}
 	case g.WhyRequired && strings.TrimSpace(q.Why) == "":
-		r.Invalid = &Refusal{Check: "why", ToAgent: ca.Errorf(ca.WhyRequired, "%s takes a reason", q.Destination).WithHint("say what the credential is for, as in --why TEXT")}
+		r.Invalid = &Refusal{Check: "why", ToAgent: ca.Errorf(ca.WhyRequired, "%s takes a reason", q.Destination).WithHint("say what the credential is for")}
 	default:
 		if r.Values, r.Invalid = g.values(q); r.Invalid == nil {
 			r.Login, r.Command, r.Invalid = g.fill(r.Values)

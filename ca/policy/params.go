@@ -184,7 +184,7 @@ func (p *Param) value(q *Input, facts *Facts) (v Value, _ *Refusal) {
 	}
 	text, given := q.Params[p.Name]
 	if !given {
-		return v, p.refuse("missing", "", "is missing", fmt.Sprintf("give it, as in --param %s=%s", p.Name, strings.ToUpper(string(p.Type))))
+		return v, p.refuse("missing", "", "is missing", "give it a value of type "+string(p.Type))
 	}
 	if v.Typed, v.Text, err = p.Type.read(text); err != nil {
 		return v, p.refuse("type", text, "is not a valid "+string(p.Type), "give "+err.Error())

@@ -176,7 +176,7 @@ func (p *Policy) GrantedLogins(d *Destination) []string {
 		logins[login] = true
 	}
 	for _, g := range p.Grants {
-		if d.Kind == pki.X509 && g.What[d.Name] && g.Login == nil {
+		if d.Kind.Traits().HasLogin && g.What[d.Name] && g.Login == nil {
 			maps.Copy(logins, g.Who)
 		}
 	}
@@ -262,10 +262,10 @@ func (g *Grant) Describe(kind pki.Kind) (terms []string) {
 		}
 	}
 	add(true, "lasts %s", duration.Format(g.TTL))
-	add(kind != pki.JWT && g.Login != nil, "as %s", g.Login)
-	add(kind == pki.SSH && g.Command != nil, "runs only %s", g.Command)
-	add(kind == pki.SSH && g.Extensions != nil, "with %s", strings.Join(g.Extensions, ", "))
-	add(kind == pki.SSH && g.SourceAddress != nil, "logs in only from %s", strings.Join(g.SourceAddress, ", "))
+	add(kind.Traits().HasLogin && g.Login != nil, "as %s", g.Login)
+	add(kind.Traits().HasOptions && g.Command != nil, "runs only %s", g.Command)
+	add(kind.Traits().HasOptions && g.Extensions != nil, "with %s", strings.Join(g.Extensions, ", "))
+	add(kind.Traits().HasOptions && g.SourceAddress != nil, "logs in only from %s", strings.Join(g.SourceAddress, ", "))
 	add(g.When != nil, "on %s", g.When)
 	add(g.Where != nil, "from %s", strings.Trim(fmt.Sprint(g.Where), "[]"))
 	add(g.Requires != nil, "only after %s", strings.Join(g.Requires.Sorted(), " and "))

@@ -107,7 +107,7 @@ func (a *Authority) Wait(verifiers Verifiers, now time.Time) *Wait {
 		return nil
 	}
 	switch staged, retiring := a.In(Staged), a.In(Retiring); {
-	case staged != nil && a.Kind == pki.JWT:
+	case staged != nil && a.Kind.Traits().PublishedRoots:
 		w := until(staged.KnownAt, "verifiers may have cached a JWKS without the new key")
 		if !verifiers.FetchKeys {
 			w = cmp.Or(w, &Wait{Why: "a verifier may hold a copy of the JWKS without the new key"})
@@ -184,5 +184,10 @@ func (a *Authority) Command(step Step) string {
 	return strings.TrimSpace("mayfly rotate " + target + " " + string(step))
 }
 
-// RootTitle is how the common name of each X.509 root of that purpose starts.
-func (p Purpose) RootTitle() string { return "Mayfly " + string(p) + " root" }
+// RootName returns the name of one of the authority's roots.
+func (a *Authority) RootName(generation int) pki.RootName {
+	return pki.RootName{
+		Purpose: string(a.Purpose), Destination: a.Destination, Generation: generation,
+		ForClients: a.Purpose == ForClients,
+	}
+}

@@ -44,7 +44,9 @@ func (c *CA) ApplyPolicy(ctx context.Context, caller *Caller, p *policy.Policy, 
 			WithHint("put the destination back in the file, or confirm its removal")
 	}
 
-	added := missingFrom(v.policy, p)
+	added := slices.DeleteFunc(missingFrom(v.policy, p), func(name string) bool {
+		return !p.Destinations[name].Kind.Traits().HasRoot()
+	})
 	created := make([]*rotation.Authority, len(added))
 	g, gctx := errgroup.WithContext(ctx)
 	g.SetLimit(holderCalls)
@@ -139,6 +141,9 @@ func missingFrom(p, other *policy.Policy) []string {
 // checkReplacement checks what a policy file cannot know by itself.
 func (c *CA) checkReplacement(ctx context.Context, old, p *policy.Policy) error {
 	for name, d := range p.Destinations {
+		if _, err := d.Kind.Profile(); err != nil {
+			return err
+		}
 		if was := old.Destinations[name]; was != nil && was.Kind != d.Kind {
 			return ca.Errorf(ca.BadPolicy, "destination %s is of kind %s, and a kind never changes", name, was.Kind).
 				WithHint("give the %s destination another name", d.Kind)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
@@ -59,7 +58,7 @@ func (c *CA) approvalDetail(ctx context.Context, p *policy.Policy, a *Approval) 
 	one.Approval = a
 	if g := a.grant(p); g == nil {
 		a.State = Void
-	} else if p.Destinations[a.Destination].Kind == pki.SSH {
+	} else if p.Destinations[a.Destination].Kind.Traits().HasOptions {
 		one.TTL, one.Extensions = g.TTL, g.Extensions
 	} else {
 		one.TTL = g.TTL

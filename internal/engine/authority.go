@@ -30,16 +30,15 @@ func (c *CA) newAuthority(ctx context.Context, purpose rotation.Purpose, destina
 // newGeneration makes the next root of a, and does not add it.
 func (c *CA) newGeneration(ctx context.Context, a *rotation.Authority, now time.Time) (g rotation.Generation, err error) {
 	g = rotation.Generation{Number: len(a.Generations) + 1, CreatedAt: now, Since: now}
-	alg := pki.P256
-	if a.Kind == pki.SSH {
-		alg = pki.Ed25519
-	}
-	if g.Key, err = c.spareKey(ctx, strings.TrimRight(string(a.Purpose)+"-"+a.Destination, "-"), alg); err != nil {
+	profile, err := a.Kind.Profile()
+	if err != nil {
 		return g, err
 	}
-	if a.Kind == pki.X509 {
-		g.Certificate, err = selfSign(a, g.Number, heldKey{ctx, c.keys, g.Key}, now)
+	prefix := strings.TrimRight(string(a.Purpose)+"-"+a.Destination, "-")
+	if g.Key, err = c.spareKey(ctx, prefix, profile.Traits().RootAlgorithm); err != nil {
+		return g, err
 	}
+	g.Certificate, err = profile.CertifyRoot(a.RootName(g.Number), heldKey{ctx, c.keys, g.Key}, now)
 	return g, err
 }
 

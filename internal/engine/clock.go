@@ -97,7 +97,7 @@ func (c *CA) clockWarnings(v *snapshot) (list []error) {
 			WithHint("%s; if it is right now, only the times of records are wrong, until the clock gets there", remedy))
 	}
 	for _, a := range v.authorities {
-		if cert := a.active.cert; cert != nil && now.Before(cert.NotBefore) {
+		if cert := a.active.Certificate; cert != nil && now.Before(cert.NotBefore) {
 			list = append(list, ca.Errorf(ca.ClockSuspect, "the root of %s is not valid before %s", a, cert.NotBefore.Format(time.RFC3339)).
 				WithHint("%s; if it is right now, wait or run `%s --compromised`", remedy, a.Command(rotation.Auto)))
 		}

@@ -56,7 +56,7 @@ func (pr *issueRequest) decide(ctx context.Context, store Reader) (p *permit, er
 		}
 	}
 	// The quota is the last thing that can refuse, and a receipt has been counted.
-	if o := pr.CheckTrail(trail); o != nil && (receipt == nil || o.Check != "quota") {
+	if o := pr.CheckTrail(trail); o != nil && (receipt == nil || o.ToAgent.Reason != ca.QuotaSpent) {
 		return nil, o
 	}
 	if err := checkNotBlocked(v.blocks, s.Agent, pr.Destination); err != nil {
@@ -71,7 +71,7 @@ func (pr *issueRequest) decide(ctx context.Context, store Reader) (p *permit, er
 		return nil, errConflict
 	}
 	p.root = p.authority.active
-	if p.destination.Kind != pki.JWT {
+	if p.destination.Kind.Traits().NeedsKey {
 		if p.key, err = pr.parseKey(); err != nil {
 			return nil, err
 		}

@@ -239,7 +239,7 @@ func TestAnAttemptBuysNothingButWhatItWasGiven(t *testing.T) {
 		go func() {
 			cred, err := replicas[i%2].issue(bot, req)
 			if err != nil {
-				cred = &engine.Credential{Serial: err.Error()}
+				cred = &engine.Credential{Signed: pki.Signed{Serial: err.Error()}}
 			}
 			serials <- cred.Serial
 		}()

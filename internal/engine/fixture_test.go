@@ -200,7 +200,7 @@ func (f *fixture) try(a agent, destination string) error {
 func (f *fixture) trust(destination string) string {
 	f.t.Helper()
 	return Must(as(f, f.operator, func(_ context.Context, caller *engine.Caller) (*engine.Trust, error) {
-		return f.Trust(ctx, caller, destination)
+		return f.Trust(f.t.Context(), caller, destination)
 	}))(f.t).Clients
 }
 

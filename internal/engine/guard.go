@@ -10,7 +10,6 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/policy"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
@@ -105,8 +104,8 @@ func (c *CA) AddGuard(ctx context.Context, caller *Caller, destination string, h
 	if err != nil {
 		return nil, ca.Token{}, err
 	}
-	if d.Kind == pki.JWT {
-		return nil, ca.Token{}, ca.Errorf(ca.BadRequest, "%s takes JWTs, and a guard has nothing to keep for it", d.Name).WithHint("have its verifiers fetch the JWKS; `mayfly trust %s` says where", d.Name)
+	if !d.Kind.Traits().Guarded {
+		return nil, ca.Token{}, ca.Errorf(ca.BadRequest, "%s is of kind %s, which has no guards", d.Name, d.Kind).WithHint("have its verifiers fetch the JWKS; `mayfly trust %s` says where", d.Name)
 	}
 	if len(hosts) == 0 || len(hosts) > maxGuardHosts {
 		return nil, ca.Token{}, ca.Errorf(ca.BadRequest, "a guard has 1 to %d host names", maxGuardHosts).WithHint("give the names by which agents reach its server")

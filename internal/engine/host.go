@@ -8,7 +8,6 @@ import (
 	"time"
 
 	namepolicy "github.com/smallstep/certificates/policy"
-	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
@@ -70,18 +69,18 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 		return nil, c.addHostAuthority(ctx, caller, d)
 	}
 
-	cred := &Credential{Kind: d.Kind, IssuedAt: caller.now, ExpiresAt: caller.now.UTC().Add(protocol.HostTTL).Truncate(time.Second)}
-	if d.Kind == pki.SSH {
-		// No options: OpenSSH refuses a host certificate that has any.
-		err = c.signSSHWith(ctx, a.active, key, &ssh.Certificate{Serial: newSSHSerial(), CertType: ssh.HostCert, KeyId: "host=" + g.Name() + " destination=" + d.Name, ValidPrincipals: g.Hosts}, cred)
-	} else if by, failure := c.rootAsIssuer(ctx, a.active); failure != nil {
-		err = failure
-	} else {
-		err = by.signLeaf(serverTemplate(d.Name, g.Hosts), key, a.active, cred)
-	}
+	by, err := c.rootSigner(ctx, a.active)
 	if err != nil {
 		return nil, err
 	}
+	signed, err := a.profile.SignHost(by, &pki.Host{
+		Destination: d.Name, Names: g.Hosts, Key: key,
+		IssuedAt: caller.now, ExpiresAt: caller.now.UTC().Add(protocol.HostTTL).Truncate(time.Second),
+	})
+	if err != nil {
+		return nil, err
+	}
+	cred := &Credential{Signed: *signed, Kind: d.Kind, IssuedAt: caller.now}
 	return c.commitCredential(ctx, caller, a.active, key, cred, record, func(*txn) error { return nil })
 }
 

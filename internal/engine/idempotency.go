@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mayfly-ca/mayfly/ca/pki"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
@@ -43,7 +45,7 @@ func (t *txn) saveIdempotencyRecord(pr *issueRequest, p *permit, cred *Credentia
 	return t.PutIdempotencyRecord(t.ctx, id, &IdempotencyRecord{
 		Serial: cred.Serial, Generation: cred.Generation, ExpiresAt: cred.ExpiresAt, ShortenedBy: cred.ShortenedBy,
 		ForPeriod: p.approval != nil && p.approval.Period,
-		Chain:     cred.Chain, SSH: cred.SSH, Claims: cred.claims,
+		Chain:     cred.Chain, SSH: cred.SSH, Claims: cred.Claims,
 	})
 }
 
@@ -53,7 +55,11 @@ func (c *CA) replay(ctx context.Context, pr *issueRequest, p *permit) (_ *Creden
 	cred.Serial, cred.Generation, cred.ExpiresAt, cred.ShortenedBy, cred.Chain, cred.SSH = r.Serial, r.Generation, r.ExpiresAt, r.ShortenedBy, r.Chain, r.SSH
 	cred.HostTrust = pr.caller.snapshot.hostTrust(p.destination)
 	if r.Claims != nil {
-		if cred.JWT, err = c.signClaims(ctx, p.root, r.Claims); err != nil {
+		by, err := c.signerFor(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		if cred.JWT, err = pki.SignClaims(by, r.Claims); err != nil {
 			return nil, err
 		}
 		cred.Generation = p.root.number

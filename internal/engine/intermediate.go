@@ -2,94 +2,98 @@ package engine
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/x509"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// issuerTTL is twice the longest leaf. An issuer is renewed at half life, so it
-// shortens no leaf, and outlasts an outage of the key holder by an hour or more.
-const issuerTTL = 2 * policy.MaxTTL
+// intermediateTTL is twice the life of the longest leaf. An intermediate is renewed at half life,
+// so it shortens no leaf, and it outlasts an outage of the key holder by an hour or more.
+const intermediateTTL = 2 * policy.MaxTTL
 
-// issuerFor returns what signs p's certificate: the root itself for a direct
-// destination, or else an issuer whose key exists only in this process.
-func (c *CA) issuerFor(ctx context.Context, p *permit) (*issuer, error) {
-	if p.destination.Direct {
-		return c.rootAsIssuer(ctx, p.root)
+// usesIntermediate reports whether an intermediate signs for the destination, in place of its root.
+func usesIntermediate(d *policy.Destination) bool { return d.Kind.Traits().Intermediates && !d.Direct }
+
+// intermediateOf returns the intermediate under a's active root. Its key exists only in this process.
+func (c *CA) intermediateOf(ctx context.Context, a *loadedAuthority, now time.Time) (pki.Signer, error) {
+	if err := a.active.unsafe(); err != nil {
+		return pki.Signer{}, err
 	}
-	if err := p.root.unsafe(); err != nil {
-		return nil, err
+	if !a.active.hasIntermediate(now) {
+		if err := c.renewIntermediate(ctx, a); err != nil {
+			return pki.Signer{}, err
+		}
 	}
-	if i := p.root.issuer.Load(); i != nil && i.usableAt(p.At) {
-		return i, nil
-	}
-	return c.renewIssuer(ctx, p.authority)
+	return *a.active.intermediate.Load(), nil
 }
 
-func (c *CA) rootAsIssuer(ctx context.Context, r *loadedRoot) (*issuer, error) {
-	key, err := c.signer(ctx, r)
-	return &issuer{r.cert, key}, err
+// hasIntermediate reports whether the root has an intermediate that can sign a leaf at now.
+func (r *loadedRoot) hasIntermediate(now time.Time) bool {
+	signer := r.intermediate.Load()
+	if signer == nil {
+		return false
+	}
+	cert := signer.Intermediate
+	return !now.Before(cert.NotBefore) && cert.NotAfter.Sub(now) >= policy.MinTTL
 }
 
-// renewIssuer replaces the issuer under a's active root. Those who ask at the
-// same time share one new issuer.
-func (c *CA) renewIssuer(ctx context.Context, a *loadedAuthority) (*issuer, error) {
-	r := a.active
-	_, err, _ := c.renewals.Do(r.key.Name, func() (any, error) {
-		ctx, now := context.WithoutCancel(ctx), c.now()
-		i, err := c.certifyNewKey(ctx, r, caTemplate(a.Authority, "Mayfly issuer", nil, 0), now, issuerTTL)
-		if err != nil {
-			return nil, err
-		}
-		// Everything that a root signs is in the ledger before it is used.
-		err = c.commit(ctx, func(t *txn) error {
-			t.record(ledger.Record{
-				Event: ledger.EventIntermediateCreate, Outcome: ledger.Changed, Caller: callerCA, Destination: a.Destination, Kind: pki.X509, Generation: r.number,
-				Serial: i.cert.SerialNumber.Text(16), Key: ca.Fingerprint(i.cert.RawSubjectPublicKeyInfo), ExpiresAt: i.cert.NotAfter,
-			})
-			return nil
-		})
-		if err == nil {
-			r.issuer.Store(i)
-		}
-		return nil, err
+// renewIntermediate replaces the intermediate under a's active root. Concurrent callers share one renewal.
+func (c *CA) renewIntermediate(ctx context.Context, a *loadedAuthority) error {
+	_, err, _ := c.renewals.Do(a.active.key.Name, func() (any, error) {
+		return nil, c.createIntermediate(context.WithoutCancel(ctx), a)
 	})
-	return r.issuer.Load(), err
+	return err
 }
 
-// certifyNewKey makes a key in memory and has the root sign template for it.
-func (c *CA) certifyNewKey(ctx context.Context, r *loadedRoot, template *x509.Certificate, now time.Time, ttl time.Duration) (*issuer, error) {
-	if r.cert.NotAfter.Sub(now) < policy.MinTTL {
-		return nil, r.expired()
-	}
-	by, err := c.rootAsIssuer(ctx, r)
+func (c *CA) createIntermediate(ctx context.Context, a *loadedAuthority) error {
+	root := a.active
+	now := c.now()
+	by, err := c.unexpiredSigner(ctx, root, now)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	key, err := pemkey.GenerateP256()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	template.PublicKey = key.Public()
-	cert, err := by.sign(template, now, earlier(now.Add(ttl), r.cert.NotAfter))
-	return &issuer{cert, key}, err
+	cert, err := by.CertifyIntermediate(a.RootName(root.number), key.Public(), now, now.Add(intermediateTTL))
+	if err != nil {
+		return err
+	}
+	// An intermediate is in the ledger before it signs anything.
+	err = c.commit(ctx, func(t *txn) error {
+		t.record(ledger.Record{
+			Event: ledger.EventIntermediateCreate, Outcome: ledger.Changed, Caller: callerCA,
+			Destination: a.Destination, Kind: a.Kind, Generation: root.number,
+			Serial: cert.SerialNumber.Text(16), Key: ca.Fingerprint(cert.RawSubjectPublicKeyInfo),
+			ExpiresAt: cert.NotAfter,
+		})
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	root.intermediate.Store(&pki.Signer{Root: root.Root, Intermediate: cert, Key: key})
+	return nil
 }
 
-// due reports whether a certificate that was made to last ttl has lost half of it,
+// unexpiredSigner is rootSigner for an X.509 root, and fails if the root is about to expire.
+func (c *CA) unexpiredSigner(ctx context.Context, root *loadedRoot, now time.Time) (pki.Signer, error) {
+	if root.Certificate.NotAfter.Sub(now) < policy.MinTTL {
+		return pki.Signer{}, root.ErrExpired()
+	}
+	return c.rootSigner(ctx, root)
+}
+
+// dueForRenewal reports whether a certificate that was made to last ttl is past half of that,
 // or was made while the clock was ahead.
-func due(cert *x509.Certificate, ttl time.Duration, now time.Time) bool {
-	return now.Before(cert.NotBefore) || !now.Before(cert.NotBefore.Add(backdate+ttl/2))
-}
-
-func (i *issuer) usableAt(now time.Time) bool {
-	return !now.Before(i.cert.NotBefore) && i.cert.NotAfter.Sub(now) >= policy.MinTTL
+func dueForRenewal(cert *x509.Certificate, ttl time.Duration, now time.Time) bool {
+	return now.Before(cert.NotBefore) || !now.Before(cert.NotBefore.Add(pki.Backdate+ttl/2))
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -30,13 +29,9 @@ type Request struct {
 
 // A Credential is a certificate or a token that is in the ledger.
 type Credential struct {
+	pki.Signed
 	Kind        pki.Kind
-	Chain       [][]byte // for X509: the leaf, then its issuer unless the root signed it
-	SSH         []byte   // for SSH: the certificate in wire format
-	JWT         string   // for JWT
-	Serial      string   // decimal for SSH, and otherwise hex
 	IssuedAt    time.Time
-	ExpiresAt   time.Time
 	ShortenedBy string // what cut the lifetime, if anything did
 	Rationed    bool   // see [Grant.Rationed]
 	SingleUse   bool   // it used up a single approval, or the quota of a grant with parameters
@@ -45,8 +40,7 @@ type Credential struct {
 	// is known: PEM roots, or lines for known_hosts.
 	HostTrust string
 
-	login  string
-	claims []byte // of a JWT
+	login string
 }
 
 // Issue is the one path by which a credential reaches an agent: decide, sign,
@@ -189,23 +183,52 @@ func (r *Request) key(caller *Caller) (key pki.PublicKey, err error) {
 	return key, err
 }
 
+// sign builds the credential that p permits. It is the only place where a root's key signs for an agent.
 func (c *CA) sign(ctx context.Context, p *permit) (*Credential, error) {
-	switch p.destination.Kind {
-	case pki.X509:
-		return c.signX509(ctx, p)
-	case pki.SSH:
-		return c.signSSH(ctx, p)
-	case pki.JWT:
-		return c.signJWT(ctx, p)
-	default:
-		return nil, fmt.Errorf("destination %s has the unknown kind %q", p.destination.Name, p.destination.Kind)
+	by, err := c.signerFor(ctx, p)
+	if err != nil {
+		return nil, err
 	}
+	signed, err := p.authority.profile.Sign(by, c.leafOf(p))
+	if err != nil {
+		return nil, err
+	}
+	cred := p.credential()
+	cred.Signed = *signed
+	if signed.ExpiresAt.Before(p.expiresAt) {
+		cred.ShortenedBy = "issuer"
+	}
+	return cred, nil
+}
+
+func (c *CA) signerFor(ctx context.Context, p *permit) (pki.Signer, error) {
+	if usesIntermediate(p.destination) {
+		return c.intermediateOf(ctx, p.authority, p.At)
+	}
+	return c.rootSigner(ctx, p.root)
+}
+
+func (c *CA) leafOf(p *permit) *pki.Leaf {
+	leaf := &pki.Leaf{
+		TrustDomain: c.trustDomain, Agent: p.session.Agent, Session: p.session.ID, Destination: p.destination.Name,
+		Serial: p.serial, IssuedAt: p.At, ExpiresAt: p.expiresAt,
+		Key: p.key, Login: p.Login,
+		Command: p.Command, Extensions: p.Grant.Extensions, SourceAddress: p.Grant.SourceAddress,
+		Issuer: c.jwtIssuer(p.authority), Audience: p.destination.Audience,
+	}
+	if len(p.Values) > 0 {
+		leaf.Params = make(map[string]any, len(p.Values))
+	}
+	for _, value := range p.Values {
+		leaf.Params[value.Name] = value.Typed
+	}
+	return leaf
 }
 
 // credential starts the credential that p permits.
 func (p *permit) credential() *Credential {
 	return &Credential{
-		Kind: p.destination.Kind, Serial: p.serial, IssuedAt: p.At, ExpiresAt: p.expiresAt, ShortenedBy: p.shortenedBy,
+		Kind: p.destination.Kind, IssuedAt: p.At, ShortenedBy: p.shortenedBy,
 		Rationed: p.Grant.Rationed(), SingleUse: p.singleUse(), login: cmp.Or(p.Login, p.Session.Agent),
 	}
 }
@@ -219,10 +242,4 @@ func (p *permit) singleUse() bool {
 		return p.Grant.Confirm != nil && !p.replayOf.ForPeriod
 	}
 	return p.approval != nil && !p.approval.Period
-}
-
-func (c *Credential) shorten(to time.Time, by string) {
-	if to.Before(c.ExpiresAt) {
-		c.ExpiresAt, c.ShortenedBy = to, by
-	}
 }

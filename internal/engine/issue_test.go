@@ -52,7 +52,7 @@ func TestForbiddenAndAbsentLookTheSame(t *testing.T) {
 
 	var listed []string
 	Check(t, f.As(t.Context(), proofOf(bot.key), func(caller *engine.Caller) error {
-		for _, a := range Must(f.Destinations(ctx, caller))(t) {
+		for _, a := range Must(f.Destinations(t.Context(), caller))(t) {
 			listed = append(listed, a.Destination.Name)
 		}
 		return nil

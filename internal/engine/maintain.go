@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
@@ -103,7 +102,7 @@ func (c *CA) maintain(ctx context.Context, checkAll bool) *Health {
 	}
 	failures = append(failures, v.checkServing(policy.RoleAgent))
 	h.Ready = errors.Join(failures...) == nil && c.checkDiskSpace() == nil
-	h.Serving = storeErr == nil && v.PolicyVersion != 0 && v.checkServing(policy.RoleAgent) == nil && (keysErr == nil || v.hasIssuer(c.now()))
+	h.Serving = storeErr == nil && v.PolicyVersion != 0 && v.checkServing(policy.RoleAgent) == nil && (keysErr == nil || v.hasIntermediate(c.now()))
 	for _, err := range slices.Concat(failures, []error{roomErr, sealErr, c.keys.Warning()}, sorted(c.warnings(round, v, storeErr == nil))) {
 		if err != nil && (len(h.Problems) == 0 || h.Problems[len(h.Problems)-1].Error() != err.Error()) {
 			h.Problems = append(h.Problems, ca.AsError(err))
@@ -171,20 +170,19 @@ func (c *CA) renew(ctx context.Context, v *snapshot, a *loadedAuthority, checkAl
 	if a.Purpose == rotation.ForCA {
 		return c.renewServerCertificate(ctx)
 	}
-	if d := v.policy.Destinations[a.Destination]; a.Purpose != rotation.ForClients || d == nil || d.Kind != pki.X509 || d.Direct {
+	if d := v.policy.Destinations[a.Destination]; a.Purpose != rotation.ForClients || d == nil || !usesIntermediate(d) {
 		return nil
 	}
-	if i := r.issuer.Load(); i != nil && !due(i.cert, issuerTTL, now) {
+	if i := r.intermediate.Load(); i != nil && !dueForRenewal(i.Intermediate, intermediateTTL, now) {
 		return nil
 	}
-	_, err := c.renewIssuer(ctx, a)
-	return err
+	return c.renewIntermediate(ctx, a)
 }
 
-// hasIssuer reports whether anything can be signed without the key holder.
-func (v *snapshot) hasIssuer(now time.Time) bool {
+// hasIntermediate reports whether anything can be signed without the key holder.
+func (v *snapshot) hasIntermediate(now time.Time) bool {
 	for _, a := range v.authorities {
-		if i := a.active.issuer.Load(); i != nil && i.usableAt(now) {
+		if a.active.hasIntermediate(now) {
 			return true
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 )
 
@@ -30,12 +29,15 @@ func (c *CA) OutdatedBy(ctx context.Context, caller *Caller, next *policy.Policy
 			continue
 		}
 		outdated := OutdatedServers{Destination: name, Changed: "logins"}
+		traits := after.Kind.Traits()
 		switch {
-		case after.Kind == pki.SSH:
+		case !traits.Guarded:
+			continue
+		case !traits.ServerTLS:
 			outdated.Server = "sshd"
-		case after.Kind == pki.X509 && after.Protocol == "postgres":
+		case after.Protocol == "postgres":
 			outdated.Server = "postgres"
-		case after.Kind == pki.X509 && after.Port != before.Port:
+		case after.Port != before.Port:
 			outdated.Server, outdated.Changed = "haproxy", "port"
 		default:
 			continue
@@ -51,7 +53,7 @@ func (c *CA) OutdatedBy(ctx context.Context, caller *Caller, next *policy.Policy
 			outdated.Guards = append(outdated.Guards, g.Name())
 		}
 		// The configuration of an sshd with no guard names no login.
-		if after.Kind != pki.SSH || len(guards) > 0 {
+		if traits.ServerTLS || len(guards) > 0 {
 			list = append(list, outdated)
 		}
 	}

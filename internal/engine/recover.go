@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
@@ -103,7 +102,7 @@ func Recover(ctx context.Context, cfg Config, anew bool) (*Recovery, error) {
 		// It may have been dropped for having leaked, and guards would install it again.
 		dropped := m.Oldest[a.ID] > a.trusted[0].number
 		// Before there were series, SSH serials were random, so no revocation list can name the lost ones.
-		unnamable := before.Series < firstSeries && a.Purpose == rotation.ForClients && a.Kind == pki.SSH &&
+		unnamable := before.Series < firstSeries && a.Purpose == rotation.ForClients && a.Kind.Traits().ShortSerials &&
 			slices.Contains(guarded, a.Destination)
 		if dropped || unnamable {
 			if _, err := c.rotate(ctx, a.ID, rotation.Compromise, callerCA); err != nil {

@@ -1,17 +1,12 @@
 package engine
 
 import (
-	"bytes"
 	"context"
 	"crypto"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
@@ -22,6 +17,7 @@ import (
 // An loadedAuthority is an Authority ready for use.
 type loadedAuthority struct {
 	*rotation.Authority
+	profile pki.Profile
 	active  *loadedRoot
 	trusted []*loadedRoot // what verifiers must hold, oldest first
 }
@@ -29,15 +25,13 @@ type loadedAuthority struct {
 // A loadedRoot is a generation ready for use. It passes from view to view, with what
 // was learnt and made for it.
 type loadedRoot struct {
+	*pki.Root
 	authority string
 	number    int
 	key       pki.Key
-	cert      *x509.Certificate // for X509
-	keyID     string            // for JWT
-	text      string            // its part of a trust file
 
 	lastCheck    atomic.Pointer[keyCheck]
-	issuer       atomic.Pointer[issuer]
+	intermediate atomic.Pointer[pki.Signer]
 	storedExpiry atomic.Int64 // a Unix time that the stored LastExpiry is known to have reached
 }
 
@@ -48,12 +42,16 @@ type keyCheck struct {
 }
 
 func loadAuthority(stored *rotation.Authority, old *loadedAuthority) (*loadedAuthority, error) {
-	a := &loadedAuthority{Authority: stored}
+	profile, err := stored.Kind.Profile()
+	if err != nil {
+		return nil, err
+	}
+	a := &loadedAuthority{Authority: stored, profile: profile}
 	for _, g := range stored.Generations {
 		if g.State == rotation.Retired {
 			continue
 		}
-		r, err := old.rootFor(stored, g)
+		r, err := a.loadRoot(g, old)
 		if err != nil {
 			return nil, fmt.Errorf("generation %d of %s: %w", g.Number, stored, err)
 		}
@@ -68,45 +66,36 @@ func loadAuthority(stored *rotation.Authority, old *loadedAuthority) (*loadedAut
 	return a, nil
 }
 
-// rootFor returns the root that a, which may be nil, has for g, or a new one.
-func (a *loadedAuthority) rootFor(stored *rotation.Authority, g rotation.Generation) (r *loadedRoot, err error) {
-	if a != nil {
-		for _, r := range a.trusted {
+// loadRoot returns the root of a generation. It reuses that of old, which may be nil, to keep its intermediate.
+func (a *loadedAuthority) loadRoot(g rotation.Generation, old *loadedAuthority) (*loadedRoot, error) {
+	if old != nil {
+		for _, r := range old.trusted {
 			if r.key.Name == g.Key.Name {
 				return r, nil
 			}
 		}
 	}
-	r = &loadedRoot{authority: stored.ID, number: g.Number, key: g.Key}
-	if stored.Kind == pki.JWT {
-		return r, r.asJWK()
-	}
-	if stored.Kind == pki.SSH {
-		key, err := ssh.NewPublicKey(g.Key.Public)
-		if err == nil {
-			r.text = fmt.Sprintf("%s mayfly:%s:%s:%d\n", bytes.TrimSpace(ssh.MarshalAuthorizedKey(key)), stored.Destination, stored.Purpose, g.Number)
-		}
-		return r, err
-	}
-	r.text = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: g.Certificate}))
-	r.cert, err = x509.ParseCertificate(g.Certificate)
-	return r, err
+	public, err := a.profile.LoadRoot(a.RootName(g.Number), g.Key.Public, g.Certificate)
+	return &loadedRoot{Root: public, authority: a.ID, number: g.Number, key: g.Key}, err
 }
 
 // trustFile returns the trusted roots as a verifier reads them.
-func (a *loadedAuthority) trustFile() (text string) {
-	if a.Kind == pki.JWT {
-		return a.jwks()
+func (a *loadedAuthority) trustFile() string { return a.profile.TrustFile(a.publicRoots()) }
+
+// publicRoots returns the trusted roots, or none if a is nil.
+func (a *loadedAuthority) publicRoots() (list []*pki.Root) {
+	if a == nil {
+		return nil
 	}
 	for _, r := range a.trusted {
-		text += r.text
+		list = append(list, r.Root)
 	}
-	return text
+	return list
 }
 
 func (a *loadedAuthority) roots() (list []TrustedRoot) {
 	for _, r := range a.trusted {
-		list = append(list, TrustedRoot{r.number, r.text})
+		list = append(list, TrustedRoot{r.number, r.Text})
 	}
 	return list
 }
@@ -119,13 +108,13 @@ func (a *loadedAuthority) generation() int {
 	return a.active.number
 }
 
-// signer returns the root's key, unless its holder has been found not to keep it safe.
-func (c *CA) signer(ctx context.Context, r *loadedRoot) (crypto.Signer, error) {
+// rootSigner returns the root's key, unless its holder has been found not to keep it safe.
+func (c *CA) rootSigner(ctx context.Context, r *loadedRoot) (pki.Signer, error) {
 	v := r.lastCheck.Load()
 	if v == nil || ca.ReasonOf(v.err) == ca.KeysUnavailable {
 		v = c.checkKey(ctx, r)
 	}
-	return heldKey{ctx, c.keys, r.key}, v.err
+	return pki.Signer{Root: r.Root, Key: heldKey{ctx, c.keys, r.key}}, v.err
 }
 
 // checkKey asks the holder about a root's key. No answer does not clear a key that

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
@@ -161,7 +160,7 @@ func (t *txn) checkStepIsSafe(a *rotation.Authority, d *policy.Destination, step
 	if step == rotation.Stage && fresh != nil {
 		if a.Purpose == rotation.ForHosts {
 			fresh.KnownAt, err = t.LastExpiry(t.ctx, a.Destination)
-		} else if a.Kind == pki.JWT {
+		} else if a.Kind.Traits().PublishedRoots {
 			fresh.KnownAt = a.CachedUntil(d.JWKSCache, t.now)
 		}
 		return err

@@ -14,7 +14,7 @@ import (
 )
 
 func (f *fixture) routes(agent, destination string, skip int64, limit int) ([]policy.Route, error) {
-	return as(f, f.operator, func(_ context.Context, caller *engine.Caller) ([]policy.Route, error) {
+	return as(f, f.operator, func(ctx context.Context, caller *engine.Caller) ([]policy.Route, error) {
 		return f.Routes(ctx, caller, agent, destination, skip, limit)
 	})
 }

@@ -43,7 +43,7 @@ type SerialRange struct {
 
 // seriesPrefix returns how the serials of a series start, and how long they are.
 func seriesPrefix(kind pki.Kind, number int64) (prefix string, length int) {
-	if kind == pki.SSH {
+	if kind.Traits().ShortSerials {
 		return fmt.Sprint(number), sshSerialDigits
 	}
 	return fmt.Sprint(hexSerialStart, number), hexSerialDigits
@@ -115,7 +115,7 @@ func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destinati
 		}
 		blocks.byDestination[d.Name] = b
 	}
-	if d.Kind == pki.SSH {
+	if d.Kind.Traits().ShortSerials {
 		b.used++
 		return fmt.Sprintf("%s%04d", b.prefix, b.used-1), b, nil
 	}

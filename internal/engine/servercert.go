@@ -3,11 +3,12 @@ package engine
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"net"
 	"net/url"
 	"strings"
+	"time"
+
+	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/policy"
@@ -46,54 +47,71 @@ func (c *CA) renewServerCertificate(ctx context.Context) error {
 		return err
 	}
 	own, now := v.own(), c.now()
-	if s := c.serverCert.Load(); s != nil && s.active == own.active && s.roots == own.trustFile() && !due(s.Leaf, serverCertTTL, now) {
+	old := c.serverCert.Load()
+	sameRoots := old != nil && old.active == own.active && old.roots == own.trustFile()
+	if sameRoots && !dueForRenewal(old.Leaf, serverCertTTL, now) {
 		return nil
 	}
+	cert, err := c.newServerCertificate(ctx, own, now)
+	if err != nil {
+		return err
+	}
+	c.serverCert.Store(cert)
+	return nil
+}
+
+func (c *CA) newServerCertificate(ctx context.Context, own *loadedAuthority, now time.Time) (*serverCert, error) {
+	names, err := c.serverNames()
+	if err != nil {
+		return nil, err
+	}
+	by, err := c.unexpiredSigner(ctx, own.active, now)
+	if err != nil {
+		return nil, err
+	}
+	key, err := pemkey.GenerateP256()
+	if err != nil {
+		return nil, err
+	}
+	leaf, err := by.CertifyListener(names, key.Public(), now, now.Add(serverCertTTL))
+	if err != nil {
+		return nil, err
+	}
+	cert := &serverCert{active: own.active, roots: own.trustFile()}
+	chain := [][]byte{leaf.Raw}
+	retiring := own.In(rotation.Retiring)
+	for _, root := range own.trusted {
+		// The old root cross-signs the new one, for homes that have pinned only the old.
+		if retiring != nil && retiring.Number == root.number {
+			old, err := c.rootSigner(ctx, root)
+			if err != nil {
+				return nil, err
+			}
+			cross, err := old.CrossSign(own.RootName(own.active.number), own.active.Certificate, now, leaf.NotAfter)
+			if err != nil {
+				return nil, err
+			}
+			chain = append(chain, cross.Raw)
+		}
+		chain = append(chain, root.Certificate.Raw)
+		cert.pins = append(cert.pins, ca.Fingerprint(root.Certificate.Raw))
+	}
+	cert.Certificate = tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}
+	return cert, nil
+}
+
+// serverNames returns the names by which callers may reach the CA.
+func (c *CA) serverNames() ([]string, error) {
 	names := policy.Set{"localhost": true, "127.0.0.1": true}
 	for address := range strings.SplitSeq(c.address, ",") {
 		host, _, err := net.SplitHostPort(address)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		names[host] = true
 	}
 	if u, err := url.Parse(c.url); err == nil && u.Hostname() != "" {
 		names[u.Hostname()] = true
 	}
-	leaf, err := c.certifyNewKey(ctx, own.active, serverTemplate("Mayfly CA", names.Sorted()), now, serverCertTTL)
-	if err != nil {
-		return err
-	}
-	s := &serverCert{active: own.active, roots: own.trustFile()}
-	s.Certificate = tls.Certificate{Certificate: [][]byte{leaf.cert.Raw}, PrivateKey: leaf.key, Leaf: leaf.cert}
-	for _, r := range own.trusted {
-		if old := own.In(rotation.Retiring); old != nil && old.Number == r.number {
-			// The old root vouches for the new, for homes that have yet to hear of it.
-			by, err := c.rootAsIssuer(ctx, r)
-			if err != nil {
-				return err
-			}
-			bridge := caTemplate(own.Authority, "", own.active.key.Public, 0)
-			bridge.RawSubject, bridge.SubjectKeyId = own.active.cert.RawSubject, own.active.cert.SubjectKeyId
-			if bridge, err = by.sign(bridge, now, leaf.cert.NotAfter); err != nil {
-				return err
-			}
-			s.Certificate.Certificate = append(s.Certificate.Certificate, bridge.Raw)
-		}
-		s.Certificate.Certificate, s.pins = append(s.Certificate.Certificate, r.cert.Raw), append(s.pins, ca.Fingerprint(r.cert.Raw))
-	}
-	c.serverCert.Store(s)
-	return nil
-}
-
-func serverTemplate(commonName string, hosts []string) *x509.Certificate {
-	t := leafTemplate(pkix.Name{CommonName: commonName}, x509.ExtKeyUsageServerAuth)
-	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
-			t.IPAddresses = append(t.IPAddresses, ip)
-		} else {
-			t.DNSNames = append(t.DNSNames, host)
-		}
-	}
-	return t
+	return names.Sorted(), nil
 }

@@ -168,12 +168,16 @@ func (v *snapshot) authority(purpose rotation.Purpose, destination string) (*loa
 	if purpose == rotation.ForCA {
 		return v.own(), nil
 	}
-	if _, err := v.destination(destination); err != nil {
+	d, err := v.destination(destination)
+	if err != nil {
 		return nil, err
 	}
 	switch a := v.authorities[authorityName{purpose, destination}]; {
 	case a != nil:
 		return a, nil
+	case !d.Kind.Traits().HasRoot():
+		return nil, ca.Errorf(ca.NotFound, "%s is of kind %s, which has no root", destination, d.Kind).
+			WithHint("name another destination")
 	case purpose == rotation.ForClients:
 		return nil, errConflict
 	default:

@@ -2,8 +2,6 @@ package engine
 
 import (
 	"context"
-	"strconv"
-	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
@@ -34,7 +32,7 @@ func (c *CA) Trust(ctx context.Context, caller *Caller, destination string) (*Tr
 	}
 	d := v.policy.Destinations[destination]
 	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: v.policy.GrantedLogins(d)}
-	if d.Kind == pki.JWT {
+	if d.Kind.Traits().PublishedRoots {
 		t.Issuer = c.jwtIssuer(a)
 	}
 	return t, nil
@@ -44,34 +42,10 @@ func (c *CA) Trust(ctx context.Context, caller *Caller, destination string) (*Tr
 // known_hosts. It has what the policy names and, once a guard has asked for a host certificate, the
 // roots for hosts. Both count, since a destination's servers get their certificates one at a time.
 func (v *snapshot) hostTrust(d *policy.Destination) string {
-	a := v.hosts(d.Name)
-	if d.Kind != pki.SSH {
-		if a == nil {
-			return d.ServerCA
-		}
-		return a.trustFile() + d.ServerCA
+	profile, err := d.Kind.Profile()
+	if err != nil {
+		return "" // ApplyPolicy refuses a destination of an unknown kind.
 	}
-	var b strings.Builder
-	// OpenSSH takes a name with no port for an authority on any port.
-	trust := func(marker, key string) {
-		for _, host := range d.Hosts {
-			b.WriteString(marker + knownHost(host, d.Port) + " " + key)
-		}
-	}
-	if a != nil {
-		for _, r := range a.trusted {
-			trust("@cert-authority ", r.text)
-		}
-	}
-	for _, key := range d.HostKeys {
-		trust("", key)
-	}
-	return b.String()
-}
-
-func knownHost(host string, port int) string {
-	if port == 0 || port == 22 {
-		return host
-	}
-	return "[" + host + "]:" + strconv.Itoa(port)
+	servers := pki.Servers{Hosts: d.Hosts, Port: d.Port, ServerCA: d.ServerCA, HostKeys: d.HostKeys}
+	return profile.ServerTrust(servers, v.hosts(d.Name).publicRoots())
 }

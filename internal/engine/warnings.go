@@ -26,7 +26,7 @@ func (c *CA) warnings(ctx context.Context, v *snapshot, storeWorks bool) (list [
 		defer cancel()
 	}
 	for _, a := range v.authorities {
-		if cert := a.active.cert; cert != nil && cert.NotAfter.Sub(now) < rootWarning {
+		if cert := a.active.Certificate; cert != nil && cert.NotAfter.Sub(now) < rootWarning {
 			list = append(list, ca.Errorf(ca.Expiring, "the root of %s expires on %s", a, cert.NotAfter.Format(time.DateOnly)).WithHint("run `%s`", a.Command(rotation.Auto)))
 		}
 		if w, _ := c.pendingWait(ctx, a.Authority); w != nil && w.ForOperator && a.Next() == rotation.Activate {

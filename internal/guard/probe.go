@@ -11,6 +11,8 @@ import (
 	"net"
 	"slices"
 
+	"github.com/mayfly-ca/mayfly/ca/pki"
+
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
@@ -64,6 +66,8 @@ func (g *guard) lookAtTLS(ctx context.Context, s *client.State) (seen sight, err
 	seen.lacksProbe = g.probe != nil && !slices.ContainsFunc(named, func(name []byte) bool {
 		return bytes.Equal(name, g.probe.pair.Leaf.RawSubject)
 	})
-	seen.stray = slices.ContainsFunc(named, func(name []byte) bool { return bytes.Contains(name, []byte(rotation.ForClients.RootTitle())) })
+	seen.stray = slices.ContainsFunc(named, func(name []byte) bool {
+		return bytes.Contains(name, []byte(pki.RootTitle(string(rotation.ForClients))))
+	})
 	return seen, nil
 }
