@@ -37,10 +37,13 @@ func (f *fixture) deleteKeys(pattern string) {
 }
 
 // verifyLedger checks a CA's export against a saved checkpoint, and returns how often the key changed.
-func verifyLedger(t *testing.T, c *engine.CA, saved string) int {
+func (f *fixture) verifyLedger(c *engine.CA, saved string) int {
+	t := f.t
 	t.Helper()
+	signer := *f
+	signer.CA = c
 	var export bytes.Buffer
-	Check(t, c.Export(t.Context(), c.admin(), &export, 0, 0))
+	Check(t, c.Export(t.Context(), signer.admin(), &export, 0, 0))
 	v := &ledger.Verifier{Saved: saved, Trusted: Must(ledger.ParseKey(c.LedgerKey()))(t)}
 	Check(t, v.Read(&export))
 	Check(t, v.Finish())
@@ -59,7 +62,7 @@ func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 		Check(t, f.try(f.agent("bot", 0), "api"))
 		Equal(t, "problems", len(f.CheckHealth(t.Context()).Problems), 0)
 		Equal(t, "the key", f.LedgerKey(), other.LedgerKey())
-		Equal(t, "key changes", verifyLedger(t, f.CA, saved), changes)
+		Equal(t, "key changes", f.verifyLedger(f.CA, saved), changes)
 	}
 	Equal(t, "the secret is the same", bytes.Equal(Must(f.inner.CheckpointKey(t.Context()))(t).Secret, secret), true)
 }
@@ -81,7 +84,7 @@ func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {
 			FailsWith(t, err, ca.StoreUnavailable)
 
 			changes++
-			Equal(t, "key changes", verifyLedger(t, Must(engine.Open(t.Context(), f.replacing()))(t), saved), changes)
+			Equal(t, "key changes", f.verifyLedger(Must(engine.Open(t.Context(), f.replacing()))(t), saved), changes)
 		}
 	}
 }
@@ -107,7 +110,7 @@ func TestRecoverReplacesLostKeysOnlyWhenAskedTo(t *testing.T) {
 	// Without the mark, the destinations' roots show that this is the right folder.
 	f.deleteKeys("checkpoint.json")
 	Equal(t, "sessions ended", Must(engine.Recover(t.Context(), f.replacing(), false))(t).SessionsEnded, 1)
-	Equal(t, "key changes", verifyLedger(t, Must(engine.Open(t.Context(), unasked))(t), saved.Note), 1)
+	Equal(t, "key changes", f.verifyLedger(Must(engine.Open(t.Context(), unasked))(t), saved.Note), 1)
 }
 
 func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
