@@ -169,7 +169,7 @@ var changeCases = []changeCase{
 		}
 	}},
 	{name: "PruneLedger", prepare: func(s *served) func() string {
-		req := &pb.PruneLedgerRequest{Checkpoint: Must(s.Checkpoint(s.t.Context(), s.admin()))(s.t).Note}
+		req := &pb.PruneLedgerRequest{Checkpoint: Must(s.Checkpoint(s.t.Context(), s.fixture.admin()))(s.t).Note}
 		return func() string { return fmt.Sprint(Must(s.admin.API.PruneLedger(s.t.Context(), req))(s.t).GetPruned()) }
 	}},
 	{name: "Revoke", prepare: func(s *served) func() string {
@@ -232,7 +232,7 @@ func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, 
 	t.Helper()
 	s := serve(t)
 	call := c.prepare(s)
-	before := Must(s.LastSeq(t.Context(), s.admin()))(t)
+	before := Must(s.LastSeq(t.Context(), s.fixture.admin()))(t)
 	s.store.commits.Store(0)
 	s.store.only.Store(commit)
 	s.store.lose.Store(lost)
