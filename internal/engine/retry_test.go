@@ -243,7 +243,7 @@ func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, 
 	var events []string
 	for _, r := range s.records(ledger.RecordFilter{After: before}) {
 		// Upkeep makes an intermediate that a step could not.
-		if r.Event != "issuer.create" && !slices.Contains(c.again, r.Event) {
+		if r.Event != "issuer.create" && !slices.Contains(c.again, string(r.Event)) {
 			events = append(events, string(r.Event)+" "+string(r.Outcome))
 		}
 	}

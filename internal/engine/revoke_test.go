@@ -226,7 +226,7 @@ func TestHostCertificatesCarryOnlyNamesWithinHosts(t *testing.T) {
 	Equal(t, "names and lifetime", fmt.Sprint(leaf.DNSNames, leaf.IPAddresses, leaf.NotAfter.Sub(f.now())), "[one.api.test] [10.0.0.1] 24h0m0s")
 	roots := Must(f.issue(bot, engine.Request{Destination: "api"}))(t).HostTrust
 	Must(leaf.Verify(x509.VerifyOptions{Roots: Pool(t, roots), DNSName: "one.api.test", CurrentTime: f.now()}))(t)
-	Fails(t, f.verify(&engine.Credential{Chain: [][]byte{leaf.Raw}}, "api")) // It is no client.
+	Fails(t, f.verify(&engine.Credential{Signed: pki.Signed{Chain: [][]byte{leaf.Raw}}}, "api")) // It is no client.
 
 	cert := sshOf(t, Must(f.hostCert(Must(f.guard("host", "build.test"))(t)))(t))
 	Equal(t, "SSH", fmt.Sprint(cert.CertType, cert.ValidPrincipals, cert.CriticalOptions, cert.Extensions), fmt.Sprint(ssh.HostCert, " [build.test] map[] map[]"))

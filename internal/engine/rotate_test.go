@@ -95,7 +95,7 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 
 	var events []string
 	for _, r := range slices.Backward(f.records(ledger.RecordFilter{Destination: "api"})) {
-		if strings.HasPrefix(r.Event, "root.") {
+		if strings.HasPrefix(string(r.Event), "root.") {
 			events = append(events, fmt.Sprint(r.Event, " ", r.Generation, " ", r.Caller))
 		}
 	}
