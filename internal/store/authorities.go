@@ -23,7 +23,7 @@ func (q queries) AuthorityETags(ctx context.Context) (map[string]string, error) 
 }
 
 func (q queries) Authority(ctx context.Context, id string) (*rotation.Authority, error) {
-	return first(q.authorities(ctx, "id = ?", id))
+	return first(q.authorities(ctx, "id = $1", id))
 }
 
 func (q queries) authorities(ctx context.Context, where string, args ...any) (list []*rotation.Authority, err error) {
@@ -53,7 +53,7 @@ func (q queries) authorities(ctx context.Context, where string, args ...any) (li
 }
 
 func (t *tx) PutAuthority(ctx context.Context, a *rotation.Authority) error {
-	err := t.write(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven, stamp) VALUES (?, ?, ?, ?, ?, ?, ?)
+	err := t.write(ctx, `INSERT INTO authorities (id, purpose, destination, kind, removed, driven, stamp) VALUES ($1, $2, $3, $4, $5, $6, $7)
 		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, driven = excluded.driven, stamp = excluded.stamp`,
 		a.ID, string(a.Purpose), a.Destination, string(a.Kind), a.Removed, a.Automatic, a.ETag)
 	if err != nil {
@@ -71,7 +71,7 @@ func (t *tx) PutAuthority(ctx context.Context, a *rotation.Authority) error {
 				return err
 			}
 			err = t.write(ctx, `INSERT INTO generations (authority, number, state, since, created_at, key_name, key_version, public_key, certificate, known_at)
-				VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (authority, number) DO UPDATE SET state = excluded.state, since = excluded.since, known_at = excluded.known_at`,
+				VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (authority, number) DO UPDATE SET state = excluded.state, since = excluded.since, known_at = excluded.known_at`,
 				a.ID, g.Number, string(g.State), micros(g.Since), micros(g.CreatedAt), g.Key.Name, g.Key.Version, der, g.Certificate, micros(g.KnownAt))
 			if err != nil {
 				return err
@@ -82,11 +82,11 @@ func (t *tx) PutAuthority(ctx context.Context, a *rotation.Authority) error {
 }
 
 func (t *tx) RaiseLastExpiry(ctx context.Context, authority string, generation int, until time.Time) error {
-	return t.write(ctx, "UPDATE generations SET last_expiry = ? WHERE authority = ? AND number = ? AND last_expiry < ?", micros(until), authority, generation, micros(until))
+	return t.write(ctx, "UPDATE generations SET last_expiry = $1 WHERE authority = $2 AND number = $3 AND last_expiry < $4", micros(until), authority, generation, micros(until))
 }
 
 func (t *tx) LastExpiry(ctx context.Context, destination string) (last time.Time, err error) {
-	err = t.one(ctx, "SELECT MAX(last_expiry) FROM authorities JOIN generations ON authority = id WHERE purpose = ? AND destination = ? AND NOT removed",
+	err = t.one(ctx, "SELECT MAX(last_expiry) FROM authorities JOIN generations ON authority = id WHERE purpose = $1 AND destination = $2 AND NOT removed",
 		[]any{string(rotation.ForClients), destination}, instant{&last})
 	return last, err
 }

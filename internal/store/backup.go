@@ -73,7 +73,7 @@ func copySQLite(ctx context.Context, path, file string) error {
 	} else if tables == 0 {
 		return errNoDeployment
 	}
-	_, err = db.ExecContext(ctx, "VACUUM INTO ?", file)
+	_, err = db.ExecContext(ctx, "VACUUM INTO $1", file)
 	return err
 }
 
@@ -135,8 +135,6 @@ func (t *tx) loadTable(ctx context.Context, from *pgx.Conn, table string) error 
 		return t.write(ctx, insert, values...)
 	})
 }
-
-const schemaVersion = "SELECT COALESCE(MAX(version), 0) FROM migrations"
 
 // migrateTo gives an empty database the schema of one version.
 func (t *tx) migrateTo(ctx context.Context, version int) error {

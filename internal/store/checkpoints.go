@@ -10,7 +10,7 @@ import (
 )
 
 func (q queries) Checkpoints(ctx context.Context, after, through int64) ([]ledger.Signed, error) {
-	return q.checkpoints(ctx, "WHERE size > ? AND size <= ? ORDER BY size", after, through)
+	return q.checkpoints(ctx, "WHERE size > $1 AND size <= $2 ORDER BY size", after, through)
 }
 
 func (q queries) LastCheckpoint(ctx context.Context) (*ledger.Signed, error) {
@@ -30,7 +30,7 @@ func (q queries) checkpoints(ctx context.Context, clause string, args ...any) (l
 }
 
 func (t *tx) PutCheckpoint(ctx context.Context, c ledger.Signed) error {
-	return t.write(ctx, "INSERT INTO checkpoints (size, note) VALUES (?, ?) ON CONFLICT DO NOTHING", c.Size, c.Note)
+	return t.write(ctx, "INSERT INTO checkpoints (size, note) VALUES ($1, $2) ON CONFLICT DO NOTHING", c.Size, c.Note)
 }
 
 // CheckpointKey reads with one query, so that it never sees half of a key's replacement.
@@ -69,7 +69,7 @@ func (t *tx) PutCheckpointKey(ctx context.Context, s *engine.CheckpointKey) erro
 		if err != nil {
 			return err
 		}
-		const insert = `INSERT INTO retired_ledger_keys (name, public_key, last_size) VALUES (?, ?, ?)
+		const insert = `INSERT INTO retired_ledger_keys (name, public_key, last_size) VALUES ($1, $2, $3)
 			ON CONFLICT DO NOTHING`
 		if err := t.write(ctx, insert, retired.Name, der, retired.LastSize); err != nil {
 			return err
@@ -79,7 +79,7 @@ func (t *tx) PutCheckpointKey(ctx context.Context, s *engine.CheckpointKey) erro
 	if err != nil {
 		return err
 	}
-	const upsert = `INSERT INTO seal (id, key_name, key_version, public_key, secret) VALUES (1, ?, ?, ?, ?)
+	const upsert = `INSERT INTO seal (id, key_name, key_version, public_key, secret) VALUES (1, $1, $2, $3, $4)
 		ON CONFLICT (id) DO UPDATE
 		SET key_name = excluded.key_name, key_version = excluded.key_version, public_key = excluded.public_key`
 	return t.write(ctx, upsert, s.Key.Name, s.Key.Version, der, s.Secret)

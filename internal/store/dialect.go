@@ -1,54 +1,48 @@
 package store
 
 import (
-	"regexp"
-	"strconv"
 	"strings"
-	"sync"
 	"unicode/utf8"
 )
 
-// Queries and migrations are written for SQLite, but with GREATEST and LEAST for its MAX
-// and MIN of two. These are all the ways in which PostgreSQL wants them otherwise.
-var rewrites = []struct {
-	pattern *regexp.Regexp
-	with    string
-}{
-	{regexp.MustCompile(`/\*pg (.*?)\*/`), "$1"},
-	{regexp.MustCompile(`json_each\((.*?)\)`), "json_array_elements_text(CAST($1 AS TEXT)::json)"},
-	{regexp.MustCompile(`unixepoch\(\)`), "CAST(extract(epoch FROM now()) AS BIGINT)"},
-	// Hints for SQLite's planner and its storage.
-	{regexp.MustCompile(`likelihood\((.*?), [\d.]+\)|\+(\w)| OR FAIL| WITHOUT ROWID`), "$1$2"},
-}
+// A dialectSQL is a query, or a part of one, that the two databases need in different words. [reader.pick] chooses
+// between them. Every other query is written once and runs unchanged, because both databases accept $1, $2 and so on.
+type dialectSQL struct{ sqlite, postgres string }
 
-// types are for migrations. Text sorts by its bytes, as in SQLite.
-var types = strings.NewReplacer(" INTEGER", " BIGINT", " BLOB", " BYTEA", " TEXT", ` TEXT COLLATE "C"`)
-
-var (
-	placeholder = regexp.MustCompile(`\?\d*`)
-	translated  sync.Map
+// postgresTokens turns a migration, which is written for SQLite, into PostgreSQL's. It is applied to no other SQL.
+// Released migrations depend on every entry, so entries may be added but not changed.
+var postgresTokens = strings.NewReplacer(
+	" INTEGER", " BIGINT",
+	" BLOB", " BYTEA",
+	" TEXT", ` TEXT COLLATE "C"`, // Text then sorts by its bytes, as it does in SQLite.
+	" WITHOUT ROWID", "",
+	"unixepoch()", "CAST(extract(epoch FROM now()) AS BIGINT)",
+	// SQLite reads these as comments.
+	"/*pg , seq*/", ", seq",
+	"/*pg ::json*/", "::json",
 )
 
-func forPostgres(query string) string {
-	cached, _ := translated.Load(query)
-	text, ok := cached.(string)
-	if ok {
-		return text
-	}
-	text = query
-	for _, r := range rewrites {
-		text = r.pattern.ReplaceAllString(text, r.with)
-	}
-	n := 0
-	text = placeholder.ReplaceAllStringFunc(text, func(mark string) string {
-		n++
-		if mark != "?" {
-			return "$" + mark[1:]
-		}
-		return "$" + strconv.Itoa(n)
+// jsonElements returns a subquery for the strings in a JSON array, which is a column or a placeholder.
+func (q queries) jsonElements(array string) string {
+	return q.pick(dialectSQL{
+		sqlite:   "SELECT value FROM json_each(" + array + ")",
+		postgres: "SELECT value FROM json_array_elements_text(CAST(" + array + " AS TEXT)::json)",
 	})
-	translated.Store(query, text)
-	return text
+}
+
+// unindexed returns a column in a form for which SQLite's planner uses no index. PostgreSQL needs no such hint.
+func (q queries) unindexed(column string) string {
+	return q.pick(dialectSQL{sqlite: "+" + column, postgres: column})
+}
+
+// greatest returns an expression for the larger of two values, neither of which may be NULL.
+func (q queries) greatest(a, b string) string {
+	return q.pick(dialectSQL{sqlite: "MAX", postgres: "GREATEST"}) + "(" + a + ", " + b + ")"
+}
+
+// least returns an expression for the smaller of two values, neither of which may be NULL.
+func (q queries) least(a, b string) string {
+	return q.pick(dialectSQL{sqlite: "MIN", postgres: "LEAST"}) + "(" + a + ", " + b + ")"
 }
 
 // storable replaces what PostgreSQL's text cannot hold. Its refusal would fail

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 
 	"github.com/mayfly-ca/mayfly/internal/engine"
 )
@@ -15,15 +14,15 @@ func (q queries) Guards(ctx context.Context, destination string) ([]*engine.Guar
 	if destination == "" {
 		return q.guards(ctx, "NOT removed ORDER BY destination, hosts")
 	}
-	return q.guards(ctx, "NOT removed AND destination = ? ORDER BY hosts", destination)
+	return q.guards(ctx, "NOT removed AND destination = $1 ORDER BY hosts", destination)
 }
 
 func (q queries) GuardByKey(ctx context.Context, fingerprint string) (*engine.Guard, error) {
-	return first(q.guards(ctx, "caller_key = ?", fingerprint))
+	return first(q.guards(ctx, "caller_key = $1", fingerprint))
 }
 
 func (q queries) GuardByToken(ctx context.Context, hash string) (*engine.Guard, error) {
-	return first(q.guards(ctx, "token_hash = ?", hash))
+	return first(q.guards(ctx, "token_hash = $1", hash))
 }
 
 func (q queries) guards(ctx context.Context, where string, args ...any) (list []*engine.Guard, err error) {
@@ -38,24 +37,27 @@ func (q queries) guards(ctx context.Context, where string, args ...any) (list []
 		}
 		g.Key = key.String
 		list = append(list, &g)
-		return errors.Join(json.Unmarshal(hosts, &g.Hosts), json.Unmarshal(report, &g.Report))
+		if err := json.Unmarshal(hosts, &g.Hosts); err != nil {
+			return err
+		}
+		return json.Unmarshal(report, &g.Report)
 	})
 	return list, err
 }
 
 func (t *tx) PutGuard(ctx context.Context, g *engine.Guard) error {
-	return t.write(ctx, "INSERT INTO guards ("+guardColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+	return t.write(ctx, "INSERT INTO guards ("+guardColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
 		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, caller_key = excluded.caller_key, report = excluded.report`,
 		g.ID, g.Destination, asJSON(g.Hosts), micros(g.AddedAt), g.Removed, g.TokenHash, micros(g.TokenExpiresAt), orNull(g.Key), asJSON(g.Report))
 }
 
 func (t *tx) PutCommand(ctx context.Context, c *engine.Command) error {
-	return t.write(ctx, "INSERT INTO commands (id, serial, destination, agent, session, keep_until) VALUES (?, ?, ?, ?, ?, ?)",
+	return t.write(ctx, "INSERT INTO commands (id, serial, destination, agent, session, keep_until) VALUES ($1, $2, $3, $4, $5, $6)",
 		c.ID, c.Serial, c.Destination, c.Agent, c.Session, micros(c.Until))
 }
 
 func (t *tx) TakeCommand(ctx context.Context, destination string, id int64) (c *engine.Command, err error) {
-	err = t.each(ctx, "DELETE FROM commands WHERE id = ? AND destination = ? RETURNING serial, agent, session, keep_until", []any{id, destination}, func(rows row) error {
+	err = t.each(ctx, "DELETE FROM commands WHERE id = $1 AND destination = $2 RETURNING serial, agent, session, keep_until", []any{id, destination}, func(rows row) error {
 		c = &engine.Command{ID: id, Destination: destination}
 		return rows.Scan(&c.Serial, &c.Agent, &c.Session, instant{&c.Until})
 	})

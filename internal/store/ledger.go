@@ -12,20 +12,41 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
+// entriesAtOnce is the most records that one call of [Store.Entries] returns.
 const entriesAtOnce = 500
 
+const (
+	headColumns = "seq, time, settled, pruned, series, epoch, policy, roots, standing, resets"
+	selectHead  = "SELECT " + headColumns + " FROM head"
+
+	recordColumns = "seq, time, outcome, agent, session, destination, serial, mention, expires_at, record"
+)
+
+// lockHead reads the head with the tree's edge, and locks it. An SQLite transaction already excludes all others.
+var lockHead = dialectSQL{
+	sqlite:   "SELECT " + headColumns + ", edge FROM head",
+	postgres: "SELECT " + headColumns + ", edge FROM head FOR UPDATE",
+}
+
+// insertRecord runs for every record. OR FAIL spares SQLite a journal for undoing this one statement, which it does not
+// need because a failure undoes the whole transaction. SQLite's driver also binds a "?" with less work than a "$1".
+var insertRecord = dialectSQL{
+	sqlite:   "INSERT OR FAIL INTO ledger (" + recordColumns + ") VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+	postgres: "INSERT INTO ledger (" + recordColumns + ") VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+}
+
 // Head implements [ca.Store].
-func (s *Store) Head(ctx context.Context) (engine.Head, error) { return s.readHead(ctx, " FROM head") }
+func (s *Store) Head(ctx context.Context) (engine.Head, error) { return s.readHead(ctx, selectHead) }
 
 func (t *tx) Head(context.Context) (engine.Head, error) { return t.head, t.failure }
 
-func (q queries) readHead(ctx context.Context, rest string, more ...any) (h engine.Head, err error) {
-	const columns = "seq, time, settled, pruned, series, epoch, policy, roots, standing, resets"
+// readHead runs a query for headColumns, and scans any further columns into more.
+func (q queries) readHead(ctx context.Context, query string, more ...any) (h engine.Head, err error) {
 	places := []any{
 		&h.Seq, instant{&h.Time}, instant{&h.Settled}, &h.Pruned, &h.Series, &h.Epoch,
 		&h.PolicyVersion, &h.RootVersion, &h.RevocationVersion, &h.ResetVersion,
 	}
-	err = q.one(ctx, "SELECT "+columns+rest, nil, append(places, more...)...)
+	err = q.one(ctx, query, nil, append(places, more...)...)
 	return h, err
 }
 
@@ -52,8 +73,8 @@ func (t *tx) Append(ctx context.Context, records []ledger.Record, h engine.Head)
 		err = t.grow(ctx, records[0].Seq-1, hashes)
 	}
 	if err == nil {
-		err = t.write(ctx, `UPDATE head SET seq = ?, time = ?, settled = ?, pruned = ?, series = ?, epoch = ?,
-			policy = ?, roots = ?, standing = ?, resets = ?, edge = ? WHERE id = 1`,
+		err = t.write(ctx, `UPDATE head SET seq = $1, time = $2, settled = $3, pruned = $4, series = $5, epoch = $6,
+			policy = $7, roots = $8, standing = $9, resets = $10, edge = $11 WHERE id = 1`,
 			h.Seq, micros(h.Time), micros(h.Settled), h.Pruned, h.Series, h.Epoch,
 			h.PolicyVersion, h.RootVersion, h.RevocationVersion, h.ResetVersion, t.edge)
 	}
@@ -63,12 +84,17 @@ func (t *tx) Append(ctx context.Context, records []ledger.Record, h engine.Head)
 
 func (t *tx) insert(ctx context.Context, r *ledger.Record) (tlog.Hash, error) {
 	text, err := json.Marshal(r)
-	if f := file(r); err == nil {
-		// OR FAIL spares SQLite a journal for undoing this one statement. A failure undoes them all.
-		err = t.write(ctx, "INSERT OR FAIL INTO ledger (seq, time, outcome, agent, session, destination, serial, mention, expires_at, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-			f.seq, f.time, f.outcome, orNull(f.agent), orNull(f.session), orNull(f.destination), orNull(f.serial), f.mention, f.expiresAt, string(text))
+	if err != nil {
+		return tlog.Hash{}, err
 	}
-	if err == nil && r.Outcome == ledger.Refused && r.Session != "" {
+	c := file(r)
+	err = t.write(ctx, t.pick(insertRecord), c.seq, c.time, c.outcome,
+		orNull(c.agent), orNull(c.session), orNull(c.destination), orNull(c.serial),
+		c.mention, c.expiresAt, string(text))
+	if err != nil {
+		return tlog.Hash{}, err
+	}
+	if r.Outcome == ledger.Refused && r.Session != "" {
 		err = t.countRefusal(ctx, *r)
 	}
 	return tlog.RecordHash(text), err
@@ -83,7 +109,7 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 	}
 	size := 0
 	err = s.each(ctx, `SELECT seq, time, mention, expires_at, outcome, COALESCE(agent, ''), COALESCE(session, ''), COALESCE(destination, ''), COALESCE(serial, ''), record
-		FROM ledger WHERE seq > ? AND seq <= ? ORDER BY seq`, []any{after, through}, func(rows row) error {
+		FROM ledger WHERE seq > $1 AND seq <= $2 ORDER BY seq`, []any{after, through}, func(rows row) error {
 		var (
 			f filing
 			e ledger.Entry

@@ -12,6 +12,17 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+const (
+	createMigrationsTable = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)"
+	schemaVersion         = "SELECT COALESCE(MAX(version), 0) FROM migrations"
+)
+
+// startMigrating makes replicas that start together take turns. An SQLite transaction already excludes all others.
+var startMigrating = dialectSQL{
+	sqlite:   createMigrationsTable,
+	postgres: "SELECT pg_advisory_xact_lock(hashtext('mayfly')); " + createMigrationsTable,
+}
+
 // migrate runs the migrations that the database has not had. They share the
 // transaction, so a crash leaves the old schema whole, and of replicas that start together one runs them.
 func (t *tx) migrate(ctx context.Context, files fs.FS) error {
@@ -19,11 +30,11 @@ func (t *tx) migrate(ctx context.Context, files fs.FS) error {
 	if err != nil {
 		return err
 	}
-	if err := t.inner.script(ctx, "/*pg SELECT pg_advisory_xact_lock(hashtext('mayfly'));*/ CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)"); err != nil {
+	if err := t.inner.script(ctx, t.pick(startMigrating)); err != nil {
 		return err
 	}
 	var version int
-	if err := t.one(ctx, "SELECT COALESCE(MAX(version), 0) FROM migrations", nil, &version); err != nil {
+	if err := t.one(ctx, schemaVersion, nil, &version); err != nil {
 		return err
 	}
 	if version > len(names) {
@@ -34,11 +45,12 @@ func (t *tx) migrate(ctx context.Context, files fs.FS) error {
 		if err != nil {
 			return err
 		}
-		if err := t.inner.script(ctx, string(script)); err != nil {
+		text := t.pick(dialectSQL{sqlite: string(script), postgres: postgresTokens.Replace(string(script))})
+		if err := t.inner.script(ctx, text); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		version++
-		if err := t.write(ctx, "INSERT INTO migrations VALUES (?)", version); err != nil {
+		if err := t.write(ctx, "INSERT INTO migrations VALUES ($1)", version); err != nil {
 			return err
 		}
 	}

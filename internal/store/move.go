@@ -23,7 +23,7 @@ func (q queries) tables(ctx context.Context) ([]string, error) {
 }
 
 func (q queries) columns(ctx context.Context, table string) ([]string, error) {
-	return q.texts(ctx, "SELECT name FROM pragma_table_info(?)", table)
+	return q.texts(ctx, "SELECT name FROM pragma_table_info($1)", table)
 }
 
 func (q queries) copyInto(ctx context.Context, t *tx, done func(table string, rows int64)) error {
@@ -64,7 +64,7 @@ func (q queries) copyTable(ctx context.Context, t *tx, to *pipeline, table strin
 	if err != nil {
 		return 0, err
 	}
-	booleans, err := t.texts(ctx, "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass(?) AND atttypid = to_regtype('boolean')", table)
+	booleans, err := t.texts(ctx, "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass($1) AND atttypid = to_regtype('boolean')", table)
 	if err != nil {
 		return 0, err
 	}

@@ -7,7 +7,7 @@ import (
 
 func (q queries) PolicySource(ctx context.Context, version int) (source []byte, files map[string]string, err error) {
 	encoded := "null"
-	if err := q.one(ctx, "SELECT source, files FROM policies WHERE version = ?", []any{version}, &source, &encoded); err != nil {
+	if err := q.one(ctx, "SELECT source, files FROM policies WHERE version = $1", []any{version}, &source, &encoded); err != nil {
 		return nil, nil, err
 	}
 	err = json.Unmarshal([]byte(encoded), &files)
@@ -15,5 +15,5 @@ func (q queries) PolicySource(ctx context.Context, version int) (source []byte, 
 }
 
 func (t *tx) PutPolicy(ctx context.Context, version int, source []byte, files map[string]string) error {
-	return t.write(ctx, "INSERT INTO policies (version, source, files) VALUES (?, ?, ?)", version, source, asJSON(files))
+	return t.write(ctx, "INSERT INTO policies (version, source, files) VALUES ($1, $2, $3)", version, source, asJSON(files))
 }

@@ -25,6 +25,8 @@ type postgres struct {
 
 func (p *postgres) reserve() reserve { return &p.space }
 
+func (*postgres) pick(text dialectSQL) string { return text.postgres }
+
 // unreachable words a failure to connect. pgx lists every try, and skips a passfile that it cannot use without a word.
 func unreachable(c *pgx.ConnConfig, err error) error {
 	const invalidPassword = "28P01"
@@ -59,7 +61,7 @@ func (p *postgres) each(ctx context.Context, query string, args []any, scan func
 	defer conn.Release()
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
-	rows, _ := conn.Query(ctx, forPostgres(query), storable(args)...)
+	rows, _ := conn.Query(ctx, query, storable(args)...)
 	err = scanAll(rows, scan)
 	if conn.Conn().IsClosed() {
 		p.readers.Reset() // The server has gone, so the others are dead too.
@@ -94,8 +96,10 @@ func (p *postgres) begin(ctx context.Context) (transaction, error) {
 	return t, t.write(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED", nil)
 }
 
+func (*pipeline) pick(text dialectSQL) string { return text.postgres }
+
 func (t *pipeline) queue(query string, args []any) *pgx.QueuedQuery {
-	return t.waiting.Queue(forPostgres(query), storable(args)...)
+	return t.waiting.Queue(query, storable(args)...)
 }
 
 func (t *pipeline) send(ctx context.Context) error {
@@ -129,7 +133,7 @@ func (t *pipeline) script(ctx context.Context, text string) error {
 	if err := t.send(ctx); err != nil {
 		return err
 	}
-	_, err := t.conn.Exec(ctx, types.Replace(forPostgres(text)))
+	_, err := t.conn.Exec(ctx, text)
 	return err
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"strconv"
 	"strings"
 	"time"
 
@@ -47,28 +48,37 @@ type conditions struct {
 	args []any
 }
 
-func (c *conditions) add(condition string, args ...any) {
-	c.text, c.args = append(c.text, condition), append(c.args, args...)
+// bind adds a value to the query's arguments, and returns its placeholder.
+func (c *conditions) bind(value any) string {
+	c.args = append(c.args, value)
+	return "$" + strconv.Itoa(len(c.args))
 }
+
+// add requires a condition. Every value in the condition must come from [conditions.bind].
+func (c *conditions) add(condition string) { c.text = append(c.text, condition) }
 
 func (c *conditions) clause() string {
 	return " WHERE " + strings.Join(append(c.text, "TRUE"), " AND ")
 }
 
-// newestFirst ends a query for one page or, with a limit below 0, for all.
-func (c *conditions) newestFirst(before int64, limit int) string {
+// An order is the order of a page's rows.
+type order string
+
+const (
+	newestFirst order = "seq DESC"
+	oldestFirst order = "seq"
+)
+
+// page returns the end of a query for one page. A limit below 0 selects all rows.
+func (c *conditions) page(by order, before int64, limit int) string {
 	if before > 0 {
-		c.add("seq < ?", before)
+		c.add("seq < " + c.bind(before))
 	}
 	if limit < 0 {
 		limit = math.MaxInt32
 	}
-	c.args = append(c.args, limit)
-	return c.clause() + " ORDER BY seq DESC LIMIT ?"
+	return c.clause() + " ORDER BY " + string(by) + " LIMIT " + c.bind(limit)
 }
-
-// reversed turns such a page around.
-func reversed(clause string) string { return strings.Replace(clause, "seq DESC", "seq", 1) }
 
 // orNull keeps an empty value out of an index.
 func orNull(s string) any {

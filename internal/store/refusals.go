@@ -14,7 +14,7 @@ func (t *tx) countRefusal(ctx context.Context, r ledger.Record) error {
 	delete(r.Details, "command")
 	delete(r.Details, "asked")
 	return t.write(ctx, `INSERT INTO refusals (session, destination, reason, field, failed, count, seq, record)
-		SELECT seq, ?, ?, ?, ?, 1, CAST(? AS BIGINT), ? FROM sessions WHERE id = ?
+		SELECT seq, $1, $2, $3, $4, 1, CAST($5 AS BIGINT), $6 FROM sessions WHERE id = $7
 		ON CONFLICT (session, destination, reason, field, failed)
 		DO UPDATE SET count = refusals.count + 1, seq = excluded.seq, record = excluded.record`,
 		r.Destination, string(r.Reason), r.Details["field"], r.Details["check"], r.Seq, asJSON(&r), r.Session)
@@ -22,7 +22,7 @@ func (t *tx) countRefusal(ctx context.Context, r ledger.Record) error {
 
 // Refusals implements [ca.Store].
 func (s *Store) Refusals(ctx context.Context, session int64) (latest []ledger.Record, total int, err error) {
-	const query = "SELECT count, record FROM refusals WHERE session = ? ORDER BY seq DESC"
+	const query = "SELECT count, record FROM refusals WHERE session = $1 ORDER BY seq DESC"
 	err = s.each(ctx, query, []any{session}, func(rows row) error {
 		var (
 			count int

@@ -24,11 +24,11 @@ func (q queries) Replicas(ctx context.Context) (list []engine.Replica, err error
 }
 
 func (t *tx) PutReplica(ctx context.Context, r engine.Replica) error {
-	return t.write(ctx, `INSERT INTO replicas (id, name, beat, clock, features) VALUES (?, ?, 1, ?, ?)
+	return t.write(ctx, `INSERT INTO replicas (id, name, beat, clock, features) VALUES ($1, $2, 1, $3, $4)
 		ON CONFLICT (id) DO UPDATE SET beat = replicas.beat + 1, clock = excluded.clock`,
 		r.ID, r.Name, micros(r.Clock), asJSON(r.Features))
 }
 
 func (t *tx) RemoveReplica(ctx context.Context, id string) error {
-	return t.write(ctx, "DELETE FROM replicas WHERE id = ?", id)
+	return t.write(ctx, "DELETE FROM replicas WHERE id = $1", id)
 }

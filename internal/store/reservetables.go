@@ -148,6 +148,6 @@ func missingTables(ctx context.Context, db reader) (map[string]bool, error) {
 
 // holds reports whether a table is there, and was not emptied by a crash or a failover.
 func holds(ctx context.Context, db reader, table string) (held bool, _ error) {
-	err := queries{db}.one(ctx, "SELECT COALESCE(pg_relation_size(to_regclass(?)), 0) > 0", []any{table}, &held)
+	err := queries{db}.one(ctx, "SELECT COALESCE(pg_relation_size(to_regclass($1)), 0) > 0", []any{table}, &held)
 	return held, err
 }

@@ -93,12 +93,13 @@ func restorePostgres(ctx context.Context, backup queries, version int, location 
 	})
 }
 
-func hasTable(ctx context.Context, e backend, name string) (exists bool, _ error) {
-	query := "SELECT COUNT(*) > 0 FROM sqlite_schema WHERE name = ?"
-	if _, ok := e.(*postgres); ok {
-		query = "SELECT to_regclass(?) IS NOT NULL"
-	}
-	err := queries{e}.one(ctx, query, []any{name}, &exists)
+var tableExists = dialectSQL{
+	sqlite:   "SELECT COUNT(*) > 0 FROM sqlite_schema WHERE name = $1",
+	postgres: "SELECT to_regclass($1) IS NOT NULL",
+}
+
+func hasTable(ctx context.Context, db backend, name string) (exists bool, _ error) {
+	err := queries{db}.one(ctx, db.pick(tableExists), []any{name}, &exists)
 	return exists, err
 }
 

@@ -8,52 +8,65 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// about starts the conditions for f's names. The narrowest picks the index, unless
-// the caller has a better one. A "+" keeps the planner off the others.
-func about(f ledger.RecordFilter, indexed bool) (where conditions) {
-	for _, c := range []struct{ column, value string }{{"serial", f.Serial}, {"session", f.Session}, {"agent", f.Agent}, {"destination", f.Destination}} {
-		if c.value != "" && indexed {
-			where.add(c.column+" = ?", c.value)
-			indexed = false
-		} else if c.value != "" {
-			where.add("+"+c.column+" = ?", c.value)
+// nameConditions returns the conditions for the serial, session, agent and destination in f. If useIndex is set, the
+// narrowest of them chooses the index. SQLite's planner is kept off the indexes of all the others.
+func (q queries) nameConditions(f ledger.RecordFilter, useIndex bool) (where conditions) {
+	narrowestFirst := []struct{ column, value string }{
+		{"serial", f.Serial}, {"session", f.Session}, {"agent", f.Agent}, {"destination", f.Destination},
+	}
+	for _, name := range narrowestFirst {
+		if name.value == "" {
+			continue
 		}
+		column := name.column
+		if !useIndex {
+			column = q.unindexed(column)
+		}
+		where.add(column + " = " + where.bind(name.value))
+		useIndex = false
 	}
 	return where
 }
 
-// Records implements [ca.Store].
+// notIssued repeats the condition of the partial index on outcomes, so that the planner can use that index.
+const notIssued = "outcome <> 'issued'"
+
+// Records implements [engine.Store].
 func (s *Store) Records(ctx context.Context, f ledger.RecordFilter) ([]ledger.Record, error) {
-	where := about(f, true)
+	where := s.nameConditions(f, true)
 	if f.Outcome != "" {
-		where.add("outcome = ?", string(f.Outcome))
-		if f.Outcome != ledger.Issued && f.Serial == "" && f.Session == "" {
-			where.add("outcome <> 'issued'")
+		where.add("outcome = " + where.bind(string(f.Outcome)))
+		hasNarrowerIndex := f.Serial != "" || f.Session != ""
+		if f.Outcome != ledger.Issued && !hasNarrowerIndex {
+			where.add(notIssued)
 		}
 	}
-	for _, bound := range []struct {
-		condition string
-		at        time.Time
-	}{{"seq >= ?", f.Since}, {"seq < ?", f.Until}} {
-		if !bound.at.IsZero() {
-			seq, err := s.FirstFrom(ctx, bound.at)
-			if err != nil {
-				return nil, err
-			}
-			where.add(bound.condition, seq)
+	if !f.Since.IsZero() {
+		seq, err := s.FirstFrom(ctx, f.Since)
+		if err != nil {
+			return nil, err
 		}
+		where.add("seq >= " + where.bind(seq))
 	}
-	where.add("seq > GREATEST(?, (SELECT pruned FROM head))", f.After)
-	clause := where.newestFirst(f.Before, f.Limit)
+	if !f.Until.IsZero() {
+		seq, err := s.FirstFrom(ctx, f.Until)
+		if err != nil {
+			return nil, err
+		}
+		where.add("seq < " + where.bind(seq))
+	}
+	where.add("seq > " + s.greatest(where.bind(f.After), "(SELECT pruned FROM head)"))
+	by := newestFirst
 	if f.After > 0 {
-		clause = reversed(clause)
+		by = oldestFirst
 	}
+	clause := where.page(by, f.Before, f.Limit)
 	return s.records(ctx, f.MaxBytes, clause, where.args...)
 }
 
 // Certificate implements [ca.Store].
 func (s *Store) Certificate(ctx context.Context, serial string) (*ledger.Record, error) {
-	records, err := s.records(ctx, 0, " WHERE serial = ? AND mention = 0", serial)
+	records, err := s.records(ctx, 0, " WHERE serial = $1 AND mention = 0", serial)
 	if len(records) == 0 || err != nil {
 		return nil, err
 	}
@@ -102,29 +115,34 @@ func (s *Store) Tallies(ctx context.Context, f ledger.RecordFilter, edges []time
 	return tallies, nil
 }
 
-// tally counts the records from one seq up to another, between which there is no gap.
-func (s *Store) tally(ctx context.Context, f ledger.RecordFilter, from, to int64) (t ledger.Tally, _ error) {
-	all, others := about(f, true), about(f, f.Session != "")
-	t.Issued = to - from
-	if all.text != nil {
-		all.add("seq >= ? AND seq < ?", from, to)
-		if err := s.one(ctx, "SELECT COUNT(*) FROM ledger"+all.clause(), all.args, &t.Issued); err != nil {
-			return t, err
+// tally counts the records whose seq is at least from and below to. None of them may have been pruned.
+func (s *Store) tally(ctx context.Context, f ledger.RecordFilter, from, to int64) (ledger.Tally, error) {
+	total := to - from
+	if all := s.nameConditions(f, true); all.text != nil {
+		all.add("seq >= " + all.bind(from))
+		all.add("seq < " + all.bind(to))
+		if err := s.one(ctx, "SELECT COUNT(*) FROM ledger"+all.clause(), all.args, &total); err != nil {
+			return ledger.Tally{}, err
 		}
 	}
-	others.add("seq >= ? AND seq < ? AND outcome IN ('refused', 'verified', 'changed')", from, to)
+
+	// Only a session's index is narrower than the index on outcomes.
+	others := s.nameConditions(f, f.Session != "")
+	others.add("seq >= " + others.bind(from))
+	others.add("seq < " + others.bind(to))
+	others.add("outcome IN ('refused', 'verified', 'changed')")
 	if f.Session == "" {
-		others.add("outcome <> 'issued'")
+		others.add(notIssued)
 	}
-	var notIssued int64
-	err := s.one(ctx, "SELECT COUNT(*), COUNT(*) FILTER (WHERE outcome = 'refused') FROM ledger"+others.clause(), others.args, &notIssued, &t.Refused)
-	t.Issued -= notIssued
-	return t, err
+	query := "SELECT COUNT(*), COUNT(*) FILTER (WHERE outcome = 'refused') FROM ledger" + others.clause()
+	var otherCount, refused int64
+	err := s.one(ctx, query, others.args, &otherCount, &refused)
+	return ledger.Tally{Issued: total - otherCount, Refused: refused}, err
 }
 
 // FirstFrom implements [ca.Store].
 func (q queries) FirstFrom(ctx context.Context, from time.Time) (int64, error) {
-	head, err := q.readHead(ctx, " FROM head")
+	head, err := q.readHead(ctx, selectHead)
 	if err != nil {
 		return 0, err
 	}
@@ -137,7 +155,7 @@ func (q queries) firstWithin(ctx context.Context, from time.Time, low, high int6
 	for err == nil && low < high {
 		middle := low + (high-low)/2
 		var at time.Time
-		err = q.one(ctx, "SELECT time FROM ledger WHERE seq >= ? ORDER BY seq LIMIT 1", []any{middle}, instant{&at})
+		err = q.one(ctx, "SELECT time FROM ledger WHERE seq >= $1 ORDER BY seq LIMIT 1", []any{middle}, instant{&at})
 		if at.Before(from) {
 			low = middle + 1
 		} else {

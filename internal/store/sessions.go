@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/internal/engine"
@@ -14,25 +13,25 @@ import (
 const sessionColumns = "seq, id, agent, anchors, started_by, starter, started_at, expires_at, ended_at, token_hash, token_expires_at, token_spent, caller_key, environment, platform_session"
 
 func (q queries) Session(ctx context.Context, id string) (*engine.Session, error) {
-	return first(q.sessions(ctx, " WHERE id = ?", id))
+	return first(q.sessions(ctx, " WHERE id = $1", id))
 }
 
 func (q queries) SessionByKey(ctx context.Context, fingerprint string) (*engine.Session, error) {
-	return first(q.sessions(ctx, " WHERE caller_key = ?", fingerprint))
+	return first(q.sessions(ctx, " WHERE caller_key = $1", fingerprint))
 }
 
 func (q queries) SessionByToken(ctx context.Context, hash string) (*engine.Session, error) {
-	return first(q.sessions(ctx, " WHERE token_hash = ?", hash))
+	return first(q.sessions(ctx, " WHERE token_hash = $1", hash))
 }
 
 // Sessions implements [ca.Store].
 func (s *Store) Sessions(ctx context.Context, f engine.SessionFilter) ([]*engine.Session, error) {
 	var where conditions
 	if f.Agents != nil {
-		where.add("agent IN (SELECT value FROM json_each(?))", asJSON(f.Agents))
+		where.add("agent IN (" + s.jsonElements(where.bind(asJSON(f.Agents))) + ")")
 	}
 	if f.Environment != "" {
-		where.add("environment = ?", f.Environment)
+		where.add("environment = " + where.bind(f.Environment))
 	}
 	if !f.LiveAt.IsZero() {
 		// No session that started longer ago than the longest lasts can be live.
@@ -40,10 +39,12 @@ func (s *Store) Sessions(ctx context.Context, f engine.SessionFilter) ([]*engine
 		if err != nil {
 			return nil, err
 		}
-		now := micros(f.LiveAt)
-		where.add("seq >= ? AND ended_at = 0 AND expires_at > ? AND (caller_key IS NOT NULL OR token_expires_at > ?)", oldest, now, now)
+		now := where.bind(micros(f.LiveAt))
+		where.add("seq >= " + where.bind(oldest))
+		where.add("ended_at = 0 AND expires_at > " + now)
+		where.add("(caller_key IS NOT NULL OR token_expires_at > " + now + ")")
 	}
-	clause := where.newestFirst(f.Before, f.Limit)
+	clause := where.page(newestFirst, f.Before, f.Limit)
 	return s.sessions(ctx, clause, where.args...)
 }
 
@@ -61,13 +62,16 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 		}
 		s.Key = key.String
 		list = append(list, &s)
-		return errors.Join(json.Unmarshal(anchors, &s.Anchors), json.Unmarshal(starter, &s.StarterIDs))
+		if err := json.Unmarshal(anchors, &s.Anchors); err != nil {
+			return err
+		}
+		return json.Unmarshal(starter, &s.StarterIDs)
 	})
 	return list, err
 }
 
 func (t *tx) PutSession(ctx context.Context, s *engine.Session) error {
-	return t.write(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	return t.write(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
 		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key,
 		token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at, token_spent = excluded.token_spent`,
 		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, asJSON(s.StarterIDs), micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
@@ -75,12 +79,12 @@ func (t *tx) PutSession(ctx context.Context, s *engine.Session) error {
 }
 
 func (t *tx) EndSessions(ctx context.Context, agent string, now, settled time.Time) (int64, error) {
-	const end = "UPDATE sessions SET ended_at = ?1 WHERE ?2 IN (agent, '') AND ended_at = 0 AND expires_at > ?3"
+	const end = "UPDATE sessions SET ended_at = $1 WHERE $2 IN (agent, '') AND ended_at = 0 AND expires_at > $3"
 	return t.count(ctx, end, micros(now), agent, micros(settled))
 }
 
 func (q queries) RevokedSessions(ctx context.Context, after int64) ([]string, error) {
-	return q.texts(ctx, "SELECT id FROM sessions WHERE revision > ?", after)
+	return q.texts(ctx, "SELECT id FROM sessions WHERE revision > $1", after)
 }
 
 func (q queries) AgentsWithSessions(ctx context.Context) ([]string, error) {

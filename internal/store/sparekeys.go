@@ -9,7 +9,7 @@ import (
 
 // SpareKey implements [ca.Store].
 func (s *Store) SpareKey(ctx context.Context, label string) (key *pki.Key, err error) {
-	const query = "SELECT key_name, key_version, public_key FROM spare_keys WHERE label = ? ORDER BY key_name LIMIT 1"
+	const query = "SELECT key_name, key_version, public_key FROM spare_keys WHERE label = $1 ORDER BY key_name LIMIT 1"
 	err = s.each(ctx, query, []any{label}, func(rows row) (err error) {
 		var der []byte
 		key = &pki.Key{}
@@ -27,12 +27,12 @@ func (t *tx) PutSpareKey(ctx context.Context, label string, key pki.Key) error {
 	if err != nil {
 		return err
 	}
-	const insert = "INSERT INTO spare_keys (key_name, key_version, public_key, label) VALUES (?, ?, ?, ?)"
+	const insert = "INSERT INTO spare_keys (key_name, key_version, public_key, label) VALUES ($1, $2, $3, $4)"
 	return t.write(ctx, insert, key.Name, key.Version, der, label)
 }
 
 func (t *tx) TakeSpareKey(ctx context.Context, name string) (bool, error) {
-	n, err := t.count(ctx, "DELETE FROM spare_keys WHERE key_name = ?", name)
+	n, err := t.count(ctx, "DELETE FROM spare_keys WHERE key_name = $1", name)
 	return n == 1, err
 }
 

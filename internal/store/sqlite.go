@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
 
 	"github.com/gofrs/flock"
 	_ "modernc.org/sqlite" // The driver.
+
+	"github.com/mayfly-ca/mayfly/internal/plumbing/syncmap"
 )
 
 const (
@@ -174,19 +174,21 @@ type statements struct {
 	on interface {
 		PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
 	}
-	prepared sync.Map // query → *sql.Stmt
+	prepared syncmap.Map[string, *sql.Stmt] // by query
 }
 
+func (*statements) pick(text dialectSQL) string { return text.sqlite }
+
 func (s *statements) get(ctx context.Context, query string) (*sql.Stmt, error) {
-	cached, _ := s.prepared.Load(query)
-	if stmt, ok := cached.(*sql.Stmt); ok {
+	if stmt, ok := s.prepared.Load(query); ok {
 		return stmt, nil
 	}
-	stmt, err := s.on.PrepareContext(ctx, strings.NewReplacer("GREATEST(", "MAX(", "LEAST(", "MIN(").Replace(query))
-	if err == nil {
-		s.prepared.Store(query, stmt)
+	stmt, err := s.on.PrepareContext(ctx, query)
+	if err != nil {
+		return nil, err
 	}
-	return stmt, err
+	s.prepared.Store(query, stmt)
+	return stmt, nil
 }
 
 func (s *statements) each(ctx context.Context, query string, args []any, scan func(row) error) error {
@@ -208,10 +210,8 @@ func (s *statements) each(ctx context.Context, query string, args []any, scan fu
 }
 
 func (s *statements) close() (err error) {
-	for _, cached := range s.prepared.Range {
-		if stmt, ok := cached.(*sql.Stmt); ok {
-			err = errors.Join(err, stmt.Close())
-		}
+	for _, stmt := range s.prepared.All {
+		err = errors.Join(err, stmt.Close())
 	}
 	return err
 }

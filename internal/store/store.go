@@ -23,6 +23,8 @@ type backend interface {
 }
 
 type reader interface {
+	// pick returns the text that is written for this database.
+	pick(text dialectSQL) string
 	// each calls scan for every row.
 	each(ctx context.Context, query string, args []any, scan func(row) error) error
 }
@@ -98,7 +100,7 @@ type tx struct {
 // Update implements [ca.Store].
 func (s *Store) Update(ctx context.Context, f func(engine.Tx) error) error {
 	return s.transact(ctx, func(t *tx) (err error) {
-		if t.head, err = t.readHead(ctx, ", edge FROM head /*pg FOR UPDATE*/", &t.edge); err != nil {
+		if t.head, err = t.readHead(ctx, t.pick(lockHead), &t.edge); err != nil {
 			return err
 		}
 		return f(t)
@@ -150,8 +152,11 @@ func (t *tx) count(ctx context.Context, query string, args ...any) (changed int6
 	return changed, err
 }
 
-type txReader struct{ *tx }
+// A txReader reads inside a transaction. A read that fails also fails the transaction.
+type txReader struct{ tx *tx }
 
-func (t txReader) each(ctx context.Context, query string, args []any, scan func(row) error) error {
-	return t.try(func() error { return t.inner.each(ctx, query, args, scan) })
+func (r txReader) pick(text dialectSQL) string { return r.tx.inner.pick(text) }
+
+func (r txReader) each(ctx context.Context, query string, args []any, scan func(row) error) error {
+	return r.tx.try(func() error { return r.tx.inner.each(ctx, query, args, scan) })
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -12,7 +11,7 @@ import (
 
 func (q queries) Trail(ctx context.Context, session int64) (*policy.Trail, error) {
 	trail := &policy.Trail{Pins: map[string]string{}}
-	err := q.each(ctx, "SELECT destination, rule, count, last_at, valid_until FROM trails WHERE session = ? ORDER BY last_at", []any{session}, func(rows row) error {
+	err := q.each(ctx, "SELECT destination, rule, count, last_at, valid_until FROM trails WHERE session = $1 ORDER BY last_at", []any{session}, func(rows row) error {
 		var u policy.TrailEntry
 		err := rows.Scan(&u.Destination, &u.Rule, &u.Count, instant{&u.Last}, instant{&u.Until})
 		trail.Entries = append(trail.Entries, u)
@@ -21,7 +20,7 @@ func (q queries) Trail(ctx context.Context, session int64) (*policy.Trail, error
 	if err != nil {
 		return nil, err
 	}
-	return trail, q.each(ctx, "SELECT name, value FROM pins WHERE session = ?", []any{session}, func(rows row) error {
+	return trail, q.each(ctx, "SELECT name, value FROM pins WHERE session = $1", []any{session}, func(rows row) error {
 		var name, value string
 		err := rows.Scan(&name, &value)
 		trail.Pins[name] = value
@@ -29,26 +28,37 @@ func (q queries) Trail(ctx context.Context, session int64) (*policy.Trail, error
 	})
 }
 
-func (t *tx) AddTrailEntry(ctx context.Context, session int64, u policy.TrailEntry) error {
-	return t.write(ctx, `INSERT INTO trails (session, destination, rule, count, last_at, valid_until) VALUES (?, ?, ?, ?, ?, ?)
-		ON CONFLICT (session, destination, rule) DO UPDATE SET count = trails.count + excluded.count, last_at = excluded.last_at, valid_until = GREATEST(trails.valid_until, excluded.valid_until)`,
-		session, u.Destination, u.Rule, u.Count, micros(u.Last), micros(u.Until))
+const upsertTrailEntry = `INSERT INTO trails (session, destination, rule, count, last_at, valid_until)
+	VALUES ($1, $2, $3, $4, $5, $6)
+	ON CONFLICT (session, destination, rule)
+	DO UPDATE SET count = trails.count + excluded.count, last_at = excluded.last_at, `
+
+var addTrailEntry = dialectSQL{
+	sqlite:   upsertTrailEntry + "valid_until = MAX(trails.valid_until, excluded.valid_until)",
+	postgres: upsertTrailEntry + "valid_until = GREATEST(trails.valid_until, excluded.valid_until)",
+}
+
+func (t *tx) AddTrailEntry(ctx context.Context, session int64, e policy.TrailEntry) error {
+	return t.write(ctx, t.pick(addTrailEntry), session, e.Destination, e.Rule, e.Count, micros(e.Last), micros(e.Until))
 }
 
 func (t *tx) PinParam(ctx context.Context, session int64, name, value string) error {
-	return t.write(ctx, "INSERT INTO pins (session, name, value) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", session, name, value)
+	return t.write(ctx, "INSERT INTO pins (session, name, value) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", session, name, value)
 }
 
 func (q queries) IdempotencyRecord(ctx context.Context, id string, now time.Time) (r *engine.IdempotencyRecord, err error) {
-	err = q.each(ctx, "SELECT credential FROM receipts WHERE id = ? AND keep_until > ?", []any{id, micros(now)}, func(rows row) error {
+	err = q.each(ctx, "SELECT credential FROM receipts WHERE id = $1 AND keep_until > $2", []any{id, micros(now)}, func(rows row) error {
 		var text []byte
+		if err := rows.Scan(&text); err != nil {
+			return err
+		}
 		r = &engine.IdempotencyRecord{}
-		return cmp.Or(rows.Scan(&text), json.Unmarshal(text, r))
+		return json.Unmarshal(text, r)
 	})
 	return r, err
 }
 
 func (t *tx) PutIdempotencyRecord(ctx context.Context, id string, r *engine.IdempotencyRecord) error {
-	return t.write(ctx, "INSERT INTO receipts (id, credential, keep_until) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET credential = excluded.credential, keep_until = excluded.keep_until",
+	return t.write(ctx, "INSERT INTO receipts (id, credential, keep_until) VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET credential = excluded.credential, keep_until = excluded.keep_until",
 		id, asJSON(r), micros(r.ExpiresAt))
 }

@@ -23,7 +23,7 @@ func (t *tx) grow(ctx context.Context, size int64, records []tlog.Hash) error {
 		added = joinHashes(added, stored)
 	}
 	t.edge = joinHashes(nil, tree.Edge)
-	return t.write(ctx, "INSERT INTO tree (start, hashes) VALUES (?, ?)", tlog.StoredHashIndex(0, size), added)
+	return t.write(ctx, "INSERT INTO tree (start, hashes) VALUES ($1, $2)", tlog.StoredHashIndex(0, size), added)
 }
 
 func joinHashes(to []byte, hashes []tlog.Hash) []byte {
@@ -59,7 +59,7 @@ func (s *Store) Tree(ctx context.Context) tlog.HashReader {
 
 // hashes returns the stored hashes from one index through another, or up to the first gap.
 func (q queries) hashes(ctx context.Context, from, through int64) (hashes []tlog.Hash, err error) {
-	err = q.each(ctx, "SELECT start, hashes FROM tree WHERE start >= (SELECT MAX(start) FROM tree WHERE start <= ?) AND start <= ? ORDER BY start", []any{from, through}, func(rows row) error {
+	err = q.each(ctx, "SELECT start, hashes FROM tree WHERE start >= (SELECT MAX(start) FROM tree WHERE start <= $1) AND start <= $2 ORDER BY start", []any{from, through}, func(rows row) error {
 		var (
 			start  int64
 			joined []byte
