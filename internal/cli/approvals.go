@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
@@ -73,7 +74,7 @@ func approvalText(r *pb.Approval) string {
 	if r.GetTtl() != nil {
 		rows = append(rows, []string{"lifetime", strings.Join(append([]string{duration.Format(r.GetTtl().AsDuration())}, r.GetExtensions()...), ", with ")})
 	}
-	if r.GetState() == "pending" || r.GetState() == "approved" && !r.GetPeriod() {
+	if mayBeSingleUse(r) {
 		rows = append(rows, []string{"once", show.OnceWithBroker}, []string{"", show.OnceWithoutBroker})
 	}
 	rows = append(rows, []string{"session", s.GetId() + ", started by " + s.GetStartedBy() + " at " + show.Time(s.GetStartedAt())}, []string{"anchors", show.Pairs(s.GetAnchors())})
@@ -98,6 +99,12 @@ func approvalText(r *pb.Approval) string {
 		rows = append(rows, []string{"reason", "in the agent's own words, unverified: " + strconv.Quote(r.GetUnverifiedReason())})
 	}
 	return table(rows...) + "\n"
+}
+
+// mayBeSingleUse reports whether the request is approved for a single credential, or could still be.
+func mayBeSingleUse(r *pb.Approval) bool {
+	state := engine.ApprovalState(r.GetState())
+	return state == engine.Pending || (state == engine.Approved && !r.GetPeriod())
 }
 
 func (a *app) approveCommand() *cobra.Command {

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -24,8 +26,8 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// issued is what `issue` reports.
-type issued struct {
+// An issueResult is what `issue` reports.
+type issueResult struct {
 	Destination string    `json:"destination"`
 	Kind        pki.Kind  `json:"kind"`
 	Serial      string    `json:"serial"`
@@ -39,32 +41,82 @@ type issued struct {
 	HostTrust   string    `json:"host_trust_file,omitempty"`
 }
 
-func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, public crypto.PublicKey, private crypto.Signer) error {
-	result := issued{Destination: destination, Serial: reply.GetSerial(), ExpiresAt: reply.GetExpiresAt().AsTime(), ShortenedBy: reply.GetShortenedBy()}
-	encode := result.x509Files
-	if reply.GetSsh() != nil {
-		encode = result.sshFiles
-	} else if reply.GetJwt() != "" {
-		encode = result.jwtFiles
+// A fileFormat is all that differs between the kinds of destination in the files that `issue` writes.
+type fileFormat struct {
+	credentialFile string // holds the certificate or the token
+	credentialPerm fs.FileMode
+	keyFile        string // holds the private key; "" if the credential certifies no key
+	hostTrustFile  string // holds what a client verifies the destination's servers against
+
+	// decode reads the credential in the CA's reply.
+	decode func(*pb.IssueResponse) (decodedCredential, error)
+	// encodeKey returns the contents of keyFile. It uses the comment if the format has room for one.
+	encodeKey func(key crypto.Signer, comment string) ([]byte, error)
+}
+
+// A decodedCredential is the contents of a credential's file, and the names that the credential carries.
+type decodedCredential struct {
+	data     []byte
+	login    string
+	identity string
+}
+
+var fileFormats = map[pki.Kind]fileFormat{
+	pki.X509: {
+		credentialFile: "cert.pem",
+		credentialPerm: 0o644,
+		keyFile:        "key.pem",
+		hostTrustFile:  "server-ca.pem",
+		decode:         decodeX509,
+		encodeKey:      encodePKCS8Key,
+	},
+	pki.SSH: {
+		credentialFile: "id-cert.pub",
+		credentialPerm: 0o644,
+		keyFile:        "id",
+		hostTrustFile:  "known_hosts",
+		decode:         decodeSSH,
+		encodeKey:      encodeOpenSSHKey,
+	},
+	pki.JWT: {
+		credentialFile: "token",
+		credentialPerm: 0o600,
+		hostTrustFile:  "token-server-ca.pem",
+		decode:         decodeJWT,
+	},
+}
+
+var errUnknownCredential = errors.New("the CA sent a kind of credential that this mayfly does not know; upgrade it")
+
+// formatOf returns the kind of the credential in the CA's reply, and the format of its files.
+func formatOf(reply *pb.IssueResponse) (pki.Kind, fileFormat, error) {
+	var kind pki.Kind
+	switch reply.GetCredential().(type) {
+	case *pb.IssueResponse_X509:
+		kind = pki.X509
+	case *pb.IssueResponse_Ssh:
+		kind = pki.SSH
+	case *pb.IssueResponse_Jwt:
+		kind = pki.JWT
 	}
-	cert, key, err := encode(reply, private)
+	format, known := fileFormats[kind]
+	if !known {
+		return "", fileFormat{}, errUnknownCredential
+	}
+	return kind, format, nil
+}
+
+// A keyPair is the key to certify. Its private half is nil if the user gave only a CSR or a public key.
+type keyPair struct {
+	public  crypto.PublicKey
+	private crypto.Signer
+}
+
+// writeCredential writes the files for the CA's reply to dir, and prints the result.
+func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, key keyPair) error {
+	result, files, err := credentialFiles(dir, destination, reply, key)
 	if err != nil {
 		return err
-	}
-	if private == nil && key.Name != "" {
-		key.Data = earlierKey(filepath.Join(dir, key.Name), result.Kind, public)
-	}
-	files := []atomicfile.File{cert}
-	result.Certificate = filepath.Join(dir, cert.Name)
-	if key.Data != nil {
-		files, result.Key = append(files, key), filepath.Join(dir, key.Name)
-	}
-	if result.Kind == pki.JWT {
-		result.Token, result.Certificate = result.Certificate, ""
-	}
-	if trust := reply.GetHostTrust(); trust != "" {
-		name := map[pki.Kind]string{pki.X509: "server-ca.pem", pki.SSH: "known_hosts", pki.JWT: "token-server-ca.pem"}[result.Kind]
-		files, result.HostTrust = append(files, atomicfile.File{Name: name, Data: []byte(trust), Perm: 0o644}), filepath.Join(dir, name)
 	}
 	warnings := atomicfile.AccessWarnings(dir, string(result.Kind), files...)
 	movedAside, err := atomicfile.WriteSet(dir, string(result.Kind), files...)
@@ -77,78 +129,134 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 	for _, warning := range warnings {
 		a.notef("%s", warning)
 	}
-
-	expiry := show.Time(reply.GetExpiresAt()) + ", in " + duration.Format(result.ExpiresAt.Sub(reply.GetIssuedAt().AsTime().Truncate(time.Second)))
-	if result.ShortenedBy != "" {
-		expiry += ", which is all that the " + result.ShortenedBy + " allows"
-	}
-	err = a.result(result, table(
-		[]string{"destination", destination + " (" + string(result.Kind) + ")"},
-		[]string{"login", result.Login},
-		[]string{"identity", result.Identity},
-		[]string{"serial", result.Serial},
-		[]string{"expires", expiry},
-		[]string{"files", strings.TrimSpace(strings.Join([]string{result.Token + result.Certificate, result.Key, result.HostTrust}, " "))},
-	))
-	if err != nil {
+	if err := a.result(result, issuedText(result, reply)); err != nil {
 		// The files have changed, so this run must not count as a failed one.
 		a.notef("The files were written, but the result could not be printed: %v.", err)
 	}
 	return nil
 }
 
-func (r *issued) x509Files(reply *pb.IssueResponse, private crypto.Signer) (cert, key atomicfile.File, err error) {
+// credentialFiles returns the files to write to dir, and the result that describes them.
+func credentialFiles(dir, destination string, reply *pb.IssueResponse, key keyPair) (*issueResult, []atomicfile.File, error) {
+	kind, format, err := formatOf(reply)
+	if err != nil {
+		return nil, nil, err
+	}
+	credential, err := format.decode(reply)
+	if err != nil {
+		return nil, nil, err
+	}
+	result := &issueResult{
+		Destination: destination,
+		Kind:        kind,
+		Serial:      reply.GetSerial(),
+		Login:       credential.login,
+		Identity:    credential.identity,
+		ExpiresAt:   reply.GetExpiresAt().AsTime(),
+		ShortenedBy: reply.GetShortenedBy(),
+	}
+	var files []atomicfile.File
+	add := func(name string, data []byte, perm fs.FileMode) (path string) {
+		files = append(files, atomicfile.File{Name: name, Data: data, Perm: perm})
+		return filepath.Join(dir, name)
+	}
+
+	var keyData []byte
+	if kind.Traits().NeedsKey {
+		result.Certificate = add(format.credentialFile, credential.data, format.credentialPerm)
+		if key.private == nil {
+			keyData = earlierKey(filepath.Join(dir, format.keyFile), kind, key.public)
+		} else if keyData, err = format.encodeKey(key.private, destination); err != nil {
+			return nil, nil, err
+		}
+	} else {
+		result.Token = add(format.credentialFile, credential.data, format.credentialPerm)
+	}
+	if keyData != nil {
+		result.Key = add(format.keyFile, keyData, 0o600)
+	}
+	if trust := reply.GetHostTrust(); trust != "" {
+		result.HostTrust = add(format.hostTrustFile, []byte(trust), 0o644)
+	}
+	return result, files, nil
+}
+
+func issuedText(result *issueResult, reply *pb.IssueResponse) string {
+	lifetime := result.ExpiresAt.Sub(reply.GetIssuedAt().AsTime().Truncate(time.Second))
+	expiry := show.Time(reply.GetExpiresAt()) + ", in " + duration.Format(lifetime)
+	if result.ShortenedBy != "" {
+		expiry += ", which is all that the " + result.ShortenedBy + " allows"
+	}
+	paths := []string{cmp.Or(result.Certificate, result.Token), result.Key, result.HostTrust}
+	return table(
+		[]string{"destination", result.Destination + " (" + string(result.Kind) + ")"},
+		[]string{"login", result.Login},
+		[]string{"identity", result.Identity},
+		[]string{"serial", result.Serial},
+		[]string{"expires", expiry},
+		[]string{"files", strings.TrimSpace(strings.Join(paths, " "))},
+	)
+}
+
+func decodeX509(reply *pb.IssueResponse) (decodedCredential, error) {
 	chain := reply.GetX509().GetChain()
 	if len(chain) == 0 {
-		return cert, key, errors.New("the CA sent a kind of credential that this mayfly does not know; upgrade it")
+		return decodedCredential{}, errors.New("the CA's reply has no certificate")
 	}
 	leaf, err := x509.ParseCertificate(chain[0])
 	if err != nil {
-		return cert, key, err
+		return decodedCredential{}, err
 	}
-	r.Kind, r.Login, r.Identity = pki.X509, leaf.Subject.CommonName, strings.Trim(fmt.Sprint(leaf.URIs), "[]")
-	cert, key = atomicfile.File{Name: "cert.pem", Data: pemkey.Certificates(chain...), Perm: 0o644}, atomicfile.File{Name: "key.pem", Perm: 0o600}
-	if private != nil {
-		key.Data, err = pemkey.Encode(private)
-	}
-	return cert, key, err
+	return decodedCredential{
+		data:     pemkey.Certificates(chain...),
+		login:    leaf.Subject.CommonName,
+		identity: strings.Trim(fmt.Sprint(leaf.URIs), "[]"),
+	}, nil
 }
 
-func (r *issued) sshFiles(reply *pb.IssueResponse, private crypto.Signer) (cert, key atomicfile.File, err error) {
-	parsed, err := client.SSHCertificate(reply)
+func decodeSSH(reply *pb.IssueResponse) (decodedCredential, error) {
+	cert, err := client.SSHCertificate(reply)
 	if err != nil {
-		return cert, key, err
+		return decodedCredential{}, err
 	}
-	r.Kind, r.Login, r.Identity = pki.SSH, strings.Join(parsed.ValidPrincipals, ","), parsed.KeyId
-	cert, key = atomicfile.File{Name: "id-cert.pub", Data: ssh.MarshalAuthorizedKey(parsed), Perm: 0o644}, atomicfile.File{Name: "id", Perm: 0o600}
-	if private != nil {
-		block, err := ssh.MarshalPrivateKey(private, r.Destination)
-		if err != nil {
-			return cert, key, err
-		}
-		key.Data = pem.EncodeToMemory(block)
-	}
-	return cert, key, nil
+	return decodedCredential{
+		data:     ssh.MarshalAuthorizedKey(cert),
+		login:    strings.Join(cert.ValidPrincipals, ","),
+		identity: cert.KeyId,
+	}, nil
 }
 
-func (r *issued) jwtFiles(reply *pb.IssueResponse, _ crypto.Signer) (token, _ atomicfile.File, err error) {
+func decodeJWT(reply *pb.IssueResponse) (decodedCredential, error) {
+	token, err := jwt.ParseSigned(reply.GetJwt(), []jose.SignatureAlgorithm{jose.ES256})
+	if err != nil {
+		return decodedCredential{}, err
+	}
+	// The signature needs no check, because the token came straight from the pinned CA.
 	var claims jwt.Claims
-	parsed, err := jwt.ParseSigned(reply.GetJwt(), []jose.SignatureAlgorithm{jose.ES256})
-	if err == nil {
-		err = parsed.UnsafeClaimsWithoutVerification(&claims) // It came from the pinned CA.
+	if err := token.UnsafeClaimsWithoutVerification(&claims); err != nil {
+		return decodedCredential{}, err
 	}
-	r.Kind, r.Identity = pki.JWT, claims.Subject
-	return atomicfile.File{Name: "token", Data: []byte(reply.GetJwt()), Perm: 0o600}, atomicfile.File{}, err
+	return decodedCredential{data: []byte(reply.GetJwt()), identity: claims.Subject}, nil
 }
 
-// earlierKey returns the key that an earlier run wrote at path, if it is the
-// one that was just certified and so must stay.
+func encodePKCS8Key(key crypto.Signer, _ string) ([]byte, error) { return pemkey.Encode(key) }
+
+func encodeOpenSSHKey(key crypto.Signer, comment string) ([]byte, error) {
+	block, err := ssh.MarshalPrivateKey(key, comment)
+	if err != nil {
+		return nil, err
+	}
+	return pem.EncodeToMemory(block), nil
+}
+
+// earlierKey returns the private key that an earlier run wrote at path, if the new certificate is for that key.
+// The key's file must then be kept. Otherwise earlierKey returns nil.
 func earlierKey(path string, kind pki.Kind, public crypto.PublicKey) []byte {
 	if !atomicfile.InSet(path, string(kind)) {
 		return nil
 	}
 	text, _ := os.ReadFile(path)
-	key, _ := ssh.ParseRawPrivateKey(text) // It reads PKCS #8 too.
+	key, _ := ssh.ParseRawPrivateKey(text) // This function reads PKCS #8 too.
 	if signer, ok := key.(crypto.Signer); ok && pemkey.Same(signer.Public(), public) {
 		return text
 	}

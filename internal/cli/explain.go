@@ -52,14 +52,22 @@ With --session in place of AGENT, that session's anchors and trail count.`,
 			}
 			if file == "" {
 				return a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
-					return a.explained(c.API.Explain(ctx, &req))
+					reply, err := c.API.Explain(ctx, &req)
+					if err != nil {
+						return err
+					}
+					return a.printExplanation(reply)
 				})(cmd, args)
 			}
 			p, err := checkPolicy(file, policyfile.Options{})
 			if err != nil {
 				return err
 			}
-			return a.explained(api.ExplainOffline(p, &req))
+			reply, err := api.ExplainOffline(p, &req)
+			if err != nil {
+				return err
+			}
+			return a.printExplanation(reply)
 		},
 	}
 	f := cmd.Flags()
@@ -76,29 +84,40 @@ With --session in place of AGENT, that session's anchors and trail count.`,
 	return cmd
 }
 
-func (a *app) explained(e *pb.ExplainResponse, err error) error {
-	if err != nil {
-		return err
+// printExplanation prints the answer, and returns the exit status that the real request would have had.
+func (a *app) printExplanation(e *pb.ExplainResponse) error {
+	var (
+		verdict string
+		status  error
+	)
+	switch policy.Verdict(e.GetVerdict()) {
+	case policy.Granted:
+		verdict = "Granted"
+	case policy.NeedsApproval:
+		verdict = "Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,"
+		status = exitStatus(ca.ExitWaiting)
+	case policy.Refused:
+		verdict = "Refused"
+		status = exitStatus(ca.ExitRefused)
+	default:
+		return fmt.Errorf("the CA's verdict is %.40q, which this mayfly does not know; upgrade it", e.GetVerdict())
 	}
-	verdict := map[policy.Verdict]struct {
-		text   string
-		status error
-	}{
-		policy.Granted:       {"Granted", nil},
-		policy.NeedsApproval: {"Granted if " + strings.Join(e.GetApprovers(), " or ") + " approves,", exitStatus(ca.ExitWaiting)},
-		policy.Refused:       {"Refused", exitStatus(ca.ExitRefused)},
-	}[policy.Verdict(e.GetVerdict())]
 	switch {
 	case e.GetRule() != "":
-		verdict.text += fmt.Sprintf(" by %s, on line %d.", e.GetRule(), e.GetLine())
+		verdict += fmt.Sprintf(" by %s, on line %d.", e.GetRule(), e.GetLine())
 	case ca.Reason(e.GetRefusal().GetReason()) == ca.NotGranted:
-		verdict.text += ": no grant is about this agent and destination."
+		verdict += ": no grant is about this agent and destination."
 	default:
-		verdict.text += ", whatever the policy says."
+		verdict += ", whatever the policy says."
 	}
 	if e.GetTripwire() {
-		verdict.text += " It is a tripwire: asking ends the session."
+		verdict += " It is a tripwire: asking ends the session."
 	}
+	printErr := a.result(e, show.Plain(verdict)+"\n"+table(explanationRows(e)...))
+	return errors.Join(printErr, status)
+}
+
+func explanationRows(e *pb.ExplainResponse) [][]string {
 	rows := valueRows(e.GetValues(), e.GetLogin(), e.GetCommand())
 	for _, skipped := range e.GetSkipped() {
 		rows = append(rows, []string{"passed over", skipped})
@@ -107,12 +126,16 @@ func (a *app) explained(e *pb.ExplainResponse, err error) error {
 		rows = append(rows, []string{"cause", e.GetDetail()})
 	}
 	if r := e.GetRefusal(); r != nil {
-		rows = append(rows, []string{"the agent hears", r.GetMessage() + "; " + r.GetHint() + " (" + r.GetReason() + ")"})
+		told := r.GetMessage() + "; " + r.GetHint() + " (" + r.GetReason() + ")"
+		rows = append(rows, []string{"the agent hears", told})
 	} else {
 		rows = append(rows, []string{"lifetime", duration.Format(e.GetTtl().AsDuration())})
 	}
 	if len(e.GetEvidence()) > 0 {
 		rows = append(rows, []string{"the ledger gets", show.Pairs(e.GetEvidence())})
 	}
-	return errors.Join(a.result(e, show.Plain(verdict.text)+"\n"+table(rows...)), verdict.status)
+	if advice := flagAdvice[ca.Reason(e.GetRefusal().GetReason())]; advice != "" {
+		rows = append(rows, []string{"hint", advice})
+	}
+	return rows
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"crypto"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -91,7 +90,7 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 	if err != nil {
 		return nil, err
 	}
-	public, private, err := keyToCertify(i.csrFile, i.keyFile)
+	key, err := keyToCertify(i.csrFile, i.keyFile)
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +103,10 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 	options = append(options, func(r *pb.IssueRequest) { r.Attempt = attempt })
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	reply, err := c.Issue(call, destination, public, options...)
+	reply, err := c.Issue(call, destination, key.public, options...)
 	// The request may have been approved already, and its reply lost.
 	for i.wait && call.Err() == nil && ca.ReasonOf(err).Allows(ca.RetryAtOnce) {
-		reply, err = c.Issue(call, destination, public, options...)
+		reply, err = c.Issue(call, destination, key.public, options...)
 	}
 	if ca.ReasonOf(err) == ca.ApprovalPending {
 		id := ca.AsError(err).Approval
@@ -115,12 +114,12 @@ func (i *issuing) once(ctx context.Context, c *client.Client, destination string
 			return nil, errors.Join(err, i.result(map[string]string{"approval": id}, show.Plain(id)+"\n"))
 		}
 		i.notef("Waiting for an approver to run `mayfly approve %s`.", id)
-		reply, err = c.Await(ctx, id, destination, public, options...)
+		reply, err = c.Await(ctx, id, destination, key.public, options...)
 	}
 	if err != nil {
-		return nil, err
+		return nil, withFlagAdvice(err)
 	}
-	return reply, i.writeCredential(i.out, destination, reply, public, private)
+	return reply, i.writeCredential(i.out, destination, reply, key)
 }
 
 // checkOut fails if the destination's files could not be written.
@@ -128,7 +127,7 @@ func (i *issuing) checkOut(ctx context.Context, c *client.Client, destination st
 	if err := atomicfile.Writable(i.out); err != nil {
 		return fmt.Errorf("cannot write to --out: %w", err)
 	}
-	for _, kind := range []pki.Kind{pki.X509, pki.SSH, pki.JWT} {
+	for _, kind := range pki.Kinds() {
 		problem := atomicfile.CanKeepAccess(i.out, string(kind))
 		if problem == nil {
 			continue
@@ -138,7 +137,7 @@ func (i *issuing) checkOut(ctx context.Context, c *client.Client, destination st
 		if err != nil {
 			return err
 		}
-		if access.GetDestination().GetKind() == string(kind) {
+		if pki.Kind(access.GetDestination().GetKind()) == kind {
 			return fmt.Errorf("cannot write to --out: %w", problem)
 		}
 	}
@@ -160,7 +159,7 @@ func accessTo(ctx context.Context, c *client.Client, destination string) (*pb.Ac
 
 // keyToCertify makes a key unless the user brings one. A user's file is read
 // here and only its public key is sent, in case it holds the private one too.
-func keyToCertify(csrFile, keyFile string) (crypto.PublicKey, crypto.Signer, error) {
+func keyToCertify(csrFile, keyFile string) (keyPair, error) {
 	path, parse := csrFile, pki.ParseCSR
 	if keyFile != "" {
 		path, parse = keyFile, pki.ParsePublicKey
@@ -168,17 +167,17 @@ func keyToCertify(csrFile, keyFile string) (crypto.PublicKey, crypto.Signer, err
 	if path == "" {
 		key, err := pemkey.GenerateP256()
 		if err != nil {
-			return nil, nil, err
+			return keyPair{}, err
 		}
-		return key.Public(), key, nil
+		return keyPair{public: key.Public(), private: key}, nil
 	}
 	data, err := textfile.ReadFile(path, pki.MaxKeySize)
 	if err != nil {
-		return nil, nil, err
+		return keyPair{}, err
 	}
 	key, err := parse(data)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", path, err)
+		return keyPair{}, fmt.Errorf("%s: %w", path, err)
 	}
-	return key.Key(), nil, nil
+	return keyPair{public: key.Key()}, nil
 }

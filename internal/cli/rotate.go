@@ -161,16 +161,25 @@ func (r *rotateRun) run(ctx context.Context) error {
 
 // advice says what the operator must do now, if anything.
 func (r *rotateRun) advice(a *pb.Authority) string {
-	switch purpose := rotation.Purpose(a.GetPurpose()); {
-	case !r.compromised || purpose == rotation.ForHosts:
+	purpose := rotation.Purpose(a.GetPurpose())
+	if !r.compromised || purpose == rotation.ForHosts {
 		return show.NextStep(a)
-	case purpose == rotation.ForCA:
-		return "Every other home is cut off until it runs `mayfly keygen --pin PIN`, with the pin that `mayfly status` shows here."
-	case a.GetKind() == string(pki.JWT):
-		return fmt.Sprintf("A verifier of %s trusts the leaked key until its cache runs out or, if it holds a copy, until you give it `mayfly trust %[1]s`.", a.GetDestination())
-	default:
-		return fmt.Sprintf("Guards install the new root by themselves. Any other server of %s trusts the leaked one, and refuses agents, until you install `mayfly trust %[1]s` and reload it.", a.GetDestination())
 	}
+	if purpose == rotation.ForCA {
+		return "Every other home is cut off until it runs `mayfly keygen --pin PIN`, " +
+			"with the pin that `mayfly status` shows here."
+	}
+	profile, err := pki.Kind(a.GetKind()).Profile()
+	if err != nil {
+		// The root has been replaced already, so the command does not fail for want of advice.
+		return fmt.Sprintf("Make sure that no server of %s still trusts the leaked root: %v.", a.GetDestination(), err)
+	}
+	if profile.Traits().PublishedRoots {
+		return fmt.Sprintf("A verifier of %s trusts the leaked key until its cache runs out or, if it holds a copy, "+
+			"until you give it `mayfly trust %[1]s`.", a.GetDestination())
+	}
+	return fmt.Sprintf("Guards install the new root by themselves. Any other server of %s trusts the leaked one, "+
+		"and refuses agents, until you install `mayfly trust %[1]s` and reload it.", a.GetDestination())
 }
 
 func progress(a *pb.Authority) string {
