@@ -34,8 +34,8 @@ func TestIssueNamesTheFlagThatARefusalIsAbout(t *testing.T) {
 	} {
 		t.Run(string(reason), func(t *testing.T) {
 			c := &client.Client{API: refusingCA{refusal: ca.Errorf(reason, "refused").WithHint("the CA's hint")}}
-			run := &issuing{app: new(app), out: t.TempDir()}
-			_, err := run.once(t.Context(), c, "crm")
+			run := &issueRun{app: new(app), out: t.TempDir()}
+			_, err := run.issueOnce(t.Context(), c, "crm")
 			testbed.FailsWith(t, err, reason)
 			testbed.Equal(t, "the hint", ca.AsError(err).Hint, want)
 		})

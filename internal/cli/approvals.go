@@ -23,14 +23,16 @@ func (a *app) approvalsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approvals [ID]",
 		Short: "Show the requests that wait for your approval",
-		Long: `Approvals shows each request with what it would buy, and what its session has done.
-Go by the values. The reason is the agent's own, and the agent may have been turned.`,
-		Args: arguments,
+		Long: `Approvals shows each request, the credential that approving it would give, and what its session
+has done so far. Decide by the values. Do not rely on the reason: the agent wrote it, and the
+agent may be compromised.`,
+		Args: argumentsInUsage,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) error {
 			req.Id = strings.Join(args, "")
 			req.All = req.GetAll() || req.GetId() != ""
 			return listing[*pb.Approval]{
-				name: "approvals", block: approvalText,
+				name:  "approvals",
+				block: approvalText,
 				fetch: func(ctx context.Context, size int32, token string) ([]*pb.Approval, string, error) {
 					req.PageSize, req.PageToken = size, token
 					reply, err := c.API.ListApprovals(ctx, &req)
@@ -39,28 +41,31 @@ Go by the values. The reason is the agent's own, and the agent may have been tur
 			}.print(ctx, a, 0)
 		}),
 	}
-	cmd.Flags().BoolVar(&req.All, "all", false, "also those whose approval or denial still stands")
+	cmd.Flags().BoolVar(&req.All, "all", false, "also show the requests whose approval or denial is still in effect")
 	return cmd
 }
 
-func valueRows(list []*pb.Value, login, command string) (rows [][]string) {
-	for _, v := range list {
+// valueRows returns the table rows for what a credential would carry: its parameters, login and command.
+func valueRows(values []*pb.Value, login, command string) [][]string {
+	var rows [][]string
+	for _, v := range values {
 		source := "proposed by the agent"
 		if v.GetBound() {
 			source = "bound by the policy"
 		}
 		rows = append(rows, []string{"param", fmt.Sprintf("%s=%q (%s)", v.GetName(), v.GetValue(), source)})
 	}
-	for _, row := range [][]string{{"login", login}, {"command", command}} {
-		if row[1] != "" {
-			rows = append(rows, row)
-		}
+	if login != "" {
+		rows = append(rows, []string{"login", login})
+	}
+	if command != "" {
+		rows = append(rows, []string{"command", command})
 	}
 	return rows
 }
 
 func approvalText(r *pb.Approval) string {
-	s, state := r.GetSession(), r.GetState()
+	state := r.GetState()
 	if r.GetDecidedBy() != "" {
 		state += " by " + r.GetDecidedBy()
 	}
@@ -72,14 +77,31 @@ func approvalText(r *pb.Approval) string {
 	}
 	rows = append(rows, valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...)
 	if r.GetTtl() != nil {
-		rows = append(rows, []string{"lifetime", strings.Join(append([]string{duration.Format(r.GetTtl().AsDuration())}, r.GetExtensions()...), ", with ")})
+		lifetime := append([]string{duration.Format(r.GetTtl().AsDuration())}, r.GetExtensions()...)
+		rows = append(rows, []string{"lifetime", strings.Join(lifetime, ", with ")})
 	}
 	if mayBeSingleUse(r) {
 		rows = append(rows, []string{"once", show.OnceWithBroker}, []string{"", show.OnceWithoutBroker})
 	}
-	rows = append(rows, []string{"session", s.GetId() + ", started by " + s.GetStartedBy() + " at " + show.Time(s.GetStartedAt())}, []string{"anchors", show.Pairs(s.GetAnchors())})
-	for _, u := range r.GetTrail() {
-		rows = append(rows, []string{"trail", fmt.Sprintf("%s issued %d time(s), last at %s", u.GetDestination(), u.GetCount(), show.Time(u.GetLastIssuedAt()))})
+	rows = append(rows, sessionHistoryRows(r)...)
+	// The agent's reason comes last and is quoted, so that it cannot imitate any of the rows above.
+	if reason := r.GetUnverifiedReason(); reason != "" {
+		rows = append(rows, []string{"reason", "in the agent's own words, unverified: " + strconv.Quote(reason)})
+	}
+	return table(rows...) + "\n"
+}
+
+// sessionHistoryRows returns the table rows about the session that made the request, and what it was issued and refused.
+func sessionHistoryRows(r *pb.Approval) [][]string {
+	s := r.GetSession()
+	rows := [][]string{
+		{"session", s.GetId() + ", started by " + s.GetStartedBy() + " at " + show.Time(s.GetStartedAt())},
+		{"anchors", show.Pairs(s.GetAnchors())},
+	}
+	for _, entry := range r.GetTrail() {
+		text := fmt.Sprintf("%s issued %d time(s), last at %s",
+			entry.GetDestination(), entry.GetCount(), show.Time(entry.GetLastIssuedAt()))
+		rows = append(rows, []string{"trail", text})
 	}
 	if len(r.GetTrail()) == 0 {
 		rows = append(rows, []string{"trail", "nothing was issued yet"})
@@ -91,14 +113,13 @@ func approvalText(r *pb.Approval) string {
 		rows = append(rows, []string{"refused", "the session's earlier records were pruned from the ledger"})
 	}
 	for _, refusal := range r.GetRefusals() {
-		d := refusal.GetDetails()
-		rows = append(rows, []string{"refused", fmt.Sprintf("%s at %s: %s %s", cmp.Or(refusal.GetDestination(), "(no such destination)"), show.Time(refusal.GetTime()), refusal.GetReason(), show.Pairs(map[string]string{"field": d["field"], "value": d["value.masked"]}))})
+		destination := cmp.Or(refusal.GetDestination(), "(no such destination)")
+		details := refusal.GetDetails()
+		value := show.Pairs(map[string]string{"field": details["field"], "value": details["value.masked"]})
+		text := fmt.Sprintf("%s at %s: %s %s", destination, show.Time(refusal.GetTime()), refusal.GetReason(), value)
+		rows = append(rows, []string{"refused", text})
 	}
-	// Last and quoted, so that it cannot pass for any of the above.
-	if r.GetUnverifiedReason() != "" {
-		rows = append(rows, []string{"reason", "in the agent's own words, unverified: " + strconv.Quote(r.GetUnverifiedReason())})
-	}
-	return table(rows...) + "\n"
+	return rows
 }
 
 // mayBeSingleUse reports whether the request is approved for a single credential, or could still be.
@@ -111,25 +132,27 @@ func (a *app) approveCommand() *cobra.Command {
 	var period durationFlag
 	cmd := &cobra.Command{
 		Use:   "approve ID",
-		Short: "Let a request have one credential, or any number for a period",
-		Long: "An approval is for that session, destination, grant and parameters, and nothing else.\n\n" +
-			"Without --for it gives one credential.\n" + show.OnceWithBroker + "\n" + show.OnceWithoutBroker,
+		Short: "Approve a request for one credential, or for any number during a period",
+		Long: "An approval covers only the request's session, destination, grant and parameters.\n\n" +
+			"Without --for, it gives one credential.\n" + show.OnceWithBroker + "\n" + show.OnceWithoutBroker,
 		Example: "  mayfly approve 4hx2…\n  mayfly approve 4hx2… --for 15m",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
-			reply, err := c.API.Approve(ctx, &pb.ApproveRequest{Id: args[0], Period: durationpb.New(time.Duration(period))})
+			req := &pb.ApproveRequest{Id: args[0], Period: durationpb.New(time.Duration(period))}
+			reply, err := c.API.Approve(ctx, req)
 			if err != nil {
 				return err
 			}
 			r := reply.GetApproval()
-			text := show.Plain(show.Approved(r)) + "\n" + table(valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())...)
+			values := valueRows(r.GetValues(), r.GetLogin(), r.GetCommand())
+			text := show.Plain(show.Approved(r)) + "\n" + table(values...)
 			if !r.GetPeriod() {
 				text += show.OnceWithBroker + "\n" + show.OnceWithoutBroker + "\n"
 			}
 			return a.result(reply, text)
 		}),
 	}
-	cmd.Flags().Var(&period, "for", "allow the same request again and again for this long")
+	cmd.Flags().Var(&period, "for", "allow the same request any number of times for this long")
 	return cmd
 }
 
@@ -137,7 +160,7 @@ func (a *app) denyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "deny ID",
 		Short: "Refuse a request, or withdraw its approval",
-		Args:  arguments,
+		Args:  argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
 			reply, err := c.API.Deny(ctx, &pb.DenyRequest{Id: args[0]})
 			if err != nil {

@@ -20,7 +20,7 @@ func (a *app) backupCommand() *cobra.Command {
 DIR. It works while the server runs, on SQLite and on PostgreSQL. It then checks the copy's tables,
 its ledger and its keys. Keys that are in Vault are not copied.`,
 		Example: "  mayfly backup /mnt/backups/2027-01-31 --config /var/lib/mayfly/mayfly.yaml",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := config.Load(path)
 			if err != nil {
@@ -53,11 +53,11 @@ func (a *app) restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore DIR",
 		Short: "Put a backup's database and key files back",
-		Long: `With every server stopped, restore puts the database of the backup in DIR where the configuration
-has its store, and adds the keys that the key folder lacks. It overwrites nothing: the SQLite file
-must not exist, and a PostgreSQL database must be empty. Run "mayfly recover" afterwards.`,
+		Long: `Stop every server first. Restore copies the database of the backup in DIR to the store that the
+configuration names, and adds the keys that the key folder lacks. It overwrites nothing: the SQLite
+file must not exist, and a PostgreSQL database must be empty. Run "mayfly recover" afterwards.`,
 		Example: "  mayfly restore /mnt/backups/2027-01-31 --config /var/lib/mayfly/mayfly.yaml",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := config.Load(path)
 			if err != nil {

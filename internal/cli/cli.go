@@ -1,7 +1,10 @@
 // Package cli is the mayfly command.
 //
-// Results go to stdout and everything else to stderr. Client commands reach the
-// CA through package client, as any other program would.
+// Start reading at [Main] and app.root, which lists every command. Each command, or family of commands, has a file
+// named after it. The shared parts are in usage.go, flags.go, input.go, output.go, listing.go and process.go.
+//
+// Results go to stdout and everything else to stderr. Commands that call the CA do so through package [client], as
+// any other program would.
 package cli
 
 import (
@@ -12,7 +15,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,7 +23,6 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/internal/broker"
-	"github.com/mayfly-ca/mayfly/internal/plumbing/suggest"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/version"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 )
@@ -31,21 +32,25 @@ const exitUsage = 2
 
 const (
 	// callTimeout bounds a command that makes a quick call or two.
-	callTimeout     = 30 * time.Second
+	callTimeout = 30 * time.Second
+	// completeTimeout bounds the call behind a shell completion.
 	completeTimeout = 2 * time.Second
+	// pollEvery is how often a command that waits for a change looks again.
+	pollEvery = 200 * time.Millisecond
 )
 
-// A webhook's headers are for the CA to judge, as is a reason, and these Vault flags default to variables.
+// mayBeEmpty lists the flags that accept an empty value. The CA judges a webhook's headers and an agent's reason
+// itself. The two Vault flags default to environment variables, which an empty value overrides.
 var mayBeEmpty = []string{"id", "timestamp", "signature", "why", "vault-namespace", "vault-ca-cert"}
 
 // An app is one run of the command.
 type app struct {
-	stdin          *os.File
-	stdout, stderr io.Writer
-	home           string
-	tokenFile      string
-	json           bool
-	started        bool // the command line was understood
+	stdin             *os.File
+	stdout, stderr    io.Writer
+	home              string // --home
+	identityTokenFile string // --identity-token
+	json              bool   // --json
+	parsed            bool   // the command line was understood, so a later error is not a usage error
 }
 
 // Main runs the command and returns its exit status.
@@ -56,35 +61,44 @@ func Main() int {
 		return 0
 	}
 	status := ca.ReasonOf(err).Meaning().ExitStatus
-	if _, misuse := errors.AsType[usageError](err); misuse || !a.started {
-		status, err = exitUsage, fmt.Errorf("%w\nRun `%s --help` for usage", err, cmd.CommandPath())
-	} else if passed, ok := errors.AsType[exitStatus](err); ok && status == ca.ExitFailed {
-		return int(passed)
+	_, misuse := errors.AsType[usageError](err)
+	if misuse || !a.parsed {
+		a.printError(fmt.Errorf("%w\nRun `%s --help` for usage", err, cmd.CommandPath()))
+		return exitUsage
+	}
+	// If the error also has a reason with a status of its own, that status wins.
+	if explicit, ok := errors.AsType[exitStatus](err); ok && status == ca.ExitFailed {
+		return int(explicit)
 	}
 	a.printError(err)
 	return status
 }
 
+// root returns the tree of all commands.
 func (a *app) root() *cobra.Command {
-	root := group("mayfly", "A certificate authority for AI agents")
+	root := commandGroup("mayfly", "A certificate authority for AI agents")
 	root.Long = `Mayfly gives an agent, just in time, a certificate that names it, opens one
 destination and expires in minutes. To try it, run "mayfly dev".
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone else.`
-	root.Version, root.SilenceErrors, root.SilenceUsage = version.String(), true, true
-	root.PersistentFlags().StringVar(&a.home, "home", "", "the caller's `DIR`: its key, and the CA's address and pins (default $MAYFLY_HOME, else mayfly in the user's config folder)")
-	root.PersistentFlags().StringVar(&a.tokenFile, "identity-token", "", "call with the OIDC token in `FILE`, not with the home's key (default $MAYFLY_IDENTITY_TOKEN_FILE)")
-	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results and errors as JSON")
+	root.Version = version.String()
+	root.SilenceErrors = true
+	root.SilenceUsage = true
+	f := root.PersistentFlags()
+	f.StringVar(&a.home, "home", "", "the `DIR` that holds the caller's key, and the CA's address and pins "+
+		"(default $MAYFLY_HOME, else mayfly in the user's config folder)")
+	f.StringVar(&a.identityTokenFile, "identity-token", "", "call with the OIDC token in `FILE`, not with the home's key (default $MAYFLY_IDENTITY_TOKEN_FILE)")
+	f.BoolVar(&a.json, "json", false, "print results and errors as JSON")
 	_ = root.MarkPersistentFlagDirname("home")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		// An empty value is most often a shell variable that was not set, and must not pass for no flag.
+		// An empty value is most often a shell variable that was not set, so it must not count as an absent flag.
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if f.Value.String() == "" && !slices.Contains(mayBeEmpty, f.Name) {
 				err = fmt.Errorf("--%s is empty; give it a value or leave it out", f.Name)
 			}
 		})
-		a.started = err == nil
+		a.parsed = err == nil
 		return err
 	}
 	for _, g := range []struct {
@@ -95,10 +109,18 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 			a.devCommand(), a.initCommand(), a.serveCommand(),
 			a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.moveCommand(),
 		}},
-		{"As an agent:", []*cobra.Command{a.enrollCommand(), a.destinationsCommand(), a.issueCommand(), a.runCommand(), a.brokerCommand(), a.mcpCommand()}},
-		{"As a control plane:", []*cobra.Command{a.keygenCommand(), a.sessionCommand(), a.webhookCommand(), a.bearerCommand()}},
-		{"As an approver:", []*cobra.Command{a.approvalsCommand(), a.approveCommand(), a.denyCommand(), a.consoleCommand()}},
-		{"As an operator:", []*cobra.Command{a.statusCommand(), a.policyCommand(), a.trustCommand(), a.rotateCommand(), a.revokeCommand(), a.auditCommand()}},
+		{"As an agent:", []*cobra.Command{
+			a.enrollCommand(), a.destinationsCommand(), a.issueCommand(), a.runCommand(), a.brokerCommand(), a.mcpCommand(),
+		}},
+		{"As a control plane:", []*cobra.Command{
+			a.keygenCommand(), a.sessionCommand(), a.webhookCommand(), a.bearerCommand(),
+		}},
+		{"As an approver:", []*cobra.Command{
+			a.approvalsCommand(), a.approveCommand(), a.denyCommand(), a.consoleCommand(),
+		}},
+		{"As an operator:", []*cobra.Command{
+			a.statusCommand(), a.policyCommand(), a.trustCommand(), a.rotateCommand(), a.revokeCommand(), a.auditCommand(),
+		}},
 		{"Beside a destination:", []*cobra.Command{a.guardCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})
@@ -110,70 +132,22 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 	return root
 }
 
-// group returns a command that only holds others.
-func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs}
-	cmd.FParseErrWhitelist.UnknownFlags = true // They belong to the command that was mistyped.
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var names []string
-		for _, c := range cmd.Commands() {
-			names = append(names, c.Name())
-		}
-		if len(args) == 0 && !cmd.HasParent() && len(os.Args) == 1 {
-			return cmd.Help()
-		} else if len(args) == 0 {
-			return usagef("a command is missing; choose from %s", strings.Join(names, ", "))
-		}
-		return usagef("unknown command %q; %s", args[0], suggest.From(args[0], names))
-	}
-	cmd.AddCommand(commands...)
-	return cmd
-}
-
-// arguments requires the arguments that a command's usage line names.
-func arguments(cmd *cobra.Command, args []string) error {
-	var want []string
-	for _, word := range strings.Fields(cmd.Use)[1:] {
-		if word != strings.ToUpper(word) || strings.HasPrefix(word, "-") {
-			break
-		}
-		want = append(want, word)
-	}
-	switch {
-	case len(args) > len(want):
-		// Not quoted: it may be a token that belongs on stdin.
-		return fmt.Errorf("%s takes %d argument(s), and got %d", cmd.CommandPath(), len(want), len(args))
-	case len(args) < len(want) && !strings.HasPrefix(want[len(args)], "["):
-		return fmt.Errorf("%s is missing", want[len(args)])
-	default:
-		return nil
-	}
-}
-
-// An exitStatus is that of another program, which has said what there is to say.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
-
-// A usageError is a mistake in the command line.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
 // A clientFunc is the body of a command that talks to the CA.
 type clientFunc func(ctx context.Context, c *client.Client, args []string) error
 
-// withClient runs body with the home's client, for at most timeout; 0 is no limit.
+// withClient returns a command's RunE, which calls body with the home's client. A timeout of 0 means no limit.
 func (a *app) withClient(timeout time.Duration, body clientFunc) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := client.Open(a.home)
 		if err != nil && a.home == "" && os.Getenv(broker.DirVariable) != "" {
-			return fmt.Errorf("behind a broker an agent has no home; `curl http://%s/destinations` lists what it may reach, and how", broker.OwnHost)
-		} else if err != nil {
+			return fmt.Errorf("behind a broker an agent has no home; "+
+				"`curl http://%s/destinations` lists what it may reach, and how", broker.OwnHost)
+		}
+		if err != nil {
 			return err
 		}
 		defer c.Close()
-		if file := cmp.Or(a.tokenFile, os.Getenv("MAYFLY_IDENTITY_TOKEN_FILE")); file != "" {
+		if file := cmp.Or(a.identityTokenFile, os.Getenv("MAYFLY_IDENTITY_TOKEN_FILE")); file != "" {
 			c.IdentityToken = secret.Source{File: file}.Read
 		}
 		ctx := cmd.Context()

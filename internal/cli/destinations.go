@@ -17,30 +17,40 @@ func (a *app) destinationsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "destinations",
 		Short: "List what this session may ask for",
-		Args:  arguments,
+		Args:  argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
 			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})
 			if err != nil {
 				return err
 			}
-			rows := [][]string{{"DESTINATION", "KIND", "HOSTS", "PORT", "TTL", "LOGIN", "COMMAND", "TERMS"}}
-			for _, access := range reply.GetDestinations() {
-				d, port := access.GetDestination(), ""
-				if d.GetPort() != 0 {
-					port = strconv.Itoa(int(d.GetPort()))
-				}
-				rows = append(rows, []string{d.GetName(), d.GetKind(), strings.Join(d.GetHosts(), ","), port, duration.Format(access.GetTtl().AsDuration()), access.GetLogin(), access.GetCommand(), terms(access)})
-			}
-			if len(rows) == 1 {
+			if len(reply.GetDestinations()) == 0 {
 				a.notef("The policy grants this agent nothing.")
-				rows = nil
 			}
-			return a.result(reply, table(rows...))
+			return a.result(reply, destinationsText(reply.GetDestinations()))
 		}),
 	}
 }
 
-// completeDestination offers what the home's session may ask for.
+func destinationsText(list []*pb.Access) string {
+	if len(list) == 0 {
+		return ""
+	}
+	rows := [][]string{{"DESTINATION", "KIND", "HOSTS", "PORT", "TTL", "LOGIN", "COMMAND", "TERMS"}}
+	for _, access := range list {
+		d := access.GetDestination()
+		port := ""
+		if d.GetPort() != 0 {
+			port = strconv.Itoa(int(d.GetPort()))
+		}
+		rows = append(rows, []string{
+			d.GetName(), d.GetKind(), strings.Join(d.GetHosts(), ","), port,
+			duration.Format(access.GetTtl().AsDuration()), access.GetLogin(), access.GetCommand(), termsText(access),
+		})
+	}
+	return table(rows...)
+}
+
+// completeDestination gives the shell the names of the destinations that the home's session may ask for.
 func (a *app) completeDestination(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		_ = a.withClient(completeTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
@@ -54,8 +64,8 @@ func (a *app) completeDestination(cmd *cobra.Command, args []string, _ string) (
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// terms says what a request must bring, and what holds it back.
-func terms(access *pb.Access) string {
+// termsText says which flags a request needs, and which conditions limit it.
+func termsText(access *pb.Access) string {
 	var list []string
 	if access.GetWhyRequired() {
 		list = append(list, "--why TEXT")
@@ -65,7 +75,11 @@ func terms(access *pb.Access) string {
 		if p.GetPinned() {
 			about = strings.TrimSuffix("pinned, "+about, ", ")
 		}
-		list = append(list, strings.TrimSuffix(fmt.Sprintf("--param %s=%s (%s)", p.GetName(), strings.ToUpper(p.GetType()), about), " ()"))
+		flag := fmt.Sprintf("--param %s=%s", p.GetName(), strings.ToUpper(p.GetType()))
+		if about != "" {
+			flag += " (" + about + ")"
+		}
+		list = append(list, flag)
 	}
 	if access.GetWhen() != "" {
 		list = append(list, access.GetWhen())

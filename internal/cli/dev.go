@@ -21,6 +21,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/internal/keys/vault"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/sleep"
 	"github.com/mayfly-ca/mayfly/internal/policyfile"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/server/config"
@@ -31,8 +32,8 @@ import (
 )
 
 const (
-	devSecretVariable = "ANTHROPIC_WEBHOOK_SIGNING_KEY" //nolint:gosec // A variable's name.
-	watchEvery        = 200 * time.Millisecond
+	devSecretVariable = "ANTHROPIC_WEBHOOK_SIGNING_KEY" //nolint:gosec // This is only a variable's name.
+	policyPollEvery   = 200 * time.Millisecond
 )
 
 func (a *app) devCommand() *cobra.Command {
@@ -43,14 +44,14 @@ func (a *app) devCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dev",
 		Short: "Run a CA on this machine, with nothing to set up",
-		Long: `Dev makes a deployment in --dir unless there is one, and serves it on free
-loopback ports, the same ones each time. It applies the policy file whenever that
-changes, removals included, and prints what to try next.
+		Long: `Dev creates a deployment in --dir, unless one is there already, and serves it on loopback. It
+picks free ports the first time, and keeps them. It applies the policy file whenever the file
+changes, even if that removes destinations, and it prints some commands to try next.
 
-DIR/operator is an operator's home. The environment "dev" takes its webhook
-secret from $` + devSecretVariable + ` if that is set, else from DIR/webhook.secret.`,
+DIR/operator is an operator's home. The environment "dev" takes its webhook secret from
+$` + devSecretVariable + ` if that is set, and otherwise from DIR/webhook.secret.`,
 		Example: "  mayfly dev\n  mayfly dev --policy policy.yaml --vault",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
@@ -63,16 +64,17 @@ secret from $` + devSecretVariable + ` if that is set, else from DIR/webhook.sec
 			if err != nil {
 				return err
 			}
-			return a.dev(ctx, cfg, policyFile)
+			return a.serveDev(ctx, cfg, policyFile)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", "mayfly-dev", "keep the deployment in `DIR`")
-	cmd.Flags().StringVar(&policyFile, "policy", "", "the policy `FILE` (default the one from last time, at first the example DIR/policy.yaml)")
-	cmd.Flags().StringVar(&store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which has no password")
+	cmd.Flags().StringVar(&policyFile, "policy", "", "the policy `FILE` (default the file of the previous run, or the example DIR/policy.yaml on the first run)")
+	cmd.Flags().StringVar(&store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which must not contain a password")
 	cmd.Flags().BoolVar(&useVault, "vault", false, "keep root keys in a new mount of the Vault at $VAULT_ADDR, using $VAULT_TOKEN")
 	return cmd
 }
 
+// devConfig loads the configuration in dir, and first creates the deployment if there is none.
 func devConfig(ctx context.Context, dir, store string, useVault bool) (*config.Config, error) {
 	cfg, err := config.Load(filepath.Join(dir, deploy.ConfigFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -95,6 +97,7 @@ func devConfig(ctx context.Context, dir, store string, useVault bool) (*config.C
 	return cfg, nil
 }
 
+// devInit creates a deployment in dir, on two loopback ports that are free now.
 func devInit(ctx context.Context, dir, store string, useVault bool) (_ *config.Config, err error) {
 	opts := deploy.Options{TrustDomain: "mayfly.internal", Store: store, Dev: true}
 	for _, address := range []*string{&opts.Listen, &opts.HTTPS} {
@@ -113,7 +116,7 @@ func devInit(ctx context.Context, dir, store string, useVault bool) (_ *config.C
 	return deploy.Init(dir, opts)
 }
 
-// devMount makes a Transit mount that no other deployment has.
+// devMount enables a Transit mount with a random name, so that no other deployment shares it.
 func devMount(ctx context.Context) (*deploy.Vault, error) {
 	v := deploy.Vault{
 		Address: os.Getenv("VAULT_ADDR"), Namespace: os.Getenv("VAULT_NAMESPACE"), CACert: os.Getenv("VAULT_CACERT"),
@@ -126,17 +129,18 @@ func devMount(ctx context.Context) (*deploy.Vault, error) {
 		Address: v.Address, Namespace: v.Namespace, CACert: v.CACert, Mount: v.Mount,
 		Auth: vault.Auth{Method: vault.Token, Secret: secret.Source{Env: "VAULT_TOKEN"}},
 	})
-	if err == nil {
-		err = c.EnableMounts(ctx)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if err := c.EnableMounts(ctx); err != nil {
 		return nil, err
 	}
 	return withAbsoluteCert(v)
 }
 
-func (a *app) dev(ctx context.Context, cfg *config.Config, policyFile string) error {
-	s, err := start(ctx, cfg, a.logger(slog.LevelError))
+// serveDev runs the server until ctx ends, and keeps its policy in step with the policy file.
+func (a *app) serveDev(ctx context.Context, cfg *config.Config, policyFile string) error {
+	s, err := startServer(ctx, cfg, a.logger(slog.LevelError))
 	if err != nil {
 		return err
 	}
@@ -148,57 +152,76 @@ func (a *app) dev(ctx context.Context, cfg *config.Config, policyFile string) er
 	defer c.Close()
 
 	policyFile, err = devPolicyFile(ctx, c, cfg, policyFile)
-	p := &policy.Policy{}
-	applied, _ := os.ReadFile(policyFile)
-	if err == nil && policyFile != "" {
-		p, err = a.devApply(ctx, c, cfg, policyFile)
-	}
-	if err == nil {
-		err = a.result(map[string]string{"address": cfg.Address, "url": cfg.URL(), "operator_home": operator, "policy": policyFile}, devSteps(cfg, policyFile, p))
-	}
 	if err != nil {
 		return errors.Join(err, s.Close())
 	}
-	go func() {
-		// A file counts once it has stayed the same for a tick, so that one being saved does not.
-		for seen := applied; ctx.Err() == nil; time.Sleep(watchEvery) {
-			now, err := os.ReadFile(policyFile)
-			if err == nil && bytes.Equal(now, seen) && !bytes.Equal(now, applied) {
-				if _, err := a.devApply(ctx, c, cfg, policyFile); err != nil {
-					a.printError(fmt.Errorf("the old policy stays:\n%w", err))
-				}
-				applied = now
-			}
-			seen = now
+	applied, _ := os.ReadFile(policyFile)
+	p := &policy.Policy{}
+	if policyFile != "" {
+		if p, err = a.devApply(ctx, c, cfg, policyFile); err != nil {
+			return errors.Join(err, s.Close())
 		}
-	}()
+	}
+	summary := map[string]string{
+		"address":       cfg.Address,
+		"url":           cfg.URL(),
+		"operator_home": operator,
+		"policy":        policyFile,
+	}
+	if err := a.result(summary, devSteps(cfg, policyFile, p)); err != nil {
+		return errors.Join(err, s.Close())
+	}
+	go a.watchPolicyFile(ctx, c, cfg, policyFile, applied)
 	return s.Wait(ctx)
 }
 
-// devPolicyFile returns the file to follow: the one given, else the one from
-// last time. The example counts only where no policy was ever applied, since
-// applying it would remove every real destination.
-func devPolicyFile(ctx context.Context, c *client.Client, cfg *config.Config, given string) (file string, err error) {
-	memory := filepath.Join(cfg.Dir, "dev-policy-path")
+// watchPolicyFile applies the file whenever its contents differ from those that were last applied. The contents must
+// be the same in two successive reads, so that a half-saved file is not applied.
+func (a *app) watchPolicyFile(ctx context.Context, c *client.Client, cfg *config.Config, file string, applied []byte) {
+	previous := applied
+	for sleep.For(ctx, policyPollEvery) {
+		current, err := os.ReadFile(file)
+		if err == nil && bytes.Equal(current, previous) && !bytes.Equal(current, applied) {
+			if _, err := a.devApply(ctx, c, cfg, file); err != nil {
+				a.printError(fmt.Errorf("the old policy stays:\n%w", err))
+			}
+			applied = current
+		}
+		previous = current
+	}
+}
+
+// devPolicyFile returns the policy file to watch: the given file, or else that of the previous run. It falls back on
+// the example only if no policy was ever applied, because applying the example would remove every real destination.
+// It returns "" if there is no file to watch.
+func devPolicyFile(ctx context.Context, c *client.Client, cfg *config.Config, given string) (string, error) {
+	savedPath := filepath.Join(cfg.Dir, "dev-policy-path")
 	if given == "" {
-		if last, err := os.ReadFile(memory); err == nil {
+		if last, err := os.ReadFile(savedPath); err == nil {
 			return filepath.Join(cfg.Dir, string(last)), nil
 		}
-		if s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{}); err != nil || s.GetPolicyVersion() > 0 {
+		status, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
+		if err != nil {
 			return "", err
+		}
+		if status.GetPolicyVersion() > 0 {
+			return "", nil
 		}
 		given = filepath.Join(cfg.Dir, deploy.PolicyFile)
 	}
-	// Relative, so that the project's folder can move.
-	if file, err = filepath.Abs(given); err == nil {
-		file, err = filepath.Rel(cfg.Dir, file)
-	}
+	absolute, err := filepath.Abs(given)
 	if err != nil {
 		return "", err
 	}
-	return given, atomicfile.Write(memory, []byte(file), 0o600)
+	// The saved path is relative, so that the project's folder can be moved.
+	relative, err := filepath.Rel(cfg.Dir, absolute)
+	if err != nil {
+		return "", err
+	}
+	return given, atomicfile.Write(savedPath, []byte(relative), 0o600)
 }
 
+// devApply applies the policy file, and removes destinations without asking.
 func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config, file string) (*policy.Policy, error) {
 	p, err := checkPolicy(file, cfg.PolicyOptions())
 	if err != nil {
@@ -211,12 +234,14 @@ func (a *app) devApply(ctx context.Context, c *client.Client, cfg *config.Config
 	return p, err
 }
 
-// devSteps returns commands that work as they are pasted, with this policy.
+// devSteps returns the text that `dev` prints. Its commands use names from p, so that they work when pasted.
 func devSteps(cfg *config.Config, policyFile string, p *policy.Policy) string {
 	in := func(name string) string { return show.Word(filepath.Join(cfg.Dir, name)) }
 	steps := []string{"export MAYFLY_HOME=" + in(deploy.OperatorHome)}
 	if len(p.Grants) > 0 {
-		agent, destination, home := p.Grants[0].Who.Sorted()[0], p.Grants[0].What.Sorted()[0], " --home "+in("agent")
+		agent := p.Grants[0].Who.Sorted()[0]
+		destination := p.Grants[0].What.Sorted()[0]
+		home := " --home " + in("agent")
 		steps = append(steps,
 			"mayfly session start "+agent+" | mayfly enroll"+home,
 			"mayfly destinations"+home,
@@ -224,8 +249,11 @@ func devSteps(cfg *config.Config, policyFile string, p *policy.Policy) string {
 			"mayfly trust "+destination)
 	}
 	if os.Getenv(devSecretVariable) == "" && cfg.PolicyOptions().Environments["dev"] {
-		steps = append(steps, "echo '{}' | mayfly webhook verify dev $(echo '{}' | mayfly webhook sign --secret-file "+in(deploy.WebhookFile)+")")
+		sign := "echo '{}' | mayfly webhook sign --secret-file " + in(deploy.WebhookFile)
+		steps = append(steps, "echo '{}' | mayfly webhook verify dev $("+sign+")")
 	}
-	return fmt.Sprintf("Mayfly is serving on %s (gRPC) and %s, with the policy in %s. Ctrl-C stops it.\n\nIn another terminal, try:\n\n  %s\n  mayfly audit list\n\nTo see it all in a browser, run `mayfly console`.\n",
+	return fmt.Sprintf("Mayfly is serving on %s (gRPC) and %s, with the policy in %s. Ctrl-C stops it.\n\n"+
+		"In another terminal, try:\n\n  %s\n  mayfly audit list\n\n"+
+		"To see it all in a browser, run `mayfly console`.\n",
 		cfg.Address, cfg.URL(), show.Plain(cmp.Or(policyFile, "its database")), strings.Join(steps, "\n  "))
 }

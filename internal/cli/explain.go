@@ -27,10 +27,11 @@ func (a *app) policyExplainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain [AGENT] DESTINATION",
 		Short: "Say whether a request would be granted, and by which line",
-		Long: `Explain asks the policy in force or, with --policy, a file and no CA. It records and
-spends nothing. It exits as the request would: 0 granted, 3 refused, 4 needs approval.
+		Long: `Explain evaluates a request against the policy in force. With --policy it uses a file instead,
+and needs no CA. It records nothing, and uses up no quota or approval. Its exit status is that of
+the real request: 0 if granted, 3 if refused, and 4 if the request needs approval.
 
-With --session in place of AGENT, that session's anchors and trail count.`,
+With --session in place of AGENT, it uses that session's anchors and trail.`,
 		Example: `  mayfly policy explain invoice-bot crm --policy policy.yaml --anchor cap=500 --param amount=900
   mayfly policy explain --session 7kq3… prod-db`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -71,15 +72,15 @@ With --session in place of AGENT, that session's anchors and trail count.`,
 		},
 	}
 	f := cmd.Flags()
-	f.StringVar(&file, "policy", "", "ask the policy in `FILE`, with no CA")
+	f.StringVar(&file, "policy", "", "use the policy in `FILE`, and contact no CA")
 	f.StringVar(&req.Session, "session", "", "ask about the session with this `ID`")
 	f.StringArrayVar(&anchors, "anchor", nil, "an anchor of the session, `KEY=VALUE`; repeat for more")
 	f.StringArrayVar(&params, "param", nil, "a parameter that the agent proposes, `KEY=VALUE`; repeat for more")
 	f.StringVar(&req.Why, "why", "", "the agent's reason, as `TEXT`")
 	f.Var(timeFlag{&req.At}, "at", "the `TIME` of the request, as in 2027-01-31T09:00:00+01:00 (default now)")
-	f.StringVar(&req.From, "from", "", "the `ADDRESS` that it comes from")
+	f.StringVar(&req.From, "from", "", "the `ADDRESS` that the request comes from")
 	f.StringSliceVar(&req.Issued, "issued", nil, "a `DESTINATION` for which the session had a credential, now expired; repeat for more")
-	f.StringSliceVar(&req.Holding, "holding", nil, "a `DESTINATION` for which it holds a valid one; repeat for more")
+	f.StringSliceVar(&req.Holding, "holding", nil, "a `DESTINATION` for which the session holds a valid credential; repeat for more")
 	cmd.MarkFlagsMutuallyExclusive("policy", "session")
 	return cmd
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,11 +22,12 @@ import (
 
 func (a *app) auditCheckpointCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "checkpoint",
-		Short:   "Print a signed statement of the ledger so far",
-		Long:    "Keep a checkpoint where the CA cannot reach it. With it, \"audit verify\" finds any later change\nto the records that it covers, even one that the CA itself made.",
+		Use:   "checkpoint",
+		Short: "Print a signed statement of the ledger so far",
+		Long: `Keep a checkpoint where the CA cannot reach it. Given the checkpoint, "audit verify" finds any
+later change to the records that it covers, even a change that the CA itself made.`,
 		Example: "  mayfly audit checkpoint > january.checkpoint",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
 			reply, err := c.API.GetCheckpoint(ctx, &pb.GetCheckpointRequest{})
 			if err != nil {
@@ -46,44 +46,60 @@ func (a *app) auditExportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export",
 		Short: "Write the ledger, with its proofs, as JSON Lines",
-		Long: `Export writes every record that was not pruned, and verifies them as it goes. A ledger
-that was changed is written all the same, as far as it goes, and export exits 1. While the
-ledger's key cannot be used, as when Vault is sealed, the export ends at the last checkpoint.`,
+		Long: `Export writes every record that was not pruned, and verifies the records as it writes them. If the
+ledger was tampered with, export still writes all that it can read, and then exits 1. While the CA
+cannot use the ledger's key, as when Vault is sealed, the export ends at the last checkpoint.`,
 		Example: "  mayfly audit export --out january.jsonl\n  mayfly audit export --after 120000 | gzip > february.jsonl.gz",
-		Args:    arguments,
-		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) (err error) {
+		Args:    argumentsInUsage,
+		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
 			ctx, stop := untilSignal(ctx)
 			defer stop()
 			v := &ledger.Verifier{Progress: a.progress("Exported")}
 			if out == "" {
-				if err = readLive(ctx, c, &req, v, a.stdout); err == nil {
-					a.notef("%s", strings.TrimSpace("Exported "+covered(v)+".\n"+caveats(v)))
+				if err := readLive(ctx, c, &req, v, a.stdout); err != nil {
+					return err
 				}
+				a.notef("%s", strings.TrimSpace(exportedText(v)))
+				return nil
+			}
+			if err := exportToFile(ctx, c, &req, v, out); err != nil {
 				return err
 			}
-			// After a pruning, an earlier export is the only copy of its records.
-			if _, err := os.Lstat(out); err == nil {
-				return fmt.Errorf("%s exists already; name another file", out)
-			}
-			var damage error
-			err = atomicfile.CreateFrom(out, 0o600, func(w io.Writer) (err error) {
-				if err = readLive(ctx, c, &req, v, w); ca.ReasonOf(err) == ca.LedgerBroken {
-					damage, err = err, nil // The file is evidence.
-				}
-				return err
-			})
-			if err := cmp.Or(err, damage); err != nil {
-				return err
-			}
-			return a.result(report(v), "Exported "+covered(v)+".\n"+caveats(v))
+			return a.result(verificationJSON(v), exportedText(v))
 		}),
 	}
-	cmd.Flags().StringVar(&out, "out", "", "write a new `FILE`, whole or not at all, in place of stdout")
-	cmd.Flags().Int64Var(&req.After, "after", 0, "only the records after this `SEQ`, the last of the export before")
+	cmd.Flags().StringVar(&out, "out", "", "write to a new `FILE` instead of stdout; the file appears only when it is complete")
+	cmd.Flags().Int64Var(&req.After, "after", 0, "only the records after this `SEQ`, such as the last record of the previous export")
 	return cmd
 }
 
-// readLive has v read the CA's export, all of which also goes to w.
+// exportToFile writes the CA's export to a new file. It keeps the file even if the ledger does not verify, because the
+// file is then evidence.
+func exportToFile(ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest, v *ledger.Verifier, path string) error {
+	// No file is overwritten: once records have been pruned, an earlier export is their only copy.
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s exists already; name another file", path)
+	}
+	var damage error
+	err := atomicfile.CreateFrom(path, 0o600, func(w io.Writer) error {
+		err := readLive(ctx, c, req, v, w)
+		if ca.ReasonOf(err) == ca.LedgerBroken {
+			damage = err
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return damage
+}
+
+func exportedText(v *ledger.Verifier) string {
+	return "Exported " + recordRange(v) + ".\n" + caveats(v)
+}
+
+// readLive streams the CA's export through the verifier, and copies all of it to w, even after a fault.
 func readLive(ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest, v *ledger.Verifier, w io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -96,11 +112,12 @@ func readLive(ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest
 		_, _ = io.Copy(io.Discard, export)
 	}
 	if fault, ok := errors.AsType[*ledger.Fault](err); ok {
-		return broken("the ledger", &ledger.Fault{Problem: fault.Problem})
+		return ledgerBroken("the ledger", &ledger.Fault{Problem: fault.Problem})
 	}
 	return err
 }
 
+// A streamReader reads the pieces of an export as one stream of bytes.
 type streamReader struct {
 	stream grpc.ServerStreamingClient[pb.ExportLedgerResponse]
 	unread []byte
@@ -118,7 +135,7 @@ func (r *streamReader) Read(p []byte) (int, error) {
 	return n, r.err
 }
 
-// progress tells a user who has waited for a second or more how far the work is.
+// progress returns a callback that tells the user, at most once a second, how many records are done.
 func (a *app) progress(verb string) func(done, total int64) {
 	last := time.Now()
 	return func(done, total int64) {
@@ -129,7 +146,8 @@ func (a *app) progress(verb string) func(done, total int64) {
 	}
 }
 
-func covered(v *ledger.Verifier) string {
+// recordRange names the records that the verifier has read.
+func recordRange(v *ledger.Verifier) string {
 	if v.After == v.Through {
 		return fmt.Sprint("no records: the ledger ends at ", v.Through)
 	}
@@ -149,9 +167,14 @@ func caveats(v *ledger.Verifier) string {
 	return lines.String()
 }
 
-func report(v *ledger.Verifier) map[string]any {
+// verificationJSON returns what `audit export` and `audit verify` print with --json.
+func verificationJSON(v *ledger.Verifier) map[string]any {
 	return map[string]any{
-		"after": v.After, "through": v.Through, "key": v.Key.String(), "checkpoint": v.Checkpoint,
-		"key_changes": append([]ledger.KeyChange{}, v.KeyChanges...), "omitted": v.Omitted,
+		"after":       v.After,
+		"through":     v.Through,
+		"key":         v.Key.String(),
+		"checkpoint":  v.Checkpoint,
+		"key_changes": append([]ledger.KeyChange{}, v.KeyChanges...),
+		"omitted":     v.Omitted,
 	}
 }

@@ -35,18 +35,18 @@ func (d *durationFlag) Set(s string) error {
 	return err
 }
 
-// completeWith offers fixed words for a flag.
+// completeWith has the shell complete a flag's value from a fixed list of words.
 func completeWith(cmd *cobra.Command, flag string, words ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func required(cmd *cobra.Command, flags ...string) {
+func requireFlags(cmd *cobra.Command, flags ...string) {
 	for _, flag := range flags {
 		_ = cmd.MarkFlagRequired(flag)
 	}
 }
 
-// timeFlag is a moment, or how long ago it was.
+// timeFlag is a time, given either as a date or as how long ago it was.
 type timeFlag struct{ to **timestamppb.Timestamp }
 
 func (f timeFlag) Type() string   { return "time" }
@@ -82,18 +82,20 @@ type serverFlags struct {
 	pins    []string
 }
 
+// add adds the flags to cmd, and sets its PreRunE to normalise and check them.
 func (s *serverFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&s.address, "address", "", "the CA's `HOST:PORT`, or its replicas' with commas between")
+	cmd.Flags().StringVar(&s.address, "address", "", "the CA's `HOST:PORT`, or the addresses of its replicas separated by commas")
 	cmd.Flags().StringSliceVar(&s.pins, "pin", nil, "a fingerprint of the CA's root, `sha256:HEX`")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		s.address = strings.ReplaceAll(s.address, " ", "")
-		for one := range strings.SplitSeq(s.address, ",") {
-			if _, _, err := net.SplitHostPort(one); s.address != "" && err != nil {
+		for address := range strings.SplitSeq(s.address, ",") {
+			if _, _, err := net.SplitHostPort(address); s.address != "" && err != nil {
 				return usagef("--address must be HOST:PORT, or several with commas between")
 			}
 		}
 		for i, pin := range s.pins {
-			if s.pins[i] = strings.ToLower(strings.TrimSpace(pin)); !pinForm.MatchString(s.pins[i]) {
+			s.pins[i] = strings.ToLower(strings.TrimSpace(pin))
+			if !pinForm.MatchString(s.pins[i]) {
 				return usagef("--pin must be sha256: and 64 hex digits, as an operator's `mayfly status` shows it")
 			}
 		}
@@ -101,7 +103,8 @@ func (s *serverFlags) add(cmd *cobra.Command) {
 	}
 }
 
-func (s *serverFlags) suits(token string) error {
+// checkToken refuses an OIDC token that comes without --address. Every JWT starts with "eyJ".
+func (s *serverFlags) checkToken(token string) error {
 	if s.address == "" && strings.HasPrefix(strings.TrimSpace(token), "eyJ") {
 		return usagef("this is an OIDC token, which does not say where the CA is; add --address and --pin")
 	}

@@ -27,15 +27,14 @@ func (a *app) initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init DIR",
 		Short: "Write a new deployment's files",
-		Long: `Init writes mayfly.yaml, an example policy, and the first operator's home. With
---vault it also writes the Vault policy that the CA needs. It contacts nothing:
-"mayfly serve" makes the roots.
+		Long: `Init writes mayfly.yaml, an example policy, and the first operator's home. With --vault it also
+writes the Vault policy that the CA needs. It contacts nothing: "mayfly serve" makes the roots.
 
-Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
+Root keys are kept in Vault with --vault, and otherwise in DIR/keys. They cannot be moved later.`,
 		Example: `  mayfly init /var/lib/mayfly --trust-domain acme.example
   mayfly init /var/lib/mayfly --trust-domain acme.example --listen :7443 --address ca.internal:7443 \
       --vault https://vault.internal:8200 --vault-auth approle`,
-		Args: arguments,
+		Args: argumentsInUsage,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if !slices.Contains(vaultAuths, v.Auth) {
 				return usagef("--vault-auth is one of %s", strings.Join(vaultAuths, ", "))
@@ -58,36 +57,50 @@ Root keys stay where init puts them: in Vault, or else in DIR/keys.`,
 			if err != nil {
 				return err
 			}
-			in := func(name string) string { return filepath.Join(args[0], name) }
-			written := map[string]string{"config": in(deploy.ConfigFile), "policy": in(deploy.PolicyFile), "operator_home": in(deploy.OperatorHome)}
-			steps := fmt.Sprintf("Wrote %s.\n\n", show.Plain(written["config"]))
-			if cfg.Vault != nil {
-				written["vault_policy"] = in(deploy.VaultPolicyFile)
-				steps += "Have a Vault administrator run:\n\n" + vaultSteps(cfg.Vault, v.Auth, in) + "\n"
-			}
-			if opts.Store != "" {
-				steps += "Make the database, and put its password in PGPASSWORD or in the URL's passfile, as HOST:PORT:DATABASE:USER:PASSWORD.\n\n"
-			}
-			return a.result(written, steps+fmt.Sprintf("Start the CA:\n\n  mayfly serve --config %s\n\nThen edit the policy, and apply it:\n\n  export MAYFLY_HOME=%s\n  mayfly policy apply %s\n",
-				show.Word(written["config"]), show.Word(written["operator_home"]), show.Word(written["policy"])))
+			return a.printInitSteps(args[0], cfg, opts)
 		},
 	}
 	f := cmd.Flags()
 	f.StringVar(&opts.TrustDomain, "trust-domain", "mayfly.internal", "the `NAME` in each certificate's SPIFFE id")
 	f.StringVar(&opts.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` to listen on")
 	f.StringVar(&opts.HTTPS, "https", "", "the `HOST:PORT` of the HTTPS listener (default the port after that of --listen)")
-	f.StringVar(&opts.Address, "address", "", "the `HOST:PORT` at which callers reach the CA, or its replicas' with commas between (default --listen)")
-	f.StringVar(&opts.Store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which has no password (default SQLite, in DIR)")
+	f.StringVar(&opts.Address, "address", "", "the `HOST:PORT` at which callers reach the CA, "+
+		"or the addresses of its replicas separated by commas (default --listen)")
+	f.StringVar(&opts.Store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which must not contain a password (default SQLite, in DIR)")
 	f.StringVar(&v.Address, "vault", "", "keep root keys in the Vault at this `URL`")
 	f.StringVar(&v.Auth, "vault-auth", "approle", "log in to Vault by this `METHOD`: "+strings.Join(vaultAuths, ", "))
 	f.StringVar(&v.Mount, "vault-mount", "mayfly", "the `PATH` of this deployment's own Transit mount")
 	f.StringVar(&v.Namespace, "vault-namespace", os.Getenv("VAULT_NAMESPACE"), "the Vault `NAMESPACE` ($VAULT_NAMESPACE)")
-	f.StringVar(&v.CACert, "vault-ca-cert", os.Getenv("VAULT_CACERT"), "the `FILE` of roots for Vault's certificate ($VAULT_CACERT)")
+	f.StringVar(&v.CACert, "vault-ca-cert", os.Getenv("VAULT_CACERT"), "the `FILE` of roots that verify Vault's certificate ($VAULT_CACERT)")
 	completeWith(cmd, "vault-auth", vaultAuths...)
 	return cmd
 }
 
-// withAbsoluteCert keeps a path that was given here from being read as relative to the deployment.
+// printInitSteps says what `init` wrote to dir, and what the operator has to do next.
+func (a *app) printInitSteps(dir string, cfg *config.Config, opts deploy.Options) error {
+	in := func(name string) string { return filepath.Join(dir, name) }
+	written := map[string]string{
+		"config":        in(deploy.ConfigFile),
+		"policy":        in(deploy.PolicyFile),
+		"operator_home": in(deploy.OperatorHome),
+	}
+	text := fmt.Sprintf("Wrote %s.\n\n", show.Plain(written["config"]))
+	if cfg.Vault != nil {
+		written["vault_policy"] = in(deploy.VaultPolicyFile)
+		text += "Have a Vault administrator run:\n\n" + vaultSteps(cfg.Vault, opts.Vault.Auth, in) + "\n"
+	}
+	if opts.Store != "" {
+		text += "Make the database, and put its password in PGPASSWORD or in the URL's passfile, " +
+			"as HOST:PORT:DATABASE:USER:PASSWORD.\n\n"
+	}
+	text += fmt.Sprintf("Start the CA:\n\n  mayfly serve --config %s\n\n", show.Word(written["config"]))
+	text += fmt.Sprintf("Then edit the policy, and apply it:\n\n  export MAYFLY_HOME=%s\n  mayfly policy apply %s\n",
+		show.Word(written["operator_home"]), show.Word(written["policy"]))
+	return a.result(written, text)
+}
+
+// withAbsoluteCert makes the path of Vault's CA certificate absolute. The user gives it relative to the working
+// directory, but the configuration file would read it as relative to the deployment.
 func withAbsoluteCert(v deploy.Vault) (_ *deploy.Vault, err error) {
 	if v.CACert != "" {
 		v.CACert, err = filepath.Abs(v.CACert)
@@ -95,7 +108,8 @@ func withAbsoluteCert(v deploy.Vault) (_ *deploy.Vault, err error) {
 	return &v, err
 }
 
-// vaultSteps returns the commands that prepare Vault. None has a secret in its arguments.
+// vaultSteps returns the commands that prepare Vault. No command has a secret in its arguments.
+// The function in returns the path of a file in the deployment.
 func vaultSteps(cfg *vault.Config, auth string, in func(string) string) string {
 	// Vault takes flags only between a command's name and its arguments.
 	command := func(name string, args ...string) string {
@@ -111,7 +125,9 @@ func vaultSteps(cfg *vault.Config, auth string, in func(string) string) string {
 	toFile := func(step, file string) string { return step + " > " + show.Word(in(file)) }
 	private := func(step string) string { return "(umask 077; " + step + ")" }
 
-	name, kv, method := deploy.VaultName(cfg.Mount), config.DefaultKVMount, cfg.Auth.Mount
+	name := deploy.VaultName(cfg.Mount)
+	kv := config.DefaultKVMount
+	method := cfg.Auth.Mount
 	steps := []string{
 		unlessListed("secrets", kv, command("secrets enable", "-path="+kv, "-version=2 kv")),
 		command("secrets enable", "-path="+cfg.Mount, "transit"),
@@ -125,7 +141,7 @@ func vaultSteps(cfg *vault.Config, auth string, in func(string) string) string {
 	case "approle":
 		steps = append(steps,
 			command("auth enable", "-path="+method, "approle"),
-			// Vault counts failures per role, so replicas with a bad secret id would lock out those with a good one.
+			// Vault counts failures per role, so a replica with a bad secret id would lock out the others.
 			command("auth tune", "-user-lockout-disable=true", method),
 			command("write", role, tokens),
 			toFile(command("read", "-field=role_id", role+"/role-id"), "vault-role-id"),
@@ -135,7 +151,8 @@ func vaultSteps(cfg *vault.Config, auth string, in func(string) string) string {
 		steps = append(steps,
 			"# If Vault runs outside the cluster, change kubernetes_host and add kubernetes_ca_cert=@FILE.",
 			unlessListed("auth", method, "("+command("auth enable", "kubernetes")+" && "+configure+")"),
-			command("write", role, "bound_service_account_names=mayfly bound_service_account_namespaces=mayfly", tokens))
+			command("write", role,
+				"bound_service_account_names=mayfly bound_service_account_namespaces=mayfly", tokens))
 	case "token":
 		steps = append(steps, "export VAULT_TOKEN=$("+token+")")
 	default:

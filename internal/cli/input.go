@@ -14,6 +14,7 @@ const maxToken = 64 << 10
 
 func (a *app) interactive() bool { return term.IsTerminal(int(a.stdin.Fd())) }
 
+// readToken reads an enrolment token on stdin. At a terminal it asks for the token first.
 func (a *app) readToken() (string, error) {
 	if a.interactive() {
 		return a.ask("Paste the enrolment token: "), nil
@@ -22,7 +23,7 @@ func (a *app) readToken() (string, error) {
 	return string(token), err
 }
 
-// ask returns a line of the user's, or "" if there is none.
+// ask prints the question and returns the line that the user types, or "" if there is none.
 func (a *app) ask(question string) string {
 	fmt.Fprint(a.stderr, question)
 	answer, _ := bufio.NewReader(a.stdin).ReadString('\n')

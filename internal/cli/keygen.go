@@ -16,14 +16,13 @@ func (a *app) keygenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "keygen",
 		Short: "Make a caller's home and print its public key",
-		Long: `Keygen makes a key in the home, unless it has one, and prints the public half for
-an operator to put in the policy (a control plane, an approver) or mayfly.yaml (an
-operator).
+		Long: `Keygen makes a key in the home, unless the home has one, and prints the public key. An operator
+puts that key in the policy, for a control plane or an approver, or in mayfly.yaml, for an operator.
 
---address and --pin tell the home where the CA is and how to recognise it; an
-operator's "mayfly status" shows both. Run keygen again to change them.`,
+--address and --pin tell the home where the CA is and how to recognise it. An operator's
+"mayfly status" shows both. Run keygen again to change them.`,
 		Example: "  mayfly keygen --home worker --address ca.internal:7443 --pin sha256:3b4c…",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: func(*cobra.Command, []string) error {
 			h, err := home.Find(a.home)
 			if err != nil {
@@ -36,13 +35,13 @@ operator's "mayfly status" shows both. Run keygen again to change them.`,
 	return cmd
 }
 
-// keygen changes what was given and keeps the rest.
+// keygen makes sure that the home has a key. It replaces the CA's address and pins only if new ones are given.
 func (a *app) keygen(h home.Dir, address string, pins []string) error {
 	server, err := h.Server()
 	if err != nil {
 		return err
 	}
-	// Put in the policy by mistake, a session's key would give an agent a second role.
+	// A session's key is never printed. If it were put in the policy by mistake, the agent would gain a second role.
 	enrolled := server.Enrolment != ""
 	if enrolled && address == "" && pins == nil {
 		return fmt.Errorf("%s is the home of a session or a guard; name a new one with --home", h)
@@ -68,7 +67,8 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 		if err := h.SetServer(server); err != nil {
 			return err
 		}
-		a.notef("It now knows the CA at %s, by the pin %s.", cmp.Or(server.Address, "no address"), cmp.Or(strings.Join(server.Pins, ","), "of no root"))
+		a.notef("It now knows the CA at %s, by the pin %s.",
+			cmp.Or(server.Address, "no address"), cmp.Or(strings.Join(server.Pins, ","), "of no root"))
 	}
 	if server.Address == "" || len(server.Pins) == 0 {
 		a.notef("Before this home can call the CA, run keygen again with --address and --pin.")
@@ -77,7 +77,8 @@ func (a *app) keygen(h home.Dir, address string, pins []string) error {
 		return a.result(map[string]string{"home": string(h)}, "")
 	}
 	if isNew && !a.json {
-		a.notef("This key can do nothing until an operator has put it in the policy, under control_planes or approvers, and applied that; or in mayfly.yaml, under operators.")
+		a.notef("This key can do nothing until an operator has put it in the policy, " +
+			"under control_planes or approvers, and applied that; or in mayfly.yaml, under operators.")
 	}
 	return a.result(map[string]string{"key": public.String(), "home": string(h)}, public.String()+"\n")
 }

@@ -17,10 +17,10 @@ func (a *app) moveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "move URL",
 		Short: "Move a deployment from SQLite to PostgreSQL",
-		Long: `With the server stopped, move copies everything into the empty database at URL, in one
-transaction, and renames the SQLite file. A password goes in $PGPASSWORD, not in the URL.`,
+		Long: `Stop the server first. Move copies everything into the empty PostgreSQL database at URL, in one
+transaction, and renames the SQLite file. Put the password in $PGPASSWORD, not in the URL.`,
 		Example: "  mayfly move postgres://mayfly@db.internal/mayfly --config /var/lib/mayfly/mayfly.yaml",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := store.CheckURL(args[0]); err != nil {
 				return usageError{err}
@@ -39,7 +39,9 @@ transaction, and renames the SQLite file. A password goes in $PGPASSWORD, not in
 			if err != nil {
 				return err
 			}
-			return a.result(map[string]any{"rows": rows, "old_file": kept}, show.Plain("Moved. The old file is now "+kept+". In "+path+", set")+"\n\n"+show.Plain(fmt.Sprintf("  store: %q", args[0]))+"\n")
+			text := show.Plain("Moved. The old file is now "+kept+". In "+path+", set") + "\n\n" +
+				show.Plain(fmt.Sprintf("  store: %q", args[0])) + "\n"
+			return a.result(map[string]any{"rows": rows, "old_file": kept}, text)
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")

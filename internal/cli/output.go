@@ -15,12 +15,12 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/show"
 )
 
-// notef tells the user something that is not a result.
+// notef prints a line on stderr, for anything that is not a result.
 func (a *app) notef(format string, args ...any) {
 	fmt.Fprintln(a.stderr, show.Lines(fmt.Sprintf(format, args...)))
 }
 
-// result prints v as JSON if that was asked for, and otherwise text.
+// result prints a command's result on stdout: v as JSON with --json, and otherwise text.
 func (a *app) result(v any, text string) error {
 	if a.json {
 		data, err := toJSON(v)
@@ -33,7 +33,7 @@ func (a *app) result(v any, text string) error {
 	return err
 }
 
-// toJSON writes a message with the API's own field names.
+// toJSON encodes v on one line. A proto message keeps the API's own field names.
 func toJSON(v any) ([]byte, error) {
 	if m, ok := v.(proto.Message); ok {
 		data, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
@@ -49,10 +49,11 @@ func toJSON(v any) ([]byte, error) {
 	return bytes.TrimSpace(b.Bytes()), err
 }
 
+// printError prints an error on stderr, with its reason and its hint if it has them.
 func (a *app) printError(err error) {
 	out := ca.Error{Message: err.Error()}
 	if e, ok := errors.AsType[*ca.Error](err); ok {
-		// Keep whatever context was wrapped around it.
+		// The message keeps any context that was wrapped around the error, but not the hint, which is printed apart.
 		out = *e
 		out.Message = strings.Replace(err.Error(), e.Error(), e.Message, 1)
 	}
@@ -73,7 +74,7 @@ func (a *app) printError(err error) {
 	}
 }
 
-// table aligns rows, whose cells may be anyone's text.
+// table aligns rows in columns. It makes each cell safe for a terminal, because a cell may hold untrusted text.
 func table(rows ...[]string) string {
 	var b strings.Builder
 	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)

@@ -9,6 +9,7 @@ import (
 	"syscall"
 )
 
+// untilSignal returns a context that ends at SIGINT, at SIGTERM, or at any of the further signals.
 func untilSignal(ctx context.Context, more ...os.Signal) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(ctx, append(more, os.Interrupt, syscall.SIGTERM)...)
 }
@@ -21,14 +22,14 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(a.stderr, options))
 }
 
-// ballast is never touched, and so takes no memory.
-var ballast []byte //nolint:unused // Being there is its use.
+// ballast makes the heap look larger to the garbage collector. It is never touched, so it takes no real memory.
+var ballast []byte //nolint:unused // It only has to stay allocated.
 
-// collectLess suits a process whose live heap is a few MiB, where at Go's default pace the
-// collector would run every few dozen requests. A higher GOGC would multiply a large heap too.
-func collectLess() { ballast = make([]byte, 12<<20) }
+// reduceGCFrequency is for a process whose live heap is a few MiB, where at Go's default pace the collector would run every
+// few dozen requests. Raising GOGC would also help, but it would multiply the memory of a large heap too.
+func reduceGCFrequency() { ballast = make([]byte, 12<<20) }
 
-// hangUp returns that signal, unless nohup has it ignored.
-func hangUp() []os.Signal {
+// hangUpSignal returns SIGHUP, or nothing if the process ignores that signal, as it does under nohup.
+func hangUpSignal() []os.Signal {
 	return slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored)
 }

@@ -18,44 +18,45 @@ import (
 
 func (a *app) recoverCommand() *cobra.Command {
 	var (
-		path      string
-		yes, anew bool
-
-		replaceKeys bool
+		path                    string
+		yes, newCA, replaceKeys bool
 	)
 	cmd := &cobra.Command{
 		Use:   "recover",
-		Short: "Make a restored database fit to serve from",
-		Long: `A restored database has forgotten what was revoked and spent after its backup. With every
-server stopped, recover ends all sessions, voids all tokens, has guards refuse every earlier
-certificate, puts back the revoked agents and destinations, removes the guards and replaces the
-roots that had been dropped, and lists what you must check.`,
-		Args: arguments,
+		Short: "Make a restored database safe to serve from",
+		Long: `A restored database has forgotten what was revoked and used up after its backup was made. Stop
+every server, and then run recover. It ends all sessions, voids all tokens, and has guards refuse
+every earlier certificate. It blocks the revoked agents and destinations again, removes the guards
+that had been removed, and replaces the roots that had been retired. It then lists what you must
+check by hand.`,
+		Args: argumentsInUsage,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(path)
 			if err != nil {
 				return err
 			}
 			cfg.ReplaceUnsafeRoot = replaceKeys
-			if !yes && (!a.interactive() || !strings.HasPrefix(strings.ToLower(a.ask("End every session? [y/N] ")), "y")) {
-				return errors.New("nothing was changed: recovering ends every session; check `store`, stop every server, and add --yes")
+			if !yes && !a.confirmRecovery() {
+				return errors.New("nothing was changed: recovering ends every session; " +
+					"check `store`, stop every server, and add --yes")
 			}
-			r, err := server.Recover(cmd.Context(), cfg, anew)
+			r, err := server.Recover(cmd.Context(), cfg, newCA)
 			if err != nil {
 				return withCause(err)
 			}
-			text, roots := recoveryText(r)
-			return a.result(map[string]any{
-				"records_before": r.RecordsWitnessed, "records_restored": r.RecordsStored, "sessions_ended": r.SessionsEnded, "guard_tokens_voided": r.GuardTokens, "blocks_restored": r.Blocks,
-				"lost_policy_version": r.LostPolicy, "lost_policy_source": r.LostSource, "roots_replaced": r.Replaced, "guards": guardNames(r.Guards), "guards_removed": guardNames(r.GuardsRemoved), "roots": roots, "pins": r.Pins,
-			}, text)
+			return a.result(recoveryJSON(r), recoveryText(r))
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
-	cmd.Flags().BoolVar(&anew, "new-ca", false, "if the database is empty, give the deployment up and make new roots")
+	cmd.Flags().BoolVar(&newCA, "new-ca", false, "if the database is empty, abandon the old deployment and make new roots")
 	cmd.Flags().BoolVar(&replaceKeys, "replace-unsafe-root", false, replaceKeysUsage)
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
 	return cmd
+}
+
+// confirmRecovery asks the user whether to go on. Without a terminal the answer is no.
+func (a *app) confirmRecovery() bool {
+	return a.interactive() && strings.HasPrefix(strings.ToLower(a.ask("End every session? [y/N] ")), "y")
 }
 
 func guardNames(guards []*engine.Guard) (names []string) {
@@ -65,18 +66,70 @@ func guardNames(guards []*engine.Guard) (names []string) {
 	return names
 }
 
-func recoveryText(r *engine.Recovery) (string, []map[string]any) {
+// A recoveredRoot is a root that is still trusted after a recovery.
+type recoveredRoot struct {
+	CreatedAt   time.Time        `json:"created_at"`
+	Destination string           `json:"destination"`
+	Generation  int              `json:"generation"`
+	Purpose     rotation.Purpose `json:"purpose"`
+	State       rotation.State   `json:"state"`
+
+	title string
+}
+
+func recoveredRoots(r *engine.Recovery) []recoveredRoot {
+	roots := []recoveredRoot{}
+	for _, a := range r.Authorities {
+		for _, g := range a.Generations {
+			if g.State == rotation.Retired {
+				continue
+			}
+			roots = append(roots, recoveredRoot{
+				CreatedAt:   g.CreatedAt,
+				Destination: a.Destination,
+				Generation:  g.Number,
+				Purpose:     a.Purpose,
+				State:       g.State,
+				title:       a.String(),
+			})
+		}
+	}
+	return roots
+}
+
+func recoveryJSON(r *engine.Recovery) map[string]any {
+	return map[string]any{
+		"records_before":      r.RecordsWitnessed,
+		"records_restored":    r.RecordsStored,
+		"sessions_ended":      r.SessionsEnded,
+		"guard_tokens_voided": r.GuardTokens,
+		"blocks_restored":     r.Blocks,
+		"lost_policy_version": r.LostPolicy,
+		"lost_policy_source":  r.LostSource,
+		"roots_replaced":      r.Replaced,
+		"guards":              guardNames(r.Guards),
+		"guards_removed":      guardNames(r.GuardsRemoved),
+		"roots":               recoveredRoots(r),
+		"pins":                r.Pins,
+	}
+}
+
+// recoveryText says what the recovery did, and what the operator must still do.
+func recoveryText(r *engine.Recovery) string {
 	var b strings.Builder
 	line := func(format string, args ...any) { b.WriteString(show.Lines(fmt.Sprintf(format, args...)) + "\n") }
 	if r.RecordsWitnessed > r.RecordsStored {
-		line("The records from %d on are lost. At %s there were %d.", r.RecordsStored+1, r.WitnessedAt.Format(time.RFC3339), r.RecordsWitnessed)
+		line("The records from %d on are lost. At %s there were %d.",
+			r.RecordsStored+1, r.WitnessedAt.Format(time.RFC3339), r.RecordsWitnessed)
 	}
-	line("Ended %d session(s) with their tokens and approvals, and voided %d guard token(s).", r.SessionsEnded, r.GuardTokens)
+	line("Ended %d session(s) with their tokens and approvals, and voided %d guard token(s).",
+		r.SessionsEnded, r.GuardTokens)
 	for _, target := range r.Blocks {
 		line("Revoked again: %s.", target)
 	}
 	for _, name := range r.Replaced {
-		line("Replaced the root of %s, which was no longer safe to trust. Give the new one to whatever has no guard.", name)
+		line("Replaced the root of %s, which was no longer safe to trust. "+
+			"Give the new one to whatever has no guard.", name)
 	}
 	for _, name := range guardNames(r.GuardsRemoved) {
 		line("Removed again: guard %s.", name)
@@ -84,30 +137,30 @@ func recoveryText(r *engine.Recovery) (string, []map[string]any) {
 	line("Revoked every earlier certificate, also those that the backup does not know.")
 	line("\nBefore agents come back:")
 	if r.LostPolicy > 0 {
-		line("- Apply the policy again, or no session starts. Version %d is lost; its file was %s.", r.LostPolicy, r.LostSource)
+		line("- Apply the policy again, or no session starts. Version %d is lost; its file was %s.",
+			r.LostPolicy, r.LostSource)
 	}
 	if r.WitnessLost {
 		line("- Apply the policy again, or no session starts.")
-	}
-	if !r.WitnessLost {
-		line("- Repeat any revocation or change of the last seconds before the loss, which left no mark.")
+		line("- Repeat every block, policy change and rotation since the backup: " +
+			"the stored checkpoint has no record of them.")
 	} else {
-		line("- Repeat every block, policy change and rotation since the backup: the mark beside the keys knows of none.")
+		line("- Repeat any revocation or change of the last seconds before the loss, " +
+			"which the stored checkpoint may have missed.")
 	}
-	line("- Expect webhooks that were verified since the backup to verify once more, and pods and CI runs to enrol once more.")
-	line("- Where no guard enforces revocations, earlier credentials work for up to an hour. Only `mayfly rotate DESTINATION --compromised` stops them.")
+	line("- Expect webhooks that were verified since the backup to verify once more, " +
+		"and pods and CI runs to enrol once more.")
+	line("- Where no guard enforces revocations, earlier credentials work for up to an hour. " +
+		"Only `mayfly rotate DESTINATION --compromised` stops them.")
 	for _, name := range guardNames(r.Guards) {
 		line("- Check that guard %s was not removed since.", name)
 	}
-	line("- Check these roots. Where a server trusts only a newer one, run `mayfly rotate DESTINATION --compromised`. The CA's pin is %s.\n", strings.Join(r.Pins, ","))
-	rows, roots := [][]string{{"ROOT OF", "GENERATION", "STATE", "CREATED"}}, []map[string]any{}
-	for _, a := range r.Authorities {
-		for _, g := range a.Generations {
-			if g.State != rotation.Retired {
-				rows = append(rows, []string{a.String(), fmt.Sprint(g.Number), string(g.State), g.CreatedAt.Format(time.RFC3339)})
-				roots = append(roots, map[string]any{"purpose": a.Purpose, "destination": a.Destination, "generation": g.Number, "state": g.State, "created_at": g.CreatedAt})
-			}
-		}
+	line("- Check these roots. Where a server trusts only a newer one, "+
+		"run `mayfly rotate DESTINATION --compromised`. The CA's pin is %s.\n", strings.Join(r.Pins, ","))
+	rows := [][]string{{"ROOT OF", "GENERATION", "STATE", "CREATED"}}
+	for _, root := range recoveredRoots(r) {
+		created := root.CreatedAt.Format(time.RFC3339)
+		rows = append(rows, []string{root.title, fmt.Sprint(root.Generation), string(root.State), created})
 	}
-	return b.String() + table(rows...), roots
+	return b.String() + table(rows...)
 }

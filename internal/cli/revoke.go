@@ -18,31 +18,37 @@ func (a *app) revokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke --agent|--session|--serial|--destination X",
 		Short: "Stop an agent, a session, a certificate or a destination",
-		Long: `Revoke stops all issuing for the target, and has guards refuse the certificates
-that it has and end its running commands. It says which guards have confirmed, and
-until when the certificates work on a server that has none.
+		Long: `Revoke stops all issuing for the target. It has guards refuse the target's certificates and end
+its running commands. It reports which guards have confirmed the revocation, and until when the
+certificates still work on a server that has no guard.
 
-An agent or a destination stays blocked until --lift. Certificates stay revoked.`,
+An agent or a destination stays blocked until you run the command with --lift. Certificates stay
+revoked even then.`,
 		Example: "  mayfly revoke --agent invoice-bot\n  mayfly revoke --agent invoice-bot --lift",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
 			var done string
 			switch {
 			case agent != "":
-				req.Target, done = &pb.RevokeRequest_Agent{Agent: agent}, "Agent "+agent+" is blocked, until --lift."
+				req.Target = &pb.RevokeRequest_Agent{Agent: agent}
+				done = "Agent " + agent + " is blocked, until --lift."
 			case destination != "":
-				req.Target, done = &pb.RevokeRequest_Destination{Destination: destination}, "Destination "+destination+" is blocked, until --lift."
+				req.Target = &pb.RevokeRequest_Destination{Destination: destination}
+				done = "Destination " + destination + " is blocked, until --lift."
 			case session != "":
-				req.Target, done = &pb.RevokeRequest_Session{Session: session}, "Session "+session+" is ended."
+				req.Target = &pb.RevokeRequest_Session{Session: session}
+				done = "Session " + session + " is ended."
 			default:
-				req.Target, done = &pb.RevokeRequest_Serial{Serial: serial}, "The certificate is revoked. Its session can still get others."
+				req.Target = &pb.RevokeRequest_Serial{Serial: serial}
+				done = "The certificate is revoked. Its session can still get others."
 			}
 			reply, err := c.API.Revoke(ctx, &req)
 			switch {
 			case err != nil:
 				return err
 			case req.GetLift():
-				return a.result(reply, show.Plain(agent+destination)+" can have new certificates. Those that were revoked stay revoked.\n")
+				const lifted = " can have new certificates. Those that were revoked stay revoked.\n"
+				return a.result(reply, show.Plain(agent+destination)+lifted)
 			default:
 				return a.result(reply, show.Lines(done+"\n"+show.RevocationResult(reply.GetDestinations())))
 			}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,9 +17,12 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-var steps = []string{string(rotation.Stage), string(rotation.Activate), string(rotation.Retire), string(rotation.Rollback)}
+// stepNames lists the steps that a user can name on the command line.
+var stepNames = []string{
+	string(rotation.Stage), string(rotation.Activate), string(rotation.Retire), string(rotation.Rollback),
+}
 
-// A rotateRun is one run of the command.
+// A rotateRun is one run of `mayfly rotate`.
 type rotateRun struct {
 	*app
 
@@ -28,24 +30,24 @@ type rotateRun struct {
 	destination string
 	step        rotation.Step
 
-	own, all, hosts, compromised bool
-	timeout                      durationFlag
+	ownRoot, all, hosts, compromised bool
+	timeout                          durationFlag
 }
 
 func (a *app) rotateCommand() *cobra.Command {
 	r := &rotateRun{app: a}
 	cmd := &cobra.Command{
 		Use:   "rotate DESTINATION|--all|--ca [stage|activate|retire|rollback]",
-		Short: "Replace a root, and refuse no valid client",
-		Long: `Rotate stages a new root, activates it once every guard has seen its server trust
-it, and retires the old one once its last certificate has expired. The CA does
-this by itself: the command only shows the progress, and can be stopped.
+		Short: "Replace a root without locking out any valid client",
+		Long: `Rotate stages a new root, activates it once every guard has confirmed that its server trusts it,
+and retires the old root once its last certificate has expired. The CA takes these steps by itself.
+The command only shows the progress, so you can stop it at any time.
 
-With no guard it stops after staging, says what to install, and exits 4. Your
-"activate" is then your word that every server trusts the new root.
+If the destination has no guard, rotate stops after staging, says what to install, and exits 4.
+Mayfly cannot check such servers, so run "activate" only after every server trusts the new root.
 
-A step that is named is taken alone. Rollback drops a staged root or, after
-activation, has the old one sign again.`,
+If you name a step, only that step is taken. "rollback" drops a staged root or, after activation,
+makes the old root sign again.`,
 		Example: `  mayfly rotate billing-api
   mayfly rotate --all --compromised
   mayfly rotate --ca`,
@@ -56,10 +58,10 @@ activation, has the old one sign again.`,
 		}),
 	}
 	f := cmd.Flags()
-	f.BoolVar(&r.own, "ca", false, "rotate the root of the CA's own TLS certificate")
-	f.BoolVar(&r.all, "all", false, "rotate every destination's root for agents or, with --hosts, for servers")
-	f.BoolVar(&r.hosts, "hosts", false, "rotate the root of the servers' certificates, not that of the agents'")
-	f.BoolVar(&r.compromised, "compromised", false, "the key has leaked: skip every wait and drop the old roots, for hosts too")
+	f.BoolVar(&r.ownRoot, "ca", false, "rotate the root of the CA's own TLS certificate")
+	f.BoolVar(&r.all, "all", false, "rotate the root of every destination or, with --hosts, every host root")
+	f.BoolVar(&r.hosts, "hosts", false, "rotate the host root, which signs the servers' certificates, instead of the agents' root")
+	f.BoolVar(&r.compromised, "compromised", false, "the key has leaked: skip every wait and drop the old roots, host roots included")
 	f.Var(&r.timeout, "timeout", "stop watching after this long, and exit 4")
 	cmd.MarkFlagsMutuallyExclusive("ca", "all")
 	cmd.MarkFlagsMutuallyExclusive("ca", "hosts")
@@ -67,19 +69,20 @@ activation, has the old one sign again.`,
 }
 
 func (r *rotateRun) readArguments(args []string) error {
-	if !r.own && !r.all {
+	if !r.ownRoot && !r.all {
 		if len(args) == 0 || args[0] == "" {
 			return errors.New("name a destination, or give --all or --ca")
 		}
-		r.destination, args = args[0], args[1:]
+		r.destination = args[0]
+		args = args[1:]
 	}
 	switch {
 	case len(args) > 1:
 		return errors.New("give one destination and at most one step")
 	case len(args) == 1 && r.compromised:
 		return errors.New("--compromised takes every step at once; name none")
-	case len(args) == 1 && !slices.Contains(steps, args[0]):
-		return fmt.Errorf("%q is not a step; %s", args[0], suggest.From(args[0], steps))
+	case len(args) == 1 && !slices.Contains(stepNames, args[0]):
+		return fmt.Errorf("%q is not a step; %s", args[0], suggest.From(args[0], stepNames))
 	case len(args) == 1:
 		r.step = rotation.Step(args[0])
 	case r.compromised:
@@ -88,20 +91,26 @@ func (r *rotateRun) readArguments(args []string) error {
 	return nil
 }
 
-// list returns the authorities that the command line is about.
-func (r *rotateRun) list(ctx context.Context) ([]*pb.Authority, error) {
+// listAuthorities returns the authorities that the command line selects.
+func (r *rotateRun) listAuthorities(ctx context.Context) ([]*pb.Authority, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := r.api.ListAuthorities(ctx, &pb.ListAuthoritiesRequest{Destination: r.destination})
-	return slices.DeleteFunc(reply.GetAuthorities(), func(a *pb.Authority) bool {
-		p := rotation.Purpose(a.GetPurpose())
-		return p != r.purpose() && (p != rotation.ForHosts || r.own || !r.compromised)
-	}), err
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(reply.GetAuthorities(), func(a *pb.Authority) bool { return !r.selects(a) }), nil
+}
+
+// selects reports whether the command line applies to the authority. --compromised also applies to host roots.
+func (r *rotateRun) selects(a *pb.Authority) bool {
+	purpose := rotation.Purpose(a.GetPurpose())
+	return purpose == r.purpose() || (purpose == rotation.ForHosts && r.compromised && !r.ownRoot)
 }
 
 func (r *rotateRun) purpose() rotation.Purpose {
 	switch {
-	case r.own:
+	case r.ownRoot:
 		return rotation.ForCA
 	case r.hosts:
 		return rotation.ForHosts
@@ -111,52 +120,69 @@ func (r *rotateRun) purpose() rotation.Purpose {
 }
 
 func (r *rotateRun) run(ctx context.Context) error {
-	before, err := r.list(ctx)
+	selected, err := r.listAuthorities(ctx)
 	if err != nil {
 		return err
 	}
-	if len(before) == 0 && !r.all {
-		before = []*pb.Authority{{Purpose: string(r.purpose()), Destination: r.destination}} // The CA says what is wrong with it.
+	if len(selected) == 0 && !r.all {
+		// The step is requested anyway, so that the CA says why there is nothing to rotate.
+		selected = []*pb.Authority{{Purpose: string(r.purpose()), Destination: r.destination}}
 	}
-	// One that fails does not stop the others.
 	var (
-		taken    []*pb.Authority
-		failures error
+		rotated  []*pb.Authority
+		failures error // With --all, one failure does not stop the other rotations.
 	)
-	for _, a := range before {
-		if r.step == rotation.Auto && show.NumberIn(a, rotation.Retiring) != 0 && show.NumberIn(a, rotation.Retiring) < show.NumberIn(a, rotation.Active) {
-			r.notef("%s: the last rotation has yet to retire its old root. This finishes that one, and makes no new root.", show.Title(a))
-		}
-		call, cancel := context.WithTimeout(ctx, callTimeout)
-		reply, err := r.api.Rotate(call, &pb.RotateRequest{Purpose: a.GetPurpose(), Destination: a.GetDestination(), Step: string(r.step)})
-		cancel()
+	for _, a := range selected {
+		after, err := r.takeStep(ctx, a)
 		switch {
 		case err == nil:
-			taken = append(taken, reply.GetAuthority())
+			rotated = append(rotated, after)
 		case !r.all:
 			return err
-		case ca.ReasonOf(err) != ca.BadStep: // With --all, a step is for those that are at it.
+		case ca.ReasonOf(err) != ca.BadStep: // With --all, a step skips the authorities that it does not apply to.
 			r.printError(fmt.Errorf("%s: %w", show.Title(a), err))
+			// A real failure decides the exit status, in preference to a wait.
 			if failures == nil || ca.ReasonOf(failures) == ca.Waiting {
-				failures = ca.Errorf(ca.ReasonOf(err), "not every destination took the step").WithHint("see above, and run the command again for those")
+				failures = ca.Errorf(ca.ReasonOf(err), "not every destination took the step").
+					WithHint("see above, and run the command again for those")
 			}
 		}
 	}
 	if r.step == rotation.Auto {
-		taken, err = r.watch(ctx, taken)
+		rotated, err = r.watch(ctx, rotated)
 	}
-	if r.compromised && !r.own {
-		err = r.awaitGuards(ctx, taken)
-	}
-	for _, a := range taken {
-		if advice := r.advice(a); advice != "" && !r.json {
-			r.notef("%s", advice)
-		}
+	if r.compromised && !r.ownRoot {
+		err = r.awaitGuards(ctx, rotated)
 	}
 	if failures != nil {
 		err = failures
 	}
-	return errors.Join(r.result(&pb.ListAuthoritiesResponse{Authorities: taken}, authoritiesText(taken)), err)
+	printErr := r.printResult(rotated)
+	return errors.Join(printErr, err)
+}
+
+// takeStep asks the CA to take the step, and returns the authority as it is afterwards.
+func (r *rotateRun) takeStep(ctx context.Context, a *pb.Authority) (*pb.Authority, error) {
+	retiring := show.NumberIn(a, rotation.Retiring)
+	unfinished := retiring != 0 && retiring < show.NumberIn(a, rotation.Active)
+	if r.step == rotation.Auto && unfinished {
+		r.notef("%s: the last rotation has yet to retire its old root. This finishes that one, and makes no new root.",
+			show.Title(a))
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	req := &pb.RotateRequest{Purpose: a.GetPurpose(), Destination: a.GetDestination(), Step: string(r.step)}
+	reply, err := r.api.Rotate(ctx, req)
+	return reply.GetAuthority(), err
+}
+
+func (r *rotateRun) printResult(rotated []*pb.Authority) error {
+	for _, a := range rotated {
+		if advice := r.advice(a); advice != "" && !r.json {
+			r.notef("%s", advice)
+		}
+	}
+	return r.result(&pb.ListAuthoritiesResponse{Authorities: rotated}, authoritiesText(rotated))
 }
 
 // advice says what the operator must do now, if anything.
@@ -182,17 +208,6 @@ func (r *rotateRun) advice(a *pb.Authority) string {
 		"and refuses agents, until you install `mayfly trust %[1]s` and reload it.", a.GetDestination())
 }
 
-func progress(a *pb.Authority) string {
-	var parts []string
-	for _, g := range slices.Backward(a.GetGenerations()) {
-		parts = append(parts, fmt.Sprintf("generation %d is %s", g.GetNumber(), g.GetState()))
-	}
-	if w := a.GetWait(); w != nil {
-		parts = append(parts, "waiting: "+w.GetWhy())
-	}
-	return strings.Join(parts, "; ")
-}
-
 func authoritiesText(list []*pb.Authority) string {
 	if len(list) == 0 {
 		return ""
@@ -204,7 +219,10 @@ func authoritiesText(list []*pb.Authority) string {
 			if rotation.State(g.GetState()) != rotation.Active {
 				waiting = a.GetWait().GetWhy()
 			}
-			rows = append(rows, []string{show.Title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(), show.Age(g.GetCreatedAt()), show.Time(g.GetExpiresAt()), waiting})
+			rows = append(rows, []string{
+				show.Title(a), a.GetKind(), fmt.Sprint(g.GetNumber()), g.GetState(),
+				show.Age(g.GetCreatedAt()), show.Time(g.GetExpiresAt()), waiting,
+			})
 		}
 	}
 	return table(rows...)

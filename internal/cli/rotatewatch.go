@@ -17,84 +17,163 @@ import (
 )
 
 const (
-	pollEvery = 200 * time.Millisecond
+	// guardWait is how long `rotate --compromised` waits for the guards, unless --timeout is given.
 	guardWait = 10 * time.Second
-	// longWait is more than any client certificate lasts. Nobody watches a terminal for longer.
+	// longWait is longer than any agent's certificate lasts. The command does not stay for a wait longer than this.
 	longWait = policy.MaxTTL + time.Minute
 )
 
-// watch shows progress until the CA has taken every step that it can take soon.
+// An authorityID identifies an authority across calls.
+type authorityID struct{ purpose, destination string }
+
+func idOf(a *pb.Authority) authorityID {
+	return authorityID{purpose: a.GetPurpose(), destination: a.GetDestination()}
+}
+
+// newestGeneration returns the number of the staged root or, if there is none, of the active root.
+func newestGeneration(a *pb.Authority) int32 {
+	return max(show.NumberIn(a, rotation.Staged), show.NumberIn(a, rotation.Active))
+}
+
+// watch shows progress until the CA has taken every step that it can take soon. It returns the authorities as they
+// were last seen.
 func (r *rotateRun) watch(ctx context.Context, list []*pb.Authority) ([]*pb.Authority, error) {
-	index, shown, wanted := map[string]int{}, make([]string, len(list)), make([]int32, len(list))
+	shown := make([]string, len(list)) // the last line printed for each authority
+	wanted := make([]int32, len(list)) // the generation that each rotation brings in
 	for i, a := range list {
-		index[show.Title(a)], wanted[i] = i, max(show.NumberIn(a, rotation.Staged), show.NumberIn(a, rotation.Active))
+		wanted[i] = newestGeneration(a)
 	}
-	for began := time.Now(); ; time.Sleep(pollEvery) {
+	began := time.Now()
+	for {
 		var (
-			busy bool
-			err  error
+			anyBusy bool
+			problem error
 		)
 		for i, a := range list {
-			if line := progress(a); line != shown[i] && !r.json {
+			if line := progressText(a); line != shown[i] && !r.json {
 				r.notef("%s: %s", show.Title(a), line)
 				shown[i] = line
 			}
-			switch w := a.GetWait(); {
-			case max(show.NumberIn(a, rotation.Staged), show.NumberIn(a, rotation.Active)) < wanted[i]:
-				err = fmt.Errorf("someone rolled back the rotation of %s", show.Title(a))
-			case a.GetNextStep() == "" && !a.GetDriven():
-			case !a.GetDriven() || w.GetForOperator() || w.GetUntil() != nil && time.Until(w.GetUntil().AsTime()) > longWait:
-				// Once the new root signs, the job is done but for the CA's own tidying.
-				if !a.GetDriven() || rotation.Step(a.GetNextStep()) != rotation.Retire {
-					err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", show.Title(a), w.GetWhy())
-				}
-			case r.timeout > 0 && time.Since(began) > time.Duration(r.timeout):
-				err = ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", show.Title(a), w.GetWhy()).WithHint("the CA carries it on; run the command again to watch")
-			default:
-				busy = true
+			busy, err := r.checkProgress(a, wanted[i], began)
+			if err != nil {
+				problem = err
 			}
+			anyBusy = anyBusy || busy
 		}
-		if !busy {
+		if !anyBusy {
+			return list, problem
+		}
+		if err := r.refresh(ctx, list); err != nil {
 			return list, err
 		}
-		// The CA carries on after a restart, so watching does too.
-		current, err := r.list(ctx)
-		if err != nil && ca.ReasonOf(err) != ca.Unreachable {
-			return list, err
-		}
-		for _, a := range current {
-			if i, ok := index[show.Title(a)]; ok {
-				list[i] = a
-			}
-		}
-		if err == nil && len(current) < len(list) {
-			return list, errors.New("a destination was removed while it was being rotated")
-		}
+		time.Sleep(pollEvery)
 	}
 }
 
-// awaitGuards fails unless every guard soon sees its server drop the leaked root.
+// checkProgress reports whether a rotation is worth watching further. If it is not, the error says why the rotation
+// has stopped short of the wanted generation, and is nil if that generation signs.
+func (r *rotateRun) checkProgress(a *pb.Authority, wanted int32, began time.Time) (busy bool, _ error) {
+	wait := a.GetWait()
+	waiting := func() *ca.Error {
+		return ca.Errorf(ca.Waiting, "the rotation of %s waits: %s", show.Title(a), wait.GetWhy())
+	}
+	finished := a.GetNextStep() == "" && !a.GetDriven()
+	farOff := wait.GetUntil() != nil && time.Until(wait.GetUntil().AsTime()) > longWait
+	switch {
+	case newestGeneration(a) < wanted:
+		return false, fmt.Errorf("someone rolled back the rotation of %s", show.Title(a))
+	case finished:
+		return false, nil
+	case !a.GetDriven():
+		return false, waiting()
+	case wait.GetForOperator() || farOff:
+		if rotation.Step(a.GetNextStep()) == rotation.Retire {
+			return false, nil // The new root signs, and the CA will retire the old root by itself.
+		}
+		return false, waiting()
+	case r.timeout > 0 && time.Since(began) > time.Duration(r.timeout):
+		return false, waiting().WithHint("the CA carries it on; run the command again to watch")
+	default:
+		return true, nil
+	}
+}
+
+// refresh replaces each authority in list with its current state.
+func (r *rotateRun) refresh(ctx context.Context, list []*pb.Authority) error {
+	current, err := r.listAuthorities(ctx)
+	if ca.ReasonOf(err) == ca.Unreachable {
+		return nil // The CA resumes a rotation after a restart, so the command keeps watching.
+	}
+	if err != nil {
+		return err
+	}
+	byID := make(map[authorityID]*pb.Authority, len(current))
+	for _, a := range current {
+		byID[idOf(a)] = a
+	}
+	for i, old := range list {
+		if a, found := byID[idOf(old)]; found {
+			list[i] = a
+		}
+	}
+	if len(current) < len(list) {
+		return errors.New("a destination was removed while it was being rotated")
+	}
+	return nil
+}
+
+func progressText(a *pb.Authority) string {
+	var parts []string
+	for _, g := range slices.Backward(a.GetGenerations()) {
+		parts = append(parts, fmt.Sprintf("generation %d is %s", g.GetNumber(), g.GetState()))
+	}
+	if w := a.GetWait(); w != nil {
+		parts = append(parts, "waiting: "+w.GetWhy())
+	}
+	return strings.Join(parts, "; ")
+}
+
+// awaitGuards returns an error unless every guard soon confirms that its server has the new root in place of the
+// leaked one.
 func (r *rotateRun) awaitGuards(ctx context.Context, list []*pb.Authority) error {
-	fresh := map[string]int32{}
+	newRoots := map[string]int32{}
 	for _, a := range list {
 		if rotation.Purpose(a.GetPurpose()) == rotation.ForClients {
-			fresh[a.GetDestination()] = show.NumberIn(a, rotation.Active)
+			newRoots[a.GetDestination()] = show.NumberIn(a, rotation.Active)
 		}
 	}
-	for deadline := time.Now().Add(cmp.Or(time.Duration(r.timeout), guardWait)); ; time.Sleep(pollEvery) {
-		call, cancel := context.WithTimeout(ctx, callTimeout)
-		reply, err := r.api.ListGuards(call, &pb.ListGuardsRequest{Destination: r.destination})
-		cancel()
-		var late []string
-		for _, g := range reply.GetGuards() {
-			if n, ok := fresh[g.GetDestination()]; ok && (!slices.Contains(g.GetReport().GetRoots(), n) || g.GetReport().GetProblem() != "") {
-				late = append(late, g.GetName()+" of "+g.GetDestination())
-			}
-		}
-		if err != nil || len(late) == 0 {
+	deadline := time.Now().Add(cmp.Or(time.Duration(r.timeout), guardWait))
+	for {
+		late, err := r.lateGuards(ctx, newRoots)
+		if err != nil {
 			return err
-		} else if time.Now().After(deadline) {
-			return ca.Errorf(ca.Waiting, "the new root signs, but the leaked one may still be trusted beside guard %s", strings.Join(late, ", ")).WithHint("`mayfly guard list` says why")
+		}
+		if len(late) == 0 {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			const message = "the new root signs, but the leaked one may still be trusted beside guard %s"
+			return ca.Errorf(ca.Waiting, message, strings.Join(late, ", ")).WithHint("`mayfly guard list` says why")
+		}
+		time.Sleep(pollEvery)
+	}
+}
+
+// lateGuards names the guards that have not confirmed the generation that newRoots gives for their destination.
+func (r *rotateRun) lateGuards(ctx context.Context, newRoots map[string]int32) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := r.api.ListGuards(ctx, &pb.ListGuardsRequest{Destination: r.destination})
+	if err != nil {
+		return nil, err
+	}
+	var late []string
+	for _, g := range reply.GetGuards() {
+		generation, rotated := newRoots[g.GetDestination()]
+		confirmed := slices.Contains(g.GetReport().GetRoots(), generation) && g.GetReport().GetProblem() == ""
+		if rotated && !confirmed {
+			late = append(late, g.GetName()+" of "+g.GetDestination())
 		}
 	}
+	return late, nil
 }

@@ -26,11 +26,12 @@ func (a *app) serveCommand() *cobra.Command {
 		replaceRoot, verbose bool
 	)
 	cmd := &cobra.Command{
-		Use:     "serve",
-		Short:   "Run the CA",
-		Long:    "Serve runs the CA until it gets SIGINT or SIGTERM, and then lets calls finish. It logs to stderr, as JSON with --json.",
+		Use:   "serve",
+		Short: "Run the CA",
+		Long: `Serve runs the CA until it gets SIGINT or SIGTERM, and then lets the calls in progress finish.
+It logs to stderr. With --json, the log is in JSON.`,
 		Example: "  mayfly serve --config /var/lib/mayfly/mayfly.yaml",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(path)
 			if err != nil {
@@ -39,10 +40,10 @@ func (a *app) serveCommand() *cobra.Command {
 			cfg.ReplaceUnsafeRoot = replaceRoot
 			if profile != "" {
 				f, err := os.Create(profile)
-				if err == nil {
-					err = pprof.StartCPUProfile(f)
-				}
 				if err != nil {
+					return err
+				}
+				if err := pprof.StartCPUProfile(f); err != nil {
 					return err
 				}
 				defer pprof.StopCPUProfile()
@@ -53,12 +54,13 @@ func (a *app) serveCommand() *cobra.Command {
 			if verbose {
 				log = a.logger(slog.LevelDebug)
 			}
-			s, err := start(ctx, cfg, log)
+			s, err := startServer(ctx, cfg, log)
 			if err != nil {
 				return err
 			}
 			_, pins := s.CA.Roots()
-			log.Info("serving", "listen", cfg.Listen, "address", cfg.Address, "url", cfg.URL(), "pin", strings.Join(pins, ","), "keys", s.CA.KeyHolder())
+			log.Info("serving", "listen", cfg.Listen, "address", cfg.Address, "url", cfg.URL(),
+				"pin", strings.Join(pins, ","), "keys", s.CA.KeyHolder())
 			return s.Wait(ctx)
 		},
 	}
@@ -69,9 +71,9 @@ func (a *app) serveCommand() *cobra.Command {
 	return cmd
 }
 
-// start starts a server, and pins the operator's home beside its configuration.
-func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {
-	collectLess()
+// startServer starts a server, and writes the CA's pins to the operator's home that lies beside its configuration.
+func startServer(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.Server, error) {
+	reduceGCFrequency()
 	s, err := server.Start(ctx, cfg, log)
 	if err != nil {
 		return nil, withCause(err)
@@ -83,7 +85,8 @@ func start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*server.S
 	return s, nil
 }
 
-// withCause is for whoever has the server's configuration, and so may see it.
+// withCause adds an error's private cause to its message. It is only for commands that read the server's
+// configuration, because their user is entitled to see the cause.
 func withCause(err error) error {
 	if e, ok := errors.AsType[*ca.Error](err); ok && e.Unwrap() != nil {
 		return fmt.Errorf("%w: %v", err, e.Unwrap()) //nolint:errorlint // The cause is already in the chain.

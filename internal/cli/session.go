@@ -14,7 +14,8 @@ import (
 )
 
 func (a *app) sessionCommand() *cobra.Command {
-	return group("session", "Start, list and end agents' sessions", a.sessionStartCommand(), a.sessionListCommand(), a.sessionEndCommand())
+	return commandGroup("session", "Start, list and end agents' sessions",
+		a.sessionStartCommand(), a.sessionListCommand(), a.sessionEndCommand())
 }
 
 func (a *app) sessionStartCommand() *cobra.Command {
@@ -26,13 +27,13 @@ func (a *app) sessionStartCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "start [AGENT]",
 		Short: "Start a session and print its enrolment token",
-		Long: `Start prints a token that works once, within 10 minutes. It is all that the agent's
-sandbox needs.
+		Long: `Start prints an enrolment token that works once, within 10 minutes. The token is all that the
+agent's sandbox needs.
 
-With --platform-session, starting again gives the same session a new token. Where
-the environment has its key, leave AGENT out: the platform says which it is.`,
+With --platform-session, starting again gives the same session a new token. If the environment has
+an environment key, leave AGENT out: the CA asks the platform which agent it is.`,
 		Example: "  mayfly session start invoice-bot --anchor customer=acme | mayfly enroll --home agent\n  mayfly session start --environment prod --platform-session sesn_011CZkZA",
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) (err error) {
 			req.Agent = strings.Join(args, "")
 			if req.GetAgent() == "" && req.GetPlatformSession() == "" {
@@ -48,7 +49,8 @@ the environment has its key, leave AGENT out: the platform says which it is.`,
 			}
 			if !a.json {
 				s := reply.GetSession()
-				a.notef("Session %s of %s lasts until %s. This token works once, until %s.", s.GetId(), s.GetAgent(), show.Time(s.GetExpiresAt()), show.Time(reply.GetTokenExpiresAt()))
+				a.notef("Session %s of %s lasts until %s. This token works once, until %s.",
+					s.GetId(), s.GetAgent(), show.Time(s.GetExpiresAt()), show.Time(reply.GetTokenExpiresAt()))
 			}
 			return a.result(reply, show.Plain(reply.GetToken())+"\n")
 		}),
@@ -69,14 +71,14 @@ func (a *app) sessionListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List live sessions, newest first",
-		Args:  arguments,
+		Args:  argumentsInUsage,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
 			return listing[*pb.Session]{
-				name:   "sessions",
-				header: []string{"SESSION", "AGENT", "STATE", "STARTED", "EXPIRES", "BY", "PLATFORM SESSION", "ANCHORS"},
-				row: func(s *pb.Session) []string {
-					return []string{s.GetId(), s.GetAgent(), s.GetState(), show.Time(s.GetStartedAt()), show.Time(s.GetExpiresAt()), s.GetStartedBy(), s.GetPlatformSession(), show.Pairs(s.GetAnchors())}
+				name: "sessions",
+				header: []string{
+					"SESSION", "AGENT", "STATE", "STARTED", "EXPIRES", "BY", "PLATFORM SESSION", "ANCHORS",
 				},
+				row: sessionRow,
 				fetch: func(ctx context.Context, size int32, token string) ([]*pb.Session, string, error) {
 					req.PageSize, req.PageToken = size, token
 					reply, err := c.API.ListSessions(ctx, &req)
@@ -86,23 +88,32 @@ func (a *app) sessionListCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&req.Agent, "agent", "", "only the sessions of this `AGENT`")
-	cmd.Flags().BoolVar(&req.All, "all", false, "ended and expired sessions too")
-	cmd.Flags().IntVar(&limit, "limit", 0, "show at most `N` (default all)")
+	cmd.Flags().BoolVar(&req.All, "all", false, "also show ended and expired sessions")
+	cmd.Flags().IntVar(&limit, "limit", 0, "show at most `N` sessions (default all)")
 	return cmd
+}
+
+func sessionRow(s *pb.Session) []string {
+	return []string{
+		s.GetId(), s.GetAgent(), s.GetState(), show.Time(s.GetStartedAt()), show.Time(s.GetExpiresAt()),
+		s.GetStartedBy(), s.GetPlatformSession(), show.Pairs(s.GetAnchors()),
+	}
 }
 
 func (a *app) sessionEndCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "end ID",
 		Short: "End a session",
-		Long:  "Once end returns, the session gets no further certificate. Guards refuse those that it has;\nelsewhere they last until they expire.",
-		Args:  arguments,
+		Long: `Once the command returns, the session gets no further credential. Guards refuse the certificates
+that it already has. On a server with no guard, they work until they expire.`,
+		Args: argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) error {
 			reply, err := c.API.EndSession(ctx, &pb.EndSessionRequest{Id: args[0]})
 			if err != nil {
 				return err
 			}
-			return a.result(reply, show.Plain("Ended session "+reply.GetSession().GetId()+" of "+reply.GetSession().GetAgent()+".")+"\n")
+			s := reply.GetSession()
+			return a.result(reply, show.Plain("Ended session "+s.GetId()+" of "+s.GetAgent()+".")+"\n")
 		}),
 	}
 }

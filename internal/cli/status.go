@@ -20,17 +20,20 @@ func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
 		Short: "Show whether the CA is ready, and what needs attention",
-		Long: `Status exits 0 if the CA answers, has a policy, and can sign and record for every
-destination. For an operator it checks all that afresh, lists the roots, the guards
-and the environments' secrets, and gives each problem's remedy.`,
-		Args: arguments,
+		Long: `Status exits 0 if the CA answers, has a policy, and can sign and record credentials for every
+destination. For an operator, the CA repeats those checks now, and status also lists the roots,
+the guards, the environments' secrets, and each problem with its remedy.`,
+		Args: argumentsInUsage,
 		RunE: a.withClient(2*time.Minute, func(ctx context.Context, c *client.Client, _ []string) error {
 			s, err := c.API.GetStatus(ctx, &pb.GetStatusRequest{})
 			if err != nil {
 				return err
 			}
-			if err := a.result(s, statusText(s)); err != nil || s.GetReady() {
+			if err := a.result(s, statusText(s)); err != nil {
 				return err
+			}
+			if s.GetReady() {
+				return nil
 			}
 			if len(s.GetProblems()) == 0 {
 				return errors.New("the CA is not ready; an operator's `mayfly status` says why")
@@ -61,20 +64,26 @@ func statusText(s *pb.GetStatusResponse) string {
 		for reason, n := range s.GetFailedCalls() {
 			failed[reason] = strconv.FormatInt(n, 10)
 		}
-		rows = append(rows, []string{"root keys", s.GetKeyHolder()}, []string{"policy", fmt.Sprint("version ", s.GetPolicyVersion())}, []string{"failed calls", show.Pairs(failed)})
+		rows = append(rows,
+			[]string{"root keys", s.GetKeyHolder()},
+			[]string{"policy", fmt.Sprint("version ", s.GetPolicyVersion())},
+			[]string{"failed calls", show.Pairs(failed)},
+		)
 	}
 	var b strings.Builder
 	for _, target := range s.GetBlocks() {
 		rows = append(rows, []string{"revoked", target + ", until lifted"})
 	}
 	b.WriteString(table(rows...))
-	for _, text := range []string{authoritiesText(s.GetAuthorities()), guardsText(s.GetGuards()), secretsText(s.GetSecrets())} {
+	tables := []string{authoritiesText(s.GetAuthorities()), guardsText(s.GetGuards()), secretsText(s.GetSecrets())}
+	for _, text := range tables {
 		if text != "" {
 			b.WriteString("\n" + text)
 		}
 	}
 	for _, p := range s.GetProblems() {
-		fmt.Fprintf(&b, "\n%s: %s\n  remedy: %s\n", show.Plain(p.GetReason()), show.Plain(p.GetMessage()), show.Plain(p.GetHint()))
+		fmt.Fprintf(&b, "\n%s: %s\n  remedy: %s\n",
+			show.Plain(p.GetReason()), show.Plain(p.GetMessage()), show.Plain(p.GetHint()))
 	}
 	return b.String()
 }
@@ -91,7 +100,10 @@ func secretsText(secrets []*pb.SecretStatus) string {
 		} else if s.GetUntil() != nil {
 			state = "works until " + show.Time(s.GetUntil())
 		}
-		rows = append(rows, []string{s.GetEnvironment(), s.GetUse(), s.GetVersion(), show.Age(s.GetSince()), state, show.Time(s.GetLastUsed()), s.GetSource()})
+		rows = append(rows, []string{
+			s.GetEnvironment(), s.GetUse(), s.GetVersion(), show.Age(s.GetSince()),
+			state, show.Time(s.GetLastUsed()), s.GetSource(),
+		})
 	}
 	return table(rows...)
 }

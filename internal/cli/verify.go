@@ -24,35 +24,39 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	var checkpointFile, key string
 	cmd := &cobra.Command{
 		Use:   "verify [EXPORT...]",
-		Short: "Check the live ledger, or exports with no CA",
-		Long: `Verify hashes every record again, and checks each signed checkpoint. It names the first
-place at which a record was changed, removed, moved or cut off. Give several exports in
-order, or - for stdin.
+		Short: "Verify the live ledger, or verify exports without a CA",
+		Long: `Verify hashes every record again, and checks each signed checkpoint. It names the first place at
+which a record was changed, removed, moved or cut off. Give several exports in order, or - for stdin.
 
-An export says whose it is, so by itself it proves only that it is whole. --checkpoint or
---key ties it to your CA. If the ledger's key was replaced since the checkpoint, exports
-verify only with --key and the new key.`,
+An export carries the key that signed it, so by itself it proves only that it is consistent. Give
+--checkpoint or --key to prove that it came from your CA. If the ledger's key was replaced after the
+checkpoint was made, exports verify only with --key and the new key.`,
 		Example: "  mayfly audit verify --checkpoint january.checkpoint\n  mayfly audit verify january.jsonl february.jsonl --checkpoint january.checkpoint",
 		RunE: func(cmd *cobra.Command, files []string) error {
-			v, known, err := a.verifier(checkpointFile, key)
-			if err == nil && len(files) == 0 {
-				err = a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error { return verifyLive(ctx, c, v, known) })(cmd, nil)
-			} else if err == nil {
+			v, savedSize, err := a.newVerifier(checkpointFile, key)
+			if err != nil {
+				return err
+			}
+			if len(files) == 0 {
+				err = a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
+					return verifyLive(ctx, c, v, savedSize)
+				})(cmd, nil)
+			} else {
 				err = a.verifyFiles(v, files)
 			}
 			if err != nil {
 				return err
 			}
 			if err := v.Finish(); err != nil {
-				return broken("the ledger", err)
+				return ledgerBroken("the ledger", err)
 			}
-			text := "Verified " + covered(v) + ", signed by " + show.Plain(v.Key.String()) + ".\n" + caveats(v)
+			text := "Verified " + recordRange(v) + ", signed by " + show.Plain(v.Key.String()) + ".\n" + caveats(v)
 			if v.Saved != "" {
-				text += fmt.Sprintf("They agree with the saved checkpoint of %d records.\n", known)
+				text += fmt.Sprintf("They agree with the saved checkpoint of %d records.\n", savedSize)
 			} else if key == "" && len(files) > 0 && !a.json {
 				a.notef("To know that this key is your CA's, give --checkpoint or --key.")
 			}
-			return a.result(report(v), text)
+			return a.result(verificationJSON(v), text)
 		},
 	}
 	cmd.Flags().StringVar(&checkpointFile, "checkpoint", "", "also check against the `FILE` that \"audit checkpoint\" wrote earlier")
@@ -60,8 +64,8 @@ verify only with --key and the new key.`,
 	return cmd
 }
 
-// verifier also returns the size of the saved checkpoint.
-func (a *app) verifier(checkpointFile, key string) (v *ledger.Verifier, known int64, err error) {
+// newVerifier returns a verifier for the flags, and the number of records that the saved checkpoint covers.
+func (a *app) newVerifier(checkpointFile, key string) (v *ledger.Verifier, savedSize int64, err error) {
 	v = &ledger.Verifier{Progress: a.progress("Verified")}
 	if key != "" {
 		if v.Trusted, err = ledger.ParseKey(strings.TrimSpace(key)); err != nil {
@@ -76,15 +80,16 @@ func (a *app) verifier(checkpointFile, key string) (v *ledger.Verifier, known in
 		return nil, 0, err
 	}
 	v.Saved = string(text)
-	if known, err = ledger.SizeOf(v.Saved); err != nil {
+	if savedSize, err = ledger.SizeOf(v.Saved); err != nil {
 		return nil, 0, fmt.Errorf("%s: %w", checkpointFile, err)
 	}
-	return v, known, nil
+	return v, savedSize, nil
 }
 
-func verifyLive(ctx context.Context, c *client.Client, v *ledger.Verifier, known int64) error {
+// verifyLive verifies the CA's ledger, and checks that a pruning accounts for any records missing from its start.
+func verifyLive(ctx context.Context, c *client.Client, v *ledger.Verifier, savedSize int64) error {
 	v.Live = true
-	if err := readLive(ctx, c, &pb.ExportLedgerRequest{KnownSize: known}, v, io.Discard); err != nil {
+	if err := readLive(ctx, c, &pb.ExportLedgerRequest{KnownSize: savedSize}, v, io.Discard); err != nil {
 		return err
 	}
 	if v.Pruned < v.After && v.Omitted > 0 {
@@ -93,22 +98,25 @@ func verifyLive(ctx context.Context, c *client.Client, v *ledger.Verifier, known
 			WithHint("verify again once the CA can use the ledger's key")
 	}
 	if v.Pruned < v.After {
-		return broken("the ledger", fmt.Errorf("the records %d to %d are missing, and nobody pruned them", v.Pruned+1, v.After))
+		return ledgerBroken("the ledger",
+			fmt.Errorf("the records %d to %d are missing, and nobody pruned them", v.Pruned+1, v.After))
 	}
 	return nil
 }
 
 func (a *app) verifyFiles(v *ledger.Verifier, files []string) error {
 	for _, name := range files {
-		f, err := a.stdin, error(nil)
+		f := a.stdin
+		var err error
 		if name != "-" {
 			if f, err = os.Open(name); err != nil {
 				return err
 			}
 		}
-		err = errors.Join(v.Read(f), f.Close())
+		readErr := v.Read(f)
+		err = errors.Join(readErr, f.Close())
 		if fault, ok := errors.AsType[*ledger.Fault](err); ok {
-			return broken(name, fault)
+			return ledgerBroken(name, fault)
 		} else if err != nil {
 			return err
 		}
@@ -116,6 +124,6 @@ func (a *app) verifyFiles(v *ledger.Verifier, files []string) error {
 	return nil
 }
 
-func broken(what string, err error) error {
+func ledgerBroken(what string, err error) error {
 	return ca.Errorf(ca.LedgerBroken, "%s does not verify: %v", what, err).WithCause(err)
 }

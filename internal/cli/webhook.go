@@ -18,10 +18,11 @@ import (
 )
 
 func (a *app) webhookCommand() *cobra.Command {
-	return group("webhook", "Verify an agent platform's webhooks", a.webhookVerifyCommand(), a.webhookSignCommand())
+	return commandGroup("webhook", "Verify an agent platform's webhooks",
+		a.webhookVerifyCommand(), a.webhookSignCommand())
 }
 
-// readBody reads a byte past the limit, so that a longer body is refused and not cut.
+// readBody reads one byte past the limit, so that a body that is too long is refused instead of truncated.
 func (a *app) readBody() ([]byte, error) {
 	if a.interactive() {
 		return nil, usagef("the body comes on stdin; add < FILE")
@@ -34,22 +35,28 @@ func (a *app) webhookVerifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify ENVIRONMENT --id ID --timestamp T --signature S",
 		Short: "Verify a delivery, whose body comes on stdin",
-		Long: `Verify exits 0 for the first, genuine, timely delivery of a webhook, and 3 for any
-other. The reason tells them apart: WEBHOOK_REPLAYED is a genuine repeat, which
-you should acknowledge and not act on.`,
+		Long: `Verify exits 0 if the delivery is authentic, recent and not a repeat, and otherwise 3. The error's
+reason says which check failed. WEBHOOK_REPLAYED means an authentic delivery that was verified
+before: acknowledge it, but do not act on it.`,
 		Example: `  mayfly webhook verify prod --id "$ID" --timestamp "$TIMESTAMP" --signature "$SIGNATURE" < body.json`,
-		Args:    arguments,
+		Args:    argumentsInUsage,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) (err error) {
 			if d.Body, err = a.readBody(); err != nil {
 				return err
 			}
-			// gRPC could not even carry some malformed deliveries.
+			// The delivery is checked here first, because gRPC cannot carry some malformed ones.
 			if _, err := webhook.WellFormed(d); err != nil {
 				return err
 			}
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			reply, err := c.API.VerifyWebhook(ctx, &pb.VerifyWebhookRequest{Environment: args[0], Id: d.ID, Timestamp: d.Timestamp, Signature: d.Signature, Body: d.Body})
+			reply, err := c.API.VerifyWebhook(ctx, &pb.VerifyWebhookRequest{
+				Environment: args[0],
+				Id:          d.ID,
+				Timestamp:   d.Timestamp,
+				Signature:   d.Signature,
+				Body:        d.Body,
+			})
 			if err != nil {
 				return err
 			}
@@ -63,18 +70,19 @@ you should acknowledge and not act on.`,
 	cmd.Flags().StringVar(&d.ID, "id", "", "the webhook-id header")
 	cmd.Flags().StringVar(&d.Timestamp, "timestamp", "", "the webhook-timestamp header")
 	cmd.Flags().StringVar(&d.Signature, "signature", "", "the webhook-signature header")
-	required(cmd, "id", "timestamp", "signature")
+	requireFlags(cmd, "id", "timestamp", "signature")
 	return cmd
 }
 
 func (a *app) webhookSignCommand() *cobra.Command {
 	var source secret.Source
 	cmd := &cobra.Command{
-		Use:     "sign --secret-file FILE",
-		Short:   "Sign a body as the platform would, for trying things out",
-		Long:    `Sign reads a body on stdin and prints the flags that "webhook verify" takes. It contacts no CA.`,
-		Example: "  mayfly webhook verify dev $(mayfly webhook sign --secret-file mayfly-dev/webhook.secret < body.json) < body.json",
-		Args:    arguments,
+		Use:   "sign --secret-file FILE",
+		Short: "Sign a body as the platform would, for testing",
+		Long:  `Sign reads a body on stdin and prints the flags that "webhook verify" takes. It contacts no CA.`,
+		Example: "  mayfly webhook verify dev " +
+			"$(mayfly webhook sign --secret-file mayfly-dev/webhook.secret < body.json) < body.json",
+		Args: argumentsInUsage,
 		RunE: func(*cobra.Command, []string) error {
 			text, err := source.Read()
 			if err != nil {
@@ -97,6 +105,6 @@ func (a *app) webhookSignCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&source.File, "secret-file", "", "the `FILE` that holds the whsec_ secret")
-	required(cmd, "secret-file")
+	requireFlags(cmd, "secret-file")
 	return cmd
 }

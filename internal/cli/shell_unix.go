@@ -8,7 +8,8 @@ import (
 	"syscall"
 )
 
-// shellCommand runs line in a process group of its own, so that the end of ctx also kills what the shell started.
+// shellCommand runs line in a process group of its own, so that when ctx ends, the processes that the shell
+// started are killed with it.
 func shellCommand(ctx context.Context, line string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", line)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

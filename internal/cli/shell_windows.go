@@ -6,7 +6,8 @@ import (
 	"syscall"
 )
 
-// shellCommand passes line on as it is, because cmd.exe does not undo the quoting that other programs do.
+// shellCommand passes line to cmd.exe unquoted, because cmd.exe does not follow the quoting rules that Go applies
+// to arguments.
 func shellCommand(ctx context.Context, line string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "cmd.exe")
 	cmd.SysProcAttr = &syscall.SysProcAttr{CmdLine: `cmd.exe /S /C "` + line + `"`}
