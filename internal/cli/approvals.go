@@ -91,7 +91,7 @@ func approvalText(r *pb.Approval) string {
 	return table(rows...) + "\n"
 }
 
-// sessionHistoryRows returns the table rows about the session that made the request, and what it was issued and refused.
+// sessionHistoryRows returns the table rows about the requesting session, and what it was issued and refused.
 func sessionHistoryRows(r *pb.Approval) [][]string {
 	s := r.GetSession()
 	rows := [][]string{

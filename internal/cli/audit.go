@@ -63,7 +63,8 @@ decimal for SSH, as openssl and sshd print them. With --json, it prints every fi
 	f.Var(timeFlag{&req.Since}, "since", "only records from this `TIME` on: 2h (ago), 2027-01-31 (UTC) or RFC 3339")
 	f.Var(timeFlag{&req.Until}, "until", "only records from before this `TIME`")
 	f.IntVar(&limit, "limit", 100, "show at most `N` records; 0 shows all")
-	f.BoolVarP(&follow, "follow", "f", false, "show the latest records, oldest first, and then each new record; with --json, print one record a line")
+	f.BoolVarP(&follow, "follow", "f", false,
+		"show the latest records, oldest first, and then each new record; with --json, print one record a line")
 	cmd.MarkFlagsMutuallyExclusive("follow", "until")
 	completeWith(cmd, "outcome",
 		string(ledger.Issued), string(ledger.Refused), string(ledger.Verified), string(ledger.Changed))
@@ -107,7 +108,9 @@ func (a *app) followRecords(ctx context.Context, c *client.Client, req *pb.ListR
 
 // startOfBacklog pages back to the oldest of the last limit records, and sets req to ask for the records after it.
 // It returns that one record, or none if no record matches.
-func startOfBacklog(ctx context.Context, c *client.Client, req *pb.ListRecordsRequest, limit int) ([]*pb.Record, error) {
+func startOfBacklog(
+	ctx context.Context, c *client.Client, req *pb.ListRecordsRequest, limit int,
+) ([]*pb.Record, error) {
 	var oldest []*pb.Record
 	remaining := limit
 	if limit <= 0 {

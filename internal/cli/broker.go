@@ -42,7 +42,8 @@ type brokerRun struct {
 func (a *app) newBrokerRun(cmd *cobra.Command) *brokerRun {
 	b := &brokerRun{app: a, endpoints: broker.Options{Owner: broker.Owner{UID: -1, GID: -1}}}
 	cmd.Long += sessionHelp
-	cmd.Flags().StringVar(&b.tokenFile, "token-file", "", "enrol with the token in `FILE`, or - for stdin; with --address and --pin, it is a workload's OIDC token")
+	cmd.Flags().StringVar(&b.tokenFile, "token-file", "",
+		"enrol with the token in `FILE`, or - for stdin; with --address and --pin, it is a workload's OIDC token")
 	b.server.add(cmd)
 	cmd.MarkFlagsRequiredTogether("address", "pin")
 	return b
@@ -50,16 +51,22 @@ func (a *app) newBrokerRun(cmd *cobra.Command) *brokerRun {
 
 func (b *brokerRun) addEndpointFlags(cmd *cobra.Command) {
 	f := cmd.Flags()
-	f.StringVar(&b.endpoints.Dir, "dir", "", "keep the sockets and the tools' settings in `DIR` (default a new temporary one)")
-	f.StringVar(&b.endpoints.Listen, "listen", "", "serve the proxy at this `PORT` or ADDRESS:PORT, with no password (default a free port, with a password)")
-	f.StringArrayVar(&b.tunnels, "tunnel", nil, "also serve a tcp or postgres destination on a port, `DESTINATION=PORT`; repeat for more")
-	f.BoolVar(&b.endpoints.AllowRemote, "allow-remote", false, "allow addresses other than loopback in --listen and --tunnel; whoever reaches them acts as the session")
+	f.StringVar(&b.endpoints.Dir, "dir", "",
+		"keep the sockets and the tools' settings in `DIR` (default a new temporary one)")
+	f.StringVar(&b.endpoints.Listen, "listen", "",
+		"serve the proxy at this `PORT` or ADDRESS:PORT, with no password (default a free port, with a password)")
+	f.StringArrayVar(&b.tunnels, "tunnel", nil,
+		"also serve a tcp or postgres destination on a port, `DESTINATION=PORT`; repeat for more")
+	f.BoolVar(&b.endpoints.AllowRemote, "allow-remote", false,
+		"allow addresses other than loopback in --listen and --tunnel; whoever reaches them acts as the session")
 	_ = cmd.MarkFlagDirname("dir")
 }
 
 // withEndpoints calls body while a broker serves its proxy, tunnels and ssh-agent. The folder and the ports are
 // claimed before enrolling, so that a mistake in them does not use up the token.
-func (b *brokerRun) withEndpoints(ctx context.Context, level slog.Level, body func(*broker.Broker, *broker.Endpoints) error) error {
+func (b *brokerRun) withEndpoints(
+	ctx context.Context, level slog.Level, body func(*broker.Broker, *broker.Endpoints) error,
+) error {
 	tunnels, err := keyValues("tunnel", b.tunnels)
 	if err != nil {
 		return err
@@ -98,7 +105,9 @@ func (b *brokerRun) withBroker(ctx context.Context, level slog.Level, body func(
 	defer cancel()
 	session, err := broker.Open(ctx, c, b.logger(level))
 	if ca.ReasonOf(err) == ca.Forbidden {
-		return ca.Errorf(ca.Forbidden, "this is not an agent's session").WithHint("give an enrolment token in $%s or --token-file, or the home of an agent", tokenVariable).WithCause(err)
+		return ca.Errorf(ca.Forbidden, "this is not an agent's session").
+			WithHint("give an enrolment token in $%s or --token-file, or the home of an agent", tokenVariable).
+			WithCause(err)
 	}
 	if err != nil {
 		return err
@@ -149,8 +158,9 @@ func (a *app) brokerCommand() *cobra.Command {
 		Short: "Hold a session's credentials, and let an agent's tools use them",
 		Long: `Broker serves an HTTP proxy, tunnels and an ssh-agent until it gets SIGINT or SIGTERM. It prints
 the path of a file of environment variables, which make curl, psql, ssh and git use the broker.`,
-		Example: "  mayfly broker --dir /run/mayfly/broker --group agents &\n  . /run/mayfly/broker/env && curl http://billing-api/invoices",
-		Args:    argumentsInUsage,
+		Example: "  mayfly broker --dir /run/mayfly/broker --group agents &\n" +
+			"  . /run/mayfly/broker/env && curl http://billing-api/invoices",
+		Args: argumentsInUsage,
 	}
 	b := a.newBrokerRun(cmd)
 	b.addEndpointFlags(cmd)
@@ -170,7 +180,12 @@ the path of a file of environment variables, which make curl, psql, ssh and git 
 			a.logger(slog.LevelInfo).InfoContext(ctx, "serving",
 				"agent", s.GetAgent(), "session", s.GetId(), "proxy", endpoints.Proxy, "dir", endpoints.Dir())
 			env := filepath.Join(endpoints.Dir(), broker.EnvFile)
-			summary := map[string]string{"env": env, "dir": endpoints.Dir(), "proxy": endpoints.Proxy, "session": s.GetId()}
+			summary := map[string]string{
+				"env":     env,
+				"dir":     endpoints.Dir(),
+				"proxy":   endpoints.Proxy,
+				"session": s.GetId(),
+			}
 			if err := a.result(summary, show.Plain(env)+"\n"); err != nil {
 				return err
 			}

@@ -87,7 +87,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 	f := root.PersistentFlags()
 	f.StringVar(&a.home, "home", "", "the `DIR` that holds the caller's key, and the CA's address and pins "+
 		"(default $MAYFLY_HOME, else mayfly in the user's config folder)")
-	f.StringVar(&a.identityTokenFile, "identity-token", "", "call with the OIDC token in `FILE`, not with the home's key (default $MAYFLY_IDENTITY_TOKEN_FILE)")
+	f.StringVar(&a.identityTokenFile, "identity-token", "",
+		"call with the OIDC token in `FILE`, not with the home's key (default $MAYFLY_IDENTITY_TOKEN_FILE)")
 	f.BoolVar(&a.json, "json", false, "print results and errors as JSON")
 	_ = root.MarkPersistentFlagDirname("home")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -110,7 +111,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 			a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.moveCommand(),
 		}},
 		{"As an agent:", []*cobra.Command{
-			a.enrollCommand(), a.destinationsCommand(), a.issueCommand(), a.runCommand(), a.brokerCommand(), a.mcpCommand(),
+			a.enrollCommand(), a.destinationsCommand(), a.issueCommand(),
+			a.runCommand(), a.brokerCommand(), a.mcpCommand(),
 		}},
 		{"As a control plane:", []*cobra.Command{
 			a.keygenCommand(), a.sessionCommand(), a.webhookCommand(), a.bearerCommand(),
@@ -119,7 +121,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused, 4 waiting for someone e
 			a.approvalsCommand(), a.approveCommand(), a.denyCommand(), a.consoleCommand(),
 		}},
 		{"As an operator:", []*cobra.Command{
-			a.statusCommand(), a.policyCommand(), a.trustCommand(), a.rotateCommand(), a.revokeCommand(), a.auditCommand(),
+			a.statusCommand(), a.policyCommand(), a.trustCommand(),
+			a.rotateCommand(), a.revokeCommand(), a.auditCommand(),
 		}},
 		{"Beside a destination:", []*cobra.Command{a.guardCommand()}},
 	} {

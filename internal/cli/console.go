@@ -17,8 +17,9 @@ func (a *app) consoleCommand() *cobra.Command {
 		Long: `Console serves a few web pages on 127.0.0.1 until it gets SIGINT or SIGTERM, and prints their
 address. It calls the CA with this home, which must be an approver's or an operator's.
 The address contains a secret: anyone who has it and can reach the port acts as you.`,
-		Example: "  mayfly console --home finance\n  ssh -t -L 7450:127.0.0.1:7450 admin.internal mayfly console --port 7450",
-		Args:    argumentsInUsage,
+		Example: "  mayfly console --home finance\n" +
+			"  ssh -t -L 7450:127.0.0.1:7450 admin.internal mayfly console --port 7450",
+		Args: argumentsInUsage,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
 			ctx, stop := untilSignal(ctx, hangUpSignal()...)
 			defer stop()

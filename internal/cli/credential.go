@@ -137,7 +137,9 @@ func (a *app) writeCredential(dir, destination string, reply *pb.IssueResponse, 
 }
 
 // credentialFiles returns the files to write to dir, and the result that describes them.
-func credentialFiles(dir, destination string, reply *pb.IssueResponse, key keyPair) (*issueResult, []atomicfile.File, error) {
+func credentialFiles(
+	dir, destination string, reply *pb.IssueResponse, key keyPair,
+) (*issueResult, []atomicfile.File, error) {
 	kind, format, err := formatOf(reply)
 	if err != nil {
 		return nil, nil, err

@@ -51,7 +51,9 @@ func destinationsText(list []*pb.Access) string {
 }
 
 // completeDestination gives the shell the names of the destinations that the home's session may ask for.
-func (a *app) completeDestination(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+func (a *app) completeDestination(
+	cmd *cobra.Command, args []string, _ string,
+) (names []string, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		_ = a.withClient(completeTimeout, func(ctx context.Context, c *client.Client, _ []string) error {
 			reply, err := c.API.ListDestinations(ctx, &pb.ListDestinationsRequest{})

@@ -68,9 +68,12 @@ $` + devSecretVariable + ` if that is set, and otherwise from DIR/webhook.secret
 		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", "mayfly-dev", "keep the deployment in `DIR`")
-	cmd.Flags().StringVar(&policyFile, "policy", "", "the policy `FILE` (default the file of the previous run, or the example DIR/policy.yaml on the first run)")
-	cmd.Flags().StringVar(&store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which must not contain a password")
-	cmd.Flags().BoolVar(&useVault, "vault", false, "keep root keys in a new mount of the Vault at $VAULT_ADDR, using $VAULT_TOKEN")
+	cmd.Flags().StringVar(&policyFile, "policy", "",
+		"the policy `FILE` (default the file of the previous run, or the example DIR/policy.yaml on the first run)")
+	cmd.Flags().StringVar(&store, "store", "",
+		"keep the ledger in PostgreSQL at this `URL`, which must not contain a password")
+	cmd.Flags().BoolVar(&useVault, "vault", false,
+		"keep root keys in a new mount of the Vault at $VAULT_ADDR, using $VAULT_TOKEN")
 	return cmd
 }
 

@@ -79,8 +79,10 @@ With --session in place of AGENT, it uses that session's anchors and trail.`,
 	f.StringVar(&req.Why, "why", "", "the agent's reason, as `TEXT`")
 	f.Var(timeFlag{&req.At}, "at", "the `TIME` of the request, as in 2027-01-31T09:00:00+01:00 (default now)")
 	f.StringVar(&req.From, "from", "", "the `ADDRESS` that the request comes from")
-	f.StringSliceVar(&req.Issued, "issued", nil, "a `DESTINATION` for which the session had a credential, now expired; repeat for more")
-	f.StringSliceVar(&req.Holding, "holding", nil, "a `DESTINATION` for which the session holds a valid credential; repeat for more")
+	f.StringSliceVar(&req.Issued, "issued", nil,
+		"a `DESTINATION` for which the session had a credential, now expired; repeat for more")
+	f.StringSliceVar(&req.Holding, "holding", nil,
+		"a `DESTINATION` for which the session holds a valid credential; repeat for more")
 	cmd.MarkFlagsMutuallyExclusive("policy", "session")
 	return cmd
 }

@@ -49,8 +49,9 @@ func (a *app) auditExportCommand() *cobra.Command {
 		Long: `Export writes every record that was not pruned, and verifies the records as it writes them. If the
 ledger was tampered with, export still writes all that it can read, and then exits 1. While the CA
 cannot use the ledger's key, as when Vault is sealed, the export ends at the last checkpoint.`,
-		Example: "  mayfly audit export --out january.jsonl\n  mayfly audit export --after 120000 | gzip > february.jsonl.gz",
-		Args:    argumentsInUsage,
+		Example: "  mayfly audit export --out january.jsonl\n" +
+			"  mayfly audit export --after 120000 | gzip > february.jsonl.gz",
+		Args: argumentsInUsage,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, _ []string) error {
 			ctx, stop := untilSignal(ctx)
 			defer stop()
@@ -68,14 +69,18 @@ cannot use the ledger's key, as when Vault is sealed, the export ends at the las
 			return a.result(verificationJSON(v), exportedText(v))
 		}),
 	}
-	cmd.Flags().StringVar(&out, "out", "", "write to a new `FILE` instead of stdout; the file appears only when it is complete")
-	cmd.Flags().Int64Var(&req.After, "after", 0, "only the records after this `SEQ`, such as the last record of the previous export")
+	cmd.Flags().StringVar(&out, "out", "",
+		"write to a new `FILE` instead of stdout; the file appears only when it is complete")
+	cmd.Flags().Int64Var(&req.After, "after", 0,
+		"only the records after this `SEQ`, such as the last record of the previous export")
 	return cmd
 }
 
 // exportToFile writes the CA's export to a new file. It keeps the file even if the ledger does not verify, because the
 // file is then evidence.
-func exportToFile(ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest, v *ledger.Verifier, path string) error {
+func exportToFile(
+	ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest, v *ledger.Verifier, path string,
+) error {
 	// No file is overwritten: once records have been pruned, an earlier export is their only copy.
 	if _, err := os.Lstat(path); err == nil {
 		return fmt.Errorf("%s exists already; name another file", path)
@@ -100,7 +105,9 @@ func exportedText(v *ledger.Verifier) string {
 }
 
 // readLive streams the CA's export through the verifier, and copies all of it to w, even after a fault.
-func readLive(ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest, v *ledger.Verifier, w io.Writer) error {
+func readLive(
+	ctx context.Context, c *client.Client, req *pb.ExportLedgerRequest, v *ledger.Verifier, w io.Writer,
+) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := c.API.ExportLedger(ctx, req)

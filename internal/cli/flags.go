@@ -84,7 +84,8 @@ type serverFlags struct {
 
 // add adds the flags to cmd, and sets its PreRunE to normalise and check them.
 func (s *serverFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&s.address, "address", "", "the CA's `HOST:PORT`, or the addresses of its replicas separated by commas")
+	cmd.Flags().StringVar(&s.address, "address", "",
+		"the CA's `HOST:PORT`, or the addresses of its replicas separated by commas")
 	cmd.Flags().StringSliceVar(&s.pins, "pin", nil, "a fingerprint of the CA's root, `sha256:HEX`")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		s.address = strings.ReplaceAll(s.address, " ", "")

@@ -54,8 +54,10 @@ the guard also maintains a revocation list.
 	f.StringVar(&opts.NginxConfig, "nginx-config", "",
 		"with --check, nginx's main configuration `FILE`, if it is not "+guard.DefaultNginxConfig)
 	f.Var(&maxStale, "max-stale", "with --check, refuse every request once the CA has been silent for this long")
-	f.BoolVar(&opts.KeepHostCert, "host-cert", false, "get and renew a TLS server certificate or an SSH host certificate")
-	f.StringVar(&opts.KeyGroup, "host-cert-group", "", "x509: let this `GROUP` read the server's key, as PostgreSQL needs")
+	f.BoolVar(&opts.KeepHostCert, "host-cert", false,
+		"get and renew a TLS server certificate or an SSH host certificate")
+	f.StringVar(&opts.KeyGroup, "host-cert-group", "",
+		"x509: let this `GROUP` read the server's key, as PostgreSQL needs")
 	f.StringVar(&opts.HostKey, "host-key", "/etc/ssh/ssh_host_ed25519_key.pub", "ssh: the public key `FILE` to certify")
 	f.StringVar(&opts.SSHDConfig, "sshd-config", "/etc/ssh/sshd_config", "ssh: sshd's configuration `FILE`")
 	cmd.AddCommand(a.guardAddCommand(), a.guardListCommand(), a.guardRemoveCommand(), guardExecCommand())
@@ -79,7 +81,8 @@ func (a *app) guardAddCommand() *cobra.Command {
 			return a.result(reply, show.Plain(reply.GetToken())+"\n")
 		}),
 	}
-	cmd.Flags().StringSliceVar(&hosts, "host", nil, "a `NAME` or address of the server, which the destination's hosts must cover; repeat for more")
+	cmd.Flags().StringSliceVar(&hosts, "host", nil,
+		"a `NAME` or address of the server, which the destination's hosts must cover; repeat for more")
 	requireFlags(cmd, "host")
 	return cmd
 }

@@ -63,15 +63,19 @@ Root keys are kept in Vault with --vault, and otherwise in DIR/keys. They cannot
 	f := cmd.Flags()
 	f.StringVar(&opts.TrustDomain, "trust-domain", "mayfly.internal", "the `NAME` in each certificate's SPIFFE id")
 	f.StringVar(&opts.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` to listen on")
-	f.StringVar(&opts.HTTPS, "https", "", "the `HOST:PORT` of the HTTPS listener (default the port after that of --listen)")
+	f.StringVar(&opts.HTTPS, "https", "",
+		"the `HOST:PORT` of the HTTPS listener (default the port after that of --listen)")
 	f.StringVar(&opts.Address, "address", "", "the `HOST:PORT` at which callers reach the CA, "+
 		"or the addresses of its replicas separated by commas (default --listen)")
-	f.StringVar(&opts.Store, "store", "", "keep the ledger in PostgreSQL at this `URL`, which must not contain a password (default SQLite, in DIR)")
+	f.StringVar(&opts.Store, "store", "",
+		"keep the ledger in PostgreSQL at this `URL`, which must not contain a password (default SQLite, in DIR)")
 	f.StringVar(&v.Address, "vault", "", "keep root keys in the Vault at this `URL`")
 	f.StringVar(&v.Auth, "vault-auth", "approle", "log in to Vault by this `METHOD`: "+strings.Join(vaultAuths, ", "))
 	f.StringVar(&v.Mount, "vault-mount", "mayfly", "the `PATH` of this deployment's own Transit mount")
-	f.StringVar(&v.Namespace, "vault-namespace", os.Getenv("VAULT_NAMESPACE"), "the Vault `NAMESPACE` ($VAULT_NAMESPACE)")
-	f.StringVar(&v.CACert, "vault-ca-cert", os.Getenv("VAULT_CACERT"), "the `FILE` of roots that verify Vault's certificate ($VAULT_CACERT)")
+	f.StringVar(&v.Namespace, "vault-namespace", os.Getenv("VAULT_NAMESPACE"),
+		"the Vault `NAMESPACE` ($VAULT_NAMESPACE)")
+	f.StringVar(&v.CACert, "vault-ca-cert", os.Getenv("VAULT_CACERT"),
+		"the `FILE` of roots that verify Vault's certificate ($VAULT_CACERT)")
 	completeWith(cmd, "vault-auth", vaultAuths...)
 	return cmd
 }

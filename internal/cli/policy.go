@@ -57,7 +57,8 @@ cases beside the file: for policy.yaml, those in policy.test.yaml. It needs no h
 			return a.printPolicySummary(p, cases)
 		},
 	}
-	cmd.Flags().StringVar(&configFile, "config", "", "also check this mayfly.yaml `FILE`, and the policy's environments and issuers against it")
+	cmd.Flags().StringVar(&configFile, "config", "",
+		"also check this mayfly.yaml `FILE`, and the policy's environments and issuers against it")
 	cmd.Flags().StringVar(&casesFile, "cases", "", "run the example cases in this `FILE`, not those beside the policy")
 	return cmd
 }

@@ -70,7 +70,9 @@ type confirmFunc func(changes []*pb.PolicyChange, removed []string) error
 
 // applyPolicy applies p. If p removes destinations, confirm must agree first, and the CA then removes only the
 // destinations that confirm was shown.
-func applyPolicy(ctx context.Context, c *client.Client, file string, p *policy.Policy, confirm confirmFunc) (*pb.ApplyPolicyResponse, error) {
+func applyPolicy(
+	ctx context.Context, c *client.Client, file string, p *policy.Policy, confirm confirmFunc,
+) (*pb.ApplyPolicyResponse, error) {
 	req := &pb.ApplyPolicyRequest{FileName: file, Source: p.Source, Files: p.Files}
 	reply, err := sendPolicy(ctx, c, req)
 	if ca.ReasonOf(err) != ca.RemovalUnconfirmed {
@@ -92,7 +94,9 @@ func applyPolicy(ctx context.Context, c *client.Client, file string, p *policy.P
 }
 
 // previewPolicy asks the CA what applying p would change.
-func previewPolicy(ctx context.Context, c *client.Client, file string, p *policy.Policy) (*pb.ApplyPolicyResponse, error) {
+func previewPolicy(
+	ctx context.Context, c *client.Client, file string, p *policy.Policy,
+) (*pb.ApplyPolicyResponse, error) {
 	return sendPolicy(ctx, c, &pb.ApplyPolicyRequest{FileName: file, Source: p.Source, Files: p.Files, DryRun: true})
 }
 

@@ -25,8 +25,8 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 // ballast makes the heap look larger to the garbage collector. It is never touched, so it takes no real memory.
 var ballast []byte //nolint:unused // It only has to stay allocated.
 
-// reduceGCFrequency is for a process whose live heap is a few MiB, where at Go's default pace the collector would run every
-// few dozen requests. Raising GOGC would also help, but it would multiply the memory of a large heap too.
+// reduceGCFrequency is for a process whose live heap is a few MiB, where at Go's default pace the collector would run
+// every few dozen requests. Raising GOGC would also help, but it would multiply the memory of a large heap too.
 func reduceGCFrequency() { ballast = make([]byte, 12<<20) }
 
 // hangUpSignal returns SIGHUP, or nothing if the process ignores that signal, as it does under nohup.

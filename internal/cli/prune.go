@@ -40,7 +40,8 @@ proofs work as before.`,
 			if !force {
 				err := verifyLive(ctx, c, &ledger.Verifier{Progress: a.progress("Verified")}, 0)
 				if ca.ReasonOf(err) == ca.LedgerBroken {
-					return ca.AsError(err).WithHint("pruning could hide that; keep a copy of the database, then add --force")
+					return ca.AsError(err).
+						WithHint("pruning could hide that; keep a copy of the database, then add --force")
 				}
 				if err != nil {
 					return err
@@ -48,7 +49,8 @@ proofs work as before.`,
 			}
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			req.After, req.Checkpoint = v.After, v.Checkpoint
+			req.After = v.After
+			req.Checkpoint = v.Checkpoint
 			reply, err := c.API.PruneLedger(ctx, &req)
 			if err != nil {
 				return err
@@ -57,6 +59,7 @@ proofs work as before.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "prune even if the live ledger does not verify")
-	cmd.Flags().Var(timeFlag{&req.Before}, "before", "only records from before this `TIME`: 30d (ago), 2027-01-31 (UTC) or RFC 3339")
+	cmd.Flags().Var(timeFlag{&req.Before}, "before",
+		"only records from before this `TIME`: 30d (ago), 2027-01-31 (UTC) or RFC 3339")
 	return cmd
 }

@@ -48,7 +48,8 @@ check by hand.`,
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", deploy.ConfigFile, "the configuration `FILE`")
-	cmd.Flags().BoolVar(&newCA, "new-ca", false, "if the database is empty, abandon the old deployment and make new roots")
+	cmd.Flags().BoolVar(&newCA, "new-ca", false,
+		"if the database is empty, abandon the old deployment and make new roots")
 	cmd.Flags().BoolVar(&replaceKeys, "replace-unsafe-root", false, replaceKeysUsage)
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask for confirmation")
 	return cmd

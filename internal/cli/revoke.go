@@ -57,7 +57,8 @@ revoked even then.`,
 	f := cmd.Flags()
 	f.StringVar(&agent, "agent", "", "block this `AGENT`, in all its sessions")
 	f.StringVar(&session, "session", "", "end the session with this `ID`")
-	f.StringVar(&serial, "serial", "", "revoke one certificate, by its `SERIAL` as the ledger, openssl or sshd prints it")
+	f.StringVar(&serial, "serial", "",
+		"revoke one certificate, by its `SERIAL` as the ledger, openssl or sshd prints it")
 	f.StringVar(&destination, "destination", "", "block this `DESTINATION`, for all agents")
 	f.BoolVar(&req.Lift, "lift", false, "lift the block on the agent or the destination")
 	cmd.MarkFlagsOneRequired("agent", "session", "serial", "destination")

@@ -60,8 +60,10 @@ makes the old root sign again.`,
 	f := cmd.Flags()
 	f.BoolVar(&r.ownRoot, "ca", false, "rotate the root of the CA's own TLS certificate")
 	f.BoolVar(&r.all, "all", false, "rotate the root of every destination or, with --hosts, every host root")
-	f.BoolVar(&r.hosts, "hosts", false, "rotate the host root, which signs the servers' certificates, instead of the agents' root")
-	f.BoolVar(&r.compromised, "compromised", false, "the key has leaked: skip every wait and drop the old roots, host roots included")
+	f.BoolVar(&r.hosts, "hosts", false,
+		"rotate the host root, which signs the servers' certificates, instead of the agents' root")
+	f.BoolVar(&r.compromised, "compromised", false,
+		"the key has leaked: skip every wait and drop the old roots, host roots included")
 	f.Var(&r.timeout, "timeout", "stop watching after this long, and exit 4")
 	cmd.MarkFlagsMutuallyExclusive("ca", "all")
 	cmd.MarkFlagsMutuallyExclusive("ca", "hosts")

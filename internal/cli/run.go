@@ -33,7 +33,8 @@ command, and exits with the command's status.`,
 	}
 	b := a.newBrokerRun(cmd)
 	b.addEndpointFlags(cmd)
-	cmd.Flags().StringVar(&name, "user", "", "run the command as this `USER`, a name or a number; only root can do this")
+	cmd.Flags().StringVar(&name, "user", "",
+		"run the command as this `USER`, a name or a number; only root can do this")
 	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var as *child.User
@@ -50,13 +51,14 @@ command, and exits with the command's status.`,
 		if _, err := exec.LookPath(args[0]); err != nil {
 			return a.childExited(child.StatusOf(err), err)
 		}
-		return b.withEndpoints(cmd.Context(), slog.LevelWarn, func(_ *broker.Broker, endpoints *broker.Endpoints) error {
+		ctx := cmd.Context()
+		return b.withEndpoints(ctx, slog.LevelWarn, func(_ *broker.Broker, endpoints *broker.Endpoints) error {
 			env := commandEnviron(endpoints, as)
 			// The command itself may be ssh, so it is looked up on the PATH that the broker provides.
 			if err := os.Setenv("PATH", endpoints.Path(os.Getenv("PATH"))); err != nil {
 				return err
 			}
-			command := exec.CommandContext(cmd.Context(), args[0], args[1:]...)
+			command := exec.CommandContext(ctx, args[0], args[1:]...)
 			command.Env = env
 			command.Stdin, command.Stdout, command.Stderr = a.stdin, a.stdout, a.stderr
 			return a.childExited(child.Run(command, as))

@@ -32,8 +32,9 @@ agent's sandbox needs.
 
 With --platform-session, starting again gives the same session a new token. If the environment has
 an environment key, leave AGENT out: the CA asks the platform which agent it is.`,
-		Example: "  mayfly session start invoice-bot --anchor customer=acme | mayfly enroll --home agent\n  mayfly session start --environment prod --platform-session sesn_011CZkZA",
-		Args:    argumentsInUsage,
+		Example: "  mayfly session start invoice-bot --anchor customer=acme | mayfly enroll --home agent\n" +
+			"  mayfly session start --environment prod --platform-session sesn_011CZkZA",
+		Args: argumentsInUsage,
 		RunE: a.withClient(callTimeout, func(ctx context.Context, c *client.Client, args []string) (err error) {
 			req.Agent = strings.Join(args, "")
 			if req.GetAgent() == "" && req.GetPlatformSession() == "" {
@@ -55,7 +56,8 @@ an environment key, leave AGENT out: the CA asks the platform which agent it is.
 			return a.result(reply, show.Plain(reply.GetToken())+"\n")
 		}),
 	}
-	cmd.Flags().StringArrayVar(&anchors, "anchor", nil, "a fact about this run, `KEY=VALUE`, that the agent cannot change; repeat for more")
+	cmd.Flags().StringArrayVar(&anchors, "anchor", nil,
+		"a fact about this run, `KEY=VALUE`, that the agent cannot change; repeat for more")
 	cmd.Flags().Var(&ttl, "ttl", "how long the session lasts, up to 7d (default 8h)")
 	cmd.Flags().StringVar(&req.Environment, "environment", "", "the `NAME` of the platform session's environment")
 	cmd.Flags().StringVar(&req.PlatformSession, "platform-session", "", "the platform's `ID` for this run")

@@ -56,16 +56,22 @@ server keeps accepting an expired certificate through session resumption and kee
 			return a.result(map[string]string{"roots": reply.GetRoots(), "configuration": text}, text)
 		}),
 	}
-	cmd.Flags().StringVar(&server, "for", "", "print the configuration of this `SERVER`: "+strings.Join(verifier.Names(), ", "))
-	cmd.Flags().StringVar(&opts.RootsFile, "roots-file", "", "the `PATH` at which that server reads the roots (default /etc/mayfly/DESTINATION.pem or .pub)")
-	cmd.Flags().BoolVar(&ownRoot, "ca", false, "print the roots of the CA's own TLS certificate, for tools such as grpcurl")
-	cmd.Flags().BoolVar(&opts.Guard, "guard", false, "the server has a guard; if the guard runs with --dir, give --roots-file too")
-	cmd.Flags().BoolVar(&opts.HostCert, "host-cert", false, "the guard runs with --host-cert, and so maintains the server's own certificate")
+	cmd.Flags().StringVar(&server, "for", "",
+		"print the configuration of this `SERVER`: "+strings.Join(verifier.Names(), ", "))
+	cmd.Flags().StringVar(&opts.RootsFile, "roots-file", "",
+		"the `PATH` at which that server reads the roots (default /etc/mayfly/DESTINATION.pem or .pub)")
+	cmd.Flags().BoolVar(&ownRoot, "ca", false,
+		"print the roots of the CA's own TLS certificate, for tools such as grpcurl")
+	cmd.Flags().BoolVar(&opts.Guard, "guard", false,
+		"the server has a guard; if the guard runs with --dir, give --roots-file too")
+	cmd.Flags().BoolVar(&opts.HostCert, "host-cert", false,
+		"the guard runs with --host-cert, and so maintains the server's own certificate")
 	cmd.Flags().StringSliceVar(&opts.Logins, "logins", nil,
 		"sshd, postgres: the `NAMES` that a login with a parameter can take")
 	cmd.Flags().StringVar(&opts.Group, "group", "",
 		"sshd, postgres: the `GROUP` of the accounts or roles that a login with a parameter can take")
-	cmd.Flags().BoolVar(&hosts, "hosts", false, "print what clients check the servers against: PEM roots, or known_hosts")
+	cmd.Flags().BoolVar(&hosts, "hosts", false,
+		"print what clients check the servers against: PEM roots, or known_hosts")
 	cmd.MarkFlagsMutuallyExclusive("ca", "for", "hosts")
 	completeWith(cmd, "for", verifier.Names()...)
 	return cmd

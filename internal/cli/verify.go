@@ -31,7 +31,8 @@ which a record was changed, removed, moved or cut off. Give several exports in o
 An export carries the key that signed it, so by itself it proves only that it is consistent. Give
 --checkpoint or --key to prove that it came from your CA. If the ledger's key was replaced after the
 checkpoint was made, exports verify only with --key and the new key.`,
-		Example: "  mayfly audit verify --checkpoint january.checkpoint\n  mayfly audit verify january.jsonl february.jsonl --checkpoint january.checkpoint",
+		Example: "  mayfly audit verify --checkpoint january.checkpoint\n" +
+			"  mayfly audit verify january.jsonl february.jsonl --checkpoint january.checkpoint",
 		RunE: func(cmd *cobra.Command, files []string) error {
 			v, savedSize, err := a.newVerifier(checkpointFile, key)
 			if err != nil {
@@ -59,7 +60,8 @@ checkpoint was made, exports verify only with --key and the new key.`,
 			return a.result(verificationJSON(v), text)
 		},
 	}
-	cmd.Flags().StringVar(&checkpointFile, "checkpoint", "", "also check against the `FILE` that \"audit checkpoint\" wrote earlier")
+	cmd.Flags().StringVar(&checkpointFile, "checkpoint", "",
+		"also check against the `FILE` that \"audit checkpoint\" wrote earlier")
 	cmd.Flags().StringVar(&key, "key", "", "the ledger's `KEY`, as \"audit verify\" shows it")
 	return cmd
 }

@@ -38,8 +38,9 @@ func (a *app) webhookVerifyCommand() *cobra.Command {
 		Long: `Verify exits 0 if the delivery is authentic, recent and not a repeat, and otherwise 3. The error's
 reason says which check failed. WEBHOOK_REPLAYED means an authentic delivery that was verified
 before: acknowledge it, but do not act on it.`,
-		Example: `  mayfly webhook verify prod --id "$ID" --timestamp "$TIMESTAMP" --signature "$SIGNATURE" < body.json`,
-		Args:    argumentsInUsage,
+		Example: `  mayfly webhook verify prod --id "$ID" --timestamp "$TIMESTAMP" ` +
+			`--signature "$SIGNATURE" < body.json`,
+		Args: argumentsInUsage,
 		RunE: a.withClient(0, func(ctx context.Context, c *client.Client, args []string) (err error) {
 			if d.Body, err = a.readBody(); err != nil {
 				return err
