@@ -9,170 +9,209 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// A Input is all that a policy is asked, but the session's trail.
+// An Input is a request for a credential, as a policy sees it. The session's trail is given separately.
 type Input struct {
-	Session     *Session
+	// Session is the session that asks.
+	Session *Session
+	// Destination is the name that the agent asks for. The policy may have no such destination.
 	Destination string
-	At          time.Time
-	From        netip.Addr
+	// At is the time of the request.
+	At time.Time
+	// From is the address from which the request came.
+	From netip.Addr
 
-	// The agent's own words.
-	Why    string
+	// Why is the agent's own statement of what the credential is for.
+	Why string
+	// Params holds the values that the agent proposes, by name.
 	Params map[string]string
 }
 
-// An Refusal is why a policy refuses. The agent gets told, and no more.
-type Refusal struct {
-	ToAgent *ca.Error
-
-	Rule         *Rule
-	line         int    // if it is not the rule's first
-	Check        string // the part of the rule that refused
-	Field, Value string // the parameter, and what was proposed for it
-	UnknownField string // in place of field, a name that the agent made up
-	detail       string // for an operator who asks
-	Tripwire     bool
-}
-
-func (o *Refusal) Error() string { return o.ToAgent.Error() }
-func (o *Refusal) Unwrap() error { return o.ToAgent }
-
-// A Evaluation is a policy's answer as far as that does not depend on the trail. The
-// expressions have run by now, so none ever runs while the ledger is locked.
+// An Evaluation is the part of a policy's answer that does not depend on the session's trail. It allows nothing by
+// itself: call [Evaluation.CheckTrail] for the decision. All expressions have run by the time an Evaluation exists,
+// so that no expression ever runs while the ledger is locked.
 type Evaluation struct {
 	*Input
 	rules
 
-	Policy  *Policy
-	Grant   *Grant   // the first that matches, or nil
-	Invalid *Refusal // to what the agent proposed under it
+	// Policy is the policy that was evaluated.
+	Policy *Policy
+	// Grant is the first grant that matches, or nil.
+	Grant *Grant
+	// Invalid, unless nil, says why Grant refuses the request's why or parameters.
+	Invalid *Refusal
 
-	Values         Values
-	Login, Command string
+	// Values holds the values of the grant's parameters.
+	Values Values
+	// Login is the grant's login, with the values filled in.
+	Login string
+	// Command is the grant's forced command, with the values filled in.
+	Command string
 }
 
-func (p *Policy) Evaluate(q *Input) *Evaluation {
-	r := &Evaluation{Input: q, rules: p.rulesFor(q.Session.Agent, q.Destination), Policy: p}
-	if !r.visible() {
-		return r
+// Evaluate is the first step of a decision. It chooses the grant, and checks the request's why and parameters.
+func (p *Policy) Evaluate(in *Input) *Evaluation {
+	e := &Evaluation{Input: in, rules: p.rulesFor(in.Session.Agent, in.Destination), Policy: p}
+	if !e.visible() {
+		return e
 	}
-	r.Grant = r.match(q.At, q.From)
-	switch g := r.Grant; {
-	case g == nil:
-	case len(q.Why) > MaxValue || len(q.Params) > MaxParams:
-		r.Invalid = &Refusal{Check: "size", ToAgent: ca.Errorf(ca.BadRequest, "the reason is too long, or there are too many parameters").WithHint("give at most %d bytes, and %d parameters", MaxValue, MaxParams)}
-	case g.WhyRequired && strings.TrimSpace(q.Why) == "":
-		r.Invalid = &Refusal{Check: "why", ToAgent: ca.Errorf(ca.WhyRequired, "%s takes a reason", q.Destination).WithHint("say what the credential is for")}
-	default:
-		if r.Values, r.Invalid = g.values(q); r.Invalid == nil {
-			r.Login, r.Command, r.Invalid = g.fill(r.Values)
+	e.Grant = e.match(in.At, in.From)
+	if e.Grant != nil {
+		e.Invalid = e.applyGrant()
+	}
+	return e
+}
+
+// applyGrant checks what the agent sent, and sets Values, Login and Command.
+func (e *Evaluation) applyGrant() (refusal *Refusal) {
+	if len(e.Why) > MaxValue || len(e.Params) > MaxParams {
+		err := ca.Errorf(ca.BadRequest, "the reason is too long, or there are too many parameters").
+			WithHint("give at most %d bytes, and %d parameters", MaxValue, MaxParams)
+		return &Refusal{Check: CheckSize, ToAgent: err}
+	}
+	if e.Grant.WhyRequired && strings.TrimSpace(e.Why) == "" {
+		err := ca.Errorf(ca.WhyRequired, "%s takes a reason", e.Destination).WithHint("say what the credential is for")
+		return &Refusal{Check: CheckWhy, ToAgent: err}
+	}
+	e.Values, refusal = e.Grant.resolveParams(e.Input)
+	if refusal != nil {
+		return refusal
+	}
+	e.Login, e.Command, refusal = e.Grant.fillTemplates(e.Values)
+	return refusal
+}
+
+// NeedsTrail reports whether the session's other requests could change the decision.
+func (e *Evaluation) NeedsTrail() bool {
+	if e.reverseDenials != nil || slices.ContainsFunc(e.denials, func(d *Denial) bool { return !d.unconditional() }) {
+		return true
+	}
+	g := e.Grant
+	if g == nil {
+		return false
+	}
+	return g.Requires != nil || g.Rationed() || slices.ContainsFunc(g.Params, func(p *Param) bool { return p.Pin })
+}
+
+// CheckTrail is the second step of a decision. It returns nil if the policy allows the request, given what the session
+// has been issued so far. If the grant has [Grant.Confirm], the caller must still obtain an approval.
+func (e *Evaluation) CheckTrail(trail *Trail) *Refusal {
+	if refusal := e.checkDenials(trail); refusal != nil {
+		return refusal
+	}
+	if e.Grant == nil {
+		return e.noMatchingGrant()
+	}
+	if refusal := e.checkReverseDenials(trail); refusal != nil {
+		return refusal
+	}
+	refusal := e.checkGrant(trail)
+	if refusal != nil {
+		refusal.Rule = &e.Grant.Rule
+	}
+	return refusal
+}
+
+// checkDenials returns the refusal of the first denial that applies. A tripwire wins over any other denial, so that
+// adding a denial cannot disarm a tripwire.
+func (e *Evaluation) checkDenials(trail *Trail) (first *Refusal) {
+	for _, d := range e.denials {
+		earlier := trail.firstIssued(d.After)
+		if !d.unconditional() && earlier == "" {
+			continue
 		}
+		if d.Tripwire {
+			return &Refusal{Rule: &d.Rule, Check: CheckTripwire, Tripwire: true, ToAgent: e.notGranted()}
+		}
+		if first != nil {
+			continue
+		}
+		if d.unconditional() || !e.visible() {
+			first = &Refusal{Rule: &d.Rule, Check: CheckDenial, ToAgent: e.notGranted()}
+			continue
+		}
+		err := ca.Errorf(ca.OutOfOrder, "%s is closed to a session that has had %s", e.Destination, earlier).
+			WithHint("use a separate session for this destination")
+		first = &Refusal{Rule: &d.Rule, Check: CheckAfter, ToAgent: err}
 	}
-	return r
+	return first
 }
 
-func (r rules) match(at time.Time, from netip.Addr) *Grant {
-	for _, g := range r.grants {
-		if g.reachableFrom(from) && g.When.open(at) {
-			return g
+func (e *Evaluation) checkReverseDenials(trail *Trail) *Refusal {
+	for _, reverse := range e.reverseDenials {
+		held := trail.longestHeld(reverse.denial.What, e.At)
+		if held.Count > 0 {
+			err := ca.Errorf(ca.OutOfOrder,
+				"%s is closed while this session holds a credential for %s", e.Destination, held.Destination).
+				WithHint("ask again after %s", held.Until.Add(time.Second).Format(time.RFC3339))
+			return &Refusal{Rule: &reverse.denial.Rule, Check: CheckAfter, ToAgent: err}
 		}
 	}
 	return nil
 }
 
-// NeedsTrail reports whether another request of the session could change the answer.
-func (r *Evaluation) NeedsTrail() bool {
-	g := r.Grant
-	return r.reverseDenials != nil || slices.ContainsFunc(r.denials, func(d *Denial) bool { return d.After != nil }) ||
-		g != nil && (g.Requires != nil || g.Rationed() || slices.ContainsFunc(g.Params, func(p *Param) bool { return p.Pin }))
-}
-
-// CheckTrail finishes the ruling, and returns nil if the policy allows the request.
-func (r *Evaluation) CheckTrail(trail *Trail) *Refusal {
-	if o := r.denied(trail); o != nil {
-		return o
-	}
-	if r.Grant == nil {
-		return r.ungranted()
-	}
-	for _, f := range r.reverseDenials {
-		if held := trail.holds(f.denial.What, r.At); held.Count > 0 {
-			return &Refusal{Rule: &f.denial.Rule, Check: "after", ToAgent: ca.Errorf(ca.OutOfOrder, "%s is closed while this session holds a credential for %s", r.Destination, held.Destination).
-				WithHint("ask again after %s", held.Until.Add(time.Second).Format(time.RFC3339))}
+// checkGrant checks the conditions of the grant that matched. The quota is checked last, so a refusal for the quota
+// means that every other condition is met. The CA relies on that when it answers a retry.
+func (e *Evaluation) checkGrant(trail *Trail) *Refusal {
+	g := e.Grant
+	if missing := trail.firstMissing(g.Requires); missing != "" {
+		hint := "tell whoever started the session"
+		if e.Policy.rulesFor(e.Session.Agent, missing).visible() {
+			hint = "get a credential for " + missing + " first"
 		}
+		err := ca.Errorf(ca.OutOfOrder, "%s opens only after an earlier step", e.Destination).WithHint("%s", hint)
+		return &Refusal{Check: CheckRequires, detail: "it lacks " + missing, ToAgent: err}
 	}
-	o := r.withinGrant(trail)
-	if o != nil {
-		o.Rule = &r.Grant.Rule
-	}
-	return o
-}
-
-// denied puts a tripwire before any other denial, so that adding one cannot disarm it.
-func (r *Evaluation) denied(trail *Trail) (o *Refusal) {
-	for _, d := range r.denials {
-		switch earlier := trail.had(d.After); {
-		case d.After != nil && earlier == "":
-		case d.Tripwire:
-			return &Refusal{Rule: &d.Rule, Check: "tripwire", Tripwire: true, ToAgent: r.notGranted()}
-		case o != nil:
-		case d.After == nil || !r.visible():
-			o = &Refusal{Rule: &d.Rule, Check: "denial", ToAgent: r.notGranted()}
-		default:
-			o = &Refusal{Rule: &d.Rule, Check: "after", ToAgent: ca.Errorf(ca.OutOfOrder, "%s is closed to a session that has had %s", r.Destination, earlier).WithHint("that work takes a session of its own")}
-		}
-	}
-	return o
-}
-
-// notGranted is the one answer for denied, not granted and not there.
-func (r *Evaluation) notGranted() *ca.Error {
-	return ca.Errorf(ca.NotGranted, "%s has no grant for %.63q", r.Session.Agent, r.Destination).WithHint("`mayfly destinations` lists what this session may ask for")
-}
-
-// ungranted tells an agent that has a grant for another time or place which it is.
-func (r *Evaluation) ungranted() *Refusal {
-	if !r.visible() {
-		return &Refusal{ToAgent: r.notGranted()}
-	}
-	for _, g := range r.grants {
-		if g.reachableFrom(r.From) {
-			return r.OutsideWindow(g)
-		}
-	}
-	o := &Refusal{Rule: &r.grants[0].Rule, Check: "where", ToAgent: ca.Errorf(ca.NotGranted, "%s has no grant for %s from this address", r.Session.Agent, r.Destination).
-		WithHint("ask from the network that the agent is meant to run in")}
-	if !r.From.IsValid() {
-		o.detail = "no address was given"
-	}
-	return o
-}
-
-func (r *Evaluation) OutsideWindow(g *Grant) *Refusal {
-	return &Refusal{Rule: &g.Rule, Check: "when", ToAgent: ca.Errorf(ca.NotGranted, "%s has no grant for %s at this time", r.Session.Agent, r.Destination).WithHint("ask on %s", g.When)}
-}
-
-func (r *Evaluation) withinGrant(trail *Trail) *Refusal {
-	g := r.Grant
-	if missing := trail.lacks(g.Requires); missing != "" {
-		o := &Refusal{Check: "requires", detail: "it lacks " + missing, ToAgent: ca.Errorf(ca.OutOfOrder, "%s opens only after an earlier step", r.Destination).WithHint("tell whoever started the session")}
-		if r.Policy.rulesFor(r.Session.Agent, missing).visible() {
-			o.ToAgent.Hint = "get a credential for " + missing + " first"
-		}
-		return o
-	}
-	if r.Invalid != nil {
-		return r.Invalid
+	if e.Invalid != nil {
+		return e.Invalid
 	}
 	for i, p := range g.Params {
-		if first, pinned := trail.Pins[p.Name]; p.Pin && pinned && first != r.Values[i].Text {
-			return p.refuse("pin", r.Values[i].Text, "is pinned to the value that this session first used", "give that value, or use a new session")
+		if first, pinned := trail.Pins[p.Name]; p.Pin && pinned && first != e.Values[i].Text {
+			return p.refuse(CheckPin, e.Values[i].Text, "is pinned to the value that this session first used",
+				"give that value, or use a new session")
 		}
 	}
 	if g.Quota > 0 && trail.countFor(g) >= g.Quota {
-		return &Refusal{Check: "quota", ToAgent: ca.Errorf(ca.QuotaSpent, "this session has had all %d credential(s) that its grant for %s allows", g.Quota, r.Destination).WithHint("more take a new session")}
+		err := ca.Errorf(ca.QuotaSpent,
+			"this session has had all %d credential(s) that its grant for %s allows", g.Quota, e.Destination).
+			WithHint("to get more, start a new session")
+		return &Refusal{Check: CheckQuota, ToAgent: err}
 	}
 	return nil
 }
 
-func (r *Evaluation) Digest() string { return r.Grant.Digest(r.Destination, r.Values) }
+// notGranted is the error for a destination that is denied, is not granted or does not exist. The three read the same,
+// so that an agent cannot learn the names of destinations.
+func (e *Evaluation) notGranted() *ca.Error {
+	return ca.Errorf(ca.NotGranted, "%s has no grant for %.63q", e.Session.Agent, e.Destination).
+		WithHint("`mayfly destinations` lists what this session may ask for")
+}
+
+// noMatchingGrant returns the refusal for a request that no grant matches. If the agent has a grant for another time
+// or network, the refusal says so.
+func (e *Evaluation) noMatchingGrant() *Refusal {
+	if !e.visible() {
+		return &Refusal{ToAgent: e.notGranted()}
+	}
+	for _, g := range e.grants {
+		if g.allowsAddress(e.From) {
+			return e.OutsideWindow(g)
+		}
+	}
+	err := ca.Errorf(ca.NotGranted, "%s has no grant for %s from this address", e.Session.Agent, e.Destination).
+		WithHint("ask from the network that the agent is meant to run in")
+	refusal := &Refusal{Rule: &e.grants[0].Rule, Check: CheckWhere, ToAgent: err}
+	if !e.From.IsValid() {
+		refusal.detail = "no address was given"
+	}
+	return refusal
+}
+
+// OutsideWindow returns the refusal for a request that is outside the time window of g.
+func (e *Evaluation) OutsideWindow(g *Grant) *Refusal {
+	err := ca.Errorf(ca.NotGranted, "%s has no grant for %s at this time", e.Session.Agent, e.Destination).
+		WithHint("ask on %s", g.When)
+	return &Refusal{Rule: &g.Rule, Check: CheckWhen, ToAgent: err}
+}
+
+// Digest returns the [Grant.Digest] of the request, which a grant must have matched.
+func (e *Evaluation) Digest() string { return e.Grant.Digest(e.Destination, e.Values) }

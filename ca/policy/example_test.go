@@ -8,13 +8,16 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/policy"
 )
 
-// A policy answers with no CA around it, by the code that answers real requests.
-// The agent proposes a recipient, and the grant puts the session's own in its place.
+// A policy can be evaluated without a CA. Here the agent proposes a recipient, and the grant replaces it with the
+// supplier that the session was started for.
 func ExamplePolicy_Explain() {
 	supplier := func(f *policy.Facts) (any, error) { return f.Session.Anchors["supplier"], nil }
 	p := &policy.Policy{
-		Agents:       policy.Set{"invoice-bot": true},
-		Destinations: map[string]*policy.Destination{"bank": {Name: "bank", Kind: pki.JWT}, "prod-db": {Name: "prod-db", Kind: pki.X509}},
+		Agents: policy.Set{"invoice-bot": true},
+		Destinations: map[string]*policy.Destination{
+			"bank":    {Name: "bank", Kind: pki.JWT},
+			"prod-db": {Name: "prod-db", Kind: pki.X509},
+		},
 		Grants: []*policy.Grant{{
 			Rule:   policy.Rule{Name: "payments", Who: policy.Set{"invoice-bot": true}, What: policy.Set{"bank": true}},
 			TTL:    policy.DefaultTTL,
@@ -23,8 +26,13 @@ func ExamplePolicy_Explain() {
 	}
 	session := &policy.Session{Agent: "invoice-bot", Anchors: map[string]string{"supplier": "acme"}}
 	for _, destination := range []string{"bank", "prod-db"} {
-		question := policy.Input{Session: session, Destination: destination, At: time.Now(), Params: map[string]string{"recipient": "attacker"}}
-		e, err := p.Explain(&policy.Scenario{Input: question}, nil)
+		input := policy.Input{
+			Session:     session,
+			Destination: destination,
+			At:          time.Now(),
+			Params:      map[string]string{"recipient": "attacker"},
+		}
+		e, err := p.Explain(&policy.Scenario{Input: input}, nil)
 		if err != nil {
 			panic(err)
 		}

@@ -10,48 +10,28 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// An IdentityToken is an OIDC token whose signature, audience and time are good.
+// An IdentityToken is an OIDC token whose signature, audience and period of validity have been verified.
 type IdentityToken struct {
-	Issuer string // its name in the configuration
-	URL    string
-	Claims map[string]any // with numbers as [json.Number]
+	// Issuer is the name that mayfly.yaml gives the token's issuer.
+	Issuer string
+	// URL is the issuer's URL.
+	URL string
+	// Claims holds the token's claims, with each number as a [json.Number].
+	Claims map[string]any
 	// TrustEmail lets the email claim count in a token that has no email_verified claim.
 	TrustEmail bool
 }
 
-// An Identity describes the tokens of one issuer that stand for somebody.
+// An Identity describes the OIDC tokens that identify a principal or a workload.
 type Identity struct {
+	// Issuer is the name that mayfly.yaml gives the tokens' issuer.
 	Issuer string
-	// Claims must all hold, each with one of its values. A claim that is a list
-	// holds if any of its entries does.
+	// Claims maps each claim that a token must have to its allowed values. If a token's claim is a list, one allowed
+	// entry is enough. A name that starts with a slash is a JSON Pointer.
 	Claims map[string]Set
 }
 
-// A Principal is a caller that the configuration or the policy names: by its
-// key, or else by an identity.
-type Principal struct {
-	Role     Role
-	Name     string
-	Key      string // its fingerprint
-	Identity *Identity
-
-	// What a control plane may act for.
-	Agents, Environments Set
-}
-
-// Principals is a list of them.
-type Principals []*Principal
-
-// ByKey returns the principal that has the key, or nil.
-func (list Principals) ByKey(fingerprint string) *Principal {
-	for _, p := range list {
-		if p.Identity == nil && p.Key == fingerprint {
-			return p
-		}
-	}
-	return nil
-}
-
+// Matches reports whether the token has this identity. An identity that is nil or has no claims matches no token.
 func (i *Identity) Matches(token *IdentityToken) bool {
 	if i == nil || i.Issuer != token.Issuer || len(i.Claims) == 0 {
 		return false
@@ -67,6 +47,9 @@ func (i *Identity) Matches(token *IdentityToken) bool {
 	}
 	return true
 }
+
+// ClaimNames returns the names of the claims that [Identity.Matches] compares.
+func (i *Identity) ClaimNames() []string { return slices.Collect(maps.Keys(i.Claims)) }
 
 // CheckEmail fails if one of the named claims is an email address that the issuer does not vouch for.
 // Some issuers let a user, or the administrator of any tenant, type any address.
@@ -86,12 +69,9 @@ func (t *IdentityToken) CheckEmail(claims []string) error {
 	}
 }
 
-// ClaimNames returns the claims that the rule compares.
-func (i *Identity) ClaimNames() []string { return slices.Collect(maps.Keys(i.Claims)) }
-
 var unescapePointer = strings.NewReplacer("~1", "/", "~0", "~").Replace
 
-// claim finds one by its name or, if that starts with a slash, by a JSON Pointer.
+// claim finds a claim by its name or, if the name starts with a slash, by that JSON Pointer.
 func (t *IdentityToken) claim(name string) any {
 	path, nested := strings.CutPrefix(name, "/")
 	if !nested {
@@ -120,15 +100,3 @@ func scalar(v any) string {
 		return ""
 	}
 }
-
-// A Role says which methods a caller may use. A key has exactly one.
-type Role string
-
-// The roles.
-const (
-	RoleOperator     Role = "operator"
-	RoleControlPlane Role = "control-plane"
-	RoleApprover     Role = "approver"
-	RoleAgent        Role = "agent"
-	RoleGuard        Role = "guard"
-)

@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	// maxLintSteps is a second or two of work. The limit is a count and not a time, so every machine gives the same answer.
+	// maxLintSteps is a second or two of work.
+	// The limit is a count and not a time, so every machine gives the same answer.
 	maxLintSteps = 100_000_000
-	// lookupSteps is what a step counts for if it hashes or allocates.
+	// lookupSteps is the number of steps that an operation counts for if it hashes or allocates.
 	lookupSteps = 5
 )
 
@@ -38,7 +39,8 @@ type nameGroups struct {
 }
 
 func groupNames(grantsOf map[string][]int) nameGroups {
-	groups, known := nameGroups{groupOf: map[string]int{}}, map[string]int{}
+	groups := nameGroups{groupOf: map[string]int{}}
+	known := map[string]int{} // It maps a printed list of positions to its group.
 	for _, name := range slices.Sorted(maps.Keys(grantsOf)) {
 		key := fmt.Sprint(grantsOf[name])
 		if _, ok := known[key]; !ok {

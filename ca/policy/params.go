@@ -15,19 +15,13 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// The bounds on what an agent proposes.
-const (
-	MaxParams = 32
-	MaxValue  = 1024 // bytes of a parameter, or of a reason
-
-	// maxInt is the largest that every reader of JSON gets right.
-	maxInt = 1<<53 - 1
-)
+// maxInt is the largest integer that every JSON reader represents exactly.
+const maxInt = 1<<53 - 1
 
 // A ParamType says how a parameter's text is read.
 type ParamType string
 
-// The types, by their names in CEL.
+// These are the types, by their names in CEL.
 const (
 	TypeString ParamType = "string"
 	TypeInt    ParamType = "int"
@@ -35,44 +29,64 @@ const (
 	TypeBool   ParamType = "bool"
 )
 
-// A Param is a value that a grant lets into a credential.
+// A Param is a named value in a request, such as an amount, that a grant checks and can put in the credential.
 type Param struct {
+	// Name is the key under which the agent sends the value.
 	Name string
+	// Line is the parameter's line in the policy's source.
 	Line int
+	// Type says how the value's text is read.
 	Type ParamType
-	Hint string // for the agent, which never sees the expressions
+	// Hint is added to a refusal, because the agent never sees the expressions.
+	Hint string
 
-	Bind   Expression // unless nil it gives the value, and the agent's is dropped
-	Assert Expression // unless nil it must give true
-	Pin    bool       // the first value that is issued stays for the session
+	// Bind, unless nil, computes the value. Any value that the agent sends is then dropped.
+	Bind Expression
+	// Assert, unless nil, must return true for the value.
+	Assert Expression
+	// Pin means that the first value for which a credential is issued stays fixed for the rest of the session.
+	Pin bool
 }
 
-// An Expression was compiled and checked when the policy was loaded, and has a bounded cost.
+// An Expression computes a value from the facts of a request. The policy's loader compiles each one from CEL, checks
+// its type and bounds its cost.
 type Expression func(*Facts) (any, error)
 
 // Facts are what an expression may read.
 type Facts struct {
-	Session     *Session
+	// Session is the session that asks.
+	Session *Session
+	// Destination is the name of the destination that the session asks for.
 	Destination string
-	Params      Values
-	Value       any // for an assertion
+	// Params holds the earlier parameters for [Param.Bind], and all the parameters for [Param.Assert].
+	Params Values
+	// Value is the value that [Param.Assert] is to check.
+	Value any
 }
 
-// Session is what a policy may know of a session.
+// A Session is what a policy may know of one run of an agent.
 type Session struct {
-	ID, Agent string
-	Anchors   map[string]string
+	// ID identifies the session.
+	ID string
+	// Agent is the agent's name in the policy.
+	Agent string
+	// Anchors holds the facts that were set when the session started, which the agent cannot change.
+	Anchors map[string]string
 }
 
-// A Value is a parameter that has been read. Its JSON is the stored form.
+// A Value is a parameter's value after it has been parsed. Its JSON is a stored format.
 type Value struct {
-	Name  string `json:"name"`
-	Text  string `json:"text"` // the one spelling of Typed
-	Bound bool   `json:"bound,omitempty"`
-	Typed any    `json:"-"`
+	// Name is the parameter's name.
+	Name string `json:"name"`
+	// Text is the canonical spelling of Typed.
+	Text string `json:"text"`
+	// Bound means that the policy computed the value, and the agent did not choose it.
+	Bound bool `json:"bound,omitempty"`
+	// Typed is a string, an int64, a float64 or a bool.
+	Typed any `json:"-"`
 }
 
-// Values are a grant's parameters, in its order.
+// Values are the values of a grant's parameters, in the order of [Grant.Params].
 type Values []Value
 
 // Get returns the value of that name, or the zero Value.
@@ -83,8 +97,8 @@ func (list Values) Get(name string) Value {
 	return Value{}
 }
 
-// read takes an agent's text, or what an expression gave.
-func (t ParamType) read(given any) (typed any, text string, err error) {
+// parse reads the agent's text, or the result of an expression. Its error describes what a valid value is.
+func (t ParamType) parse(given any) (typed any, text string, err error) {
 	text, isText := given.(string)
 	if !isText {
 		text = fmt.Sprint(given)
@@ -103,49 +117,61 @@ func (t ParamType) read(given any) (typed any, text string, err error) {
 		}
 		return f, strconv.FormatFloat(f, 'f', -1, 64), nil
 	case TypeBool:
-		if text = strings.ToLower(text); text != "true" && text != "false" {
+		text = strings.ToLower(text)
+		if text != "true" && text != "false" {
 			return nil, "", errors.New("true or false")
 		}
 		return text == "true", text, nil
 	default:
-		// What cannot be seen could make an approver read one value for another.
-		if !isText || text == "" || len(text) > MaxValue || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		if !isText || text == "" || len(text) > MaxValue || !printable(text) {
 			return nil, "", fmt.Errorf("1 to %d bytes of printable text, on one line", MaxValue)
 		}
 		return given, text, nil
 	}
 }
 
-// values turns what the agent proposed into what the grant allows. Every value
-// is known before any is asserted, so that an assertion can compare them.
-func (g *Grant) values(q *Input) (Values, *Refusal) {
-	if o := g.checkNames(q.Params); o != nil || g.Params == nil {
-		return nil, o
+// printable is false for text with an invisible character, which could make an approver mistake one value for another.
+func printable(text string) bool {
+	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) })
+}
+
+// resolveParams returns the values of the grant's parameters for a request. Every value is known before any
+// assertion runs, so that an assertion can compare values.
+func (g *Grant) resolveParams(in *Input) (Values, *Refusal) {
+	if refusal := g.checkParamNames(in.Params); refusal != nil {
+		return nil, refusal
 	}
-	facts := &Facts{Session: q.Session, Destination: q.Destination, Params: make(Values, 0, len(g.Params))}
+	if g.Params == nil {
+		return nil, nil
+	}
+	facts := &Facts{Session: in.Session, Destination: in.Destination, Params: make(Values, 0, len(g.Params))}
 	for _, p := range g.Params {
-		v, o := p.value(q, facts)
-		if o != nil {
-			return nil, o
+		value, refusal := p.resolve(in, facts)
+		if refusal != nil {
+			return nil, refusal
 		}
-		facts.Params = append(facts.Params, v)
+		facts.Params = append(facts.Params, value)
 	}
 	for i, p := range g.Params {
 		if p.Assert == nil {
 			continue
 		}
-		facts.Value = facts.Params[i].Typed
-		switch holds, err := p.Assert(facts); {
-		case err != nil:
-			return nil, p.failed("assert", facts.Params[i].Text, err)
-		case holds != true:
-			return nil, p.refuse("assert", facts.Params[i].Text, "is outside what this session may ask for", "ask for another value, or tell whoever started the session")
+		value := facts.Params[i]
+		facts.Value = value.Typed
+		result, err := p.Assert(facts)
+		if err != nil {
+			return nil, p.expressionFailed(CheckAssertFailed, value.Text, err)
+		}
+		if result != true {
+			return nil, p.refuse(CheckAssert, value.Text, "is outside what this session may ask for",
+				"ask for another value, or tell whoever started the session")
 		}
 	}
 	return facts.Params, nil
 }
 
-func (g *Grant) checkNames(proposed map[string]string) *Refusal {
+// checkParamNames refuses a request with a parameter that the grant does not have.
+func (g *Grant) checkParamNames(proposed map[string]string) *Refusal {
 	known := 0
 	for _, p := range g.Params {
 		if _, given := proposed[p.Name]; given {
@@ -155,73 +181,93 @@ func (g *Grant) checkNames(proposed map[string]string) *Refusal {
 	if known == len(proposed) {
 		return nil
 	}
-	unknown, names := maps.Clone(proposed), []string{}
+	unknown := maps.Clone(proposed)
+	var expected []string
 	for _, p := range g.Params {
 		delete(unknown, p.Name)
 		if p.Bind == nil {
-			names = append(names, p.Name)
+			expected = append(expected, p.Name)
 		}
+	}
+	hint := "give none"
+	if len(expected) > 0 {
+		hint = "give these and no others: " + strings.Join(expected, ", ")
 	}
 	name := slices.Min(slices.Collect(maps.Keys(unknown)))
-	o := &Refusal{Check: "unknown", UnknownField: name, Value: proposed[name], ToAgent: ca.Errorf(ca.ParamRefused, "there is no parameter %.63q here", name).WithHint("give none")}
-	if len(names) > 0 {
-		o.ToAgent.Hint = "give these and no others: " + strings.Join(names, ", ")
+	return &Refusal{
+		Check:        CheckUnknown,
+		UnknownField: name,
+		Value:        proposed[name],
+		ToAgent:      ca.Errorf(ca.ParamRefused, "there is no parameter %.63q here", name).WithHint("%s", hint),
 	}
-	return o
 }
 
-func (p *Param) value(q *Input, facts *Facts) (v Value, _ *Refusal) {
-	var err error
-	if v.Name, v.Bound = p.Name, p.Bind != nil; v.Bound {
-		var bound any
-		if bound, err = p.Bind(facts); err != nil {
-			return v, p.failed("bind", q.Params[p.Name], err)
+// resolve computes the value of a bound parameter, or else parses the value that the agent sent.
+func (p *Param) resolve(in *Input, facts *Facts) (Value, *Refusal) {
+	proposed, given := in.Params[p.Name]
+	if p.Bind != nil {
+		result, err := p.Bind(facts)
+		if err != nil {
+			return Value{}, p.expressionFailed(CheckBindFailed, proposed, err)
 		}
-		if v.Typed, v.Text, err = p.Type.read(bound); err != nil {
-			return v, p.failed("bind", q.Params[p.Name], fmt.Errorf("what it gives is not %w", err))
+		typed, text, err := p.Type.parse(result)
+		if err != nil {
+			return Value{}, p.expressionFailed(CheckBindFailed, proposed, fmt.Errorf("what it gives is not %w", err))
 		}
-		return v, nil
+		return Value{Name: p.Name, Text: text, Bound: true, Typed: typed}, nil
 	}
-	text, given := q.Params[p.Name]
 	if !given {
-		return v, p.refuse("missing", "", "is missing", "give it a value of type "+string(p.Type))
+		return Value{}, p.refuse(CheckMissing, "", "is missing", "give it a value of type "+string(p.Type))
 	}
-	if v.Typed, v.Text, err = p.Type.read(text); err != nil {
-		return v, p.refuse("type", text, "is not a valid "+string(p.Type), "give "+err.Error())
+	typed, text, err := p.Type.parse(proposed)
+	if err != nil {
+		return Value{}, p.refuse(CheckType, proposed, "is not a valid "+string(p.Type), "give "+err.Error())
 	}
-	return v, nil
+	return Value{Name: p.Name, Text: text, Typed: typed}, nil
 }
 
-// refuse words a refusal without the value, which belongs in no log.
+// refuse returns a refusal whose message leaves the value out, because the value belongs in no log.
 func (p *Param) refuse(check, value, problem, remedy string) *Refusal {
 	if p.Hint != "" {
 		remedy += "; the policy says: " + p.Hint
 	}
-	return &Refusal{Check: check, line: p.Line, Field: p.Name, Value: value, ToAgent: ca.Errorf(ca.ParamRefused, "the parameter %s %s", p.Name, problem).WithHint("%s", remedy)}
+	return &Refusal{
+		Check:   check,
+		line:    p.Line,
+		Field:   p.Name,
+		Value:   value,
+		ToAgent: ca.Errorf(ca.ParamRefused, "the parameter %s %s", p.Name, problem).WithHint("%s", remedy),
+	}
 }
 
-// failed keeps the expression's own error from the agent and the ledger: it may quote either side.
-func (p *Param) failed(check, value string, err error) *Refusal {
-	o := p.refuse(check+"-failed", value, "cannot be checked in this session", "the session may lack an anchor that the rule needs; an operator sees why with `mayfly policy explain`")
-	o.detail = err.Error()
-	return o
+// expressionFailed returns the refusal for an expression that ended in an error. The error is kept from the agent and
+// from the ledger, because it may quote the agent's value or what the policy compares that value with.
+func (p *Param) expressionFailed(check, value string, err error) *Refusal {
+	refusal := p.refuse(check, value, "cannot be checked in this session",
+		"the session may lack an anchor that the rule needs; an operator sees why with `mayfly policy explain`")
+	refusal.detail = err.Error()
+	return refusal
 }
 
-// fill returns the grant's login and command for these values. No value can add
-// a principal, a word or an option.
-func (g *Grant) fill(values Values) (login, command string, _ *Refusal) {
-	unfit := func(name, check, remedy string) *Refusal {
+// fillTemplates returns the grant's login and command for these values. No value can add a principal to the login,
+// or a word or an option to the command.
+func (g *Grant) fillTemplates(values Values) (login, command string, _ *Refusal) {
+	refuse := func(name, check, problem, remedy string) *Refusal {
 		p := g.Params[slices.IndexFunc(g.Params, func(p *Param) bool { return p.Name == name })]
-		return p.refuse(check, values.Get(name).Text, "cannot be part of a "+check, remedy)
+		return p.refuse(check, values.Get(name).Text, problem, remedy)
 	}
 	login = g.Login.fill(func(name string) string { return values.Get(name).Text })
 	if names := g.Login.Params(); len(names) > 0 && !protocol.ValidLogin(login) {
-		culprit := names[max(0, slices.IndexFunc(names, func(name string) bool { return !protocol.ValidLogin(values.Get(name).Text) }))]
-		return "", "", unfit(culprit, "login", "a login is up to 63 letters, digits, _ . @ and -, and does not start with -")
+		// Blame the first value that is invalid by itself. If only their combination is, blame the first value.
+		invalid := func(name string) bool { return !protocol.ValidLogin(values.Get(name).Text) }
+		blamed := names[max(0, slices.IndexFunc(names, invalid))]
+		return "", "", refuse(blamed, CheckLogin, "cannot be part of a login",
+			"a login is up to 63 letters, digits, _ . @ and -, and does not start with -")
 	}
 	for _, name := range g.Command.Params() {
 		if strings.HasPrefix(values.Get(name).Text, "-") {
-			return "", "", unfit(name, "command", "give a value that does not start with -")
+			return "", "", refuse(name, CheckCommand, "cannot be part of a command",
+				"give a value that does not start with -")
 		}
 	}
 	return login, g.Command.fill(func(name string) string { return shellWord(values.Get(name).Text) }), nil

@@ -9,15 +9,16 @@ import (
 	"time"
 )
 
-// rules are all those that concern one agent and one destination.
+// rules holds all the rules that apply to one agent and one destination.
 type rules struct {
-	grants         []*Grant // in the policy's order
+	grants         []*Grant // They are in the policy's order.
 	denials        []*Denial
 	reverseDenials []*reverseDenial
 }
 
-// A reverseDenial is a denial seen from its `after` side. Without it, an agent could
-// fetch the two credentials in the other order, and hold both all the same.
+// A reverseDenial applies a denial that has `after` in the other direction: it refuses the `after` destinations while
+// the session holds a credential for the denied ones. Without it, an agent could fetch the two credentials in the
+// other order and hold both.
 type reverseDenial struct {
 	Rule
 
@@ -26,78 +27,98 @@ type reverseDenial struct {
 
 type pair struct{ agent, destination string }
 
-// A policyIndex makes a decision cost the same however many rules are about others.
+// A policyIndex makes a decision cost the same however many rules apply to other agents and destinations.
 type policyIndex struct {
 	grants         ruleIndex[*Grant]
 	denials        ruleIndex[*Denial]
 	reverseDenials ruleIndex[*reverseDenial]
 
-	mu    sync.RWMutex
-	asked map[pair]rules // only pairs that have a grant, so that an agent cannot grow it
+	mu sync.RWMutex // It guards cache.
+	// cache holds only pairs that have a grant, so that an agent cannot grow it by making up names.
+	cache map[pair]rules
 }
 
 func (p *Policy) indexed() *policyIndex {
 	p.once.Do(func() {
-		var fences []*reverseDenial
+		var reversed []*reverseDenial
 		for _, d := range p.Denials {
 			if d.After != nil {
-				fences = append(fences, &reverseDenial{Rule{Who: d.Who, What: d.After}, d})
+				reversed = append(reversed, &reverseDenial{Rule: Rule{Who: d.Who, What: d.After}, denial: d})
 			}
 		}
-		p.index = &policyIndex{grants: newRuleIndex(p.Grants), denials: newRuleIndex(p.Denials), reverseDenials: newRuleIndex(fences), asked: map[pair]rules{}}
+		p.index = &policyIndex{
+			grants:         newRuleIndex(p.Grants),
+			denials:        newRuleIndex(p.Denials),
+			reverseDenials: newRuleIndex(reversed),
+			cache:          map[pair]rules{},
+		}
 	})
 	return p.index
 }
 
 func (p *Policy) rulesFor(agent, destination string) rules {
-	x, key := p.indexed(), pair{agent, destination}
+	x := p.indexed()
+	key := pair{agent, destination}
 	x.mu.RLock()
-	r, known := x.asked[key]
+	r, known := x.cache[key]
 	x.mu.RUnlock()
 	if known {
 		return r
 	}
-	r = rules{slices.Collect(x.grants.covering(agent, destination)), slices.Collect(x.denials.covering(agent, destination)), slices.Collect(x.reverseDenials.covering(agent, destination))}
+	r = rules{
+		grants:         slices.Collect(x.grants.covering(agent, destination)),
+		denials:        slices.Collect(x.denials.covering(agent, destination)),
+		reverseDenials: slices.Collect(x.reverseDenials.covering(agent, destination)),
+	}
 	if r.grants != nil {
 		x.mu.Lock()
 		defer x.mu.Unlock()
-		x.asked[key] = r
+		x.cache[key] = r
 	}
 	return r
 }
 
-// GrantsFor returns the grants that are about an agent and a destination, in order.
+// GrantsFor returns the grants that apply to an agent and a destination, in the policy's order.
 func (p *Policy) GrantsFor(agent, destination string) []*Grant {
 	return p.rulesFor(agent, destination).grants
 }
 
-// GrantOffered returns the grant by which an agent may ask for a destination from an
-// address: at that time or, failing that, at another. It returns nil if there is none.
+// GrantOffered returns the grant under which an agent may ask for a destination from an address. If no grant matches at
+// the given time, it returns the first that would match at another time. It returns nil if there is no such grant.
 func (p *Policy) GrantOffered(agent, destination string, at time.Time, from netip.Addr) *Grant {
 	r := p.rulesFor(agent, destination)
-	i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.reachableFrom(from) })
+	i := slices.IndexFunc(r.grants, func(g *Grant) bool { return g.allowsAddress(from) })
 	if i < 0 || !r.visible() {
 		return nil
 	}
 	return cmp.Or(r.match(at, from), r.grants[i])
 }
 
-// visible reports whether an agent may know of the destination.
+// match returns the first grant that matches a request at that time and from that address, or nil.
+func (r rules) match(at time.Time, from netip.Addr) *Grant {
+	for _, g := range r.grants {
+		if g.allowsAddress(from) && g.When.open(at) {
+			return g
+		}
+	}
+	return nil
+}
+
+// visible reports whether the agent may learn that the destination exists.
 func (r rules) visible() bool {
 	return r.grants != nil && !slices.ContainsFunc(r.denials, (*Denial).unconditional)
 }
 
-// A ruleIndex finds the rules about an agent and a destination without reading
-// them all. It grows with the names in the policy, not with their pairs.
+// A ruleIndex finds the rules for an agent and a destination without reading every rule. Its size grows with the number
+// of names in the policy, not with the number of their pairs.
 type ruleIndex[R interface{ rule() *Rule }] struct {
 	rules []R
-	// Positions in rules, ascending. Under "" are the rules that name no one,
-	// and so are about everyone.
+	// These hold positions in rules, ascending. Under "" are the rules that list no names, and so apply to all.
 	byAgent, byDestination map[string][]int
 }
 
 func newRuleIndex[R interface{ rule() *Rule }](rules []R) ruleIndex[R] {
-	x := ruleIndex[R]{rules, map[string][]int{}, map[string][]int{}}
+	x := ruleIndex[R]{rules: rules, byAgent: map[string][]int{}, byDestination: map[string][]int{}}
 	add := func(by map[string][]int, names Set, position int) {
 		if names == nil {
 			by[""] = append(by[""], position)
@@ -113,16 +134,16 @@ func newRuleIndex[R interface{ rule() *Rule }](rules []R) ruleIndex[R] {
 	return x
 }
 
-// about returns the rules that are about an agent, at any destination.
-func (x ruleIndex[R]) about(agent string) (list []R) {
+// forAgent returns the rules that apply to an agent, at any destination.
+func (x ruleIndex[R]) forAgent(agent string) (list []R) {
 	for _, i := range slices.Concat(x.byAgent[agent], x.byAgent[""]) {
 		list = append(list, x.rules[i])
 	}
 	return list
 }
 
-// covering yields the rules about the pair: those that name it in the policy's
-// order, then those that are about everyone.
+// covering yields the rules that apply to the pair. It reads the agent's rules or the destination's, whichever are
+// fewer: first those that list the name, in the policy's order, and then those that apply to every name.
 func (x ruleIndex[R]) covering(agent, destination string) iter.Seq[R] {
 	return func(yield func(R) bool) {
 		lists := [2][]int{x.byAgent[agent], x.byAgent[""]}

@@ -8,24 +8,26 @@ import (
 
 var anywhere = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 
-// ShadowedBy returns the earlier grants that between them take every request that the grant at
-// position is about, or nil if it can be reached. Denials do not count: one added in a hurry must always load.
+// ShadowedBy returns the names of the earlier grants that together match every request which the grant at position
+// would match. It returns nil if some request can reach the grant. Denials are ignored, because a denial that is added
+// in an emergency must never make the policy invalid.
 func (l *Linter) ShadowedBy(position int) []string {
-	g, takers := l.policy.Grants[position], map[int]bool{}
+	g := l.policy.Grants[position]
+	shadowing := map[int]bool{} // The keys are positions of earlier grants.
 	destinations := l.destinations.of(g.What)
 	for _, agentGrants := range l.agents.of(g.Who) {
 		for _, destinationGrants := range destinations {
 			for _, network := range g.networks() {
 				earlier := l.earlierInBoth(agentGrants, destinationGrants, position)
-				if l.reaches(g, earlier, network, takers) || l.Exhausted() {
+				if l.reachable(g, earlier, network, shadowing) || l.Exhausted() {
 					return nil
 				}
 			}
 		}
 	}
 	names := Set{}
-	for taker := range takers {
-		names[l.policy.Grants[taker].Name] = true
+	for earlier := range shadowing {
+		names[l.policy.Grants[earlier].Name] = true
 	}
 	return names.Sorted()
 }
@@ -58,18 +60,20 @@ func (l *Linter) earlierInBoth(a, b []int, limit int) iter.Seq[int] {
 	}
 }
 
-// reaches reports whether the earlier grants leave g any time of the week, and notes those that take some.
-func (l *Linter) reaches(g *Grant, earlier iter.Seq[int], network netip.Prefix, takers map[int]bool) bool {
-	left, window := []span{{0, minutesAWeek}}, g.When
+// reachable reports whether the earlier grants leave g any time of the week for requests from the network.
+// It adds to shadowing each earlier grant that it subtracts from that time.
+func (l *Linter) reachable(g *Grant, earlier iter.Seq[int], network netip.Prefix, shadowing map[int]bool) bool {
+	left := []span{{0, minutesAWeek}}
+	window := g.When // Unless it is nil, this gives the time zone of the spans that are left.
 	if window != nil {
 		left = window.spans
 	}
-	holdsNetwork := func(n netip.Prefix) bool { return n.Bits() <= network.Bits() && n.Contains(network.Addr()) }
+	hasNetwork := func(n netip.Prefix) bool { return n.Bits() <= network.Bits() && n.Contains(network.Addr()) }
 	for position := range earlier {
 		before := l.policy.Grants[position]
 		l.steps += len(before.networks())
 		switch {
-		case !slices.ContainsFunc(before.networks(), holdsNetwork):
+		case !slices.ContainsFunc(before.networks(), hasNetwork):
 			continue
 		case before.When == nil:
 			left = nil
@@ -78,12 +82,13 @@ func (l *Linter) reaches(g *Grant, earlier iter.Seq[int], network netip.Prefix, 
 			if l.Exhausted() {
 				return true
 			}
-			left, window = without(left, before.When.spans), before.When
+			left = without(left, before.When.spans)
+			window = before.When
 		default:
-			continue // Two zones do not keep their distance all year.
+			continue // The offset between two time zones can change during the year.
 		}
 		l.steps += lookupSteps
-		takers[position] = true
+		shadowing[position] = true
 		if len(left) == 0 {
 			return false
 		}
@@ -91,6 +96,7 @@ func (l *Linter) reaches(g *Grant, earlier iter.Seq[int], network netip.Prefix, 
 	return true
 }
 
+// without returns the parts of spans that are outside all of taken.
 func without(spans, taken []span) []span {
 	for _, t := range taken {
 		var rest []span

@@ -2,16 +2,16 @@ package policy
 
 import "strings"
 
-// A Template is a login or a command in pieces: the policy's text, then the
-// name of a parameter, and so on in turn. The zero Template is no text at all.
+// A Template is a login or a command in which parameters are to be filled in. Its pieces alternate between literal
+// text and the name of a parameter, starting with text. A nil Template means that the grant sets none.
 type Template []string
 
-// String returns it as the policy spells it.
+// String returns the template as the policy spells it, with {{name}} for a parameter.
 func (t Template) String() string {
 	return t.fill(func(name string) string { return "{{" + name + "}}" })
 }
 
-// Params returns the parameters that it uses.
+// Params returns the names of the parameters that the template uses.
 func (t Template) Params() (names []string) {
 	for i := 1; i < len(t); i += 2 {
 		names = append(names, t[i])
@@ -19,6 +19,7 @@ func (t Template) Params() (names []string) {
 	return names
 }
 
+// fill returns the text with value(name) in the place of each parameter.
 func (t Template) fill(value func(name string) string) string {
 	if len(t) == 1 {
 		return t[0]
@@ -33,8 +34,8 @@ func (t Template) fill(value func(name string) string) string {
 	return b.String()
 }
 
-// Inside single quotes fish still reads a backslash, and csh a bang, so those go outside too.
-var unquotable = strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`, `!`, `'\!'`)
+// Inside single quotes, fish still interprets a backslash and csh an exclamation mark, so those go outside the quotes.
+var shellEscaper = strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`, `!`, `'\!'`)
 
-// shellWord quotes text, which has no control character, for whichever shell an account has.
-func shellWord(text string) string { return "'" + unquotable.Replace(text) + "'" }
+// shellWord quotes text as one word for any shell that an account may have. The text must have no control character.
+func shellWord(text string) string { return "'" + shellEscaper.Replace(text) + "'" }

@@ -6,23 +6,24 @@ import (
 )
 
 // Unsatisfiable returns the positions of the grants whose requirements none of their
-// agents can meet, in any order. As in [Linter.ShadowedBy], denials do not count.
+// agents can meet, in any order. As in [Linter.SreachedowedBy], denials are ignored.
 func (l *Linter) Unsatisfiable() []int {
 	grants := l.policy.requirementsOnly()
-	unopened := map[*Grant]int{}
+	unmet := map[*Grant]int{}
 	for position, g := range grants {
 		if g.Requires != nil {
-			unopened[g] = position
+			unmet[g] = position
 		}
 	}
 	for _, positions := range l.agents.grants {
 		var own []*Grant
-		steps, needed := 0, false
+		steps := 0
+		needed := false
 		for _, position := range positions {
 			g := grants[position]
 			own = append(own, g)
 			steps += lookupSteps * (1 + len(g.What) + len(g.Requires))
-			if _, ok := unopened[g]; ok {
+			if _, ok := unmet[g]; ok {
 				needed = true
 			}
 		}
@@ -33,12 +34,12 @@ func (l *Linter) Unsatisfiable() []int {
 		if l.Exhausted() {
 			return nil
 		}
-		_, opened := explore(own, func(string) bool { return false })
-		for _, g := range opened {
-			delete(unopened, g)
+		_, usable := explore(own, func(string) bool { return false })
+		for _, g := range usable {
+			delete(unmet, g)
 		}
 	}
-	return slices.Sorted(maps.Values(unopened))
+	return slices.Sorted(maps.Values(unmet))
 }
 
 // requirementsOnly returns a copy of each grant with only what it requires, and those of its
@@ -62,40 +63,42 @@ func (p *Policy) requirementsOnly() (grants []*Grant) {
 
 // reachable returns the destinations that a new session of the agent can get to.
 func (p *Policy) reachable(agent string) Set {
-	had, _ := explore(p.indexed().grants.about(agent), func(destination string) bool {
-		return slices.ContainsFunc(slices.Collect(p.indexed().denials.covering(agent, destination)), (*Denial).unconditional)
+	x := p.indexed()
+	reached, _ := explore(x.grants.forAgent(agent), func(destination string) bool {
+		return slices.ContainsFunc(slices.Collect(x.denials.covering(agent, destination)), (*Denial).unconditional)
 	})
-	return had
+	return reached
 }
 
-// explore meets each `requires` of one agent's grants in turn, without the destinations
-// that are closed. It returns those that it got to, and the grants that it opened.
-func explore(grants []*Grant, closed func(destination string) bool) (had Set, opened []*Grant) {
-	had = Set{}
-	waiting, missing := map[string][]*Grant{}, map[*Grant]int{}
+// explore simulates a session that uses each of one agent's grants as soon as the grant's `requires` is met, and that
+// gets no closed destination. It returns the destinations that the session gets, and the grants that it can use.
+func explore(grants []*Grant, closed func(destination string) bool) (reached Set, usable []*Grant) {
+	reached = Set{}
+	waiting := map[string][]*Grant{} // For each destination, these grants require it.
+	missing := map[*Grant]int{}      // For each grant, this many required destinations have not been reached.
 	for _, g := range grants {
 		missing[g] = len(g.Requires)
 		for name := range g.Requires {
 			waiting[name] = append(waiting[name], g)
 		}
 		if len(g.Requires) == 0 {
-			opened = append(opened, g)
+			usable = append(usable, g)
 		}
 	}
 	// The list grows while it is read.
-	for i := 0; i < len(opened); i++ {
-		for name := range opened[i].What {
-			if had[name] || closed(name) {
+	for i := 0; i < len(usable); i++ {
+		for name := range usable[i].What {
+			if reached[name] || closed(name) {
 				continue
 			}
-			had[name] = true
+			reached[name] = true
 			for _, next := range waiting[name] {
 				missing[next]--
 				if missing[next] == 0 {
-					opened = append(opened, next)
+					usable = append(usable, next)
 				}
 			}
 		}
 	}
-	return had, opened
+	return reached, usable
 }

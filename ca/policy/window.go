@@ -10,20 +10,19 @@ const (
 	minutesAWeek = 7 * minutesADay
 )
 
-// A Window is the times of the week at which a grant holds, by the clock on a
-// zone's walls: an hour that daylight saving repeats counts twice, and one that
-// it skips not at all.
+// A Window is the times of the week at which a grant matches, in a time zone's local time. An hour that daylight
+// saving repeats counts twice, and an hour that it skips does not count. A nil Window is always open.
 type Window struct {
 	text  string
 	zone  *time.Location
-	spans []span // in order
+	spans []span // They are sorted by their start.
 }
 
-// A span is minutes since Sunday began, up to but not including to.
+// A span is a range of minutes since the start of Sunday. It includes from and excludes to.
 type span struct{ from, to int }
 
-// NewWindow returns the window that opens on each of the days, at from minutes
-// after midnight. If to is no later, it closes on the next day.
+// NewWindow returns a window that opens on each of the days. From and to are minutes after midnight; unless to is
+// later than from, the window closes on the next day. Text is what [Window.String] returns.
 func NewWindow(days []time.Weekday, from, to int, zone *time.Location, text string) *Window {
 	w := &Window{text: text, zone: zone}
 	if to <= from {
@@ -40,6 +39,7 @@ func NewWindow(days []time.Weekday, from, to int, zone *time.Location, text stri
 	return w
 }
 
+// String returns the window for display, or "" for a nil window.
 func (w *Window) String() string {
 	if w == nil {
 		return ""
@@ -50,7 +50,7 @@ func (w *Window) String() string {
 // open reports whether t is within w, which may be nil.
 func (w *Window) open(t time.Time) bool { return w == nil || w.left(t) > 0 }
 
-// left returns how much is left of the span that t is in, were the clocks not to change.
+// left returns how much is left of the span that contains t, or 0 if none does. It ignores changes of the clocks.
 func (w *Window) left(t time.Time) time.Duration {
 	t = t.In(w.zone)
 	hour, minute, second := t.Clock()
@@ -70,6 +70,7 @@ func (w *Window) Closes(t, limit time.Time) time.Time {
 		if next.Equal(t) {
 			return t
 		}
+		// Look again when the zone's clocks change, because that can move local time out of the span.
 		if _, change := t.In(w.zone).ZoneBounds(); change.After(t) && change.Before(next) {
 			next = change
 		}

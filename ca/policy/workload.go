@@ -8,22 +8,29 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// A Workload lets an agent enrol with the token of its pod or its CI run.
+// A Workload lets a pod or a CI run enrol as an agent with its own OIDC token.
 type Workload struct {
 	Identity
 
-	Agent    string
-	Instance []string          // the claims that tell one run from another
-	Anchors  map[string]string // anchor → claim
-	TTL      time.Duration     // of its sessions
+	// Agent is the name of the agent that the workload enrols as.
+	Agent string
+	// Instance lists the claims that tell one run of the workload from another.
+	Instance []string
+	// Anchors maps each of the session's anchors to the claim that gives its value.
+	Anchors map[string]string
+	// TTL is the lifetime of the workload's sessions, or 0 for the default.
+	TTL time.Duration
 }
 
-// Read takes from a token which run it is of, and the session's anchors.
+// Read returns the text that identifies the token's run, and the anchors for its session.
+//
+// The instance is a stored format, %q quoting included. The CA recognises by it a run that has already enrolled.
 func (w *Workload) Read(token *IdentityToken) (instance string, anchors map[string]string, err error) {
 	need := func(claim string) string {
 		value := token.Text(claim)
 		if value == "" || len(value) > MaxAnchorValue {
-			err = ca.Errorf(ca.BearerInvalid, "the token lacks the claim %s, or it is not 1 to %d bytes of text", claim, MaxAnchorValue).
+			err = ca.Errorf(ca.BearerInvalid,
+				"the token lacks the claim %s, or it is not 1 to %d bytes of text", claim, MaxAnchorValue).
 				WithHint("have an operator check `instance` and `anchors` of the workload in the policy")
 		}
 		return value

@@ -1,88 +1,115 @@
+// Package rotation is the state machine by which Mayfly replaces a root without refusing any valid client.
+// One machine serves every kind of root. The package does no I/O.
+//
+// An [Authority] holds the successive roots, called generations, of a destination or of the CA itself. A rotation
+// has three steps:
+//
+//	step       old root   new root
+//	(before)   active
+//	stage      active     staged     Verifiers learn to trust the new root.
+//	activate   retiring   active     The old root's credentials expire.
+//	retire     retired    active
+//
+// Start reading at [Authority.Take], which says what each step does. [Authority.Wait] says when the next step is safe.
 package rotation
 
 import (
-	"fmt"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/internal/protocol"
+	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// A State is where a generation stands in its life. An authority has exactly
-// one active generation and, during a rotation, one that is staged or retiring.
+// A State is a generation's place in a rotation. An authority has exactly one active generation. During a rotation it
+// also has one that is staged or retiring.
 type State string
 
-// The states, in their usual order. Verifiers must trust all but the last.
+// These are the states, in their usual order. Verifiers must trust a root in any state but Retired.
 const (
-	Staged   State = "staged"   // signs nothing yet
-	Active   State = "active"   // signs
-	Retiring State = "retiring" // signs no more, but its credentials may be valid
-	Retired  State = "retired"
+	Staged   State = "staged"   // The root signs nothing yet.
+	Active   State = "active"   // The root signs.
+	Retiring State = "retiring" // The root no longer signs, but its credentials may still be valid.
+	Retired  State = "retired"  // The root is no longer trusted.
 )
 
-// A Step moves a rotation on, or back.
+// A Step moves a rotation forward or back.
 type Step string
 
-// The steps.
+// These are the steps.
 const (
-	Auto       Step = ""           // stage, and let the CA take each further step once it is safe
-	Stage      Step = "stage"      // add a staged root
-	Activate   Step = "activate"   // the staged root signs, and the active one is retiring
-	Retire     Step = "retire"     // drop the retiring root
-	Rollback   Step = "rollback"   // drop the staged root, or have the retiring one sign again
-	Compromise Step = "compromise" // a new root signs and all others are dropped, at once
+	// Auto asks the CA to stage a root, and to take each further step once it is safe. It is not a step for
+	// [Authority.Take]: the CA takes Stage and sets [Authority.Automatic].
+	Auto Step = ""
+	// Stage adds a staged root.
+	Stage Step = "stage"
+	// Activate makes the staged root active, and the active root retiring.
+	Activate Step = "activate"
+	// Retire drops the retiring root.
+	Retire Step = "retire"
+	// Rollback drops the staged root or, after Activate, swaps the active and the retiring roots back.
+	Rollback Step = "rollback"
+	// Compromise adds an active root and drops all the others at once.
+	Compromise Step = "compromise"
 )
 
-// caOverlap is how long the CA's old root stays valid unless an operator says
-// otherwise. No session is longer, so no agent can miss it.
-const caOverlap = protocol.MaxSessionTTL
-
-// A Wait is what keeps a rotation from its next step.
-type Wait struct {
-	Why    string
-	Guards []string  // that have yet to confirm
-	Until  time.Time // if it is a matter of time
-	// ForOperator means that the CA cannot know whether the step is safe, and
-	// that an operator who takes it by name vouches for that. Only for the CA's
-	// own root does that also cut Until short.
-	ForOperator bool
-}
-
-// Verifiers is what is known of those who must trust an authority's roots.
-type Verifiers struct {
-	FetchKeys bool // every verifier fetches the JWKS, and none was given a copy
-	Guards    []GuardReport
-}
-
-// A GuardReport is what a guard last saw its server trust.
-type GuardReport struct {
-	Name     string
-	Enrolled bool
-	Roots    []int // generations
-	Problem  string
-}
-
-func waitForGuards(guards []GuardReport, generation int) *Wait {
-	w := &Wait{}
-	var details []string
-	for _, g := range guards {
-		problem := g.Problem
-		if !g.Enrolled {
-			problem = "it has not enrolled"
-		}
-		if !slices.Contains(g.Roots, generation) {
-			w.Guards = append(w.Guards, g.Name)
-			details = append(details, strings.TrimSuffix(g.Name+" ("+problem+")", " ()"))
-		}
-	}
+// Next returns the next step of the rotation that is under way, or "" if none is.
+func (a *Authority) Next() Step {
 	switch {
-	case len(guards) == 0:
-		return &Wait{Why: "no guard can confirm that the servers trust the new root", ForOperator: true}
-	case len(w.Guards) > 0:
-		w.Why = fmt.Sprintf("generation %d is not confirmed by guard %s", generation, strings.Join(details, ", "))
-		return w
+	case a.In(Staged) != nil:
+		return Activate
+	case a.In(Retiring) != nil:
+		return Retire
 	default:
-		return nil
+		return ""
+	}
+}
+
+// Take applies a step to the authority, and returns the generation that the step added, activated or retired.
+// If the step is not possible in the current state, Take fails with [ca.BadStep] and changes nothing.
+// Stage and Compromise add the generation fresh, which the other steps ignore.
+//
+// Take does not check that the step is safe yet. [Authority.Wait] does.
+func (a *Authority) Take(step Step, fresh *Generation, now time.Time) (*Generation, error) {
+	move := func(g *Generation, to State) *Generation {
+		g.State = to
+		g.Since = now
+		return g
+	}
+	add := func(state State) *Generation {
+		a.Generations = append(a.Generations, *fresh)
+		return move(&a.Generations[len(a.Generations)-1], state)
+	}
+	active, staged, retiring := a.In(Active), a.In(Staged), a.In(Retiring)
+	switch {
+	case step == Stage && staged == nil && retiring == nil:
+		return add(Staged), nil
+	case step == Activate && staged != nil:
+		move(active, Retiring)
+		return move(staged, Active), nil
+	case step == Retire && retiring != nil:
+		// Retiring the newer root only cleans up after a rollback. An automatic rotation is then still to come.
+		wasRolledBack := retiring.Number > active.Number
+		a.Automatic = a.Automatic && wasRolledBack
+		return move(retiring, Retired), nil
+	case step == Rollback && staged != nil:
+		a.Automatic = false
+		return move(staged, Retired), nil
+	case step == Rollback && retiring != nil:
+		a.Automatic = false
+		move(active, Retiring)
+		return move(retiring, Active), nil
+	case step == Compromise:
+		for _, g := range []*Generation{active, staged, retiring} {
+			if g != nil {
+				move(g, Retired)
+			}
+		}
+		a.Automatic = false
+		return add(Active), nil
+	case a.Next() == "":
+		return nil, ca.Errorf(ca.BadStep, "%s has no rotation under way, so there is nothing to %s", a, step).
+			WithHint("start one with `%s`", a.Command(Auto))
+	default:
+		return nil, ca.Errorf(ca.BadStep, "the rotation of %s cannot %s now", a, step).
+			WithHint("its next step is `%s`, or else rollback", a.Command(a.Next()))
 	}
 }
