@@ -51,7 +51,7 @@ func limits(f yamlfile.Fields) policy.Limits {
 
 func (l *loader) workload(agent string, v yamlfile.Value) {
 	f := v.Fields("issuer!", "claims!", "instance!", "anchors", "ttl")
-	w := &policy.Workload{Agent: agent, Identity: f.Identity(l.Issuers), Anchors: map[string]string{}, TTL: f["ttl"].Duration(time.Second, protocol.MaxSessionTTL)}
+	w := &policy.Workload{Agent: agent, Identity: readIdentity(f, l.Issuers), Anchors: map[string]string{}, TTL: f["ttl"].Duration(time.Second, protocol.MaxSessionTTL)}
 	for _, claim := range f["instance"].List() {
 		name := claim.String()
 		w.Instance = append(w.Instance, name)
@@ -81,12 +81,12 @@ func (l *loader) controlPlane(name, v yamlfile.Value) {
 		return
 	}
 	for _, e := range f["environments"].List() {
-		plane.Environments[e.Name("an environment")] = true
+		plane.Environments[ReadName(e, "an environment")] = true
 	}
 }
 
 func (l *loader) principal(role policy.Role, name, v yamlfile.Value, f yamlfile.Fields) *policy.Principal {
-	p := v.Principal(role, name, f, l.Issuers)
+	p := ReadPrincipal(role, name, v, f, l.Issuers)
 	if other, taken := l.keys[p.Key]; taken && p.Key != "" {
 		f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each caller", other)
 	}

@@ -90,7 +90,7 @@ func (l *loader) load(file *yamlfile.File, top yamlfile.Value) (*policy.Policy, 
 		l.Destinations[d.Name] = d
 	}
 	for name, v := range f["agents"].Entries() {
-		l.agent(name.Name("an agent"), v)
+		l.agent(ReadName(name, "an agent"), v)
 	}
 	for name, v := range f["control_planes"].Entries() {
 		l.controlPlane(name, v)

@@ -87,7 +87,7 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"ttl: 2m", "ttl: 0s", "from 10s to 1h"},
 		{"ttl: 2m", "command: ls", "command is for SSH"},
 		{"ttl: 2m", "source_address: [10.0.0.1]", "billing-api would not be held to it"},
-		{"{login: deploy}", "{}", "p.yaml:13: grant builds opens build-host over SSH as no one"},
+		{"{login: deploy}", "{}", "p.yaml:13: grant builds opens build-host over SSH but has no login"},
 		{"deploy", "'deploy,root'", "cannot be a login"},
 		{"deploy", "-oProxyCommand", "cannot be a login"},
 		{"deploy", "deploy, command: ''", "command has no value"},

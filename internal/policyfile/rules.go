@@ -15,7 +15,7 @@ const maxQuota = 1_000_000
 var extensions = []string{"permit-pty", "permit-port-forwarding", "permit-agent-forwarding", "permit-x11-forwarding", "permit-user-rc"}
 
 func (l *loader) rule(f yamlfile.Fields) policy.Rule {
-	r := policy.Rule{Name: f["name"].Name("a rule"), Line: f["name"].Line(), Who: scope(f["who"], "agent", l.Agents), What: scope(f["what"], "destination", l.Destinations)}
+	r := policy.Rule{Name: ReadName(f["name"], "a rule"), Line: f["name"].Line(), Who: scope(f["who"], "agent", l.Agents), What: scope(f["what"], "destination", l.Destinations)}
 	if line, taken := l.ruleLines[r.Name]; taken && r.Name != "" {
 		f["name"].Errorf("the rule on line %d is also named %s; the ledger tells rules apart by name, so rename one", line, r.Name)
 	}
@@ -80,18 +80,33 @@ func (l *loader) checkKinds(g *policy.Grant, v yamlfile.Value, how yamlfile.Fiel
 	for _, name := range g.What.Sorted() {
 		example[l.Destinations[name].Kind] = name
 	}
-	ssh, other := example[pki.SSH], cmp.Or(example[pki.X509], example[pki.JWT])
-	if ssh == "" && example[pki.X509] == "" && other != "" {
+	// Each of these names one of the grant's destinations whose kind has the trait, or is "" if there is none.
+	var withLogin, withOptions, withoutOptions string
+	for _, kind := range pki.Kinds() {
+		traits := kind.Traits()
+		if traits.HasLogin {
+			withLogin = cmp.Or(withLogin, example[kind])
+		}
+		if traits.HasOptions {
+			withOptions = cmp.Or(withOptions, example[kind])
+		} else {
+			withoutOptions = cmp.Or(withoutOptions, example[kind])
+		}
+	}
+	if withLogin == "" && withoutOptions != "" {
 		how["login"].Errorf("a JWT names the agent and has no login; remove it")
 	}
-	if ssh != "" && !how["login"].Present() {
-		v.Errorf("grant %s opens %s over SSH as no one; name the account with how: {login: NAME}", g.Name, ssh)
+	// A credential with options opens an account on a host, and the agent's name is not a safe default for that.
+	if withOptions != "" && !how["login"].Present() {
+		v.Errorf("grant %s opens %s over SSH but has no login; name the account with how: {login: NAME}",
+			g.Name, withOptions)
 	}
-	if other == "" {
+	if withoutOptions == "" {
 		return
 	}
-	how["source_address"].Errorf("only SSH certificates can carry source_address, so %s would not be held to it; give that a grant of its own", other)
-	if ssh == "" {
+	how["source_address"].Errorf("only SSH certificates can carry source_address, so %s would not be held to it; "+
+		"give that destination a grant of its own", withoutOptions)
+	if withOptions == "" {
 		for _, key := range []string{"command", "extensions"} {
 			how[key].Errorf("%s is for SSH, and this grant has no ssh destination; remove it", key)
 		}

@@ -5,7 +5,7 @@ import "net/netip"
 // Networks reads a list of addresses, or of networks in CIDR form. It is nil only if v is absent or a mistake.
 func (v Value) Networks() (list []netip.Prefix) {
 	if v.Empty() {
-		v.Errorf("this list is empty; name an address, or remove %s", v.name())
+		v.Errorf("this list is empty; name an address, or remove %s", v.Label())
 	}
 	for _, item := range v.List() {
 		list = append(list, item.network())

@@ -74,7 +74,7 @@ func (v Value) Entries() iter.Seq2[Value, Value] {
 			return
 		}
 		if v.node.Kind != yaml.MappingNode {
-			v.Errorf("%s must be a mapping; write lines of the form \"key: value\" under it", v.name())
+			v.Errorf("%s must be a mapping; write lines of the form \"key: value\" under it", v.Label())
 			return
 		}
 		seen := make(map[string]int, len(v.node.Content)/2)
@@ -126,7 +126,7 @@ func (v Value) Fields(known ...string) Fields {
 	if clean && v.Present() && (v.node.Kind == yaml.MappingNode || isNull(v.node)) {
 		for _, k := range known {
 			if name, required := strings.CutSuffix(k, "!"); required && !fields[name].Present() {
-				v.Errorf("%s lacks %q; add it", v.name(), name)
+				v.Errorf("%s lacks %q; add it", v.Label(), name)
 			}
 		}
 	}
@@ -141,7 +141,7 @@ func (v Value) List() []Value {
 	case v.node.Kind == yaml.ScalarNode:
 		return []Value{v}
 	case v.node.Kind != yaml.SequenceNode:
-		v.Errorf("%s must be a list; write [a, b], or start each entry with \"- \"", v.name())
+		v.Errorf("%s must be a list; write [a, b], or start each entry with \"- \"", v.Label())
 		return nil
 	}
 	list, key := make([]Value, len(v.node.Content)), "an entry of "+v.key
@@ -157,9 +157,9 @@ func (v Value) String() string {
 	switch {
 	case !v.Present():
 	case v.node.Kind != yaml.ScalarNode:
-		v.Errorf("%s must be a single value, not a list or a mapping", v.name())
+		v.Errorf("%s must be a single value, not a list or a mapping", v.Label())
 	case isNull(v.node) || strings.TrimSpace(v.node.Value) == "":
-		v.Errorf("%s has no value; give it one or remove it", v.name())
+		v.Errorf("%s has no value; give it one or remove it", v.Label())
 	default:
 		return v.node.Value
 	}
@@ -185,7 +185,7 @@ func (v Value) OneOf(what string, words ...string) string {
 func (v Value) Bool() bool {
 	word := strings.ToLower(v.String())
 	if word != "" && word != "true" && word != "false" {
-		v.Errorf("%s cannot be %.80q; write true or false", v.name(), v.node.Value)
+		v.Errorf("%s cannot be %.80q; write true or false", v.Label(), v.node.Value)
 	}
 	return word == "true"
 }
@@ -195,7 +195,7 @@ func (v Value) Int(low, high int) int {
 	text := v.String()
 	n, err := strconv.Atoi(text)
 	if text != "" && (err != nil || n < low || n > high) {
-		v.Errorf("%s cannot be %.80q; write a whole number from %d to %d", v.name(), text, low, high)
+		v.Errorf("%s cannot be %.80q; write a whole number from %d to %d", v.Label(), text, low, high)
 		return 0
 	}
 	return n
@@ -206,7 +206,7 @@ func (v Value) Duration(low, high time.Duration) time.Duration {
 	text := v.String()
 	d, err := duration.Parse(text)
 	if text != "" && (err != nil || d < low || d > high) {
-		v.Errorf("%s cannot be %.80q; write a number and a unit (s, m, h or d), from %s to %s", v.name(), text, duration.Format(low), duration.Format(high))
+		v.Errorf("%s cannot be %.80q; write a number and a unit (s, m, h or d), from %s to %s", v.Label(), text, duration.Format(low), duration.Format(high))
 		return 0
 	}
 	return d
@@ -251,7 +251,8 @@ func (v Value) oneLine() string {
 	}
 }
 
-func (v Value) name() string {
+// Label returns what messages call the value: its key, or "the file" for the top value.
+func (v Value) Label() string {
 	if v.key == "" {
 		return "the file"
 	}

@@ -107,7 +107,7 @@ func Parse(path string, source []byte) (*Config, error) {
 	}
 	for name, v := range f["operators"].Entries() {
 		f := v.Fields("key", "issuer", "claims")
-		p := v.Principal(policy.RoleOperator, name, f, c.PolicyOptions().Issuers)
+		p := policyfile.ReadPrincipal(policy.RoleOperator, name, v, f, c.PolicyOptions().Issuers)
 		if other := c.Operators.ByKey(p.Key); other != nil && p.Key != "" {
 			f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each operator", other.Name)
 		}
@@ -117,7 +117,7 @@ func Parse(path string, source []byte) (*Config, error) {
 		f["operators"].Errorf("with no operator nobody can apply a policy; add one with the key from `mayfly keygen`")
 	}
 	for name, v := range f["environments"].Entries() {
-		c.Environments[name.Name("an environment")] = c.readEnvironment(v)
+		c.Environments[policyfile.ReadName(name, "an environment")] = c.readEnvironment(v)
 	}
 	c.TrustedProxies = f["trusted_proxies"].Networks()
 	if f["announce"].Present() {

@@ -9,6 +9,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/fetch"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/yamlfile"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 	"github.com/mayfly-ca/mayfly/internal/secret"
 	"github.com/mayfly-ca/mayfly/internal/server/authn"
@@ -77,7 +78,7 @@ func (c *Config) readSource(v yamlfile.Value, field string, more ...string) envi
 func (c *Config) readIssuer(name, v yamlfile.Value) {
 	f := v.Fields("url!", "audience!", "jwks_url", "jwks_file", "ca_cert", "max_lifetime", "trust_email")
 	issuer := authn.IssuerConfig{
-		Name: name.Name("an issuer"), URL: secureURL(f["url"]), Audience: f["audience"].String(),
+		Name: policyfile.ReadName(name, "an issuer"), URL: secureURL(f["url"]), Audience: f["audience"].String(),
 		JWKSURL: secureURL(f["jwks_url"]), JWKSFile: c.path(f["jwks_file"]), CACert: c.path(f["ca_cert"]),
 		MaxLifetime: cmp.Or(f["max_lifetime"].Duration(time.Minute, 31*duration.Day), duration.Day),
 		TrustEmail:  f["trust_email"].Bool(),
