@@ -150,8 +150,9 @@ func TestOnlyAGrantsApproverDecidesAndNotForTheirOwnSession(t *testing.T) {
 	}))
 	id := f.pending(1)
 	Equal(t, "seen by finance, security and an operator", [3]int{f.waiting(f.finance), f.waiting(f.security), f.waiting(f.operator)}, [3]int{1, 0, 1})
-	for _, other := range []pki.PublicKey{f.security, f.operator, f.bot.key} {
-		FailsWith(t, f.decide(proofOf(other), id, true, 0), ca.NotFound)
+	FailsWith(t, f.decide(proofOf(f.security), id, true, 0), ca.NotFound)
+	for _, otherRole := range []pki.PublicKey{f.operator, f.bot.key} {
+		FailsWith(t, f.decide(proofOf(otherRole), id, true, 0), ca.Forbidden)
 	}
 	FailsWith(t, f.approve("", 0), ca.NotFound)
 	FailsWith(t, f.decide(person("corp", "u1"), id, true, 0), ca.Forbidden, "started this session")

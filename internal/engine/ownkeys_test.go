@@ -22,7 +22,7 @@ func (f *fixture) replacing() engine.Config {
 	return engine.Config{
 		Shared: true, Store: f.inner, Keys: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(f.t),
 		ParsePolicy: policyfile.Stored, Now: f.now, TrustDomain: "acme.example", Address: "127.0.0.1:7443",
-		ReplaceUnsafeRoot: true,
+		Operators: f.config.Operators, ReplaceUnsafeRoot: true,
 	}
 }
 
