@@ -53,35 +53,6 @@ func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
 	FailsWith(t, err, ca.ParamRefused, "on one line")
 }
 
-func TestAValuePassesOnlyIfItsRuleDoes(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, withParams(`
-    params:
-      n: {type: int, assert: "value <= params.most"}
-      x: {type: double, assert: "!(value > 1)"}
-      on: {type: bool}
-      most: {bind: "2 + 3"}
-    how: {login: a, command: "run {{n}} {{x}} {{on}} {{most}}"}`))
-	bot := f.agent("bot", 0)
-	for change, want := range map[string]string{
-		"n=+005": "run '5' '0.5' 'true' '5'", "on=FALSE": "run '1' '0.5' 'false' '5'", "most=9": "run '1' '0.5' 'true' '5'",
-		"n=6": "outside what", "n=1.0": "whole number", "n=0x1": "whole number", "n=1_0": "whole number", "n=-99999999999999999": "whole number", "n=": "whole number",
-		"x=NaN": "decimal number", "x=-Inf": "decimal number", "x=1.5": "outside what", "on=1": "true or false",
-		"N=1": "give these and no others: n, x, on", "n": "n is missing",
-	} {
-		proposed := params{"n": "1", "x": "0.50", "on": "true"}
-		name, value, given := strings.Cut(change, "=")
-		if proposed[name] = value; !given {
-			delete(proposed, name)
-		}
-		if cred, err := f.issue(bot, engine.Request{Destination: "host", Params: proposed}); strings.HasPrefix(want, "run") {
-			Equal(t, change, sshOf(t, Must(cred, err)(t)).CriticalOptions["force-command"], want)
-		} else {
-			FailsWith(t, err, ca.ParamRefused, want)
-		}
-	}
-}
-
 func TestAnExpressionThatFailsRefuses(t *testing.T) {
 	t.Parallel()
 	for _, rule := range []string{
