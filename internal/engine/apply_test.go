@@ -2,13 +2,17 @@ package engine_test
 
 import (
 	"context"
+	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/policyfile"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
@@ -83,4 +87,30 @@ func TestAFailedApplyLeavesTheOldPolicy(t *testing.T) {
 	Check(t, f.apply(next))
 	Check(t, f.try(bot, "new"))
 	Equal(t, "the version that a record names", f.records(ledger.RecordFilter{})[0].PolicyVersion, 2)
+}
+
+func TestAPolicyWithAnUnknownKindOfDestinationIsRefused(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, basePolicy)
+	bot := f.agent("bot", 0)
+	state := func() string {
+		head := Must(f.store.Head(t.Context()))(t)
+		authorities := Must(f.store.Authorities(t.Context()))(t)
+		keys := Must(filepath.Glob(filepath.Join(f.dir, "keys", "*.pem")))(t)
+		return fmt.Sprintf("head %+v, %d authorities, keys %v", head, len(authorities), keys)
+	}
+	before := state()
+
+	// The loader refuses an unknown kind, so only a policy that was built in Go can have one.
+	source := strings.Replace(basePolicy, "destinations:", "destinations:\n  new: {kind: ssh}\n  odd: {kind: ssh}", 1)
+	for _, kind := range []pki.Kind{"kerberos", ""} {
+		p := Must(policyfile.Stored([]byte(source), nil))(t)
+		p.Destinations["odd"].Kind = kind
+		for _, dryRun := range []bool{true, false} {
+			_, err := f.ApplyPolicy(t.Context(), f.admin(), p, nil, dryRun)
+			FailsWith(t, err, ca.PolicyUnsupported, fmt.Sprintf("kind %q", kind))
+			Equal(t, "the store and the keys", state(), before)
+		}
+	}
+	Check(t, f.try(bot, "api"))
 }

@@ -4,102 +4,125 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
-	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// A story does everything that writes to the store. After a failure it asks
-// again, as a client would, and it notes what it was told.
+const storyPolicy = `
+destinations: {api: {kind: x509}, crm: {kind: jwt, audience: a}, host: {kind: ssh, hosts: a.test}}
+agents: {bot: {}}
+approvers: {finance: {key: %s}}
+grants:
+  - {name: a, who: bot, what: api}
+  - {name: b, who: bot, what: crm, params: {order: {pin: true}}, how: {quota: 2}}
+  - {name: c, who: bot, what: host, how: {login: a, confirm: finance}}
+`
+
+// A story makes every call that writes to the store. After a failure it calls again, as a client would, and it
+// keeps the answers so that they can be compared with the ledger.
 type story struct {
 	*fixture
 
 	policy  string
 	finance pki.PublicKey
 
+	// failAt maps the index of a call to the commit of that call which fails. Commits are counted from 1.
+	failAt map[int]int64
+	lost   bool // lost means that a failing commit is lost. Otherwise it is stored, but reported as failed.
+	// commits has the number of commits that the first try of each call made.
+	commits []int64
+
 	received   []*engine.Credential
 	refusals   int
 	deliveries int
-	failures   int
+	retries    int
 }
 
-// twice returns the second answer if the first was a failure of the store.
-func twice[T any](s *story, call func() (T, error)) (T, error) {
+// withRetry makes the story's next call, and makes it again if the store failed.
+func withRetry[T any](s *story, call func() (T, error)) (T, error) {
+	s.t.Helper()
+	index, failing := len(s.commits), s.failAt[len(s.commits)]
+	s.store.failCommit(failing, s.lost)
 	result, err := call()
+	made := s.store.commits.Load()
+	s.commits = append(s.commits, made)
+	if made < failing {
+		s.t.Errorf("call %d made %d commits, so its commit %d never failed", index, made, failing)
+	}
+	s.store.failCommit(0, s.lost)
 	if ca.ReasonOf(err) != ca.StoreUnavailable {
 		return result, err
 	}
-	_, isCredential := any(result).(*engine.Credential)
-	Equal(s.t, "a credential came with the failure", isCredential && !reflect.ValueOf(result).IsNil(), false)
-	s.failures++
+	if cred, _ := any(result).(*engine.Credential); cred != nil {
+		s.t.Fatalf("credential %s came with the failure %v", cred.Serial, err)
+	}
+	s.retries++
 	return call()
 }
 
-// do takes success or, from the second try at what is already done, one of the reasons.
-func (s *story) do(by pki.PublicKey, call func(context.Context, *engine.Caller) error, done ...ca.Reason) {
+// do requires a call to succeed. A retry may instead fail with one of the reasons that mean "already done".
+func (s *story) do(by pki.PublicKey, call func(context.Context, *engine.Caller) error, alreadyDone ...ca.Reason) {
 	s.t.Helper()
-	before := s.failures
-	_, err := twice(s, func() (any, error) {
-		return nil, s.As(s.t.Context(), proofOf(by), func(caller *engine.Caller) error { return call(s.t.Context(), caller) })
+	ctx, before := s.t.Context(), s.retries
+	_, err := withRetry(s, func() (any, error) {
+		return nil, s.As(ctx, proofOf(by), func(caller *engine.Caller) error { return call(ctx, caller) })
 	})
-	if s.failures == before || !slices.Contains(done, ca.ReasonOf(err)) {
-		Check(s.t, err)
+	if retried := s.retries > before; retried && slices.Contains(alreadyDone, ca.ReasonOf(err)) {
+		return
 	}
+	Check(s.t, err)
 }
 
 func (s *story) ask(a agent, destination string, want ca.Reason) (cred *engine.Credential, approval string) {
 	s.t.Helper()
-	req := engine.Request{Destination: destination, PublicKey: newKey(s.t).DER(), Attempt: fmt.Sprint(len(s.received), s.refusals)}
+	req := engine.Request{Destination: destination, PublicKey: newKey(s.t).DER(), Attempt: fmt.Sprint(len(s.commits))}
 	if destination == "crm" {
 		req.Params = params{"order": "A-1"}
 	}
-	cred, err := twice(s, func() (*engine.Credential, error) { return s.issue(a, req) })
+	cred, err := withRetry(s, func() (*engine.Credential, error) { return s.issue(a, req) })
 	Equal(s.t, fmt.Sprint("the answer for ", destination, ": ", err), ca.ReasonOf(err), want)
 	if err == nil {
 		s.received = append(s.received, cred)
-	} else if want != ca.ApprovalPending && want != ca.SessionEnded {
+		return cred, ""
+	}
+	if want != ca.ApprovalPending && want != ca.SessionEnded {
 		s.refusals++
 	}
-	if err != nil {
-		approval = ca.AsError(err).Approval
-	}
-	return cred, approval
+	return nil, ca.AsError(err).Approval
 }
 
-func (s *story) enrolled(token ca.Token) agent {
-	a := agent{key: newKey(s.t)}
-	Must(twice(s, func() (any, error) {
-		session, _, err := s.Enroll(s.t.Context(), proofOf(a.key), token)
-		if session != nil {
-			a.id = session.ID
-		}
-		return nil, err
-	}))(s.t)
-	_, err := twice(s, func() (any, error) { return nil, s.enroll(newKey(s.t), token) })
+// enrollOnce enrols a new key, and checks that the token then works for no other key.
+func (s *story) enrollOnce(token ca.Token) agent {
+	s.t.Helper()
+	key := newKey(s.t)
+	Must(withRetry(s, func() (any, error) { return nil, s.enroll(key, token) }))(s.t)
+	_, err := withRetry(s, func() (any, error) { return nil, s.enroll(newKey(s.t), token) })
 	FailsWith(s.t, err, ca.TokenUsed)
-	return a
+	return agent{key: key}
+}
+
+func (s *story) applyPolicy(source string) {
+	s.t.Helper()
+	Must(withRetry(s, func() (any, error) { return nil, s.apply(source) }))(s.t)
 }
 
 func (s *story) tell() {
-	t, ctx := s.t, s.t.Context()
-	apply := func(source string) { Must(twice(s, func() (any, error) { return nil, s.apply(source) }))(t) }
-	apply(s.policy)
+	s.applyPolicy(s.policy)
 	var token ca.Token
 	s.do(s.operator, func(ctx context.Context, c *engine.Caller) (err error) {
-		_, token, err = s.StartSession(ctx, c, engine.SessionRequest{Agent: "bot", Environment: "prod", PlatformSession: "sesn_1"})
+		req := engine.SessionRequest{Agent: "bot", Environment: "prod", PlatformSession: "sesn_1"}
+		_, token, err = s.StartSession(ctx, c, req)
 		return err
 	})
-	bot := s.enrolled(token)
+	bot := s.enrollOnce(token)
 
 	first, _ := s.ask(bot, "api", "")
 	s.ask(bot, "nothing", ca.NotGranted)
@@ -108,22 +131,38 @@ func (s *story) tell() {
 	s.ask(bot, "crm", ca.QuotaSpent)
 	_, pending := s.ask(bot, "host", ca.ApprovalPending)
 	s.do(s.finance, func(ctx context.Context, c *engine.Caller) error {
-		_, err := s.ResolveApproval(ctx, c, pending, true, 0)
-		return err
+		return second(s.ResolveApproval(ctx, c, pending, true, 0))
 	}, ca.BadStep)
 	shell, _ := s.ask(bot, "host", "")
 	s.ask(bot, "host", ca.ApprovalPending)
 
+	s.runGuard(shell.Serial)
+	s.rotateAndRollBack(bot, first)
+	s.revokeAndLift(bot, first.Serial)
+	s.applyPolicy(s.policy + "denials: [{name: d, what: api}]")
+	s.ask(bot, "api", ca.NotGranted)
+	s.endByWebhook()
+	s.ask(bot, "crm", ca.SessionEnded)
+
+	signed := Must(withRetry(s, func() (*ledger.Signed, error) { return s.Checkpoint(s.t.Context(), s.admin()) }))(s.t)
+	s.do(s.operator, func(ctx context.Context, c *engine.Caller) error {
+		return second(s.Prune(ctx, c, 0, signed.Note, s.now().Add(-time.Minute)))
+	})
+}
+
+// runGuard adds a guard, which fetches a host certificate and records a command of the certificate with that serial.
+func (s *story) runGuard(serial string) {
+	var token ca.Token
 	s.do(s.operator, func(ctx context.Context, c *engine.Caller) (err error) {
 		_, token, err = s.AddGuard(ctx, c, "host", []string{"a.test"})
 		return err
 	})
-	guard := s.enrolled(token).key
+	guard := s.enrollOnce(token).key
 	s.do(guard, func(ctx context.Context, c *engine.Caller) error {
 		return s.Acknowledge(ctx, c, engine.Report{Roots: []int{1}})
 	})
 	s.do(guard, func(ctx context.Context, c *engine.Caller) error {
-		cred, err := s.IssueHost(ctx, c, newKey(t).DER())
+		cred, err := s.IssueHost(ctx, c, newKey(s.t).DER())
 		if err == nil {
 			s.received = append(s.received, cred)
 		}
@@ -131,53 +170,68 @@ func (s *story) tell() {
 	})
 	var command *engine.Command
 	s.do(guard, func(ctx context.Context, c *engine.Caller) (err error) {
-		command, err = s.StartCommand(ctx, c, shell.Serial, []byte("true"), nil)
+		command, err = s.StartCommand(ctx, c, serial, []byte("true"), nil)
 		return err
 	})
-	s.do(guard, func(ctx context.Context, c *engine.Caller) error { return s.EndCommand(ctx, c, command.ID, "") }, ca.NotFound)
+	s.do(guard, func(ctx context.Context, c *engine.Caller) error {
+		return s.EndCommand(ctx, c, command.ID, "")
+	}, ca.NotFound)
+}
 
-	for _, step := range []rotation.Step{rotation.Stage, rotation.Activate} {
-		s.do(s.operator, func(ctx context.Context, c *engine.Caller) error {
-			_, err := s.Rotate(ctx, c, rotation.ForClients, "api", step)
-			return err
+// rotateAndRollBack checks after each step that the right root signs, and that every certificate still verifies.
+func (s *story) rotateAndRollBack(bot agent, first *engine.Credential) {
+	held := []*engine.Credential{first}
+	for _, c := range []struct {
+		step   rotation.Step
+		states string
+		signer int
+	}{
+		{rotation.Stage, "active staged", 1},
+		{rotation.Activate, "retiring active", 2},
+		{rotation.Rollback, "active retiring", 1},
+	} {
+		s.do(s.operator, func(ctx context.Context, caller *engine.Caller) error {
+			if c.step == rotation.Rollback {
+				// Only its attempt tells a repeated rollback from a second one.
+				caller = caller.WithAttempt("Rotate", []byte(c.step))
+			}
+			return second(s.Rotate(ctx, caller, rotation.ForClients, "api", c.step))
 		}, ca.BadStep)
+		Equal(s.t, "the generations after "+string(c.step), s.states(rotation.ForClients, "api"), c.states)
 		next, _ := s.ask(bot, "api", "")
-		Check(t, s.verify(first, "api"))
-		Check(t, s.verify(next, "api"))
+		Equal(s.t, "the generation that signs after "+string(c.step), next.Generation, c.signer)
+		held = append(held, next)
+		for _, cred := range held {
+			Check(s.t, s.verify(cred, "api"))
+		}
 	}
+}
 
+func (s *story) revokeAndLift(bot agent, serial string) {
 	target := engine.Target{By: engine.ByDestination, Name: "api"}
-	s.do(s.operator, func(ctx context.Context, c *engine.Caller) error {
-		_, err := s.Revoke(ctx, c, target)
-		return err
-	})
+	s.do(s.operator, func(ctx context.Context, c *engine.Caller) error { return second(s.Revoke(ctx, c, target)) })
 	s.ask(bot, "api", ca.Revoked)
-	s.mustBeRevoked("api", first.Serial)
+	s.mustBeRevoked("api", serial)
 	s.do(s.operator, func(ctx context.Context, c *engine.Caller) error { return s.Lift(ctx, c, target) }, ca.NotFound)
 	s.ask(bot, "api", "")
-	apply(s.policy + "denials: [{name: d, what: api}]")
-	s.ask(bot, "api", ca.NotGranted)
+}
 
+// endByWebhook delivers one webhook under two attempts, of which only the first should succeed.
+func (s *story) endByWebhook() {
+	body := []byte(`{"data": {"type": "session.deleted", "id": "sesn_1"}}`)
 	for _, attempt := range []string{"first", "another"} {
-		_, err := twice(s, func() (*engine.Webhook, error) {
-			return as(s.fixture, s.operator, func(ctx context.Context, c *engine.Caller) (*engine.Webhook, error) {
-				return s.VerifyWebhook(ctx, c, "prod", engine.Delivery{ID: "1", Signature: "good", Attempt: attempt, Body: []byte(`{"data": {"type": "session.deleted", "id": "sesn_1"}}`)})
-			})
+		delivery := engine.Delivery{ID: "1", Signature: "good", Attempt: attempt, Body: body}
+		_, err := withRetry(s, func() (*engine.Webhook, error) {
+			return s.VerifyWebhook(s.t.Context(), s.admin(), "prod", delivery)
 		})
 		if err == nil {
 			s.deliveries++
 		}
 	}
-	s.ask(bot, "crm", ca.SessionEnded)
-	signed := Must(twice(s, func() (*ledger.Signed, error) { return s.Checkpoint(ctx, s.admin()) }))(t)
-	s.do(s.operator, func(ctx context.Context, c *engine.Caller) error {
-		_, err := s.Prune(ctx, c, 0, signed.Note, s.now().Add(-time.Minute))
-		return err
-	})
 }
 
-// check holds the ledger, as a restarted CA finds it, against what the story was told.
-func (s *story) check() {
+// checkLedger compares the ledger, as a restarted CA finds it, with the answers that the story got.
+func (s *story) checkLedger() {
 	t, f := s.t, s.replica()
 	var export bytes.Buffer
 	Check(t, f.Export(t.Context(), f.admin(), &export, 0, 0))
@@ -186,82 +240,59 @@ func (s *story) check() {
 	for _, r := range f.records(ledger.RecordFilter{}) {
 		count[string(r.Event)+" "+string(r.Outcome)]++
 		if r.Outcome == ledger.Issued {
-			issued[r.Serial], count[string(r.Event)+" "+r.Destination] = true, count[string(r.Event)+" "+r.Destination]+1
+			issued[r.Serial] = true
+			count[string(r.Event)+" "+r.Destination]++
 		}
 	}
 	for _, cred := range s.received {
-		Equal(t, cred.Serial+" is in the ledger", issued[cred.Serial], true)
+		if !issued[cred.Serial] {
+			t.Errorf("serial %s was handed out, and is not in the ledger", cred.Serial)
+		}
 	}
-	Equal(t, "each refusal is in the ledger", count["issue refused"] >= s.refusals, true)
-	Equal(t, "what a quota of 2, one approval and one delivery gave", [3]int{count["issue crm"], count["issue host"], s.deliveries}, [3]int{2, 1, 1})
+	if recorded := count["issue refused"]; recorded < s.refusals {
+		t.Errorf("the ledger has %d refusals, and the agent got %d", recorded, s.refusals)
+	}
+	Equal(t, "credentials under a quota of 2", count["issue crm"], 2)
+	Equal(t, "credentials for one approval", count["issue host"], 1)
+	Equal(t, "successful deliveries of one webhook", s.deliveries, 1)
+	Equal(t, "rollbacks", count["root.rollback changed"], 1)
 	Equal(t, "policies", count["policy.apply changed"], 2)
+}
+
+// runStory returns the number of commits that each call made.
+func runStory(t *testing.T, failAt map[int]int64, lost bool) []int64 {
+	t.Helper()
+	s := &story{fixture: newFixture(t, ""), finance: newKey(t), failAt: failAt, lost: lost}
+	s.policy = fmt.Sprintf(storyPolicy, s.finance)
+	s.advance(time.Hour) // This leaves an old record to prune.
+	s.tell()
+	s.checkLedger()
+	return s.commits
 }
 
 func TestEveryCommitCanFailEitherWay(t *testing.T) {
 	t.Parallel()
-	run := func(t *testing.T, commit int64, lost bool) *story {
-		t.Helper()
-		s := &story{fixture: newFixture(t, ""), finance: newKey(t)}
-		s.policy = strings.ReplaceAll(`
-destinations: {api: {kind: x509}, crm: {kind: jwt, audience: a}, host: {kind: ssh, hosts: a.test}}
-agents: {bot: {}}
-approvers: {finance: {key: KEY}}
-grants:
-  - {name: a, who: bot, what: api}
-  - {name: b, who: bot, what: crm, params: {order: {pin: true}}, how: {quota: 2}}
-  - {name: c, who: bot, what: host, how: {login: a, confirm: finance}}
-`, "KEY", s.finance.String())
-		s.advance(time.Hour) // So that there is something old to prune.
-		s.store.commits.Store(0)
-		s.store.only.Store(commit)
-		s.store.lose.Store(lost)
-		s.store.misstep.Store(!lost)
-		s.tell()
-		s.check()
-		return s
+	// A run without failures shows which commits there are. Each further run fails every tenth of them, so the cost
+	// grows with the length of the story and not with its square. Nine commits succeed between two failures.
+	const stride = 10
+	var plans [stride]map[int]int64
+	for i := range plans {
+		plans[i] = map[int]int64{}
 	}
-	commits := run(t, -1, false).store.commits.Load()
-	t.Logf("the story has %d commits", commits)
-	for commit := range commits {
-		for _, lost := range []bool{true, false} {
-			t.Run(fmt.Sprint(commit+1, " lost=", lost), func(t *testing.T) { run(t, commit+1, lost) })
+	total := 0
+	for call, commits := range runStory(t, nil, false) {
+		if commits > stride {
+			t.Fatalf("call %d makes %d commits, and a run can fail only one of each call; raise the stride", call, commits)
+		}
+		for commit := range commits {
+			plans[total%stride][call] = commit + 1
+			total++
 		}
 	}
-}
-
-func TestAnAttemptBuysNothingButWhatItWasGiven(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, "destinations: {api: {kind: x509}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: api, params: {n: {}}, how: {quota: 1}}]")
-	bot, replicas := f.agent("bot", 0), []*fixture{f, f.replica()}
-	req := engine.Request{Destination: "api", PublicKey: newKey(t).DER(), Params: params{"n": "1"}, Attempt: "one"}
-	serials := make(chan string)
-	for i := range 20 {
-		go func() {
-			cred, err := replicas[i%2].issue(bot, req)
-			if err != nil {
-				cred = &engine.Credential{Signed: pki.Signed{Serial: err.Error()}}
-			}
-			serials <- cred.Serial
-		}()
+	t.Logf("the story has %d commits", total)
+	for i, plan := range plans {
+		for _, lost := range []bool{true, false} {
+			t.Run(fmt.Sprintf("from commit %d lost=%t", i+1, lost), func(t *testing.T) { runStory(t, plan, lost) })
+		}
 	}
-	serial := <-serials
-	for range 19 {
-		Equal(t, "the serial", <-serials, serial)
-	}
-	for _, change := range []func(*engine.Request){
-		func(r *engine.Request) { r.PublicKey = newKey(t).DER() }, func(r *engine.Request) { r.Params = params{"n": "2"} }, func(r *engine.Request) { r.Attempt = "two" },
-	} {
-		other := req
-		change(&other)
-		_, err := f.issue(bot, other)
-		FailsWith(t, err, ca.QuotaSpent)
-	}
-	Must(as(f, f.operator, func(ctx context.Context, c *engine.Caller) ([]engine.RevocationResult, error) {
-		return f.Revoke(ctx, c, engine.Target{By: engine.BySerial, Name: serial})
-	}))(t)
-	_, err := f.issue(bot, req)
-	FailsWith(t, err, ca.Revoked)
-	f.advance(policy.DefaultTTL)
-	_, err = f.issue(bot, req)
-	FailsWith(t, err, ca.QuotaSpent)
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -62,8 +63,30 @@ func TestMain(m *testing.M) { os.Exit(OnBothStores(m)) }
 
 func newFixture(t *testing.T, source string) *fixture {
 	t.Helper()
-	return openFixture(t, NewStore(t), source)
+	location := NewStore(t)
+	if !store.IsPostgres(location) {
+		Check(t, os.WriteFile(location, Must(emptySQLite())(t), 0o600))
+	}
+	return openFixture(t, location, source)
 }
+
+// emptySQLite returns a database file that has its tables and no rows. Copying it is cheaper than migrating a new one.
+var emptySQLite = sync.OnceValues(func() ([]byte, error) {
+	dir, err := os.MkdirTemp("", "mayfly-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, "db")
+	s, err := store.Open(context.Background(), path)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Close(); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+})
 
 func openFixture(t *testing.T, location, source string) *fixture {
 	t.Helper()
@@ -253,6 +276,14 @@ type faultyStore struct {
 
 	noGuards atomic.Bool  // guards cannot be listed
 	lookups  atomic.Int64 // of sessions by their keys
+}
+
+// failCommit restarts the count of commits, and makes only the nth from now fail, or none if n is 0.
+func (s *faultyStore) failCommit(n int64, lost bool) {
+	s.commits.Store(0)
+	s.only.Store(n)
+	s.lose.Store(n > 0 && lost)
+	s.misstep.Store(n > 0 && !lost)
 }
 
 func (s *faultyStore) Guards(ctx context.Context, destination string) ([]*engine.Guard, error) {

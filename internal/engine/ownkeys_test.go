@@ -75,9 +75,7 @@ func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {
 		for _, lose := range []bool{true, false} {
 			f.deleteKeys("ledger-*")
 			faulty := &faultyStore{Store: f.inner}
-			faulty.only.Store(commit)
-			faulty.lose.Store(lose)
-			faulty.misstep.Store(!lose)
+			faulty.failCommit(commit, lose)
 			cfg := f.replacing()
 			cfg.Store = faulty
 			_, err := engine.Open(t.Context(), cfg)

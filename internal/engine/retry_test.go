@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"crypto"
 	"fmt"
 	"log/slog"
@@ -11,9 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
 	"github.com/mayfly-ca/mayfly/ca/pki"
+	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
@@ -227,16 +231,13 @@ func TestEveryMethodThatChangesSomethingHasACase(t *testing.T) {
 	}
 }
 
-// run makes the call with one of its commits failing, or none for -1.
+// run makes the call with one of its commits failing, or none for 0.
 func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, commits int64) {
 	t.Helper()
 	s := serve(t)
 	call := c.prepare(s)
 	before := Must(s.LastSeq(t.Context(), s.fixture.admin()))(t)
-	s.store.commits.Store(0)
-	s.store.only.Store(commit)
-	s.store.lose.Store(lost)
-	s.store.misstep.Store(!lost)
+	s.store.failCommit(commit, lost)
 	reply := call()
 	commits = s.store.commits.Load()
 
@@ -252,19 +253,33 @@ func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, 
 
 func TestARetryAfterAnyFailedCommitChangesNothingTwice(t *testing.T) {
 	t.Parallel()
+	// A case mostly waits for the client's pause before a retry. With t.Parallel only one case a core would run.
+	var cases errgroup.Group
+	cases.SetLimit(8)
 	for _, c := range changeCases {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
-			want, commits := c.run(t, -1, false)
-			for commit := range commits {
-				for _, lost := range []bool{true, false} {
-					t.Run(fmt.Sprint(commit+1, " lost=", lost), func(t *testing.T) {
-						got, _ := c.run(t, commit+1, lost)
-						Equal(t, "the outcome", got, want)
-					})
-				}
-			}
+		cases.Go(func() error {
+			t.Run(c.name, c.failEachCommit)
+			return nil
 		})
+	}
+	Check(t, cases.Wait())
+}
+
+// failEachCommit checks that the call has the same outcome whichever of its commits fails, in either way.
+func (c changeCase) failEachCommit(t *testing.T) {
+	t.Helper()
+	var (
+		want    string
+		commits int64
+	)
+	t.Run("no failure", func(t *testing.T) { want, commits = c.run(t, 0, false) })
+	for commit := range commits {
+		for _, lost := range []bool{true, false} {
+			t.Run(fmt.Sprint(commit+1, " lost=", lost), func(t *testing.T) {
+				got, _ := c.run(t, commit+1, lost)
+				Equal(t, "the outcome", got, want)
+			})
+		}
 	}
 }
 
@@ -273,12 +288,17 @@ func TestAwaitCollectsACredentialWhoseReplyWasLostInAnOutage(t *testing.T) {
 	s := serve(t)
 	id := s.request()
 	Must(s.finance.API.Approve(t.Context(), &pb.ApproveRequest{Id: id}))(t)
-	// Every commit is stored and reported failed, for longer than the client repeats one call.
-	s.keys.during.Store(new(func() {
-		s.store.misstep.Store(true)
-		time.AfterFunc(6*time.Second, func() { s.store.misstep.Store(false) })
-	}))
-	reply := Must(s.bot.Await(t.Context(), id, "pay", nil))(t)
+	// Every commit is stored and reported as failed, until the client has given up its first request.
+	s.keys.during.Store(new(func() { s.store.misstep.Store(true) }))
+	requests := 0
+	endOutage := func(*pb.IssueRequest) {
+		requests++
+		if requests == 2 {
+			s.store.misstep.Store(false)
+		}
+	}
+	reply := Must(s.bot.Await(t.Context(), id, "pay", nil, endOutage))(t)
+	Equal(t, "requests", requests, 2)
 	issued := s.records(ledger.RecordFilter{Outcome: ledger.Issued})
 	Equal(t, "credentials issued", len(issued), 1)
 	Equal(t, "the serial", reply.GetSerial(), issued[0].Serial)
@@ -327,4 +347,41 @@ func TestLongRecordsComeInPagesThatAClientCanRead(t *testing.T) {
 		}
 		Equal(t, name+": records", len(seen), commands)
 	}
+}
+
+func TestAnAttemptBuysNothingButWhatItWasGiven(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "destinations: {api: {kind: x509}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: api, params: {n: {}}, how: {quota: 1}}]")
+	bot, replicas := f.agent("bot", 0), []*fixture{f, f.replica()}
+	req := engine.Request{Destination: "api", PublicKey: newKey(t).DER(), Params: params{"n": "1"}, Attempt: "one"}
+	serials := make(chan string)
+	for i := range 20 {
+		go func() {
+			cred, err := replicas[i%2].issue(bot, req)
+			if err != nil {
+				cred = &engine.Credential{Signed: pki.Signed{Serial: err.Error()}}
+			}
+			serials <- cred.Serial
+		}()
+	}
+	serial := <-serials
+	for range 19 {
+		Equal(t, "the serial", <-serials, serial)
+	}
+	for _, change := range []func(*engine.Request){
+		func(r *engine.Request) { r.PublicKey = newKey(t).DER() }, func(r *engine.Request) { r.Params = params{"n": "2"} }, func(r *engine.Request) { r.Attempt = "two" },
+	} {
+		other := req
+		change(&other)
+		_, err := f.issue(bot, other)
+		FailsWith(t, err, ca.QuotaSpent)
+	}
+	Must(as(f, f.operator, func(ctx context.Context, c *engine.Caller) ([]engine.RevocationResult, error) {
+		return f.Revoke(ctx, c, engine.Target{By: engine.BySerial, Name: serial})
+	}))(t)
+	_, err := f.issue(bot, req)
+	FailsWith(t, err, ca.Revoked)
+	f.advance(policy.DefaultTTL)
+	_, err = f.issue(bot, req)
+	FailsWith(t, err, ca.QuotaSpent)
 }

@@ -172,70 +172,108 @@ func TestOperatorsWhoRotateAtOnceShareOneRotation(t *testing.T) {
 	}
 }
 
-// Whatever the order of steps, failures and restarts: one root signs, none is
-// lost, and the guard's server admits every certificate that is still valid.
+// A rotationMachine takes random steps on one destination, which has one guarded server.
+type rotationMachine struct {
+	*fixture
+
+	bot         agent
+	guard       pki.PublicKey
+	valid       []*engine.Credential
+	serverRoots string // These are the roots that the guard last installed.
+	generations int    // This is the number of generations at the last check.
+}
+
+func newRotationMachine(t *testing.T) *rotationMachine {
+	t.Helper()
+	f := newFixture(t, "{destinations: {api: {kind: x509}}, agents: {bot: }, grants: [{name: g, who: bot, what: api}]}")
+	return &rotationMachine{fixture: f, guard: Must(f.guard("api", "server"))(t)}
+}
+
+func (m *rotationMachine) apiStates() string { return m.states(rotation.ForClients, "api") }
+
+func (m *rotationMachine) takeStep(t *rapid.T) {
+	step := rapid.SampledFrom([]rotation.Step{
+		rotation.Auto, rotation.Stage, rotation.Activate, rotation.Activate,
+		rotation.Retire, rotation.Retire, rotation.Rollback,
+	}).Draw(t, "step")
+	fault := rapid.SampledFrom([]string{"", "", "", "lost", "stored but failed", "no keys"}).Draw(t, "fault")
+	before := m.apiStates()
+	m.store.lose.Store(fault == "lost")
+	m.store.misstep.Store(fault == "stored but failed")
+	m.keys.down.Store(fault == "no keys")
+	err := m.rotate(rotation.ForClients, "api", step)
+	m.store.lose.Store(false)
+	m.store.misstep.Store(false)
+	m.keys.down.Store(false)
+	mustChangeNothing := err != nil && fault != "stored but failed"
+	if ca.ReasonOf(err) == ca.Internal || mustChangeNothing && m.apiStates() != before {
+		t.Fatalf("%q failed (%v), and changed %s to %s", step, err, before, m.apiStates())
+	}
+}
+
+func (m *rotationMachine) installRoots(t *rapid.T) {
+	var report engine.Report
+	for i, state := range strings.Fields(m.apiStates()) {
+		if state != "retired" {
+			report.Roots = append(report.Roots, i+1)
+		}
+	}
+	m.serverRoots = m.trust("api")
+	Check(t, m.report(m.guard, report))
+}
+
+func (m *rotationMachine) issueOne(t *rapid.T) {
+	ttl := time.Duration(rapid.IntRange(10, 60).Draw(t, "ttl")) * time.Second
+	m.valid = append(m.valid, Must(m.issue(m.bot, engine.Request{Destination: "api", TTL: ttl}))(t))
+}
+
+func (m *rotationMachine) wait(t *rapid.T) {
+	m.advance(time.Duration(rapid.IntRange(1, 40).Draw(t, "seconds")) * time.Second)
+}
+
+func (m *rotationMachine) checkInvariants(t *rapid.T) {
+	states := m.apiStates()
+	generations := len(strings.Fields(states))
+	trusted := generations - strings.Count(states, "retired")
+	if strings.Count(states, "active") != 1 || trusted > 2 || generations < m.generations {
+		t.Fatalf("the generations are %s, and there were %d", states, m.generations)
+	}
+	m.generations = generations
+	m.valid = slices.DeleteFunc(m.valid, func(c *engine.Credential) bool { return m.now().After(c.ExpiresAt) })
+	for _, trustFile := range []string{m.serverRoots, m.trust("api")} {
+		subjects := map[string]bool{}
+		for _, root := range parseAll(m.t, trustFile) {
+			subjects[string(root.RawSubject)] = true
+		}
+		for _, cred := range m.valid {
+			if !subjects[string(chainOf(m.t, cred)[1].RawIssuer)] {
+				t.Fatalf("a valid certificate of generation %d would be refused: %s", cred.Generation, states)
+			}
+		}
+	}
+}
+
+// Whatever the order of steps and failures, one root signs, no root is lost, and the guard's server admits every
+// certificate that is still valid.
 func TestAnyOrderOfSteps(t *testing.T) {
 	t.Parallel()
 	Seed(t)
-	f := newFixture(t, basePolicy)
-	guard := Must(f.guard("api", "server"))(t)
+	m := newRotationMachine(t)
 	rapid.Check(t, func(rt *rapid.T) {
-		var (
-			bot     = f.agent("bot", 0)
-			valid   []*engine.Credential
-			trusted string // by the server
-			known   = len(strings.Fields(f.states(rotation.ForClients, "api")))
-		)
-		install := func(*rapid.T) {
-			var report engine.Report
-			for i, state := range strings.Fields(f.states(rotation.ForClients, "api")) {
-				if state != "retired" {
-					report.Roots = append(report.Roots, i+1)
-				}
-			}
-			trusted = f.trust("api")
-			Check(t, f.report(guard, report))
+		// Cases share a CA until reading its retired generations costs more than making a new CA.
+		if m.generations > 12 {
+			m = newRotationMachine(t)
 		}
-		install(rt)
+		m.bot = m.agent("bot", 0)
+		m.valid = nil
+		m.installRoots(rt)
 		rt.Repeat(map[string]func(*rapid.T){
-			"step": func(rt *rapid.T) {
-				step := rapid.SampledFrom([]rotation.Step{rotation.Auto, rotation.Stage, rotation.Activate, rotation.Activate, rotation.Retire, rotation.Retire, rotation.Rollback}).Draw(rt, "step")
-				fault := rapid.SampledFrom([]string{"", "", "", "lost", "stored but failed", "no keys"}).Draw(rt, "fault")
-				before := f.states(rotation.ForClients, "api")
-				f.store.lose.Store(fault == "lost")
-				f.store.misstep.Store(fault == "stored but failed")
-				f.keys.down.Store(fault == "no keys")
-				err := f.rotate(rotation.ForClients, "api", step)
-				f.store.lose.Store(false)
-				f.store.misstep.Store(false)
-				f.keys.down.Store(false)
-				if ca.ReasonOf(err) == ca.Internal || err != nil && fault != "stored but failed" && f.states(rotation.ForClients, "api") != before {
-					rt.Fatalf("%q failed (%v), and left %s", step, err, f.states(rotation.ForClients, "api"))
-				}
-			},
-			"the CA goes on":     func(*rapid.T) { Check(t, f.Advance(t.Context())) },
-			"the guard installs": install,
-			"issue": func(rt *rapid.T) {
-				valid = append(valid, Must(f.issue(bot, engine.Request{Destination: "api", TTL: time.Duration(rapid.IntRange(10, 60).Draw(rt, "ttl")) * time.Second}))(t))
-			},
-			"wait": func(rt *rapid.T) { f.advance(time.Duration(rapid.IntRange(1, 40).Draw(rt, "seconds")) * time.Second) },
-			"": func(rt *rapid.T) {
-				states := f.states(rotation.ForClients, "api")
-				n := len(strings.Fields(states))
-				if strings.Count(states, "active") != 1 || n-strings.Count(states, "retired") > 2 || n < known {
-					rt.Fatalf("generations: %s", states)
-				}
-				known, valid = n, slices.DeleteFunc(valid, func(c *engine.Credential) bool { return f.now().After(c.ExpiresAt) })
-				for _, cred := range valid {
-					for _, roots := range []string{trusted, f.trust("api")} {
-						if !slices.ContainsFunc(parseAll(t, roots), func(root *x509.Certificate) bool {
-							return string(root.RawSubject) == string(chainOf(t, cred)[1].RawIssuer)
-						}) {
-							rt.Fatalf("a valid certificate of generation %d would be refused: %s", cred.Generation, states)
-						}
-					}
-				}
-			},
+			"step":               m.takeStep,
+			"the CA goes on":     func(rt *rapid.T) { Check(rt, m.Advance(t.Context())) },
+			"the guard installs": m.installRoots,
+			"issue":              m.issueOne,
+			"wait":               m.wait,
+			"":                   m.checkInvariants,
 		})
 	})
 }
