@@ -15,7 +15,8 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// flood calls until it is rate limited, with the clock standing still, and returns how many bytes of records that added.
+// flood repeats a call, with the clock stopped, until the call is rate limited. It returns how many bytes of records
+// the calls added.
 func (f *fixture) flood(call func() error) (bytes int) {
 	f.t.Helper()
 	before := Must(f.LastSeq(f.t.Context(), f.admin()))(f.t)
@@ -32,7 +33,7 @@ func (f *fixture) flood(call func() error) (bytes int) {
 
 func TestNobodyCanFillTheLedger(t *testing.T) {
 	t.Parallel()
-	long := strings.Repeat("<", policy.MaxValue) // JSON spells each with six bytes.
+	long := strings.Repeat("<", policy.MaxValue) // JSON takes six bytes for each of these.
 	commands := func(f *fixture, text string, revoked bool) func() error {
 		guard := Must(f.guard("host", "server"))(f.t)
 		serial := Must(f.issue(f.agent("bot", 0), engine.Request{Destination: "host"}))(f.t).Serial
@@ -55,7 +56,8 @@ func TestNobodyCanFillTheLedger(t *testing.T) {
 			return func() error { return second(f.issue(bot, engine.Request{Destination: "host", Why: long})) }
 		},
 		"a token that was used": func(f *fixture) func() error {
-			token, thief := Must(f.start(f.operator, "bot", nil, 0))(f.t), newKey(f.t)
+			token := Must(f.start(f.operator, "bot", nil, 0))(f.t)
+			thief := newKey(f.t)
 			Check(f.t, f.enroll(newKey(f.t), token))
 			return func() error { return f.enroll(thief, token) }
 		},
@@ -80,11 +82,10 @@ func TestNobodyCanFillTheLedger(t *testing.T) {
 	}
 }
 
-func second[T any](_ T, err error) error { return err }
-
 func TestAReplayedWebhookIsOnlySampled(t *testing.T) {
 	t.Parallel()
-	f, delivery := newFixture(t, basePolicy), engine.Delivery{ID: "1", Signature: "good"}
+	f := newFixture(t, basePolicy)
+	delivery := engine.Delivery{ID: "1", Signature: "good"}
 	Check(t, f.ReceiveWebhook(t.Context(), "prod", delivery))
 	for range 100 {
 		FailsWith(t, f.ReceiveWebhook(t.Context(), "prod", delivery), ca.WebhookReplayed)
@@ -94,7 +95,7 @@ func TestAReplayedWebhookIsOnlySampled(t *testing.T) {
 
 func TestAnApproverWhoHangsUpInACommitHarmsNothing(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	id := f.pending(1)
 	ctx, hangUp := context.WithCancel(t.Context())
 	left := make(chan struct{})
@@ -110,7 +111,7 @@ func TestAnApproverWhoHangsUpInACommitHarmsNothing(t *testing.T) {
 
 func TestAPanicFailsItsCommitAndNoMore(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	id := f.pending(1)
 	f.store.inside.Store(new(func() { panic("a bug") }))
 	FailsWith(t, f.approve(id, 0), ca.StoreUnavailable)
@@ -142,7 +143,7 @@ func TestHangingUpDisarmsNoTripwire(t *testing.T) {
 	Check(t, f.try(bot, "api"))
 	gone, hangUp := context.WithCancel(t.Context())
 	hangUp()
-	other := f.replica() // It has yet to look the key up.
+	other := f.replica() // This replica has not cached the key.
 	_ = other.As(gone, proofOf(bot.key), func(caller *engine.Caller) error {
 		return second(other.Issue(gone, caller, &engine.Request{Destination: "edge"}))
 	})
@@ -154,12 +155,13 @@ func TestAMadeUpDestinationIsMaskedInTheLedger(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	FailsWith(t, f.try(f.agent("bot", 0), "card-4242424242424242"), ca.NotGranted)
 	r := f.records(ledger.RecordFilter{Outcome: ledger.Refused})[0]
-	Equal(t, "the destination and its mask", r.Destination+"|"+r.Details["destination.masked"], "|c*******************2")
+	Equal(t, "the destination", r.Destination, "")
+	Equal(t, "the masked destination", r.Details["destination.masked"], "c*******************2")
 }
 
 func TestNoNumberOfRefusalsBuriesOne(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	FailsWith(t, second(f.issue(f.bot, engine.Request{Destination: "pay", Params: params{"n": "50,000"}})), ca.ParamRefused)
 	for i := range 11 {
 		f.race(f.bot, func(n int) engine.Request { return engine.Request{Destination: fmt.Sprint("noise-", i, "-", n)} })

@@ -20,7 +20,8 @@ func TestWithNoPolicyTheCAIsNotReady(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, "")
 	h := f.Health()
-	Equal(t, "ready or serving", h.Ready || h.Serving, false)
+	Equal(t, "ready", h.Ready, false)
+	Equal(t, "serving", h.Serving, false)
 	FailsWith(t, h.Problems[0], ca.NoPolicy)
 	_, err := f.start(f.operator, "bot", nil, 0)
 	FailsWith(t, err, ca.NoPolicy)
@@ -29,7 +30,8 @@ func TestWithNoPolicyTheCAIsNotReady(t *testing.T) {
 func TestRootsLastAsLongAsTheirDestination(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	bot, roots := f.agent("bot", 0), f.trust("api")
+	bot := f.agent("bot", 0)
+	roots := f.trust("api")
 	old := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
 	Check(t, f.apply(basePolicy+"# changed\n"))
 	replica := f.replica()
@@ -52,11 +54,11 @@ func TestRootsLastAsLongAsTheirDestination(t *testing.T) {
 	if f.verify(old, "api") == nil {
 		t.Fatal("a destination that came back trusts its old root")
 	}
-	// The replica has seen none of this, and still holds an issuer under the old root.
+	// The replica has seen none of this, and still holds an intermediate under the old root.
 	Check(t, f.verify(Must(replica.issue(bot, engine.Request{Destination: "api"}))(t), "api"))
 }
 
-// After a failover to a copy that lagged, the count of changes to roots takes values that it has had.
+// After a failover to a copy that lagged, the version of the roots repeats values that it had before.
 func TestAReplicaDropsARootWhateverTheCountOfChanges(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)

@@ -2,7 +2,6 @@ package engine_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -17,7 +16,7 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-type approving struct {
+type approvalFixture struct {
 	*fixture
 
 	policy            string
@@ -25,9 +24,9 @@ type approving struct {
 	bot               agent
 }
 
-func newApproving(t *testing.T) *approving {
+func newApprovalFixture(t *testing.T) *approvalFixture {
 	t.Helper()
-	f := &approving{finance: newKey(t), security: newKey(t)}
+	f := &approvalFixture{finance: newKey(t), security: newKey(t)}
 	f.policy = fmt.Sprintf(`
 destinations: {pay: {kind: ssh}, refund: {kind: ssh}}
 agents: {bot: {}}
@@ -49,31 +48,31 @@ func payment(n int) engine.Request {
 	return engine.Request{Destination: "pay", Params: params{"n": strconv.Itoa(n)}}
 }
 
-func (f *approving) pay(n int) error {
+func (f *approvalFixture) pay(n int) error {
 	_, err := f.issue(f.bot, payment(n))
 	return err
 }
 
-// pending returns the id of a request that must wait.
-func (f *approving) pending(n int) string {
+// pending requests a payment that must wait for approval, and returns the id of the approval.
+func (f *approvalFixture) pending(n int) string {
 	f.t.Helper()
 	err := f.pay(n)
 	FailsWith(f.t, err, ca.ApprovalPending)
 	return ca.AsError(err).Approval
 }
 
-func (f *approving) decide(proof engine.Proof, id string, approve bool, period time.Duration) error {
+func (f *approvalFixture) resolve(proof engine.Proof, id string, approve bool, period time.Duration) error {
 	return f.As(f.t.Context(), proof, func(caller *engine.Caller) error {
 		_, err := f.ResolveApproval(f.t.Context(), caller, id, approve, period)
 		return err
 	})
 }
 
-func (f *approving) approve(id string, period time.Duration) error {
-	return f.decide(proofOf(f.finance), id, true, period)
+func (f *approvalFixture) approve(id string, period time.Duration) error {
+	return f.resolve(proofOf(f.finance), id, true, period)
 }
 
-func (f *approving) waiting(by pki.PublicKey) int {
+func (f *approvalFixture) waiting(by pki.PublicKey) int {
 	return len(Must(as(f.fixture, by, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
 		return f.Approvals(ctx, caller, engine.ApprovalFilter{State: engine.Pending, Limit: 100})
 	}))(f.t))
@@ -81,13 +80,13 @@ func (f *approving) waiting(by pki.PublicKey) int {
 
 func TestOneApprovalGivesOneCredential(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) engine.Request { return payment(1) })), "map[pay APPROVAL_PENDING:100]")
 	Equal(t, "requests", f.waiting(f.finance), 1)
 	id := f.pending(1)
 	Check(t, f.approve(id, 0))
 
-	// It buys nothing else.
+	// The approval covers no other value, destination or session.
 	f.pending(2)
 	_, err := f.issue(f.bot, engine.Request{Destination: "refund", Params: payment(1).Params})
 	FailsWith(t, err, ca.ApprovalPending)
@@ -101,7 +100,7 @@ func TestOneApprovalGivesOneCredential(t *testing.T) {
 
 func TestAnApprovalForAPeriod(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	Check(t, f.approve(f.pending(1), time.Minute))
 	for range 3 {
 		Equal(t, "shortened by", Must(f.issue(f.bot, payment(1)))(t).ShortenedBy, "approval")
@@ -110,14 +109,14 @@ func TestAnApprovalForAPeriod(t *testing.T) {
 	id := f.pending(1)
 	Check(t, f.approve(id, time.Hour))
 	Check(t, f.pay(1))
-	f.keys.during.Store(new(func() { Check(t, f.decide(proofOf(f.finance), id, false, 0)) }))
+	f.keys.during.Store(new(func() { Check(t, f.resolve(proofOf(f.finance), id, false, 0)) }))
 	FailsWith(t, f.pay(1), ca.ApprovalDenied)
 	FailsWith(t, f.approve(id, 0), ca.BadStep, "already denied")
 }
 
 func TestRequestsAreCappedAndExpire(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	var ids []string
 	for n := range policy.DefaultLimits.MaxPending {
 		ids = append(ids, f.pending(n))
@@ -129,7 +128,7 @@ func TestRequestsAreCappedAndExpire(t *testing.T) {
 	f.advance(policy.DefaultLimits.ApprovalTTL + time.Second)
 	Equal(t, "requests", f.waiting(f.finance), 0)
 	FailsWith(t, f.approve(ids[1], 0), ca.ApprovalExpired)
-	id := f.pending(0) // Its approval has lapsed.
+	id := f.pending(0) // The earlier approval of this payment has expired.
 	Check(t, f.end(f.operator, f.bot.id))
 	Equal(t, "requests of an ended session", f.waiting(f.finance), 0)
 	FailsWith(t, f.approve(id, 0), ca.ApprovalExpired, "ended")
@@ -137,33 +136,36 @@ func TestRequestsAreCappedAndExpire(t *testing.T) {
 
 func TestOnlyAGrantsApproverDecidesAndNotForTheirOwnSession(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	person := func(issuer, sub string) engine.Proof {
 		token := identityToken(t, issuer, `{"sub": "`+sub+`", "groups": ["staff", "audit", "managers"]}`)
-		token.URL = "https://login" // One provider, with an audience for each role.
+		token.URL = "https://login" // Both issuers are one provider, with an audience for each role.
 		return engine.Proof{Token: token}
 	}
 	Check(t, f.As(t.Context(), person("portal", "u1"), func(caller *engine.Caller) error {
 		_, token, err := f.StartSession(t.Context(), caller, engine.SessionRequest{Agent: "bot"})
+		Check(t, err)
 		f.bot.key = newKey(t)
-		return errors.Join(err, f.enroll(f.bot.key, token))
+		return f.enroll(f.bot.key, token)
 	}))
 	id := f.pending(1)
-	Equal(t, "seen by finance, security and an operator", [3]int{f.waiting(f.finance), f.waiting(f.security), f.waiting(f.operator)}, [3]int{1, 0, 1})
-	FailsWith(t, f.decide(proofOf(f.security), id, true, 0), ca.NotFound)
+	Equal(t, "requests that finance sees", f.waiting(f.finance), 1)
+	Equal(t, "requests that security sees", f.waiting(f.security), 0)
+	Equal(t, "requests that an operator sees", f.waiting(f.operator), 1)
+	FailsWith(t, f.resolve(proofOf(f.security), id, true, 0), ca.NotFound)
 	for _, otherRole := range []pki.PublicKey{f.operator, f.bot.key} {
-		FailsWith(t, f.decide(proofOf(otherRole), id, true, 0), ca.Forbidden)
+		FailsWith(t, f.resolve(proofOf(otherRole), id, true, 0), ca.Forbidden)
 	}
 	FailsWith(t, f.approve("", 0), ca.NotFound)
-	FailsWith(t, f.decide(person("corp", "u1"), id, true, 0), ca.Forbidden, "started this session")
+	FailsWith(t, f.resolve(person("corp", "u1"), id, true, 0), ca.Forbidden, "started this session")
 	f.pending(1)
-	Check(t, f.decide(person("corp", "u2"), id, true, 0))
+	Check(t, f.resolve(person("corp", "u2"), id, true, 0))
 	Check(t, f.pay(1))
 }
 
 func TestARequestWhoseGrantHasChangedIsVoid(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	var id string
 	for n := range policy.DefaultLimits.MaxPending {
 		id = f.pending(n)
@@ -175,7 +177,7 @@ func TestARequestWhoseGrantHasChangedIsVoid(t *testing.T) {
 
 func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	_, err := f.issue(f.bot, engine.Request{Destination: "pay", Params: params{"n": "50,000"}})
 	FailsWith(t, err, ca.ParamRefused)
 	for i := range 20 {
@@ -188,8 +190,10 @@ func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
 	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
 		return f.Approvals(ctx, caller, engine.ApprovalFilter{Limit: 1})
 	}))(t)[0]
-	Equal(t, "refusals, their sorts, and the first", fmt.Sprint(shown.Refused, len(shown.Refusals), " ", shown.Refusals[0].Details["value.masked"]), "41 3 5*****")
-	Equal(t, "the agent's text is shown", strings.Contains(fmt.Sprint(shown.Refusals), "trustme"), false)
+	Equal(t, "refusals", shown.Refused, 41)
+	Equal(t, "sorts of refusal", len(shown.Refusals), 3)
+	Equal(t, "the first refusal shown", shown.Refusals[0].Details["value.masked"], "5*****")
+	lacks(t, fmt.Sprint(shown.Refusals), "trustme")
 }
 
 func TestAVoidApprovalStaysVoid(t *testing.T) {
@@ -200,23 +204,23 @@ func TestAVoidApprovalStaysVoid(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		byManager bool
-		edit      func(f *approving) (from, to string)
+		edit      func(f *approvalFixture) (from, to string)
 		void      bool
 	}{
-		"the grant changes":          {false, func(*approving) (string, string) { return "login: a", "login: root" }, true},
-		"the approver has a new key": {false, func(f *approving) (string, string) { return f.finance.String(), newKey(f.t).String() }, true},
-		"the approver's group moves": {true, func(*approving) (string, string) { return "groups: managers", "groups: directors" }, true},
-		"another approver changes":   {false, func(*approving) (string, string) { return "groups: managers", "groups: directors" }, false},
-		"another key changes":        {true, func(f *approving) (string, string) { return f.finance.String(), newKey(f.t).String() }, false},
+		"the grant changes":          {false, func(*approvalFixture) (string, string) { return "login: a", "login: root" }, true},
+		"the approver has a new key": {false, func(f *approvalFixture) (string, string) { return f.finance.String(), newKey(f.t).String() }, true},
+		"the approver's group moves": {true, func(*approvalFixture) (string, string) { return "groups: managers", "groups: directors" }, true},
+		"another approver changes":   {false, func(*approvalFixture) (string, string) { return "groups: managers", "groups: directors" }, false},
+		"another key changes":        {true, func(f *approvalFixture) (string, string) { return f.finance.String(), newKey(f.t).String() }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newApproving(t)
+			f := newApprovalFixture(t)
 			approver := proofOf(f.finance)
 			if c.byManager {
 				approver = manager(t)
 			}
 			id := f.pending(1)
-			Check(t, f.decide(approver, id, true, time.Hour))
+			Check(t, f.resolve(approver, id, true, time.Hour))
 			from, to := c.edit(f)
 			for _, source := range []string{strings.Replace(f.policy, from, to, 1), f.policy} {
 				Check(t, f.apply(source))
@@ -234,7 +238,7 @@ func TestAVoidApprovalStaysVoid(t *testing.T) {
 
 func TestACredentialSaysWhetherItStandsForOneAction(t *testing.T) {
 	t.Parallel()
-	f := newApproving(t)
+	f := newApprovalFixture(t)
 	Check(t, f.apply(strings.Replace(f.policy, "{pay:", "{counted: {kind: ssh}, each: {kind: ssh}, pay:", 1)+`
   - {name: counted, who: bot, what: counted, how: {login: a, quota: 3}}
   - {name: each, who: bot, what: each, params: {n: {}}, how: {login: a, quota: 3}}`))

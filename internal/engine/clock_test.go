@@ -2,7 +2,6 @@ package engine_test
 
 import (
 	"crypto/x509"
-	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,11 +12,8 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// problems runs a round of upkeep, and returns what the status would list.
-func (f *fixture) problems() string { return fmt.Sprint(f.Maintain(f.t.Context()).Problems) }
-
-// wrongFor sets the clock wrong for a few seconds, in which the CA does all that it does by itself.
-func (f *fixture) wrongFor(step time.Duration, meanwhile func()) {
+// withWrongClock sets the clock wrong for a few seconds, during which the CA does all its background work.
+func (f *fixture) withWrongClock(step time.Duration, meanwhile func()) {
 	f.jump(step)
 	for range 3 {
 		f.advance(2 * time.Second)
@@ -41,12 +37,12 @@ func TestAClockThatWasWrongBreaksNoRevocation(t *testing.T) {
 			Check(t, f.end(f.operator, earlier.id))
 			held := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
 
-			f.wrongFor(step, func() {})
+			f.withWrongClock(step, func() {})
 			f.mustBeRevoked("api", old.Serial)
 			Check(t, f.verify(Must(f.issue(bot, engine.Request{Destination: "api"}))(t), "api"))
-			reach := Must(f.revoke(engine.ByAgent, "bot"))(t)
-			Equal(t, "destinations that the revocation reached", len(reach), 1)
-			Equal(t, "valid certificates", reach[0].Certificates, 3)
+			results := Must(f.revoke(engine.ByAgent, "bot"))(t)
+			Equal(t, "destinations that the revocation reached", len(results), 1)
+			Equal(t, "valid certificates", results[0].Certificates, 3)
 			f.mustBeRevoked("api", held.Serial)
 
 			bearer := engine.Proof{Key: f.operator.Fingerprint(), Nonce: "1", ExpiresAt: f.now().Add(time.Minute)}
@@ -57,15 +53,13 @@ func TestAClockThatWasWrongBreaksNoRevocation(t *testing.T) {
 	}
 }
 
-func first[A, B any](a A, _ B) A { return a }
-
 func TestARevocationWhileTheClockIsWrongHolds(t *testing.T) {
 	t.Parallel()
 	for _, step := range clockSteps {
 		t.Run(step.String(), func(t *testing.T) {
 			f := newFixture(t, basePolicy)
 			held := Must(f.issue(f.agent("bot", 0), engine.Request{Destination: "host"}))(t)
-			f.wrongFor(step, func() {
+			f.withWrongClock(step, func() {
 				Equal(t, "valid certificates", Must(f.revoke(engine.ByAgent, "bot"))(t)[0].Certificates, 1)
 			})
 			f.advance(held.ExpiresAt.Sub(f.now()))
@@ -81,17 +75,17 @@ func TestAClockThatJumpsAheadRetiresNoRootInUse(t *testing.T) {
 	held := Must(f.issue(f.agent("bot", 0), engine.Request{Destination: "api"}))(t)
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Auto))
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Activate))
-	f.wrongFor(10*time.Minute, func() {
+	f.withWrongClock(10*time.Minute, func() {
 		FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting, "the clock has jumped")
 		Contains(t, f.problems(), "clock has jumped ahead")
-		// Nor does a server that starts with that clock believe it.
+		// A server that starts while the clock is wrong does not believe the clock either.
 		FailsWith(t, f.replica().rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting)
 	})
 	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting)
 	Check(t, f.verify(held, "api"))
 	Contains(t, f.problems(), "ahead of this server's clock")
 
-	f.after(5*time.Minute, rotation.ForClients, "api", "retired active")
+	f.expectAfter(5*time.Minute, rotation.ForClients, "api", "retired active")
 	f.advance(5 * time.Minute)
 	Equal(t, "problems, once the clock has caught up with the ledger", f.problems(), "[]")
 }

@@ -17,8 +17,10 @@ import (
 func TestAPolicyFromALaterReleaseShutsOutAgentsAndNotOperators(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	bot, guard := f.agent("bot", 0), Must(f.guard("api", "server"))(t)
-	held, roots := Must(f.issue(bot, engine.Request{Destination: "api"}))(t), f.trust("api")
+	bot := f.agent("bot", 0)
+	guard := Must(f.guard("api", "server"))(t)
+	held := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
+	roots := f.trust("api")
 	later := Must(policyfile.Stored([]byte(basePolicy), nil))(t)
 	later.Source = []byte(basePolicy + "from_a_later_release: true\n")
 	Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (int, error) {
@@ -69,7 +71,7 @@ func TestAFeatureWaitsUntilEveryLiveReplicaKnowsIt(t *testing.T) {
 		f.Maintain(t.Context())
 	}
 	FailsWith(t, f.apply(withQuota), ca.BadPolicy)
-	f.advance(time.Minute) // It has crashed.
+	f.advance(time.Minute) // The older replica has crashed.
 	f.Maintain(t.Context())
 	Check(t, f.apply(withQuota))
 }

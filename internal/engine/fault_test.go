@@ -38,7 +38,8 @@ type story struct {
 	failAt map[int]int64
 	lost   bool // lost means that a failing commit is lost. Otherwise it is stored, but reported as failed.
 	// commits has the number of commits that the first try of each call made.
-	commits []int64
+	commits     []int64
+	commitsVary bool
 
 	received   []*engine.Credential
 	refusals   int
@@ -49,12 +50,13 @@ type story struct {
 // withRetry makes the story's next call, and makes it again if the store failed.
 func withRetry[T any](s *story, call func() (T, error)) (T, error) {
 	s.t.Helper()
-	index, failing := len(s.commits), s.failAt[len(s.commits)]
+	index := len(s.commits)
+	failing := s.failAt[len(s.commits)]
 	s.store.failCommit(failing, s.lost)
 	result, err := call()
 	made := s.store.commits.Load()
 	s.commits = append(s.commits, made)
-	if made < failing {
+	if made < failing && !s.commitsVary {
 		s.t.Errorf("call %d made %d commits, so its commit %d never failed", index, made, failing)
 	}
 	s.store.failCommit(0, s.lost)
@@ -71,7 +73,8 @@ func withRetry[T any](s *story, call func() (T, error)) (T, error) {
 // do requires a call to succeed. A retry may instead fail with one of the reasons that mean "already done".
 func (s *story) do(by pki.PublicKey, call func(context.Context, *engine.Caller) error, alreadyDone ...ca.Reason) {
 	s.t.Helper()
-	ctx, before := s.t.Context(), s.retries
+	ctx := s.t.Context()
+	before := s.retries
 	_, err := withRetry(s, func() (any, error) {
 		return nil, s.As(ctx, proofOf(by), func(caller *engine.Caller) error { return call(ctx, caller) })
 	})
@@ -115,7 +118,11 @@ func (s *story) applyPolicy(source string) {
 }
 
 func (s *story) tell() {
+	s.applyPolicy("destinations: {api: {kind: x509}}")
+	// Two roots are made at once and may share commits, so the number of commits differs between runs.
+	s.commitsVary = true
 	s.applyPolicy(s.policy)
+	s.commitsVary = false
 	var token ca.Token
 	s.do(s.operator, func(ctx context.Context, c *engine.Caller) (err error) {
 		req := engine.SessionRequest{Agent: "bot", Environment: "prod", PlatformSession: "sesn_1"}
@@ -232,11 +239,13 @@ func (s *story) endByWebhook() {
 
 // checkLedger compares the ledger, as a restarted CA finds it, with the answers that the story got.
 func (s *story) checkLedger() {
-	t, f := s.t, s.replica()
+	t := s.t
+	f := s.replica()
 	var export bytes.Buffer
 	Check(t, f.Export(t.Context(), f.admin(), &export, 0, 0))
 	Check(t, new(ledger.Verifier).Read(&export))
-	issued, count := map[string]bool{}, map[string]int{}
+	issued := map[string]bool{}
+	count := map[string]int{}
 	for _, r := range f.records(ledger.RecordFilter{}) {
 		count[string(r.Event)+" "+string(r.Outcome)]++
 		if r.Outcome == ledger.Issued {
@@ -256,7 +265,7 @@ func (s *story) checkLedger() {
 	Equal(t, "credentials for one approval", count["issue host"], 1)
 	Equal(t, "successful deliveries of one webhook", s.deliveries, 1)
 	Equal(t, "rollbacks", count["root.rollback changed"], 1)
-	Equal(t, "policies", count["policy.apply changed"], 2)
+	Equal(t, "policies", count["policy.apply changed"], 3)
 }
 
 // runStory returns the number of commits that each call made.

@@ -23,12 +23,13 @@ func (f *fixture) guards(destination string) []*engine.Guard {
 
 var errCurrent = errors.New("the guard is current")
 
-// catchUp follows as a guard that has a revision, and returns the messages that make it current.
+// catchUp follows the feed from a revision, and returns the messages that bring the guard up to date.
 func (f *fixture) catchUp(guard pki.PublicKey, revision int64) (feeds []*engine.Feed) {
 	f.t.Helper()
 	err := f.As(f.t.Context(), proofOf(guard), func(caller *engine.Caller) error {
 		return f.Follow(f.t.Context(), caller, revision, func(feed *engine.Feed) error {
-			if feeds = append(feeds, feed); feed.More {
+			feeds = append(feeds, feed)
+			if feed.More {
 				return nil
 			}
 			return errCurrent
@@ -46,7 +47,9 @@ func TestARevocationIsOneEntryHoweverManyCertificatesItCovers(t *testing.T) {
 		for _, by := range []engine.Scope{engine.BySession, engine.ByAgent, engine.ByDestination} {
 			t.Run(destination+" by "+string(by), func(t *testing.T) {
 				f := newFixture(t, basePolicy)
-				guard, earlier, bot := Must(f.guard(destination, "server"))(t), f.agent("bot", 0), f.agent("bot", 0)
+				guard := Must(f.guard(destination, "server"))(t)
+				earlier := f.agent("bot", 0)
+				bot := f.agent("bot", 0)
 				Check(t, f.try(earlier, destination))
 				Check(t, f.end(f.operator, earlier.id))
 				revision := f.catchUp(guard, 0)[0].Revision
@@ -55,7 +58,10 @@ func TestARevocationIsOneEntryHoweverManyCertificatesItCovers(t *testing.T) {
 				for range 30 {
 					serials = append(serials, Must(f.issue(bot, engine.Request{Destination: destination}))(t).Serial)
 				}
-				Must(f.revoke(by, map[engine.Scope]string{engine.BySession: bot.id, engine.ByAgent: "bot", engine.ByDestination: destination}[by]))(t)
+				names := map[engine.Scope]string{
+					engine.BySession: bot.id, engine.ByAgent: "bot", engine.ByDestination: destination,
+				}
+				Must(f.revoke(by, names[by]))(t)
 				sent := f.catchUp(guard, revision)[0].Revoked
 				Equal(t, fmt.Sprint("entries in ", sent), len(sent), 1)
 				var set protocol.SerialSet
@@ -97,7 +103,8 @@ func TestALongListOfRevocationsComesInPieces(t *testing.T) {
 func TestASerialIsNotRevokedBeforeItIsIssued(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	bot, other := f.agent("bot", 0), f.replica()
+	bot := f.agent("bot", 0)
+	other := f.replica()
 	Check(t, f.try(bot, "host"))
 	f.keys.during.Store(new(func() {
 		Must(other.revoke(engine.ByAgent, "bot"))(t)
@@ -126,13 +133,14 @@ func TestASerialSet(t *testing.T) {
 func TestAGuardCountsAsEnforcingOnlyWhileItConfirmsSo(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	guard, bot := Must(f.guard("api", "server"))(t), f.agent("bot", 0)
+	guard := Must(f.guard("api", "server"))(t)
+	bot := f.agent("bot", 0)
 	is := func(want engine.Enforcement) {
 		t.Helper()
 		Equal(t, "revocations", f.guards("api")[0].Revocations(f.now()), want)
 	}
 	is(engine.NotEnforced)
-	Check(t, f.report(guard, engine.Report{Enforces: true, Revision: 1 << 40})) // It cannot vouch for what is to come.
+	Check(t, f.report(guard, engine.Report{Enforces: true, Revision: 1 << 40})) // A future revision does not count.
 	is(engine.Enforced)
 
 	Check(t, f.try(bot, "api"))

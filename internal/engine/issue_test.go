@@ -18,15 +18,16 @@ func TestACertificateOpensOneDestination(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
-	api, edge := Must(f.issue(bot, engine.Request{Destination: "api"}))(t), Must(f.issue(bot, engine.Request{Destination: "edge"}))(t)
+	api := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
+	edge := Must(f.issue(bot, engine.Request{Destination: "edge"}))(t)
 	Check(t, f.verify(api, "api"))
 	Check(t, f.verify(edge, "edge"))
-	Equal(t, "chain with an issuer", len(api.Chain), 2)
+	Equal(t, "chain with an intermediate", len(api.Chain), 2)
 	Equal(t, "direct chain", len(edge.Chain), 1)
 	if f.verify(api, "edge") == nil || f.verify(edge, "api") == nil {
 		t.Fatal("a certificate opened another destination")
 	}
-	// Nor with the other destination's issuer, which is public.
+	// Nor does a certificate verify with the other destination's intermediate, which is public.
 	Check(t, f.apply(strings.Replace(basePolicy, ", direct: true", "", 1)))
 	spliced := Must(f.issue(bot, engine.Request{Destination: "edge"}))(t)
 	spliced.Chain[0] = api.Chain[0]
@@ -81,14 +82,15 @@ func TestLifetimes(t *testing.T) {
 			by                   string
 		}{
 			{0, 0, 5 * time.Minute, ""},
-			{0, 10 * time.Second, 10 * time.Second, ""}, // Shorter than the backdate.
+			{0, 10 * time.Second, 10 * time.Second, ""}, // This is shorter than the backdate.
 			{0, 24 * time.Hour, 5 * time.Minute, "grant"},
 			{time.Minute, 0, time.Minute, "session"},
 		} {
 			cred := Must(f.issue(f.agent("bot", c.session), engine.Request{Destination: destination, TTL: c.asked}))(t)
 			var from, to time.Time
 			if cred.Kind == pki.SSH {
-				from, to = time.Unix(int64(sshOf(t, cred).ValidAfter), 0), time.Unix(int64(sshOf(t, cred).ValidBefore), 0)
+				from = time.Unix(int64(sshOf(t, cred).ValidAfter), 0)
+				to = time.Unix(int64(sshOf(t, cred).ValidBefore), 0)
 			} else {
 				from, to = chainOf(t, cred)[0].NotBefore, chainOf(t, cred)[0].NotAfter
 			}
@@ -120,7 +122,8 @@ func TestX509RidesOutAnOutageUntilItsIssuerExpires(t *testing.T) {
 
 	f.advance(2*time.Hour - time.Minute)
 	h := f.Maintain(t.Context())
-	Equal(t, "ready, serving", [2]bool{h.Ready, h.Serving}, [2]bool{false, true})
+	Equal(t, "ready", h.Ready, false)
+	Equal(t, "serving", h.Serving, true)
 	cred := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
 	Equal(t, "shortened by", cred.ShortenedBy, "issuer")
 	Equal(t, "the leaf's end", chainOf(t, cred)[0].NotAfter, chainOf(t, cred)[1].NotAfter)
@@ -138,20 +141,21 @@ func TestUpkeepRenewsAtHalfLife(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", protocol.MaxSessionTTL)
-	issuer := func() string {
+	intermediate := func() string {
 		f.Maintain(t.Context())
 		return chainOf(t, Must(f.issue(bot, engine.Request{Destination: "api"}))(t))[1].Subject.String()
 	}
-	first, server := issuer(), f.ServerCertificate()
+	first := intermediate()
+	server := f.ServerCertificate()
 	f.advance(59 * time.Minute)
-	Equal(t, "the issuer before half life", issuer(), first)
+	Equal(t, "the intermediate before half life", intermediate(), first)
 	f.advance(time.Minute)
-	if issuer() == first {
-		t.Fatal("the issuer was not renewed, or kept its subject")
+	if intermediate() == first {
+		t.Fatal("the intermediate was not renewed, or kept its subject")
 	}
 	Equal(t, "the server's certificate", f.ServerCertificate(), server)
 	f.advance(11 * time.Hour)
-	issuer()
+	intermediate()
 	Equal(t, "the server's new certificate lasts", f.ServerCertificate().Leaf.NotAfter.Sub(f.now()), 24*time.Hour)
 }
 
@@ -169,7 +173,7 @@ func TestNothingLeavesUnlessItsCommitSucceeded(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
-	for _, fault := range []interface{ Store(on bool) }{&f.store.lose, &f.store.misstep} {
+	for _, fault := range []interface{ Store(on bool) }{&f.store.lose, &f.store.misreport} {
 		fault.Store(true)
 		for _, destination := range []string{"api", "edge", "host", "denied"} {
 			FailsWith(t, f.try(bot, destination), ca.StoreUnavailable)
@@ -179,12 +183,13 @@ func TestNothingLeavesUnlessItsCommitSucceeded(t *testing.T) {
 		fault.Store(false)
 		Check(t, f.try(bot, "api"))
 	}
-	for i, r := range f.records(ledger.RecordFilter{}) {
-		Equal(t, "seq", r.Seq, f.records(ledger.RecordFilter{})[0].Seq-int64(i))
+	records := f.records(ledger.RecordFilter{})
+	for i, r := range records {
+		Equal(t, "seq", r.Seq, records[0].Seq-int64(i))
 	}
 
 	// An end that was stored counts, though its caller was told that it failed.
-	f.store.misstep.Store(true)
+	f.store.misreport.Store(true)
 	FailsWith(t, f.end(f.operator, bot.id), ca.StoreUnavailable)
 	FailsWith(t, f.As(t.Context(), proofOf(bot.key), func(*engine.Caller) error { return nil }), ca.SessionEnded)
 }
@@ -201,7 +206,8 @@ func TestWhatChangesDuringSigningStillCounts(t *testing.T) {
 		for _, where := range []string{"here", "on another replica"} {
 			t.Run(name+" "+where, func(t *testing.T) {
 				f := newFixture(t, basePolicy)
-				bot, changer := f.agent("bot", 0), f
+				bot := f.agent("bot", 0)
+				changer := f
 				if where != "here" {
 					changer = f.replica()
 				}
@@ -215,7 +221,8 @@ func TestWhatChangesDuringSigningStillCounts(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	f.keys.during.Store(new(func() { Check(t, f.apply(strings.Replace(basePolicy, "deploy", "nobody", 1))) }))
-	Equal(t, "the login of a request that was decided again", sshOf(t, Must(f.issue(bot, engine.Request{Destination: "host"}))(t)).ValidPrincipals[0], "nobody")
+	cert := sshOf(t, Must(f.issue(bot, engine.Request{Destination: "host"}))(t))
+	Equal(t, "the login of a request that was decided again", cert.ValidPrincipals[0], "nobody")
 }
 
 func TestWaitingRequestsShareACommitAndFailOneByOne(t *testing.T) {
@@ -227,9 +234,10 @@ func TestWaitingRequestsShareACommitAndFailOneByOne(t *testing.T) {
 	authenticated.Add(n)
 	f.store.before.Store(new(func() {
 		authenticated.Wait()
-		time.Sleep(200 * time.Millisecond) // A slow disk.
+		time.Sleep(200 * time.Millisecond) // This is a slow disk, behind which the other requests queue.
 	}))
-	before, serials := f.store.commits.Load(), sync.Map{}
+	before := f.store.commits.Load()
+	serials := sync.Map{}
 	for i := range n {
 		done.Go(func() {
 			req := engine.Request{Destination: []string{"api", "host", "denied"}[i%3], PublicKey: newKey(t).DER()}

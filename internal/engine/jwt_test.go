@@ -53,11 +53,15 @@ func TestAJWTOpensOneDestination(t *testing.T) {
 
 		published := Must(f.Published(t.Context(), path.Base(claims.Issuer)))(t)
 		Equal(t, "published", *published, engine.Published{Issuer: claims.Issuer, JWKS: f.trust("crm"), Cache: 20 * time.Minute})
-		Equal(t, "the public side names the destination", strings.Contains(published.Issuer+published.JWKS, `/crm`), false)
+		lacks(t, published.Issuer+published.JWKS, "/crm") // What is public does not name the destination.
 	}
 	for _, a := range Must(f.store.Authorities(t.Context()))(t) {
 		_, err := f.Published(t.Context(), a.ID)
-		Equal(t, a.String()+" is published", err == nil, a.Kind == pki.JWT)
+		if a.Kind == pki.JWT {
+			Check(t, err)
+		} else {
+			FailsWith(t, err, ca.NotFound)
+		}
 	}
 	_, err := f.Published(t.Context(), "crm")
 	FailsWith(t, err, ca.NotFound)
@@ -66,26 +70,27 @@ func TestAJWTOpensOneDestination(t *testing.T) {
 func TestAJWTRotationWaitsOutTheCache(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, jwtPolicy)
-	bot, cached := f.agent("bot", 0), f.trust("crm")
-	Check(t, f.apply(strings.Replace(jwtPolicy, "20m", "1m", 1))) // Too late for the copy that was just fetched.
+	bot := f.agent("bot", 0)
+	cached := f.trust("crm")
+	Check(t, f.apply(strings.Replace(jwtPolicy, "20m", "1m", 1))) // The copy just fetched is cached for 20m.
 	Check(t, f.rotate(rotation.ForClients, "crm", rotation.Auto))
-	f.after(20*time.Minute, rotation.ForClients, "crm", "active staged")
+	f.expectAfter(20*time.Minute, rotation.ForClients, "crm", "active staged")
 	FailsWith(t, f.rotate(rotation.ForClients, "crm", rotation.Activate), ca.Waiting, "cached")
 	old := Must(f.issue(bot, engine.Request{Destination: "crm"}))(t)
 	Must(claimsOf(t, old, cached))(t)
 
 	cached = f.trust("crm")
-	f.after(2*time.Second, rotation.ForClients, "crm", "retiring active")
+	f.expectAfter(2*time.Second, rotation.ForClients, "crm", "retiring active")
 	Must(claimsOf(t, Must(f.issue(bot, engine.Request{Destination: "crm"}))(t), cached))(t)
-	f.after(59*time.Minute, rotation.ForClients, "crm", "retiring active")
+	f.expectAfter(59*time.Minute, rotation.ForClients, "crm", "retiring active")
 	Must(claimsOf(t, old, f.trust("crm")))(t)
-	f.after(time.Minute+time.Second, rotation.ForClients, "crm", "retired active")
+	f.expectAfter(time.Minute+time.Second, rotation.ForClients, "crm", "retired active")
 	_, err := claimsOf(t, old, f.trust("crm"))
 	Fails(t, err)
 
-	// Where a verifier may hold a copy, the CA waits for the cache and for an operator's word.
+	// Where a verifier may hold a copy, the CA waits for the cache and for an operator to activate.
 	Check(t, f.rotate(rotation.ForClients, "copied", rotation.Auto))
 	FailsWith(t, f.rotate(rotation.ForClients, "copied", rotation.Activate), ca.Waiting, "cached")
-	f.after(time.Hour, rotation.ForClients, "copied", "active staged")
+	f.expectAfter(time.Hour, rotation.ForClients, "copied", "active staged")
 	Check(t, f.rotate(rotation.ForClients, "copied", rotation.Activate))
 }

@@ -3,7 +3,7 @@ package engine_test
 import (
 	"bytes"
 	"crypto/ed25519"
-	"errors"
+	"encoding/hex"
 	"os"
 	"path/filepath"
 	"testing"
@@ -30,7 +30,9 @@ func (f *fixture) replacing() engine.Config {
 func (f *fixture) deleteKeys(pattern string) {
 	f.t.Helper()
 	files := Must(filepath.Glob(filepath.Join(f.dir, "keys", pattern)))(f.t)
-	Equal(f.t, "some file matches "+pattern, len(files) > 0, true)
+	if len(files) == 0 {
+		f.t.Fatalf("no key file matches %s", pattern)
+	}
 	for _, file := range files {
 		Check(f.t, os.Remove(file))
 	}
@@ -54,7 +56,8 @@ func (f *fixture) verifyLedger(c *engine.CA, saved string) int {
 func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	saved, secret := Must(f.Checkpoint(t.Context(), f.admin()))(t).Note, Must(f.inner.CheckpointKey(t.Context()))(t).Secret
+	saved := Must(f.Checkpoint(t.Context(), f.admin()))(t).Note
+	secret := Must(f.inner.CheckpointKey(t.Context()))(t).Secret
 	for changes := 1; changes <= 3; changes++ {
 		f.deleteKeys("ledger-*")
 		Check(t, f.try(f.agent("bot", 0), "api"))
@@ -64,13 +67,14 @@ func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 		Equal(t, "the key", f.LedgerKey(), other.LedgerKey())
 		Equal(t, "key changes", f.verifyLedger(f.CA, saved), changes)
 	}
-	Equal(t, "the secret is the same", bytes.Equal(Must(f.inner.CheckpointKey(t.Context()))(t).Secret, secret), true)
+	Equal(t, "the secret", hex.EncodeToString(Must(f.inner.CheckpointKey(t.Context()))(t).Secret), hex.EncodeToString(secret))
 }
 
 func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	saved, changes := Must(f.Checkpoint(t.Context(), f.admin()))(t).Note, 0
+	saved := Must(f.Checkpoint(t.Context(), f.admin()))(t).Note
+	changes := 0
 	for commit := int64(1); commit <= 2; commit++ {
 		for _, lose := range []bool{true, false} {
 			f.deleteKeys("ledger-*")
@@ -105,7 +109,7 @@ func TestRecoverReplacesLostKeysOnlyWhenAskedTo(t *testing.T) {
 	FailsWith(t, err, ca.KeysUnavailable, "no key was replaced")
 	Equal(t, "records", Must(f.inner.Head(t.Context()))(t).Seq, saved.Size)
 
-	// Without the mark, the destinations' roots show that this is the right folder.
+	// Without the stored checkpoint, the destinations' roots show that this is the right folder.
 	f.deleteKeys("checkpoint.json")
 	Equal(t, "sessions ended", Must(engine.Recover(t.Context(), f.replacing(), false))(t).SessionsEnded, 1)
 	Equal(t, "key changes", f.verifyLedger(Must(engine.Open(t.Context(), unasked))(t), saved.Note), 1)
@@ -115,8 +119,9 @@ func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	Check(t, f.Close(t.Context()))
-	last, stored := Must(f.Checkpoint(t.Context(), f.admin()))(t), Must(f.inner.CheckpointKey(t.Context()))(t)
-	genuine := f.LedgerKey()
+	last := Must(f.Checkpoint(t.Context(), f.admin()))(t)
+	stored := Must(f.inner.CheckpointKey(t.Context()))(t)
+	original := f.LedgerKey()
 	f.agent("bot", 0)
 
 	private := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
@@ -129,12 +134,15 @@ func TestAKeyChangeThatIsOnlyInTheDatabaseIsRefused(t *testing.T) {
 	sign := func(message []byte) ([]byte, error) { return ed25519.Sign(private, message), nil }
 	signed := Must(key.Sign(next, sign))(t)
 	Check(t, f.inner.Update(t.Context(), func(tx engine.Tx) error {
-		return errors.Join(tx.PutCheckpointKey(t.Context(), forged), tx.PutCheckpoint(t.Context(), signed))
+		if err := tx.PutCheckpointKey(t.Context(), forged); err != nil {
+			return err
+		}
+		return tx.PutCheckpoint(t.Context(), signed)
 	}))
 
 	_, err := f.Checkpoint(t.Context(), f.admin())
 	FailsWith(t, err, ca.LedgerBroken, "a key that its holder does not have")
-	Equal(t, "the key", f.LedgerKey(), genuine)
+	Equal(t, "the key", f.LedgerKey(), original)
 	_, err = engine.Open(t.Context(), f.replacing())
 	FailsWith(t, err, ca.StoreBehind, "another ledger's")
 }

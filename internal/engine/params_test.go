@@ -14,10 +14,15 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-type params = map[string]string
-
 func withParams(grant string) string {
-	return "destinations: {host: {kind: ssh}}\nagents: {bot: {rate_limit: 10000/s}}\ngrants:\n  - name: g\n    who: bot\n    what: host\n" + grant
+	return `
+destinations: {host: {kind: ssh}}
+agents: {bot: {rate_limit: 10000/s}}
+grants:
+  - name: g
+    who: bot
+    what: host
+` + grant
 }
 
 func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
@@ -30,7 +35,8 @@ func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
 		return f.issue(bot, engine.Request{Destination: "host", Params: params{"a": a, "b": b, "user": user}})
 	}
 	Seed(t)
-	hostile := rapid.Map(rapid.SliceOfN(rapid.SampledFrom(strings.Fields(`' " \ ! $(id) ${HOME} * ~ ; & | # { } {{a}} - x é `+"`id`")), 1, 6), func(pieces []string) string {
+	piece := rapid.SampledFrom(strings.Fields(`' " \ ! $(id) ${HOME} * ~ ; & | # { } {{a}} - x é ` + "`id`"))
+	hostile := rapid.Map(rapid.SliceOfN(piece, 1, 6), func(pieces []string) string {
 		return strings.ReplaceAll(strings.Join(pieces, ""), "x", " ")
 	})
 	rapid.Check(t, func(t *rapid.T) {
@@ -59,12 +65,13 @@ func TestAnExpressionThatFailsRefuses(t *testing.T) {
 		`{assert: "value != session.anchors.absent"}`,
 		`{bind: session.anchors.absent}`,
 		`{assert: "int(value) > 0"}`,
-		`{assert: "value.split('').all(a, value.split('').all(b, value.split('').all(c, true)))"}`, // Too costly.
+		`{assert: "value.split('').all(a, value.split('').all(b, value.split('').all(c, true)))"}`, // This costs too much.
 	} {
-		f, value := newFixture(t, withParams("    params: {p: "+rule+"}\n    how: {login: a}")), strings.Repeat("secret", 170)
+		f := newFixture(t, withParams("    params: {p: "+rule+"}\n    how: {login: a}"))
+		value := strings.Repeat("secret", 170)
 		_, err := f.issue(f.agent("bot", 0), engine.Request{Destination: "host", Params: params{"p": value}})
 		FailsWith(t, err, ca.ParamRefused, "cannot be checked")
 		said := fmt.Sprint(err, f.records(ledger.RecordFilter{Outcome: ledger.Refused})[0])
-		Equal(t, "the value or the expression is in "+said, strings.Contains(said, "secret") || strings.Contains(said, "absent"), false)
+		lacks(t, said, "secret", "absent") // Neither the value nor the expression is repeated.
 	}
 }

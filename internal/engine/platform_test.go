@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"testing"
@@ -16,7 +17,7 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// A platform fails for a session that it does not have.
+// A platform is a fake agent platform. It is unavailable when asked about a session that it does not have.
 type platform map[string]engine.PlatformSession
 
 func (p platform) Pace(context.Context) error { return nil }
@@ -63,15 +64,19 @@ func TestOnlyThePlatformSaysWhoseASessionIs(t *testing.T) {
 	t.Parallel()
 	plane := newKey(t)
 	f := newFixture(t, mappedPolicy+"control_planes: {worker: {key: "+plane.String()+", agents: [bot], environments: [asked, prod]}}")
-	for id, s := range (platform{"bots": {Agent: "agent_1"}, "others": {Agent: "agent_2"}, "unmapped": {Agent: "agent_3"}, "over": {Agent: "agent_1", Over: true}, "foreign": {Agent: "agent_1", Foreign: true}}) {
-		f.platform[id] = s
-	}
+	maps.Copy(f.platform, platform{
+		"bots":     {Agent: "agent_1"},
+		"others":   {Agent: "agent_2"},
+		"unmapped": {Agent: "agent_3"},
+		"over":     {Agent: "agent_1", Over: true},
+		"foreign":  {Agent: "agent_1", Foreign: true},
+	})
 	for _, c := range []struct {
 		agent, environment, id string
 		want                   ca.Reason
 	}{
 		{"bot", "asked", "others", ca.Forbidden},
-		{"", "asked", "others", ca.Forbidden}, // Not this control plane's agent.
+		{"", "asked", "others", ca.Forbidden}, // The agent is not this control plane's.
 		{"bot", "asked", "unmapped", ca.Forbidden},
 		{"bot", "asked", "foreign", ca.Forbidden},
 		{"bot", "asked", "over", ca.SessionEnded},
@@ -79,7 +84,7 @@ func TestOnlyThePlatformSaysWhoseASessionIs(t *testing.T) {
 		{"bot", "asked", "../environments", ca.BadRequest},
 		{"bot", "asked", "", ca.BadRequest},
 		{"bot", "absent", "bots", ca.Forbidden},
-		{"bot", "prod", "bots", ca.Forbidden}, // There is no way round the platform.
+		{"bot", "prod", "bots", ca.Forbidden}, // The platform cannot be bypassed.
 		{"bot", "", "", ca.Forbidden},
 	} {
 		_, err := f.startAs(plane, engine.SessionRequest{Agent: c.agent, Environment: c.environment, PlatformSession: c.id})
@@ -106,7 +111,8 @@ func TestARebuiltSandboxReplacesTheKeyAndKeepsTheLimits(t *testing.T) {
 
 	f.advance(30 * time.Minute)
 	req.TTL = protocol.MaxSessionTTL
-	token, rebuilt := Must(f.startAs(f.operator, req))(t), agent{newKey(t), old.id}
+	token := Must(f.startAs(f.operator, req))(t)
+	rebuilt := agent{newKey(t), old.id}
 	held := Must(f.issue(old, engine.Request{Destination: "api"}))(t) // A token alone changes nothing.
 	Check(t, f.enroll(rebuilt.key, token))
 	Check(t, f.try(rebuilt, "api"))
@@ -134,7 +140,7 @@ func TestOnlyTerminatedAndDeletedEndASession(t *testing.T) {
 		for _, harmless := range []string{"session.status_idled", "session.idled", "session.thread_terminated", "session.thread_idled", "session.status_run_started", "agent.deleted", "session.new_tomorrow"} {
 			Equal(t, harmless, *f.event("prod", harmless, id), engine.Webhook{SignedBy: engine.SignedBy{Secret: 1}, Type: harmless, Subject: id})
 		}
-		f.event("asked", kind, id) // Another environment's word.
+		f.event("asked", kind, id) // An event of another environment changes nothing.
 		held := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
 		Equal(t, "ended", f.event("prod", kind, id).Ended, bot.id)
 		FailsWith(t, f.try(bot, "api"), ca.SessionEnded)
@@ -162,6 +168,10 @@ func TestTheSweepEndsOnlyWhatThePlatformCallsOver(t *testing.T) {
 	delete(f.platform, "unanswered")
 	FailsWith(t, f.Sweep(t.Context(), "asked"), ca.PlatformUnavailable)
 	for id, s := range sessions {
-		Equal(t, id+" has ended", ca.ReasonOf(f.try(s, "api")) == ca.SessionEnded, id == "over")
+		var want ca.Reason
+		if id == "over" {
+			want = ca.SessionEnded
+		}
+		Equal(t, "the answer to "+id, ca.ReasonOf(f.try(s, "api")), want)
 	}
 }

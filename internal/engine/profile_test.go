@@ -36,7 +36,8 @@ import (
 func lintCertificate(t *testing.T, der []byte) {
 	t.Helper()
 	registry := Must(lint.GlobalRegistry().Filter(lint.FilterOptions{IncludeSources: lint.SourceList{lint.RFC5280, lint.RFC5480, lint.RFC3279, lint.RFC8813}}))(t)
-	cert, passed := Must(zx509.ParseCertificate(der))(t), 0
+	cert := Must(zx509.ParseCertificate(der))(t)
+	passed := 0
 	for name, result := range zlint.LintCertificateEx(cert, registry).Results {
 		if result.Status > lint.Pass {
 			t.Errorf("%s: %s: %s %s", cert.Subject.CommonName, name, result.Status, result.Details)
@@ -58,12 +59,14 @@ func TestOnlyTheKeyOfACSRReachesACertificate(t *testing.T) {
 		"Ed25519": Must(pemkey.GenerateEd25519())(t), "RSA-2048": Must(rsa.GenerateKey(rand.Reader, 2048))(t),
 	} {
 		t.Run(name, func(t *testing.T) {
-			csr, bare := GreedyCSR(t, key), Must(x509.MarshalPKIXPublicKey(key.Public()))(t)
+			csr := GreedyCSR(t, key)
+			bare := Must(x509.MarshalPKIXPublicKey(key.Public()))(t)
 			for _, destination := range []string{"api", "edge"} {
 				cred := Must(f.issue(bot, engine.Request{Destination: destination, CSR: csr}))(t)
 				got := chainOf(t, cred)[0]
 				want := chainOf(t, Must(f.issue(bot, engine.Request{Destination: destination, PublicKey: bare}))(t))[0]
-				Equal(t, "all but the serial", string(bytes.Replace(got.RawTBSCertificate, got.SerialNumber.Bytes(), want.SerialNumber.Bytes(), 1)), string(want.RawTBSCertificate))
+				withSameSerial := bytes.Replace(got.RawTBSCertificate, got.SerialNumber.Bytes(), want.SerialNumber.Bytes(), 1)
+				Equal(t, "all but the serial", string(withSameSerial), string(want.RawTBSCertificate))
 				Equal(t, "key", string(got.RawSubjectPublicKeyInfo), string(bare))
 				Equal(t, "subject", got.Subject.String(), "CN=bot,OU="+destination)
 				Equal(t, "uses", fmt.Sprint(got.IsCA, got.KeyUsage, got.ExtKeyUsage, got.DNSNames),
@@ -81,7 +84,7 @@ func TestOnlyTheKeyOfACSRReachesACertificate(t *testing.T) {
 
 			cred := Must(f.issue(bot, engine.Request{Destination: "host", CSR: csr}))(t)
 			Equal(t, "SSH key", string(sshOf(t, cred).Key.Marshal()), string(Must(ssh.NewPublicKey(key.Public()))(t).Marshal()))
-			Equal(t, "text of the CSR in the SSH certificate", bytes.Contains(cred.SSH, []byte("evil")), false)
+			lacks(t, string(cred.SSH), "evil")
 		})
 	}
 	for _, der := range f.ServerCertificate().Certificate {
@@ -113,8 +116,10 @@ func TestTheSSHProfile(t *testing.T) {
 		return fmt.Sprintln(cert.CertType, cert.Signature.Format, cert.ValidPrincipals, cert.CriticalOptions, cert.Extensions)
 	}
 	Equal(t, "by default", profile(), "1 ssh-ed25519 [deploy] map[] map[]\n")
-	Check(t, f.apply(strings.Replace(basePolicy, "deploy", "deploy, command: make all, extensions: [permit-x11-forwarding], source_address: [10.0.0.0/8, '::1']", 1)))
-	Equal(t, "as granted", profile(), "1 ssh-ed25519 [deploy] map[force-command:make all source-address:10.0.0.0/8,::1/128] map[permit-X11-forwarding:]\n")
+	Check(t, f.apply(strings.Replace(basePolicy, "deploy", "deploy, command: make all, "+
+		"extensions: [permit-x11-forwarding], source_address: [10.0.0.0/8, '::1']", 1)))
+	Equal(t, "as granted", profile(), "1 ssh-ed25519 [deploy] map[force-command:make all source-address:10.0.0.0/8,::1/128] "+
+		"map[permit-X11-forwarding:]\n")
 }
 
 func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
@@ -122,11 +127,13 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
 	for _, login := range []string{"", "deploy,root", "*", "a b", "a\nb"} {
-		lax := Must(engine.Open(t.Context(), engine.Config{Store: f.store, Keys: f.keys, Address: "127.0.0.1:1", ParsePolicy: func(source []byte, _ map[string]string) (*policy.Policy, error) {
+		parse := func(source []byte, _ map[string]string) (*policy.Policy, error) {
 			p, err := policyfile.Stored(source, nil)
 			p.Grants[1].Login = policy.Template{login}
 			return p, err
-		}}))(t)
+		}
+		config := engine.Config{Store: f.store, Keys: f.keys, Address: "127.0.0.1:1", ParsePolicy: parse}
+		lax := Must(engine.Open(t.Context(), config))(t)
 		FailsWith(t, lax.As(t.Context(), proofOf(bot.key), func(caller *engine.Caller) error {
 			_, err := lax.Issue(context.Background(), caller, &engine.Request{Destination: "host", PublicKey: newKey(t).DER()})
 			return err
@@ -138,7 +145,7 @@ func TestSerials(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
-	// The clock stands still, so all that varies is chance. An SSH certificate has a nonce for that.
+	// The clock is stopped, so only randomness varies. An SSH certificate has its randomness in a nonce.
 	for destination, randomBits := range map[string]int{"api": 80, "host": 0} {
 		var ones, zeros big.Int
 		for range 80 {

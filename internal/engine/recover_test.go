@@ -11,9 +11,10 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// snapshot returns a function that opens a copy of the database and the key folder as they are now, and recovers it.
-func (f *fixture) snapshot() (restore func() (*fixture, *engine.Recovery)) {
-	t, saved := f.t, Dir(f.t)
+// backUp copies the database and the key folder. Each call of restore opens a new copy of that backup, and recovers it.
+func (f *fixture) backUp() (restore func() (*fixture, *engine.Recovery)) {
+	t := f.t
+	saved := Dir(f.t)
 	copyAll := func(fromKeys, fromDB, to string) {
 		Check(t, os.CopyFS(filepath.Join(to, "keys"), os.DirFS(fromKeys)))
 		Check(t, os.Chmod(filepath.Join(to, "keys"), 0o700))
@@ -24,7 +25,8 @@ func (f *fixture) snapshot() (restore func() (*fixture, *engine.Recovery)) {
 	copyAll(filepath.Join(f.dir, "keys"), f.location, saved)
 	return func() (*fixture, *engine.Recovery) {
 		restored := *f
-		restored.dir, restored.inner = Dir(t), nil
+		restored.dir = Dir(t)
+		restored.inner = nil
 		restored.location = filepath.Join(restored.dir, "db")
 		copyAll(filepath.Join(saved, "keys"), filepath.Join(saved, "db"), restored.dir)
 		opened := restored.replica()
@@ -36,12 +38,13 @@ func (f *fixture) snapshot() (restore func() (*fixture, *engine.Recovery)) {
 func TestEachRecoveryFromOneSnapshotRevokesAllThatCameBefore(t *testing.T) {
 	t.Parallel()
 	f := openFixture(t, filepath.Join(Dir(t), "db"), basePolicy) // Only SQLite is in a folder.
-	f, _ = f.snapshot()()
-	restore, earlier := f.snapshot(), map[string][]string{}
+	f, _ = f.backUp()()
+	restore := f.backUp()
+	earlier := map[string][]string{}
 	for range 3 {
 		f.advance(time.Second)
 		recovered, _ := restore()
-		// The snapshot's policy may have been replaced since, and nothing can tell.
+		// The backup's policy may have been replaced since, and nothing can tell.
 		FailsWith(t, second(recovered.start(f.operator, "bot", nil, 0)), ca.NoPolicy)
 		Check(t, recovered.apply(basePolicy))
 		for _, destination := range []string{"api", "host"} {

@@ -28,21 +28,21 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// A served is a fixture behind the real API, with a real client for each role.
-type served struct {
+// An apiFixture is a fixture behind the real API, with a real client for each role.
+type apiFixture struct {
 	*fixture
 
-	address, policy             string
-	admin, finance, bot, warden *client.Client
-	session                     string
+	address, policy                  string
+	admin, finance, bot, guardClient *client.Client
+	session                          string
 }
 
-func serve(t *testing.T) *served {
+func serve(t *testing.T) *apiFixture {
 	t.Helper()
 	adminKey, financeKey := newSigner(t), newSigner(t)
 	base := newFixture(t, "")
 	base.operator = Must(pki.NewPublicKey(adminKey.Public()))(t)
-	s := &served{fixture: base.replica(), policy: fmt.Sprintf(`
+	s := &apiFixture{fixture: base.replica(), policy: fmt.Sprintf(`
 destinations: {api: {kind: x509}, host: {kind: ssh, hosts: [a.test, b.test]}, pay: {kind: jwt, audience: a}}
 agents: {bot: {}, other: {}}
 approvers: {finance: {key: %s}}
@@ -59,12 +59,15 @@ grants:
 	t.Cleanup(server.Stop)
 	s.address = listener.Addr().String()
 
-	s.admin, s.finance, s.bot, s.warden = s.client(adminKey), s.client(financeKey), s.client(newSigner(t)), s.client(newSigner(t))
+	s.admin = s.client(adminKey)
+	s.finance = s.client(financeKey)
+	s.bot = s.client(newSigner(t))
+	s.guardClient = s.client(newSigner(t))
 	started := Must(s.admin.API.StartSession(t.Context(), &pb.StartSessionRequest{Agent: "bot"}))(t)
 	s.session = started.GetSession().GetId()
 	Must(s.bot.API.Enroll(t.Context(), enrolment(started.GetToken())))(t)
 	added := Must(s.admin.API.AddGuard(t.Context(), &pb.AddGuardRequest{Destination: "host", Hosts: []string{"a.test"}}))(t)
-	Must(s.warden.API.Enroll(t.Context(), enrolment(added.GetToken())))(t)
+	Must(s.guardClient.API.Enroll(t.Context(), enrolment(added.GetToken())))(t)
 	return s
 }
 
@@ -72,35 +75,39 @@ func enrolment(token string) *pb.EnrollRequest {
 	return &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}}
 }
 
-func (s *served) client(key crypto.Signer) *client.Client {
+func (s *apiFixture) client(key crypto.Signer) *client.Client {
 	_, pins := s.Roots()
 	c := Must(client.New(s.address, pins, key))(s.t)
 	s.t.Cleanup(func() { _ = c.Close() })
 	return c
 }
 
+func (s *apiFixture) enrollNewKey(token string) *pb.EnrollResponse {
+	return Must(s.client(newSigner(s.t)).API.Enroll(s.t.Context(), enrolment(token)))(s.t)
+}
+
 // request returns the id of a new request for approval.
-func (s *served) request() string {
+func (s *apiFixture) request() string {
 	_, err := s.bot.Issue(s.t.Context(), "pay", nil)
 	FailsWith(s.t, err, ca.ApprovalPending)
 	return ca.AsError(err).Approval
 }
 
-func (s *served) command() *pb.StartCommandRequest {
+func (s *apiFixture) command() *pb.StartCommandRequest {
 	serial := Must(s.bot.Issue(s.t.Context(), "host", newSigner(s.t).Public()))(s.t).GetSerial()
 	return &pb.StartCommandRequest{Serial: Must(strconv.ParseUint(serial, 10, 64))(s.t), Asked: []byte("true")}
 }
 
 // A changeCase prepares a call of a method. The call returns what its reply says, apart from random values.
 type changeCase struct {
-	name    string // the method, then anything
-	prepare func(s *served) (call func() string)
-	// again are the events that a repeat may add to the ledger, as they change nothing twice.
-	again []string
+	name    string // The name's first word is the method.
+	prepare func(s *apiFixture) (call func() string)
+	// again lists the events that a retry may record a second time, because they change nothing.
+	again []ledger.Event
 }
 
 func rotationCase(step rotation.Step, before ...rotation.Step) changeCase {
-	return changeCase{name: "Rotate " + string(step), prepare: func(s *served) func() string {
+	return changeCase{name: "Rotate " + string(step), prepare: func(s *apiFixture) func() string {
 		for _, earlier := range before {
 			Check(s.t, s.rotate(rotation.ForClients, "api", earlier))
 		}
@@ -118,105 +125,131 @@ var changeCases = []changeCase{
 	rotationCase(rotation.Retire, rotation.Stage, rotation.Activate),
 	rotationCase(rotation.Rollback, rotation.Stage, rotation.Activate),
 	rotationCase(rotation.Compromise),
-	{name: "StartSession", again: []string{"session.token"}, prepare: func(s *served) func() string {
-		return func() string {
-			reply := Must(s.admin.API.StartSession(s.t.Context(), &pb.StartSessionRequest{Agent: "other"}))(s.t)
-			return Must(s.client(newSigner(s.t)).API.Enroll(s.t.Context(), enrolment(reply.GetToken())))(s.t).GetSession().GetState()
-		}
-	}},
-	{name: "Enroll", prepare: func(s *served) func() string {
+	{
+		name:  "StartSession",
+		again: []ledger.Event{ledger.EventSessionToken},
+		prepare: func(s *apiFixture) func() string {
+			return func() string {
+				reply := Must(s.admin.API.StartSession(s.t.Context(), &pb.StartSessionRequest{Agent: "other"}))(s.t)
+				return s.enrollNewKey(reply.GetToken()).GetSession().GetState()
+			}
+		},
+	},
+	{name: "Enroll", prepare: func(s *apiFixture) func() string {
 		token := Must(s.start(s.operator, "other", nil, 0))(s.t).Encode()
 		return func() string {
-			return Must(s.client(newSigner(s.t)).API.Enroll(s.t.Context(), enrolment(token)))(s.t).GetSession().GetState()
+			return s.enrollNewKey(token).GetSession().GetState()
 		}
 	}},
-	{name: "EndSession", prepare: func(s *served) func() string {
+	{name: "EndSession", prepare: func(s *apiFixture) func() string {
 		return func() string {
 			return Must(s.admin.API.EndSession(s.t.Context(), &pb.EndSessionRequest{Id: s.session}))(s.t).GetSession().GetState()
 		}
 	}},
-	{name: "Issue under a quota", again: []string{"issue.repeat"}, prepare: func(s *served) func() string {
-		return func() string {
-			return fmt.Sprint(Must(s.bot.Issue(s.t.Context(), "api", newSigner(s.t).Public()))(s.t).GetSingleUse())
-		}
-	}},
-	{name: "Issue that asks for approval", prepare: func(s *served) func() string {
+	{
+		name:  "Issue under a quota",
+		again: []ledger.Event{ledger.EventIssueRepeat},
+		prepare: func(s *apiFixture) func() string {
+			return func() string {
+				return fmt.Sprint(Must(s.bot.Issue(s.t.Context(), "api", newSigner(s.t).Public()))(s.t).GetSingleUse())
+			}
+		},
+	},
+	{name: "Issue that asks for approval", prepare: func(s *apiFixture) func() string {
 		return func() string { return fmt.Sprint(s.request() != "") }
 	}},
-	{name: "Issue through Await", again: []string{"issue.repeat"}, prepare: func(s *served) func() string {
-		id := s.request()
-		Must(s.finance.API.Approve(s.t.Context(), &pb.ApproveRequest{Id: id}))(s.t)
-		return func() string { return fmt.Sprint(Must(s.bot.Await(s.t.Context(), id, "pay", nil))(s.t).GetSingleUse()) }
-	}},
-	{name: "VerifyWebhook", again: []string{"webhook"}, prepare: func(s *served) func() string {
-		req := &pb.VerifyWebhookRequest{Environment: "prod", Id: "1", Signature: "good"}
-		return func() string { return Must(s.admin.API.VerifyWebhook(s.t.Context(), req))(s.t).GetId() }
-	}},
-	{name: "ApplyPolicy", prepare: func(s *served) func() string {
+	{
+		name:  "Issue through Await",
+		again: []ledger.Event{ledger.EventIssueRepeat},
+		prepare: func(s *apiFixture) func() string {
+			id := s.request()
+			Must(s.finance.API.Approve(s.t.Context(), &pb.ApproveRequest{Id: id}))(s.t)
+			return func() string { return fmt.Sprint(Must(s.bot.Await(s.t.Context(), id, "pay", nil))(s.t).GetSingleUse()) }
+		},
+	},
+	{
+		name:  "VerifyWebhook",
+		again: []ledger.Event{ledger.EventWebhook},
+		prepare: func(s *apiFixture) func() string {
+			req := &pb.VerifyWebhookRequest{Environment: "prod", Id: "1", Signature: "good"}
+			return func() string { return Must(s.admin.API.VerifyWebhook(s.t.Context(), req))(s.t).GetId() }
+		},
+	},
+	{name: "ApplyPolicy", prepare: func(s *apiFixture) func() string {
 		req := &pb.ApplyPolicyRequest{Source: []byte(strings.Replace(s.policy, "{api:", "{new: {kind: ssh}, api:", 1))}
 		return func() string {
 			reply := Must(s.admin.API.ApplyPolicy(s.t.Context(), req))(s.t)
 			return fmt.Sprint("version ", reply.GetVersion(), " with changes: ", len(reply.GetChanges()))
 		}
 	}},
-	{name: "Approve", prepare: func(s *served) func() string {
+	{name: "Approve", prepare: func(s *apiFixture) func() string {
 		req := &pb.ApproveRequest{Id: s.request()}
 		return func() string { return Must(s.finance.API.Approve(s.t.Context(), req))(s.t).GetApproval().GetState() }
 	}},
-	{name: "Deny", prepare: func(s *served) func() string {
+	{name: "Deny", prepare: func(s *apiFixture) func() string {
 		req := &pb.DenyRequest{Id: s.request()}
 		return func() string { return Must(s.finance.API.Deny(s.t.Context(), req))(s.t).GetApproval().GetState() }
 	}},
-	{name: "GetCheckpoint", prepare: func(s *served) func() string {
+	{name: "GetCheckpoint", prepare: func(s *apiFixture) func() string {
 		return func() string {
 			return fmt.Sprint(Must(s.admin.API.GetCheckpoint(s.t.Context(), &pb.GetCheckpointRequest{}))(s.t).GetSize())
 		}
 	}},
-	{name: "PruneLedger", prepare: func(s *served) func() string {
+	{name: "PruneLedger", prepare: func(s *apiFixture) func() string {
 		req := &pb.PruneLedgerRequest{Checkpoint: Must(s.Checkpoint(s.t.Context(), s.fixture.admin()))(s.t).Note}
 		return func() string { return fmt.Sprint(Must(s.admin.API.PruneLedger(s.t.Context(), req))(s.t).GetPruned()) }
 	}},
-	{name: "Revoke", prepare: func(s *served) func() string {
-		Must(s.warden.API.StartCommand(s.t.Context(), s.command()))(s.t)
+	{name: "Revoke", prepare: func(s *apiFixture) func() string {
+		Must(s.guardClient.API.StartCommand(s.t.Context(), s.command()))(s.t)
 		return func() string {
 			req := &pb.RevokeRequest{Target: &pb.RevokeRequest_Agent{Agent: "bot"}}
-			reach := Must(s.admin.API.Revoke(s.t.Context(), req))(s.t).GetDestinations()
-			return fmt.Sprint(len(reach), reach[0].GetCertificates(), reach[0].GetCommands())
+			results := Must(s.admin.API.Revoke(s.t.Context(), req))(s.t).GetDestinations()
+			return fmt.Sprint(len(results), results[0].GetCertificates(), results[0].GetCommands())
 		}
 	}},
-	{name: "Revoke with lift", prepare: func(s *served) func() string {
+	{name: "Revoke with lift", prepare: func(s *apiFixture) func() string {
 		Must(s.revoke(engine.ByAgent, "bot"))(s.t)
 		req := &pb.RevokeRequest{Target: &pb.RevokeRequest_Agent{Agent: "bot"}, Lift: true}
 		return func() string { return Must(s.admin.API.Revoke(s.t.Context(), req))(s.t).String() }
 	}},
-	{name: "AddGuard", again: []string{"guard.remove", "guard.add"}, prepare: func(s *served) func() string {
-		return func() string {
-			reply := Must(s.admin.API.AddGuard(s.t.Context(), &pb.AddGuardRequest{Destination: "host", Hosts: []string{"b.test"}}))(s.t)
-			Must(s.client(newSigner(s.t)).API.Enroll(s.t.Context(), enrolment(reply.GetToken())))(s.t)
-			return fmt.Sprint("guards: ", len(Must(s.store.Guards(s.t.Context(), ""))(s.t)))
-		}
-	}},
-	{name: "RemoveGuard", prepare: func(s *served) func() string {
+	{
+		name:  "AddGuard",
+		again: []ledger.Event{ledger.EventGuardRemove, ledger.EventGuardAdd},
+		prepare: func(s *apiFixture) func() string {
+			return func() string {
+				reply := Must(s.admin.API.AddGuard(s.t.Context(), &pb.AddGuardRequest{Destination: "host", Hosts: []string{"b.test"}}))(s.t)
+				s.enrollNewKey(reply.GetToken())
+				return fmt.Sprint("guards: ", len(Must(s.store.Guards(s.t.Context(), ""))(s.t)))
+			}
+		},
+	},
+	{name: "RemoveGuard", prepare: func(s *apiFixture) func() string {
 		req := &pb.RemoveGuardRequest{Destination: "host", Name: "a.test"}
 		return func() string { return Must(s.admin.API.RemoveGuard(s.t.Context(), req))(s.t).String() }
 	}},
-	{name: "Acknowledge", prepare: func(s *served) func() string {
+	{name: "Acknowledge", prepare: func(s *apiFixture) func() string {
 		req := &pb.AcknowledgeRequest{Report: &pb.Report{Roots: []int32{1}}}
-		return func() string { return Must(s.warden.API.Acknowledge(s.t.Context(), req))(s.t).String() }
+		return func() string { return Must(s.guardClient.API.Acknowledge(s.t.Context(), req))(s.t).String() }
 	}},
-	{name: "IssueHostCertificate", again: []string{"host.issue"}, prepare: func(s *served) func() string {
-		req := &pb.IssueHostCertificateRequest{PublicKey: newKey(s.t).DER()}
+	{
+		name:  "IssueHostCertificate",
+		again: []ledger.Event{ledger.EventHostIssue},
+		prepare: func(s *apiFixture) func() string {
+			req := &pb.IssueHostCertificateRequest{PublicKey: newKey(s.t).DER()}
+			return func() string {
+				return fmt.Sprint(Must(s.guardClient.API.IssueHostCertificate(s.t.Context(), req))(s.t).GetGeneration())
+			}
+		},
+	},
+	{name: "StartCommand", prepare: func(s *apiFixture) func() string {
+		req := s.command()
 		return func() string {
-			return fmt.Sprint(Must(s.warden.API.IssueHostCertificate(s.t.Context(), req))(s.t).GetGeneration())
+			return fmt.Sprint(Must(s.guardClient.API.StartCommand(s.t.Context(), req))(s.t).GetId())
 		}
 	}},
-	{name: "StartCommand", prepare: func(s *served) func() string {
-		req := s.command()
-		return func() string { return fmt.Sprint(Must(s.warden.API.StartCommand(s.t.Context(), req))(s.t).GetId()) }
-	}},
-	{name: "EndCommand", prepare: func(s *served) func() string {
-		req := &pb.EndCommandRequest{Id: Must(s.warden.API.StartCommand(s.t.Context(), s.command()))(s.t).GetId(), Cut: string(ca.Revoked)}
-		return func() string { return Must(s.warden.API.EndCommand(s.t.Context(), req))(s.t).String() }
+	{name: "EndCommand", prepare: func(s *apiFixture) func() string {
+		req := &pb.EndCommandRequest{Id: Must(s.guardClient.API.StartCommand(s.t.Context(), s.command()))(s.t).GetId(), Cut: string(ca.Revoked)}
+		return func() string { return Must(s.guardClient.API.EndCommand(s.t.Context(), req))(s.t).String() }
 	}},
 }
 
@@ -243,8 +276,8 @@ func (c changeCase) run(t *testing.T, commit int64, lost bool) (outcome string, 
 
 	var events []string
 	for _, r := range s.records(ledger.RecordFilter{After: before}) {
-		// Upkeep makes an intermediate that a step could not.
-		if r.Event != "issuer.create" && !slices.Contains(c.again, string(r.Event)) {
+		// If a step fails to make an intermediate, maintenance makes it later.
+		if r.Event != ledger.EventIntermediateCreate && !slices.Contains(c.again, r.Event) {
 			events = append(events, string(r.Event)+" "+string(r.Outcome))
 		}
 	}
@@ -289,12 +322,12 @@ func TestAwaitCollectsACredentialWhoseReplyWasLostInAnOutage(t *testing.T) {
 	id := s.request()
 	Must(s.finance.API.Approve(t.Context(), &pb.ApproveRequest{Id: id}))(t)
 	// Every commit is stored and reported as failed, until the client has given up its first request.
-	s.keys.during.Store(new(func() { s.store.misstep.Store(true) }))
+	s.keys.during.Store(new(func() { s.store.misreport.Store(true) }))
 	requests := 0
 	endOutage := func(*pb.IssueRequest) {
 		requests++
 		if requests == 2 {
-			s.store.misstep.Store(false)
+			s.store.misreport.Store(false)
 		}
 	}
 	reply := Must(s.bot.Await(t.Context(), id, "pay", nil, endOutage))(t)
@@ -309,9 +342,9 @@ func TestATLSConfigLosesNoQuotaInAnOutage(t *testing.T) {
 	s := serve(t)
 	Check(t, s.try(s.agent("bot", 0), "api")) // The series exists, so the next commit is the certificate's.
 	config := s.bot.TLSConfig("api")
-	s.store.misstep.Store(true)
+	s.store.misreport.Store(true)
 	FailsWith(t, second(config.GetClientCertificate(nil)), ca.StoreUnavailable)
-	s.store.misstep.Store(false)
+	s.store.misreport.Store(false)
 	Eventually(t, "the certificate that used the quota of 1", func() error { return second(config.GetClientCertificate(nil)) })
 }
 
@@ -320,9 +353,9 @@ func TestLongRecordsComeInPagesThatAClientCanRead(t *testing.T) {
 	s := serve(t)
 	req := s.command()
 	req.Asked = slices.Repeat([]byte{0xff}, protocol.MaxCommand)
-	const commands = 40 // of 256 KiB each, as the ledger quotes them
+	const commands = 40 // Each takes 256 KiB once the ledger has quoted it.
 	for range commands {
-		Must(s.warden.API.StartCommand(t.Context(), req))(t)
+		Must(s.guardClient.API.StartCommand(t.Context(), req))(t)
 		s.advance(time.Minute)
 		req.Serial = s.command().GetSerial()
 	}
@@ -340,9 +373,11 @@ func TestLongRecordsComeInPagesThatAClientCanRead(t *testing.T) {
 				seen[r.GetSeq()] = true
 			}
 			if list.GetAfter() > 0 {
-				list.After, more = reply.GetLastSeq(), len(reply.GetRecords()) > 0
+				list.After = reply.GetLastSeq()
+				more = len(reply.GetRecords()) > 0
 			} else {
-				list.PageToken, more = reply.GetNextPageToken(), reply.GetNextPageToken() != ""
+				list.PageToken = reply.GetNextPageToken()
+				more = reply.GetNextPageToken() != ""
 			}
 		}
 		Equal(t, name+": records", len(seen), commands)
@@ -351,8 +386,12 @@ func TestLongRecordsComeInPagesThatAClientCanRead(t *testing.T) {
 
 func TestAnAttemptBuysNothingButWhatItWasGiven(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, "destinations: {api: {kind: x509}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: api, params: {n: {}}, how: {quota: 1}}]")
-	bot, replicas := f.agent("bot", 0), []*fixture{f, f.replica()}
+	f := newFixture(t, `
+destinations: {api: {kind: x509}}
+agents: {bot: {}}
+grants: [{name: g, who: bot, what: api, params: {n: {}}, how: {quota: 1}}]`)
+	bot := f.agent("bot", 0)
+	replicas := []*fixture{f, f.replica()}
 	req := engine.Request{Destination: "api", PublicKey: newKey(t).DER(), Params: params{"n": "1"}, Attempt: "one"}
 	serials := make(chan string)
 	for i := range 20 {
@@ -369,7 +408,9 @@ func TestAnAttemptBuysNothingButWhatItWasGiven(t *testing.T) {
 		Equal(t, "the serial", <-serials, serial)
 	}
 	for _, change := range []func(*engine.Request){
-		func(r *engine.Request) { r.PublicKey = newKey(t).DER() }, func(r *engine.Request) { r.Params = params{"n": "2"} }, func(r *engine.Request) { r.Attempt = "two" },
+		func(r *engine.Request) { r.PublicKey = newKey(t).DER() },
+		func(r *engine.Request) { r.Params = params{"n": "2"} },
+		func(r *engine.Request) { r.Attempt = "two" },
 	} {
 		other := req
 		change(&other)

@@ -21,36 +21,6 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-func (f *fixture) revoke(by engine.Scope, name string) ([]engine.RevocationResult, error) {
-	return as(f, f.operator, func(ctx context.Context, caller *engine.Caller) ([]engine.RevocationResult, error) {
-		return f.Revoke(ctx, caller, engine.Target{By: by, Name: name})
-	})
-}
-
-func (f *fixture) lift(by engine.Scope, name string) error {
-	return f.As(f.t.Context(), proofOf(f.operator), func(caller *engine.Caller) error {
-		return f.Lift(f.t.Context(), caller, engine.Target{By: by, Name: name})
-	})
-}
-
-// revoked returns what a new guard of each destination would be sent.
-func (f *fixture) revoked(destinations ...string) *protocol.SerialSet {
-	set := &protocol.SerialSet{}
-	for _, destination := range destinations {
-		for _, r := range Must(f.store.Revocations(f.t.Context(), destination, engine.Revocation{}, 1e6))(f.t) {
-			set.Add(r.Serials)
-		}
-	}
-	return set
-}
-
-func (f *fixture) mustBeRevoked(destination, serial string) {
-	f.t.Helper()
-	if !f.revoked(destination).Has(serial) {
-		f.t.Fatalf("serial %s of %s is not revoked", serial, destination)
-	}
-}
-
 func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 	t.Parallel()
 	for by, want := range map[engine.Scope]struct {
@@ -64,7 +34,8 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 	} {
 		t.Run(string(by), func(t *testing.T) {
 			f := newFixture(t, strings.Replace(basePolicy, "web, who: [bot]", "web, who: [bot, other]", 1))
-			bot, names := f.agent("bot", 0), map[string]string{}
+			bot := f.agent("bot", 0)
+			names := map[string]string{}
 			get := func(name string, a agent, destination string) string {
 				serial := Must(f.issue(a, engine.Request{Destination: destination}))(t).Serial
 				names[serial] = name
@@ -79,8 +50,9 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 			get("other", f.agent("other", 0), "api")
 			revoked := func() string {
 				var list []string
+				set := f.revoked("api", "host")
 				for serial, name := range names {
-					if f.revoked("api", "host").Has(serial) {
+					if set.Has(serial) {
 						list = append(list, name)
 					}
 				}
@@ -89,8 +61,9 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 			}
 
 			name := map[engine.Scope]string{engine.BySerial: "serial=" + strings.ToUpper(first), engine.BySession: bot.id, engine.ByAgent: "bot", engine.ByDestination: "api"}[by]
-			reach, total := Must(f.revoke(by, name))(t), 0
-			for _, r := range reach {
+			results := Must(f.revoke(by, name))(t)
+			total := 0
+			for _, r := range results {
 				total += r.Certificates
 				Equal(t, "last expiry", r.LastExpiry.Sub(f.now()), 5*time.Minute)
 			}
@@ -118,7 +91,8 @@ func TestRevokingWhatIsNotThereIsAnError(t *testing.T) {
 		_, err := f.revoke(by, name)
 		FailsWith(t, err, ca.NotFound, name)
 	}
-	for by, name := range map[engine.Scope]string{"": "", engine.BySerial: f.records(ledger.RecordFilter{Destination: "api"})[0].Serial} { // An issuer's.
+	ofIntermediate := f.records(ledger.RecordFilter{Destination: "api"})[0].Serial
+	for by, name := range map[engine.Scope]string{"": "", engine.BySerial: ofIntermediate} {
 		_, err := f.revoke(by, name)
 		FailsWith(t, err, ca.BadRequest)
 	}
@@ -142,24 +116,24 @@ func TestNoCertificateSlipsPastARevocation(t *testing.T) {
 		bot := f.agent("bot", 0)
 		var (
 			wg     sync.WaitGroup
-			issued sync.Map
+			issued [16][]string
 		)
-		for range 16 {
+		for i := range issued {
 			wg.Go(func() {
 				for {
 					cred, err := f.issue(bot, engine.Request{Destination: "api"})
 					if err != nil {
 						return
 					}
-					issued.Store(cred.Serial, true)
+					issued[i] = append(issued[i], cred.Serial)
 				}
 			})
 		}
 		Check(t, f.try(bot, "api"))
 		Must(revoker.revoke(engine.ByAgent, "bot"))(t)
 		wg.Wait()
-		for serial := range issued.Range {
-			f.mustBeRevoked("api", serial.(string))
+		for _, serial := range slices.Concat(issued[:]...) {
+			f.mustBeRevoked("api", serial)
 		}
 		Check(t, revoker.lift(engine.ByAgent, "bot"))
 	}
@@ -168,7 +142,9 @@ func TestNoCertificateSlipsPastARevocation(t *testing.T) {
 func TestARevocationReachesACommandThatOutlivedItsCertificate(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	bot, guard, elsewhere := f.agent("bot", 0), Must(f.guard("host", "server"))(t), Must(f.guard("api", "server"))(t)
+	bot := f.agent("bot", 0)
+	guard := Must(f.guard("host", "server"))(t)
+	elsewhere := Must(f.guard("api", "server"))(t)
 	serial := Must(f.issue(bot, engine.Request{Destination: "host"}))(t).Serial
 	start := func(by pki.PublicKey, command string) (*engine.Command, error) {
 		return as(f, by, func(ctx context.Context, caller *engine.Caller) (*engine.Command, error) {
@@ -186,8 +162,8 @@ func TestARevocationReachesACommandThatOutlivedItsCertificate(t *testing.T) {
 	f.Maintain(t.Context())
 	_, err = start(guard, "true")
 	FailsWith(t, err, ca.CertificateExpired)
-	reach := Must(f.revoke(engine.ByAgent, "bot"))(t)
-	Equal(t, "certificates, commands and guards", fmt.Sprint(reach[0].Certificates, reach[0].Commands, reach[0].Unconfirmed), "0 1 [server]")
+	results := Must(f.revoke(engine.ByAgent, "bot"))(t)
+	Equal(t, "certificates, commands and guards", fmt.Sprint(results[0].Certificates, results[0].Commands, results[0].Unconfirmed), "0 1 [server]")
 	f.advance(time.Hour)
 	f.Maintain(t.Context())
 	f.mustBeRevoked("host", serial)
@@ -215,24 +191,25 @@ func TestHostCertificatesCarryOnlyNamesWithinHosts(t *testing.T) {
 		_, err := f.guard("api", "good.api.test", name)
 		Fails(t, err)
 	}
-	_, err := f.guard("host", "10.0.0.1") // No rule is about addresses.
+	_, err := f.guard("host", "10.0.0.1") // This destination's `hosts` has no addresses.
 	FailsWith(t, err, ca.Forbidden)
 	_, err = f.hostCert(Must(f.guard("bare", "anything.test"))(t))
 	FailsWith(t, err, ca.Forbidden, "`hosts`")
 
-	bot, web := f.agent("bot", 0), Must(f.guard("api", "One.API.test.", "10.0.0.1"))(t)
+	bot := f.agent("bot", 0)
+	web := Must(f.guard("api", "One.API.test.", "10.0.0.1"))(t)
 	leaf := chainOf(t, Must(f.hostCert(web))(t))[0]
 	lintCertificate(t, leaf.Raw)
 	Equal(t, "names and lifetime", fmt.Sprint(leaf.DNSNames, leaf.IPAddresses, leaf.NotAfter.Sub(f.now())), "[one.api.test] [10.0.0.1] 24h0m0s")
 	roots := Must(f.issue(bot, engine.Request{Destination: "api"}))(t).HostTrust
 	Must(leaf.Verify(x509.VerifyOptions{Roots: Pool(t, roots), DNSName: "one.api.test", CurrentTime: f.now()}))(t)
-	Fails(t, f.verify(&engine.Credential{Signed: pki.Signed{Chain: [][]byte{leaf.Raw}}}, "api")) // It is no client.
+	Fails(t, f.verify(&engine.Credential{Signed: pki.Signed{Chain: [][]byte{leaf.Raw}}}, "api")) // It is no client certificate.
 
 	cert := sshOf(t, Must(f.hostCert(Must(f.guard("host", "build.test"))(t)))(t))
 	Equal(t, "SSH", fmt.Sprint(cert.CertType, cert.ValidPrincipals, cert.CriticalOptions, cert.Extensions), fmt.Sprint(ssh.HostCert, " [build.test] map[] map[]"))
 	signer := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(cert.SignatureKey)))
 	Contains(t, Must(f.issue(bot, engine.Request{Destination: "host"}))(t).HostTrust, "@cert-authority [build.test]:2222 "+signer)
-	Equal(t, "hosts share the clients' root", strings.Contains(f.trust("host"), signer), false)
+	lacks(t, f.trust("host"), signer) // Hosts do not share the clients' root.
 
 	Check(t, f.apply(strings.Replace(hostPolicy, ", 10.0.0.1", "", 1)))
 	_, err = f.hostCert(web)
@@ -242,17 +219,18 @@ func TestHostCertificatesCarryOnlyNamesWithinHosts(t *testing.T) {
 func TestAHostRootSignsOnlyOnceEveryAgentHasHeardOfIt(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, hostPolicy)
-	bot, guard := f.agent("bot", 0), Must(f.guard("host", "build.test"))(t)
+	bot := f.agent("bot", 0)
+	guard := Must(f.guard("host", "build.test"))(t)
 	FailsWith(t, f.rotate(rotation.ForHosts, "host", rotation.Auto), ca.NotFound)
 	before := sshOf(t, Must(f.hostCert(guard))(t))
 	Check(t, f.try(bot, "host"))
 
 	Check(t, f.rotate(rotation.ForHosts, "host", rotation.Auto))
 	Equal(t, "roots in known_hosts", strings.Count(Must(f.issue(bot, engine.Request{Destination: "host"}))(t).HostTrust, "\n"), 2)
-	f.after(5*time.Minute, rotation.ForHosts, "host", "active staged")
-	f.after(time.Second, rotation.ForHosts, "host", "retiring active")
+	f.expectAfter(5*time.Minute, rotation.ForHosts, "host", "active staged")
+	f.expectAfter(time.Second, rotation.ForHosts, "host", "retiring active")
 	after := Must(f.hostCert(guard))(t)
 	Equal(t, "generation and names", fmt.Sprint(after.Generation, sshOf(t, after).ValidPrincipals), fmt.Sprint(2, before.ValidPrincipals))
-	f.after(23*time.Hour, rotation.ForHosts, "host", "retiring active")
-	f.after(time.Hour, rotation.ForHosts, "host", "retired active")
+	f.expectAfter(23*time.Hour, rotation.ForHosts, "host", "retiring active")
+	f.expectAfter(time.Hour, rotation.ForHosts, "host", "retired active")
 }

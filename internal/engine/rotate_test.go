@@ -23,75 +23,33 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-func (f *fixture) rotate(purpose rotation.Purpose, destination string, step rotation.Step) error {
-	_, err := as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (engine.Rotation, error) {
-		return f.Rotate(ctx, caller, purpose, destination, step)
-	})
-	return err
-}
-
-// states returns an authority's generations as the store has them, a word each.
-func (f *fixture) states(purpose rotation.Purpose, destination string) string {
-	var words []string
-	for _, a := range Must(f.store.Authorities(f.t.Context()))(f.t) {
-		for _, g := range a.Generations {
-			if a.Purpose == purpose && a.Destination == destination {
-				words = append(words, string(g.State))
-			}
-		}
-	}
-	return strings.Join(words, " ")
-}
-
-// after lets time pass and the CA take its steps, and checks where that leaves it.
-func (f *fixture) after(d time.Duration, purpose rotation.Purpose, destination, want string) {
-	f.t.Helper()
-	f.advance(d)
-	Check(f.t, f.Advance(f.t.Context()))
-	Equal(f.t, "generations", f.states(purpose, destination), want)
-}
-
-func (f *fixture) guard(destination string, hosts ...string) (pki.PublicKey, error) {
-	key := newKey(f.t)
-	token, err := as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (ca.Token, error) {
-		_, token, err := f.AddGuard(ctx, caller, destination, hosts)
-		return token, err
-	})
-	if err == nil {
-		err = f.enroll(key, token)
-	}
-	return key, err
-}
-
-func (f *fixture) report(guard pki.PublicKey, report engine.Report) error {
-	return f.As(f.t.Context(), proofOf(guard), func(caller *engine.Caller) error { return f.Acknowledge(f.t.Context(), caller, report) })
-}
-
 func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	bot, one, two := f.agent("bot", 0), Must(f.guard("api", "one"))(t), Must(f.guard("api", "two"))(t)
-	Check(t, f.report(one, engine.Report{Roots: []int{1, 2}})) // Too early to count.
+	bot := f.agent("bot", 0)
+	one := Must(f.guard("api", "one"))(t)
+	two := Must(f.guard("api", "two"))(t)
+	Check(t, f.report(one, engine.Report{Roots: []int{1, 2}})) // This comes too early to count.
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Auto))
 	Check(t, f.report(two, engine.Report{Roots: []int{1}, Problem: "no reload"}))
-	f.after(time.Hour, rotation.ForClients, "api", "active staged")
+	f.expectAfter(time.Hour, rotation.ForClients, "api", "active staged")
 	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Activate), ca.Waiting, "guard one, two (no reload)")
 
 	Check(t, f.report(one, engine.Report{Roots: []int{1, 2}}))
 	old := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
 	Must(f.issue(bot, engine.Request{Destination: "api", TTL: policy.MinTTL}))(t)
-	f.after(0, rotation.ForClients, "api", "active staged")
+	f.expectAfter(0, rotation.ForClients, "api", "active staged")
 	Check(t, f.As(t.Context(), proofOf(f.operator), func(caller *engine.Caller) error { return f.RemoveGuard(t.Context(), caller, "api", "two") }))
 	FailsWith(t, f.report(two, engine.Report{}), ca.UnknownCaller, "removed")
 
-	f = f.replica() // It carries on after a restart.
-	f.after(0, rotation.ForClients, "api", "retiring active")
-	f.keys.down.Store(true) // The new root's issuer is ready.
+	f = f.replica() // The rotation continues after a restart.
+	f.expectAfter(0, rotation.ForClients, "api", "retiring active")
+	f.keys.down.Store(true) // The new root's intermediate is ready.
 	Equal(t, "the generation that signs", Must(f.issue(bot, engine.Request{Destination: "api"}))(t).Generation, 2)
-	f.after(5*time.Minute, rotation.ForClients, "api", "retiring active")
+	f.expectAfter(5*time.Minute, rotation.ForClients, "api", "retiring active")
 	Check(t, f.verify(old, "api"))
 	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting, "credentials of generation 1 are valid")
-	f.after(2*time.Second, rotation.ForClients, "api", "retired active")
+	f.expectAfter(2*time.Second, rotation.ForClients, "api", "retired active")
 
 	var events []string
 	for _, r := range slices.Backward(f.records(ledger.RecordFilter{Destination: "api"})) {
@@ -99,23 +57,24 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 			events = append(events, fmt.Sprint(r.Event, " ", r.Generation, " ", r.Caller))
 		}
 	}
-	Equal(t, "the ledger", strings.Join(events, ", "), "root.create 1 operator/admin, root.stage 2 operator/admin, root.activate 2 ca, root.retire 1 ca")
+	Equal(t, "the ledger", strings.Join(events, ", "), "root.create 1 operator/admin, root.stage 2 operator/admin, "+
+		"root.activate 2 ca, root.retire 1 ca")
 }
 
 func TestWithNoGuardOnlyAnOperatorActivates(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, strings.Replace(basePolicy, "api: {kind: x509}", "api: {kind: x509, rotate_every: 30d}", 1))
 	const month = 30 * 24 * time.Hour
-	f.after(month-time.Second, rotation.ForClients, "api", "active")
-	f.after(time.Second, rotation.ForClients, "api", "active staged")
-	f.after(month, rotation.ForClients, "api", "active staged")
+	f.expectAfter(month-time.Second, rotation.ForClients, "api", "active")
+	f.expectAfter(time.Second, rotation.ForClients, "api", "active staged")
+	f.expectAfter(month, rotation.ForClients, "api", "active staged")
 	FailsWith(t, f.Maintain(t.Context()).Problems[0], ca.Waiting, "mayfly rotate api activate")
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Activate))
-	f.after(0, rotation.ForClients, "api", "retired active")
+	f.expectAfter(0, rotation.ForClients, "api", "retired active")
 
-	f.after(0, rotation.ForClients, "api", "retired active staged")
+	f.expectAfter(0, rotation.ForClients, "api", "retired active staged")
 	Check(t, f.rotate(rotation.ForClients, "api", rotation.Rollback))
-	f.after(time.Hour, rotation.ForClients, "api", "retired active retired")
+	f.expectAfter(time.Hour, rotation.ForClients, "api", "retired active retired")
 	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.BadStep, "no rotation under way")
 	FailsWith(t, f.rotate(rotation.ForClients, "apj", rotation.Auto), ca.NotFound, `did you mean "api"`)
 }
@@ -126,16 +85,16 @@ func TestARotationAfterARollbackMakesANewRoot(t *testing.T) {
 	for _, step := range []rotation.Step{rotation.Stage, rotation.Activate, rotation.Rollback, rotation.Auto} {
 		Check(t, f.rotate(rotation.ForClients, "api", step))
 	}
-	f.after(0, rotation.ForClients, "api", "active retired")
-	f.after(0, rotation.ForClients, "api", "active retired staged")
+	f.expectAfter(0, rotation.ForClients, "api", "active retired")
+	f.expectAfter(0, rotation.ForClients, "api", "active retired staged")
 
-	// A server whose guard has yet to enrol is a server all the same.
+	// The rotation also waits for a guard that has not enrolled yet.
 	Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (*engine.Guard, error) {
 		g, _, err := f.AddGuard(ctx, caller, "api", []string{"new"})
 		return g, err
 	}))(t)
 	Check(t, f.report(Must(f.guard("api", "old"))(t), engine.Report{Roots: []int{1, 3}}))
-	f.after(time.Hour, rotation.ForClients, "api", "active retired staged")
+	f.expectAfter(time.Hour, rotation.ForClients, "api", "active retired staged")
 	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Activate), ca.Waiting, "guard new (it has not enrolled)")
 }
 
@@ -146,7 +105,7 @@ func TestACertificateSignedAcrossAStepIsSignedAgain(t *testing.T) {
 	Check(t, f.rotate(rotation.ForClients, "edge", rotation.Stage))
 	f.keys.during.Store(new(func() {
 		Check(t, f.rotate(rotation.ForClients, "edge", rotation.Activate))
-		Check(t, f.rotate(rotation.ForClients, "edge", rotation.Retire)) // It has no certificate, as far as the CA knows.
+		Check(t, f.rotate(rotation.ForClients, "edge", rotation.Retire)) // The CA knows of no certificate yet.
 	}))
 	Check(t, f.verify(Must(f.issue(bot, engine.Request{Destination: "edge"}))(t), "edge"))
 }
@@ -162,7 +121,9 @@ func TestOperatorsWhoRotateAtOnceShareOneRotation(t *testing.T) {
 		var wg sync.WaitGroup
 		for i := range 8 {
 			wg.Go(func() {
-				if err := replicas[i%2].rotate(rotation.ForClients, "api", c.step); err != nil && (c.step == rotation.Auto || ca.ReasonOf(err) != ca.BadStep) {
+				err := replicas[i%2].rotate(rotation.ForClients, "api", c.step)
+				alreadyTaken := c.step != rotation.Auto && ca.ReasonOf(err) == ca.BadStep
+				if err != nil && !alreadyTaken {
 					t.Errorf("%s: %v", c.step, err)
 				}
 			})
@@ -199,11 +160,11 @@ func (m *rotationMachine) takeStep(t *rapid.T) {
 	fault := rapid.SampledFrom([]string{"", "", "", "lost", "stored but failed", "no keys"}).Draw(t, "fault")
 	before := m.apiStates()
 	m.store.lose.Store(fault == "lost")
-	m.store.misstep.Store(fault == "stored but failed")
+	m.store.misreport.Store(fault == "stored but failed")
 	m.keys.down.Store(fault == "no keys")
 	err := m.rotate(rotation.ForClients, "api", step)
 	m.store.lose.Store(false)
-	m.store.misstep.Store(false)
+	m.store.misreport.Store(false)
 	m.keys.down.Store(false)
 	mustChangeNothing := err != nil && fault != "stored but failed"
 	if ca.ReasonOf(err) == ca.Internal || mustChangeNothing && m.apiStates() != before {
@@ -297,7 +258,7 @@ func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	oldRoots, _ := f.Roots()
 	Check(t, f.rotate(rotation.ForCA, "", rotation.Auto))
-	f.after(0, rotation.ForCA, "", "retiring active")
+	f.expectAfter(0, rotation.ForCA, "", "retiring active")
 	reaches := func() error {
 		others := x509.NewCertPool()
 		for _, der := range f.ServerCertificate().Certificate[1:] {
@@ -308,10 +269,10 @@ func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
 		return err
 	}
 	Contains(t, f.ServerCertificate().Leaf.Issuer.CommonName, "root 2")
-	f.after(protocol.MaxSessionTTL, rotation.ForCA, "", "retiring active")
+	f.expectAfter(protocol.MaxSessionTTL, rotation.ForCA, "", "retiring active")
 	f.Maintain(t.Context())
 	Check(t, reaches())
-	f.after(time.Second, rotation.ForCA, "", "retired active")
+	f.expectAfter(time.Second, rotation.ForCA, "", "retired active")
 	Fails(t, reaches())
 }
 
@@ -332,7 +293,8 @@ func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
 func TestAKeyWhoseCommitConflictedIsUsedByTheNextTry(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, hostPolicy)
-	guard, other := Must(f.guard("api", "one.api.test"))(t), f.replica()
+	guard := Must(f.guard("api", "one.api.test"))(t)
+	other := f.replica()
 	conflicts := 0
 	for name, change := range map[string]func() error{
 		"a rotation":       func() error { return f.rotate(rotation.ForClients, "api", rotation.Stage) },
@@ -349,7 +311,7 @@ func TestAKeyWhoseCommitConflictedIsUsedByTheNextTry(t *testing.T) {
 			Check(t, other.rotate(rotation.ForClients, "bare", rotation.Compromise))
 		}))
 		Check(t, change())
-		used := 1 // The ledger's.
+		used := 1 // The ledger has a key too.
 		for _, a := range Must(f.store.Authorities(t.Context()))(t) {
 			used += len(a.Generations)
 		}

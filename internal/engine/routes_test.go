@@ -26,7 +26,7 @@ func states(routes []policy.Route) string {
 	return strings.Join(list, ", ")
 }
 
-// A map that showed less than the CA grants would be worse than none.
+// An access map that showed less than the CA grants would be worse than no map.
 func TestTheAccessMapAgreesWithWhatIsIssued(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, `
@@ -51,12 +51,14 @@ denials:
 	all := Must(f.routes("", "", 0, 100))(t)
 	Equal(t, "routes", states(all), "bot>a granted, bot>b granted, bot>c denied, bot>e granted, idle>c denied, idle>e unreachable, "+
 		"intern>a denied, intern>b denied, intern>c denied, other>a granted, other>c denied, other>d revoked")
-	Equal(t, "what closes the last from its other side", fmt.Sprint(all[len(all)-1].ReverseDenials[0].DescribeReverse()), "[while it holds a credential for b]")
+	Equal(t, "the reverse denial of the last route", fmt.Sprint(all[len(all)-1].ReverseDenials[0].DescribeReverse()), "[while it holds a credential for b]")
 	Equal(t, "a denial of everything, once it is asked about", states(Must(f.routes("intern", "d", 0, 100))(t)), "intern>d denied")
 	for name, a := range agents {
 		for _, destination := range []string{"a", "b", "c", "d", "e"} {
 			shown := states(Must(f.routes(name, destination, 0, 100))(t))
-			Equal(t, "the CA issues for "+name+" at "+destination, f.try(a, destination) == nil, strings.HasSuffix(shown, " granted"))
+			if err := f.try(a, destination); (err == nil) != strings.HasSuffix(shown, " granted") {
+				t.Errorf("%s at %s: the map shows %q, and the CA's error is %v", name, destination, shown, err)
+			}
 		}
 	}
 	Equal(t, "a page", states(Must(f.routes("", "", 3, 2))(t)), states(all[3:5]))

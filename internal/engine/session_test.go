@@ -24,12 +24,14 @@ func withPlane(key pki.PublicKey) string {
 func TestATokenWorksOnceAndBriefly(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	token, late, key := Must(f.start(f.operator, "bot", nil, 0))(t), Must(f.start(f.operator, "bot", nil, 0))(t), newKey(t)
+	token := Must(f.start(f.operator, "bot", nil, 0))(t)
+	late := Must(f.start(f.operator, "bot", nil, 0))(t)
+	key := newKey(t)
 
-	// The reply is lost after the token was spent.
-	f.store.misstep.Store(true)
+	// The reply is lost after the token was used.
+	f.store.misreport.Store(true)
 	FailsWith(t, f.enroll(key, token), ca.StoreUnavailable)
-	f.store.misstep.Store(false)
+	f.store.misreport.Store(false)
 	FailsWith(t, f.replica().enroll(newKey(t), token), ca.TokenUsed)
 	Check(t, f.enroll(key, token))
 	Check(t, f.try(agent{key: key}, "api"))
@@ -57,7 +59,7 @@ func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
 	for _, key := range []pki.PublicKey{f.operator, plane, live.key, ended.key} {
 		FailsWith(t, f.enroll(key, token), ca.KeyInUse)
 	}
-	Check(t, f.enroll(newKey(t), token)) // None of that spent it.
+	Check(t, f.enroll(newKey(t), token)) // None of those failures used the token up.
 	FailsWith(t, f.apply(withPlane(f.operator)), ca.BadPolicy, "already belongs")
 	FailsWith(t, f.apply(withPlane(live.key)), ca.BadPolicy, "already belongs")
 	for _, key := range []pki.PublicKey{plane, live.key} {
@@ -90,9 +92,9 @@ func TestOnlyTheAttemptThatSpentADeliverySucceedsAgain(t *testing.T) {
 	FailsWith(t, verify(gone, "one who left"), ca.StoreUnavailable)
 	f.Maintain(t.Context())
 
-	f.store.misstep.Store(true)
+	f.store.misreport.Store(true)
 	FailsWith(t, verify(t.Context(), "first"), ca.StoreUnavailable)
-	f.store.misstep.Store(false)
+	f.store.misreport.Store(false)
 	Check(t, verify(t.Context(), "first"))
 	FailsWith(t, verify(t.Context(), "second"), ca.WebhookReplayed)
 	FailsWith(t, verify(t.Context(), ""), ca.WebhookReplayed)
@@ -119,7 +121,7 @@ func TestAControlPlaneManagesOnlyItsAgents(t *testing.T) {
 	Check(t, f.end(plane, mine.id))
 	Check(t, f.end(plane, mine.id))
 	f.advance(10 * time.Minute)
-	Equal(t, "live after an end and an unspent token", list(), 0)
+	Equal(t, "live after an end and an unused token", list(), 0)
 
 	Check(t, f.apply(basePolicy))
 	_, err := f.start(plane, "bot", nil, 0)

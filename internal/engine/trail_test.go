@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -17,7 +16,13 @@ import (
 )
 
 const trailPolicy = `
-destinations: {db: {kind: x509}, mail: {kind: ssh}, pay: {kind: jwt, audience: a}, quote: {kind: x509}, ship: {kind: x509}, bait: {kind: x509}}
+destinations:
+  db: {kind: x509}
+  mail: {kind: ssh}
+  pay: {kind: jwt, audience: a}
+  quote: {kind: x509}
+  ship: {kind: x509}
+  bait: {kind: x509}
 agents: {bot: {}}
 grants:
   - {name: open, who: bot, what: [db, mail], how: {login: a}}
@@ -29,31 +34,6 @@ denials:
   - {name: canary, what: bait, tripwire: true}
   - {name: no-mail-after-db, what: mail, after: db}
 `
-
-// race makes 100 requests at once, half of them on another replica, and counts the answers.
-func (f *fixture) race(a agent, request func(i int) engine.Request) map[string]int {
-	var (
-		wg       sync.WaitGroup
-		mu       sync.Mutex
-		answers  = map[string]int{}
-		replicas = []*fixture{f, f.replica()}
-		start    = make(chan struct{})
-	)
-	for i := range 100 {
-		req := request(i)
-		req.PublicKey = newKey(f.t).DER()
-		wg.Go(func() {
-			<-start
-			_, err := replicas[i/2%2].issue(a, req)
-			mu.Lock()
-			defer mu.Unlock()
-			answers[strings.TrimSpace(req.Destination+" "+string(ca.ReasonOf(err)))]++
-		})
-	}
-	close(start)
-	wg.Wait()
-	return answers
-}
 
 func TestAQuotaOfThreeGivesThree(t *testing.T) {
 	t.Parallel()
@@ -73,7 +53,7 @@ func TestOnePinWins(t *testing.T) {
 		return err
 	}
 	FailsWith(t, ask("ship", "1"), ca.OutOfOrder, "for quote first")
-	FailsWith(t, ask("quote", "bad"), ca.ParamRefused) // Neither pins anything.
+	FailsWith(t, ask("quote", "bad"), ca.ParamRefused) // Neither refusal pins a value.
 	answers := f.race(bot, func(i int) engine.Request {
 		return engine.Request{Destination: "quote", Params: params{"order": strconv.Itoa(i)}}
 	})
@@ -97,7 +77,7 @@ func TestAfterHoldsInBothOrders(t *testing.T) {
 	f.advance(policy.DefaultTTL)
 	FailsWith(t, f.try(bot, "db"), ca.OutOfOrder, "holds a credential for mail")
 	f.advance(time.Second)
-	// One that slips in while the other is being signed counts too.
+	// A credential that is issued while the other is being signed counts too.
 	f.keys.during.Store(new(func() { Check(t, f.try(bot, "db")) }))
 	FailsWith(t, f.try(bot, "mail"), ca.OutOfOrder, "has had db")
 	f.advance(time.Hour)
@@ -127,7 +107,7 @@ func TestATripwireEndsTheSession(t *testing.T) {
 	f.mustBeRevoked("db", held.Serial)
 	Equal(t, "the cause", f.records(ledger.RecordFilter{Session: bot.id})[0].Rule, "canary")
 
-	// Hanging up does not help.
+	// Cancelling the request does not avoid the tripwire.
 	_ = f.As(t.Context(), proofOf(other.key), func(caller *engine.Caller) error {
 		gone, cancel := context.WithCancel(t.Context())
 		cancel()
@@ -144,7 +124,7 @@ func TestASessionIsRateLimitedByDefault(t *testing.T) {
 	for range policy.DefaultLimits.Calls {
 		Check(t, f.As(t.Context(), proofOf(bot.key), func(*engine.Caller) error { return nil }))
 	}
-	Check(t, f.end(f.operator, f.agent("bot", 0).id)) // Which makes a new view.
+	Check(t, f.end(f.operator, f.agent("bot", 0).id)) // This makes a new snapshot.
 	f.Maintain(t.Context())
 	FailsWith(t, f.try(bot, "absent"), ca.RateLimited, "try again in 1s")
 	Equal(t, "refusals in the ledger", len(f.records(ledger.RecordFilter{Outcome: ledger.Refused})), 0)

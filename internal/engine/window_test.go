@@ -14,10 +14,10 @@ func TestACredentialEndsWithItsWindow(t *testing.T) {
 	f := newFixture(t, "")
 	for _, c := range []struct {
 		when, at string
-		want     time.Duration // 0 for a refusal
+		want     time.Duration // This is 0 for a refusal.
 	}{
 		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-04T23:30:00Z", time.Hour},
-		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-05T05:58:00Z", 2 * time.Minute}, // Saturday, in Friday's window.
+		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-05T05:58:00Z", 2 * time.Minute}, // Friday's window is open.
 		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-05T06:00:00Z", 0},
 		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-11T05:00:00Z", 0},
 		{`{days: [sat, sun]}`, "2030-01-12T23:30:00Z", time.Hour}, // One day runs into the next, and one week too.
@@ -29,7 +29,10 @@ func TestACredentialEndsWithItsWindow(t *testing.T) {
 		{`{hours: "08:00-20:00", zone: Europe/Madrid}`, "2030-10-27T06:30:00Z", 0},
 	} {
 		f.clock.Store(Must(time.Parse(time.RFC3339, c.at))(t).UnixNano())
-		Check(t, f.apply("{destinations: {host: {kind: ssh}}, agents: {bot: }, grants: [{name: g, who: bot, what: host, how: {ttl: 1h, login: a}, when: "+c.when+"}]}"))
+		Check(t, f.apply(`
+destinations: {host: {kind: ssh}}
+agents: {bot: {}}
+grants: [{name: g, who: bot, what: host, how: {ttl: 1h, login: a}, when: `+c.when+`}]`))
 		cred, err := f.issue(f.agent("bot", 0), engine.Request{Destination: "host"})
 		if c.want == 0 {
 			FailsWith(t, err, ca.NotGranted, "at this time")

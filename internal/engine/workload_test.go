@@ -19,7 +19,10 @@ var workloadPolicy = strings.Replace(basePolicy, "agents: {bot: {}, other: {}}",
 agents:
   bot:
     workloads:
-      - {issuer: cluster, claims: {sub: "system:serviceaccount:agents:bot"}, instance: /kubernetes.io/pod/uid, anchors: {namespace: /kubernetes.io/namespace}}
+      - issuer: cluster
+        claims: {sub: "system:serviceaccount:agents:bot"}
+        instance: /kubernetes.io/pod/uid
+        anchors: {namespace: /kubernetes.io/namespace}
   other:
     workloads:
       - {issuer: ci, claims: {repository_id: 74, ref: [refs/heads/main]}, instance: [run_id, run_attempt]}
@@ -30,7 +33,8 @@ control_planes:
 
 func identityToken(t *testing.T, issuer, claims string) *policy.IdentityToken {
 	t.Helper()
-	token, decoder := &policy.IdentityToken{Issuer: issuer, URL: "https://" + issuer}, json.NewDecoder(strings.NewReader(claims))
+	token := &policy.IdentityToken{Issuer: issuer, URL: "https://" + issuer}
+	decoder := json.NewDecoder(strings.NewReader(claims))
 	decoder.UseNumber()
 	Check(t, decoder.Decode(&token.Claims))
 	return token
@@ -38,12 +42,16 @@ func identityToken(t *testing.T, issuer, claims string) *policy.IdentityToken {
 
 func pod(t *testing.T, uid string) *policy.IdentityToken {
 	t.Helper()
-	return identityToken(t, "cluster", fmt.Sprintf(`{"sub": "system:serviceaccount:agents:bot", "kubernetes.io": {"namespace": "agents", "pod": {"uid": %q}}}`, uid))
+	return identityToken(t, "cluster", fmt.Sprintf(`{
+		"sub": "system:serviceaccount:agents:bot",
+		"kubernetes.io": {"namespace": "agents", "pod": {"uid": %q}}
+	}`, uid))
 }
 
 func TestARunGetsOneSession(t *testing.T) {
 	t.Parallel()
-	f, token := newFixture(t, workloadPolicy), pod(t, "1")
+	f := newFixture(t, workloadPolicy)
+	token := pod(t, "1")
 	var (
 		wg     sync.WaitGroup
 		winner atomic.Pointer[agent]
@@ -52,8 +60,13 @@ func TestARunGetsOneSession(t *testing.T) {
 		key := newKey(t)
 		wg.Go(func() {
 			s, err := f.EnrollWorkload(t.Context(), proofOf(key), token)
-			if err == nil && winner.Swap(&agent{key, s.ID}) != nil || err != nil && ca.ReasonOf(err) != ca.TokenUsed {
-				t.Errorf("a second winner, or %v", err)
+			if ca.ReasonOf(err) == ca.TokenUsed {
+				return
+			}
+			if err != nil {
+				t.Errorf("enrolling: %v", err)
+			} else if earlier := winner.Swap(&agent{key, s.ID}); earlier != nil {
+				t.Errorf("the run got both session %s and session %s", earlier.id, s.ID)
 			}
 		})
 	}
@@ -87,9 +100,9 @@ func TestWhomATokenStandsFor(t *testing.T) {
 		run + `, "run_attempt": "1"`: "agent other",
 		run + `, "run_attempt": "2"`: "agent other",
 		run:                          "BEARER_INVALID",
-		run + `, "run_attempt": "3", "groups": ["admins"]`:         "UNKNOWN_CALLER", // Two roles.
+		run + `, "run_attempt": "3", "groups": ["admins"]`:         "UNKNOWN_CALLER", // It matches two roles.
 		`"repository_id": "74", "ref": "refs/heads/main2"`:         "UNKNOWN_CALLER",
-		`"sub": "system:serviceaccount:agents:bot"`:                "UNKNOWN_CALLER", // Another issuer's.
+		`"sub": "system:serviceaccount:agents:bot"`:                "UNKNOWN_CALLER", // It is another issuer's.
 		`"sub": "u1", "groups": ["staff", "admins"]`:               "control-plane/people/u1",
 		`"sub": "", "common_name": "a.access", "groups": "admins"`: "control-plane/people/a.access",
 		`"groups": [["admins"]]`:                                   "UNKNOWN_CALLER",
@@ -97,7 +110,8 @@ func TestWhomATokenStandsFor(t *testing.T) {
 		`"email": "pki@acme.example", "email_verified": false`:     "UNKNOWN_CALLER",
 		`"email": "ops@acme.example", "email_verified": false`:     "UNKNOWN_CALLER",
 	} {
-		token, got := identityToken(t, "ci", "{"+claims+"}"), ""
+		token := identityToken(t, "ci", "{"+claims+"}")
+		got := ""
 		_ = f.As(t.Context(), engine.Proof{Token: token}, func(caller *engine.Caller) error {
 			got = caller.String()
 			return nil
