@@ -59,7 +59,8 @@ denials:
 `)
 	routes := p.Routes("", "", 0, 100)
 	Equal(t, "a denial", fmt.Sprint(routes[0].Denials[0].Describe()), "[after host asking ends the session]")
-	Equal(t, "the grant that is tried last", strings.Join(routes[1].Grants[1].Describe(pki.SSH), "; "), "lasts 5m; as guest")
+	Equal(t, "the grant that is tried last", strings.Join(routes[1].Grants[1].Describe(pki.SSH), "; "),
+		"lasts 5m; as guest")
 	Contains(t, strings.Join(routes[1].Grants[0].Describe(pki.SSH), "; "),
 		"lasts 1m; as deploy; runs only /bin/ship {{order}}; with permit-pty; logs in only from 10.1.0.0/16; on ",
 		"08:00-20:00",

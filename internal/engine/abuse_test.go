@@ -48,9 +48,13 @@ func TestNobodyCanFillTheLedger(t *testing.T) {
 		}
 	}
 	for name, prepare := range map[string]func(f *fixture) func() error{
-		"long commands":               func(f *fixture) func() error { return commands(f, strings.Repeat(long, 64), false) },
-		"short commands":              func(f *fixture) func() error { return commands(f, "true", false) },
-		"commands of a revoked agent": func(f *fixture) func() error { return commands(f, strings.Repeat(long, 64), true) },
+		"long commands": func(f *fixture) func() error {
+			return commands(f, strings.Repeat(long, 64), false)
+		},
+		"short commands": func(f *fixture) func() error { return commands(f, "true", false) },
+		"commands of a revoked agent": func(f *fixture) func() error {
+			return commands(f, strings.Repeat(long, 64), true)
+		},
 		"long reasons": func(f *fixture) func() error {
 			bot := f.agent("bot", 0)
 			return func() error { return second(f.issue(bot, engine.Request{Destination: "host", Why: long})) }
@@ -103,7 +107,9 @@ func TestAnApproverWhoHangsUpInACommitHarmsNothing(t *testing.T) {
 		hangUp()
 		<-left
 	}))
-	err := f.As(ctx, proofOf(f.finance), func(caller *engine.Caller) error { return second(f.ResolveApproval(ctx, caller, id, true, 0)) })
+	err := f.As(ctx, proofOf(f.finance), func(caller *engine.Caller) error {
+		return second(f.ResolveApproval(ctx, caller, id, true, 0))
+	})
 	close(left)
 	FailsWith(t, err, ca.StoreUnavailable)
 	Eventually(t, "the approval, whose commit went on", func() error { return f.pay(1) })
@@ -162,15 +168,16 @@ func TestAMadeUpDestinationIsMaskedInTheLedger(t *testing.T) {
 func TestNoNumberOfRefusalsBuriesOne(t *testing.T) {
 	t.Parallel()
 	f := newApprovalFixture(t)
-	FailsWith(t, second(f.issue(f.bot, engine.Request{Destination: "pay", Params: params{"n": "50,000"}})), ca.ParamRefused)
+	FailsWith(t, second(f.issue(f.bot, engine.Request{Destination: "pay", Params: params{"n": "50,000"}})),
+		ca.ParamRefused)
 	for i := range 11 {
-		f.race(f.bot, func(n int) engine.Request { return engine.Request{Destination: fmt.Sprint("noise-", i, "-", n)} })
+		f.race(f.bot, func(n int) engine.Request {
+			return engine.Request{Destination: fmt.Sprint("noise-", i, "-", n)}
+		})
 		f.advance(time.Minute)
 	}
 	f.pending(1)
-	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
-		return f.Approvals(ctx, caller, engine.ApprovalFilter{Limit: 1})
-	}))(t)[0]
+	shown := f.approvals(f.finance, engine.ApprovalFilter{Limit: 1})[0]
 	Equal(t, "the first refusal shown", shown.Refusals[0].Details["value.masked"], "5*****")
 	Equal(t, "refusals", shown.Refused, 1101)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -36,9 +37,11 @@ func TestRootsLastAsLongAsTheirDestination(t *testing.T) {
 	Check(t, f.apply(basePolicy+"# changed\n"))
 	replica := f.replica()
 	Equal(t, "roots after a change and a restart", replica.trust("api"), roots)
-	Equal(t, "the CA's own root after a restart", string(replica.ServerCertificate().Certificate[1]), string(f.ServerCertificate().Certificate[1]))
+	Equal(t, "the CA's own root after a restart", string(replica.ServerCertificate().Certificate[1]),
+		string(f.ServerCertificate().Certificate[1]))
 
-	FailsWith(t, f.apply(strings.Replace(basePolicy, "ungranted: {kind: x509}", "ungranted: {kind: ssh}", 1)), ca.BadPolicy, "a kind never changes")
+	FailsWith(t, f.apply(strings.Replace(basePolicy, "ungranted: {kind: x509}", "ungranted: {kind: ssh}", 1)),
+		ca.BadPolicy, "a kind never changes")
 	without := strings.NewReplacer("  api: {kind: x509}\n", "", "api, ", "").Replace(basePolicy)
 	FailsWith(t, f.apply(without), ca.RemovalUnconfirmed, "api")
 	FailsWith(t, f.apply(without, "edge"), ca.RemovalUnconfirmed, "api")
@@ -78,8 +81,10 @@ func TestAFailedApplyLeavesTheOldPolicy(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
-	next := strings.NewReplacer("destinations:", "destinations:\n  new: {kind: x509}", "[api, ", "[new, ").Replace(basePolicy)
-	for reason, fault := range map[ca.Reason]interface{ Store(on bool) }{ca.KeysUnavailable: &f.keys.down, ca.StoreUnavailable: &f.store.lose} {
+	next := strings.NewReplacer("destinations:", "destinations:\n  new: {kind: x509}", "[api, ", "[new, ").
+		Replace(basePolicy)
+	faults := map[ca.Reason]*atomic.Bool{ca.KeysUnavailable: &f.keys.down, ca.StoreUnavailable: &f.store.lose}
+	for reason, fault := range faults {
 		fault.Store(true)
 		FailsWith(t, f.apply(next), reason)
 		fault.Store(false)

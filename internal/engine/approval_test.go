@@ -73,15 +73,21 @@ func (f *approvalFixture) approve(id string, period time.Duration) error {
 }
 
 func (f *approvalFixture) waiting(by pki.PublicKey) int {
-	return len(Must(as(f.fixture, by, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
-		return f.Approvals(ctx, caller, engine.ApprovalFilter{State: engine.Pending, Limit: 100})
-	}))(f.t))
+	return len(f.approvals(by, engine.ApprovalFilter{State: engine.Pending, Limit: 100}))
+}
+
+func (f *approvalFixture) approvals(by pki.PublicKey, filter engine.ApprovalFilter) []engine.ApprovalDetail {
+	return Must(as(f.fixture, by, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
+		return f.Approvals(ctx, caller, filter)
+	}))(f.t)
 }
 
 func TestOneApprovalGivesOneCredential(t *testing.T) {
 	t.Parallel()
 	f := newApprovalFixture(t)
-	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) engine.Request { return payment(1) })), "map[pay APPROVAL_PENDING:100]")
+	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) engine.Request {
+		return payment(1)
+	})), "map[pay APPROVAL_PENDING:100]")
 	Equal(t, "requests", f.waiting(f.finance), 1)
 	id := f.pending(1)
 	Check(t, f.approve(id, 0))
@@ -93,8 +99,11 @@ func TestOneApprovalGivesOneCredential(t *testing.T) {
 	_, err = f.issue(f.agent("bot", 0), engine.Request{Destination: "pay", Params: payment(1).Params, Approval: id})
 	FailsWith(t, err, ca.ApprovalExpired)
 
-	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) engine.Request { return payment(1) })), "map[pay:1 pay APPROVAL_PENDING:99]")
-	Equal(t, "who approved", f.records(ledger.RecordFilter{Outcome: ledger.Issued})[0].Details["approved_by"], "approver/finance")
+	Equal(t, "answers", fmt.Sprint(f.race(f.bot, func(int) engine.Request {
+		return payment(1)
+	})), "map[pay:1 pay APPROVAL_PENDING:99]")
+	Equal(t, "who approved", f.records(ledger.RecordFilter{Outcome: ledger.Issued})[0].Details["approved_by"],
+		"approver/finance")
 	FailsWith(t, f.approve(id, 0), ca.BadStep, "already spent")
 }
 
@@ -187,9 +196,7 @@ func TestAnAgentCanNeitherBuryARefusalNorWriteToTheApprover(t *testing.T) {
 		FailsWith(t, err, ca.ParamRefused)
 	}
 	f.pending(1)
-	shown := Must(as(f.fixture, f.finance, func(ctx context.Context, caller *engine.Caller) ([]engine.ApprovalDetail, error) {
-		return f.Approvals(ctx, caller, engine.ApprovalFilter{Limit: 1})
-	}))(t)[0]
+	shown := f.approvals(f.finance, engine.ApprovalFilter{Limit: 1})[0]
 	Equal(t, "refusals", shown.Refused, 41)
 	Equal(t, "sorts of refusal", len(shown.Refusals), 3)
 	Equal(t, "the first refusal shown", shown.Refusals[0].Details["value.masked"], "5*****")
@@ -202,16 +209,19 @@ func TestAVoidApprovalStaysVoid(t *testing.T) {
 		token := identityToken(t, "corp", `{"sub": "u1", "groups": ["audit", "managers"]}`)
 		return engine.Proof{Token: token}
 	}
+	newLogin := func(*approvalFixture) (string, string) { return "login: a", "login: root" }
+	newGroup := func(*approvalFixture) (string, string) { return "groups: managers", "groups: directors" }
+	newFinanceKey := func(f *approvalFixture) (string, string) { return f.finance.String(), newKey(f.t).String() }
 	for name, c := range map[string]struct {
 		byManager bool
 		edit      func(f *approvalFixture) (from, to string)
 		void      bool
 	}{
-		"the grant changes":          {false, func(*approvalFixture) (string, string) { return "login: a", "login: root" }, true},
-		"the approver has a new key": {false, func(f *approvalFixture) (string, string) { return f.finance.String(), newKey(f.t).String() }, true},
-		"the approver's group moves": {true, func(*approvalFixture) (string, string) { return "groups: managers", "groups: directors" }, true},
-		"another approver changes":   {false, func(*approvalFixture) (string, string) { return "groups: managers", "groups: directors" }, false},
-		"another key changes":        {true, func(f *approvalFixture) (string, string) { return f.finance.String(), newKey(f.t).String() }, false},
+		"the grant changes":          {false, newLogin, true},
+		"the approver has a new key": {false, newFinanceKey, true},
+		"the approver's group moves": {true, newGroup, true},
+		"another approver changes":   {false, newGroup, false},
+		"another key changes":        {true, newFinanceKey, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newApprovalFixture(t)

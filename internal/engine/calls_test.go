@@ -35,8 +35,9 @@ type agent struct {
 func proofOf(key pki.PublicKey) engine.Proof { return engine.Proof{Key: key.Fingerprint()} }
 
 // as makes one request as the holder of key.
-func as[T any](f *fixture, key pki.PublicKey, request func(context.Context, *engine.Caller) (T, error)) (result T, err error) {
-	err = f.As(f.t.Context(), proofOf(key), func(caller *engine.Caller) error {
+func as[T any](f *fixture, key pki.PublicKey, request func(context.Context, *engine.Caller) (T, error)) (T, error) {
+	var result T
+	err := f.As(f.t.Context(), proofOf(key), func(caller *engine.Caller) (err error) {
 		result, err = request(f.t.Context(), caller)
 		return err
 	})
@@ -50,7 +51,9 @@ func (f *fixture) apply(source string, mayRemove ...string) error {
 	return err
 }
 
-func (f *fixture) start(by pki.PublicKey, agent string, anchors map[string]string, ttl time.Duration) (ca.Token, error) {
+func (f *fixture) start(
+	by pki.PublicKey, agent string, anchors map[string]string, ttl time.Duration,
+) (ca.Token, error) {
 	return as(f, by, func(ctx context.Context, caller *engine.Caller) (ca.Token, error) {
 		_, token, err := f.StartSession(ctx, caller, engine.SessionRequest{Agent: agent, Anchors: anchors, TTL: ttl})
 		return token, err
@@ -143,7 +146,10 @@ func (f *fixture) verify(cred *engine.Credential, destination string) error {
 		intermediates.AddCert(cert)
 	}
 	_, err := chain[0].Verify(x509.VerifyOptions{
-		Roots: Pool(f.t, f.trust(destination)), Intermediates: intermediates, CurrentTime: f.now(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Roots:         Pool(f.t, f.trust(destination)),
+		Intermediates: intermediates,
+		CurrentTime:   f.now(),
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	return err
 }
@@ -223,7 +229,9 @@ func (f *fixture) guard(destination string, hosts ...string) (pki.PublicKey, err
 }
 
 func (f *fixture) report(guard pki.PublicKey, report engine.Report) error {
-	return f.As(f.t.Context(), proofOf(guard), func(caller *engine.Caller) error { return f.Acknowledge(f.t.Context(), caller, report) })
+	return f.As(f.t.Context(), proofOf(guard), func(caller *engine.Caller) error {
+		return f.Acknowledge(f.t.Context(), caller, report)
+	})
 }
 
 func chainOf(t *testing.T, cred *engine.Credential) (chain []*x509.Certificate) {

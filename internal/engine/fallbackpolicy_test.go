@@ -41,7 +41,8 @@ func TestAPolicyFromALaterReleaseShutsOutAgentsAndNotOperators(t *testing.T) {
 	Equal(t, "the guard is sent the revocation", sent.Has(held.Serial), true)
 	Check(t, started.lift(engine.ByAgent, "bot"))
 
-	FailsWith(t, started.apply(strings.ReplaceAll(basePolicy, "ungranted", "renamed")), ca.RemovalUnconfirmed, "ungranted")
+	FailsWith(t, started.apply(strings.ReplaceAll(basePolicy, "ungranted", "renamed")), ca.RemovalUnconfirmed,
+		"ungranted")
 	Check(t, started.apply(basePolicy))
 	Check(t, f.replica().try(bot, "api"))
 	Equal(t, "the roots", f.trust("api"), roots)
@@ -53,7 +54,9 @@ func TestAFeatureWaitsUntilEveryLiveReplicaKnowsIt(t *testing.T) {
 	older := func() *fixture {
 		return f.replica(func(c *engine.Config) {
 			c.Name = "older"
-			c.PolicyFeatures = slices.DeleteFunc(policyfile.Features(), func(name string) bool { return name == "grants.how.quota" })
+			c.PolicyFeatures = slices.DeleteFunc(policyfile.Features(), func(name string) bool {
+				return name == "grants.how.quota"
+			})
 		})
 	}
 	withQuota := strings.Replace(basePolicy, "login: deploy", "login: deploy, quota: 1", 1)

@@ -291,7 +291,8 @@ func TestEveryCommitCanFailEitherWay(t *testing.T) {
 	total := 0
 	for call, commits := range runStory(t, nil, false) {
 		if commits > stride {
-			t.Fatalf("call %d makes %d commits, and a run can fail only one of each call; raise the stride", call, commits)
+			t.Fatalf("call %d makes %d commits, and a run can fail only one of each call; raise the stride", call,
+				commits)
 		}
 		for commit := range commits {
 			plans[total%stride][call] = commit + 1

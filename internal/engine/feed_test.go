@@ -155,7 +155,8 @@ func TestAGuardCountsAsEnforcingOnlyWhileItConfirmsSo(t *testing.T) {
 	Equal(t, "problems", f.problems(), "[]")
 	f.advance(time.Minute)
 	is(engine.EnforcementUnknown)
-	Equal(t, "guards that did not confirm", fmt.Sprint(Must(f.revoke(engine.ByAgent, "bot"))(t)[0].Unconfirmed), "[server]")
+	Equal(t, "guards that did not confirm", fmt.Sprint(Must(f.revoke(engine.ByAgent, "bot"))(t)[0].Unconfirmed),
+		"[server]")
 }
 
 func TestARevocationSaysSoIfItCannotReadTheGuards(t *testing.T) {
@@ -172,7 +173,10 @@ func TestARevocationSaysSoIfItCannotReadTheGuards(t *testing.T) {
 func TestADestinationThatComesBackAsAnotherKindCanBeRevoked(t *testing.T) {
 	t.Parallel()
 	policyWith := func(kind string) string {
-		return "destinations: {x: {kind: " + kind + "}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: x, how: {login: a}}]"
+		return `
+destinations: {x: {kind: ` + kind + `}}
+agents: {bot: {}}
+grants: [{name: g, who: bot, what: x, how: {login: a}}]`
 	}
 	f := newFixture(t, policyWith("ssh"))
 	bot := f.agent("bot", 0)

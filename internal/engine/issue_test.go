@@ -3,6 +3,7 @@ package engine_test
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -173,7 +174,7 @@ func TestNothingLeavesUnlessItsCommitSucceeded(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
 	bot := f.agent("bot", 0)
-	for _, fault := range []interface{ Store(on bool) }{&f.store.lose, &f.store.misreport} {
+	for _, fault := range []*atomic.Bool{&f.store.lose, &f.store.misreport} {
 		fault.Store(true)
 		for _, destination := range []string{"api", "edge", "host", "denied"} {
 			FailsWith(t, f.try(bot, destination), ca.StoreUnavailable)
@@ -200,8 +201,11 @@ func TestWhatChangesDuringSigningStillCounts(t *testing.T) {
 		change func(f *fixture, bot agent) error
 		want   ca.Reason
 	}{
-		"the session ends":  {func(f *fixture, bot agent) error { return f.end(f.operator, bot.id) }, ca.SessionEnded},
-		"a denial is added": {func(f *fixture, _ agent) error { return f.apply(basePolicy + "  - {name: stop, who: [bot]}\n") }, ca.NotGranted},
+		"the session ends": {func(f *fixture, bot agent) error { return f.end(f.operator, bot.id) }, ca.SessionEnded},
+		"a denial is added": {
+			func(f *fixture, _ agent) error { return f.apply(basePolicy + "  - {name: stop, who: [bot]}\n") },
+			ca.NotGranted,
+		},
 	} {
 		for _, where := range []string{"here", "on another replica"} {
 			t.Run(name+" "+where, func(t *testing.T) {

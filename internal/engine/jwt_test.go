@@ -43,7 +43,10 @@ func TestAJWTOpensOneDestination(t *testing.T) {
 		cred := Must(f.issue(bot, engine.Request{Destination: "crm", TTL: ttl}))(t)
 		claims := Must(claimsOf(t, cred, f.trust("crm")))(t)
 		Check(t, claims.ValidateWithLeeway(jwt.Expected{
-			Subject: "spiffe://acme.example/agent/bot/session/" + bot.id, AnyAudience: jwt.Audience{"https://crm.example"}, ID: cred.Serial, Time: f.now(),
+			Subject:     "spiffe://acme.example/agent/bot/session/" + bot.id,
+			AnyAudience: jwt.Audience{"https://crm.example"},
+			ID:          cred.Serial,
+			Time:        f.now(),
 		}, 0))
 		Equal(t, "its end", claims.Expiry.Time().Sub(f.now()), ttl)
 		Equal(t, "its life as a verifier counts it", claims.Expiry.Time().Sub(claims.IssuedAt.Time()), life)
@@ -52,7 +55,9 @@ func TestAJWTOpensOneDestination(t *testing.T) {
 		Fails(t, err)
 
 		published := Must(f.Published(t.Context(), path.Base(claims.Issuer)))(t)
-		Equal(t, "published", *published, engine.Published{Issuer: claims.Issuer, JWKS: f.trust("crm"), Cache: 20 * time.Minute})
+		Equal(t, "published", *published, engine.Published{
+			Issuer: claims.Issuer, JWKS: f.trust("crm"), Cache: 20 * time.Minute,
+		})
 		lacks(t, published.Issuer+published.JWKS, "/crm") // What is public does not name the destination.
 	}
 	for _, a := range Must(f.store.Authorities(t.Context()))(t) {

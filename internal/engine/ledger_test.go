@@ -46,7 +46,8 @@ func TestTalliesCountWhatTheLedgerLists(t *testing.T) {
 			if slices.Equal(want, make([]ledger.Tally, spans)) {
 				t.Fatalf("no record matches %+v", filter)
 			}
-			Equal(t, fmt.Sprintf("the tallies of %+v", filter), fmt.Sprint(Must(f.Tallies(t.Context(), f.admin(), filter, step, spans))(t)), fmt.Sprint(want))
+			Equal(t, fmt.Sprintf("the tallies of %+v", filter),
+				fmt.Sprint(Must(f.Tallies(t.Context(), f.admin(), filter, step, spans))(t)), fmt.Sprint(want))
 		}
 	}
 	agrees()

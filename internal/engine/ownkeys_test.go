@@ -67,7 +67,8 @@ func TestARunningReplicaTakesUpEachNewLedgerKey(t *testing.T) {
 		Equal(t, "the key", f.LedgerKey(), other.LedgerKey())
 		Equal(t, "key changes", f.verifyLedger(f.CA, saved), changes)
 	}
-	Equal(t, "the secret", hex.EncodeToString(Must(f.inner.CheckpointKey(t.Context()))(t).Secret), hex.EncodeToString(secret))
+	Equal(t, "the secret", hex.EncodeToString(Must(f.inner.CheckpointKey(t.Context()))(t).Secret),
+		hex.EncodeToString(secret))
 }
 
 func TestAFailedCommitLeavesTheLedgersKeyReplaceable(t *testing.T) {

@@ -51,7 +51,9 @@ func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
 			Equal(t, shell, Must(Run(exec.CommandContext(t.Context(), shell, "-c", command)))(t), a+":--b="+b+":")
 		}
 	})
-	for _, user := range []string{"root", "deploy,root", "a b", "-l", "*", "", "root\n", "root\x00", "ro\u200bot", strings.Repeat("a", 64)} {
+	for _, user := range []string{
+		"root", "deploy,root", "a b", "-l", "*", "", "root\n", "root\x00", "ro\u200bot", strings.Repeat("a", 64),
+	} {
 		_, err := ask("1", "2", user)
 		FailsWith(t, err, ca.ParamRefused, "parameter user")
 	}
@@ -65,7 +67,8 @@ func TestAnExpressionThatFailsRefuses(t *testing.T) {
 		`{assert: "value != session.anchors.absent"}`,
 		`{bind: session.anchors.absent}`,
 		`{assert: "int(value) > 0"}`,
-		`{assert: "value.split('').all(a, value.split('').all(b, value.split('').all(c, true)))"}`, // This costs too much.
+		// The next expression costs too much.
+		`{assert: "value.split('').all(a, value.split('').all(b, value.split('').all(c, true)))"}`,
 	} {
 		f := newFixture(t, withParams("    params: {p: "+rule+"}\n    how: {login: a}"))
 		value := strings.Repeat("secret", 170)

@@ -40,7 +40,9 @@ func (f *fixture) startAs(by pki.PublicKey, req engine.SessionRequest) (ca.Token
 // sandbox starts a platform's session of bot, and enrols a new key.
 func (f *fixture) sandbox(environment, id string) (agent, error) {
 	key := newKey(f.t)
-	token, err := f.startAs(f.operator, engine.SessionRequest{Agent: "bot", Environment: environment, PlatformSession: id})
+	token, err := f.startAs(f.operator, engine.SessionRequest{
+		Agent: "bot", Environment: environment, PlatformSession: id,
+	})
 	if err != nil {
 		return agent{}, err
 	}
@@ -54,16 +56,22 @@ func (f *fixture) sandbox(environment, id string) (agent, error) {
 func (f *fixture) event(environment, kind, id string) *engine.Webhook {
 	f.t.Helper()
 	return Must(as(f, f.operator, func(ctx context.Context, caller *engine.Caller) (*engine.Webhook, error) {
-		return f.VerifyWebhook(ctx, caller, environment, engine.Delivery{ID: kind + id, Signature: "good", Body: fmt.Appendf(nil, `{"type": "event", "data": {"type": %q, "id": %q}}`, kind, id)})
+		return f.VerifyWebhook(ctx, caller, environment, engine.Delivery{
+			ID:        kind + id,
+			Signature: "good",
+			Body:      fmt.Appendf(nil, `{"type": "event", "data": {"type": %q, "id": %q}}`, kind, id),
+		})
 	}))(f.t)
 }
 
-var mappedPolicy = strings.Replace(basePolicy, "{bot: {}, other: {}}", "{bot: {platform_ids: [agent_1]}, other: {platform_ids: [agent_2]}}", 1)
+var mappedPolicy = strings.Replace(basePolicy, "{bot: {}, other: {}}",
+	"{bot: {platform_ids: [agent_1]}, other: {platform_ids: [agent_2]}}", 1)
 
 func TestOnlyThePlatformSaysWhoseASessionIs(t *testing.T) {
 	t.Parallel()
 	plane := newKey(t)
-	f := newFixture(t, mappedPolicy+"control_planes: {worker: {key: "+plane.String()+", agents: [bot], environments: [asked, prod]}}")
+	f := newFixture(t,
+		mappedPolicy+"control_planes: {worker: {key: "+plane.String()+", agents: [bot], environments: [asked, prod]}}")
 	maps.Copy(f.platform, platform{
 		"bots":     {Agent: "agent_1"},
 		"others":   {Agent: "agent_2"},
@@ -87,7 +95,9 @@ func TestOnlyThePlatformSaysWhoseASessionIs(t *testing.T) {
 		{"bot", "prod", "bots", ca.Forbidden}, // The platform cannot be bypassed.
 		{"bot", "", "", ca.Forbidden},
 	} {
-		_, err := f.startAs(plane, engine.SessionRequest{Agent: c.agent, Environment: c.environment, PlatformSession: c.id})
+		_, err := f.startAs(plane, engine.SessionRequest{
+			Agent: c.agent, Environment: c.environment, PlatformSession: c.id,
+		})
 		Equal(t, fmt.Sprint(c), ca.ReasonOf(err), c.want)
 	}
 	Equal(t, "sessions", len(Must(f.store.Sessions(t.Context(), engine.SessionFilter{Limit: 10}))(t)), 0)
@@ -98,7 +108,13 @@ func TestOnlyThePlatformSaysWhoseASessionIs(t *testing.T) {
 func TestARebuiltSandboxReplacesTheKeyAndKeepsTheLimits(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	req := engine.SessionRequest{Agent: "bot", Environment: "prod", PlatformSession: "sesn_1", Anchors: map[string]string{"cap": "5"}, TTL: time.Hour}
+	req := engine.SessionRequest{
+		Agent:           "bot",
+		Environment:     "prod",
+		PlatformSession: "sesn_1",
+		Anchors:         map[string]string{"cap": "5"},
+		TTL:             time.Hour,
+	}
 	var wg sync.WaitGroup
 	for range 20 {
 		wg.Go(func() { _, _ = f.startAs(f.operator, req) })
@@ -123,7 +139,9 @@ func TestARebuiltSandboxReplacesTheKeyAndKeepsTheLimits(t *testing.T) {
 	req.Anchors = map[string]string{"cap": "5000"}
 	_, err := f.startAs(f.operator, req)
 	FailsWith(t, err, ca.Forbidden, "other anchors")
-	_, err = f.startAs(f.operator, engine.SessionRequest{Agent: "other", Environment: "prod", PlatformSession: "sesn_1"})
+	_, err = f.startAs(f.operator, engine.SessionRequest{
+		Agent: "other", Environment: "prod", PlatformSession: "sesn_1",
+	})
 	FailsWith(t, err, ca.Forbidden, "another agent")
 	f.advance(30 * time.Minute)
 	FailsWith(t, f.try(rebuilt, "api"), ca.SessionExpired)
@@ -137,8 +155,18 @@ func TestOnlyTerminatedAndDeletedEndASession(t *testing.T) {
 	for _, kind := range []string{"session.status_terminated", "session.deleted"} {
 		id := "sesn_" + kind
 		bot := Must(f.sandbox("prod", id))(t)
-		for _, harmless := range []string{"session.status_idled", "session.idled", "session.thread_terminated", "session.thread_idled", "session.status_run_started", "agent.deleted", "session.new_tomorrow"} {
-			Equal(t, harmless, *f.event("prod", harmless, id), engine.Webhook{SignedBy: engine.SignedBy{Secret: 1}, Type: harmless, Subject: id})
+		for _, harmless := range []string{
+			"session.status_idled",
+			"session.idled",
+			"session.thread_terminated",
+			"session.thread_idled",
+			"session.status_run_started",
+			"agent.deleted",
+			"session.new_tomorrow",
+		} {
+			Equal(t, harmless, *f.event("prod", harmless, id), engine.Webhook{
+				SignedBy: engine.SignedBy{Secret: 1}, Type: harmless, Subject: id,
+			})
 		}
 		f.event("asked", kind, id) // An event of another environment changes nothing.
 		held := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)

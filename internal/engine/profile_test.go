@@ -35,7 +35,8 @@ import (
 
 func lintCertificate(t *testing.T, der []byte) {
 	t.Helper()
-	registry := Must(lint.GlobalRegistry().Filter(lint.FilterOptions{IncludeSources: lint.SourceList{lint.RFC5280, lint.RFC5480, lint.RFC3279, lint.RFC8813}}))(t)
+	sources := lint.SourceList{lint.RFC5280, lint.RFC5480, lint.RFC3279, lint.RFC8813}
+	registry := Must(lint.GlobalRegistry().Filter(lint.FilterOptions{IncludeSources: sources}))(t)
 	cert := Must(zx509.ParseCertificate(der))(t)
 	passed := 0
 	for name, result := range zlint.LintCertificateEx(cert, registry).Results {
@@ -65,14 +66,17 @@ func TestOnlyTheKeyOfACSRReachesACertificate(t *testing.T) {
 				cred := Must(f.issue(bot, engine.Request{Destination: destination, CSR: csr}))(t)
 				got := chainOf(t, cred)[0]
 				want := chainOf(t, Must(f.issue(bot, engine.Request{Destination: destination, PublicKey: bare}))(t))[0]
-				withSameSerial := bytes.Replace(got.RawTBSCertificate, got.SerialNumber.Bytes(), want.SerialNumber.Bytes(), 1)
+				withSameSerial := bytes.Replace(got.RawTBSCertificate, got.SerialNumber.Bytes(),
+					want.SerialNumber.Bytes(), 1)
 				Equal(t, "all but the serial", string(withSameSerial), string(want.RawTBSCertificate))
 				Equal(t, "key", string(got.RawSubjectPublicKeyInfo), string(bare))
 				Equal(t, "subject", got.Subject.String(), "CN=bot,OU="+destination)
 				Equal(t, "uses", fmt.Sprint(got.IsCA, got.KeyUsage, got.ExtKeyUsage, got.DNSNames),
-					fmt.Sprint(false, x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, []string{}))
+					fmt.Sprint(false, x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+						[]string{}))
 
-				bundle := Must(x509bundle.Parse(spiffeid.RequireTrustDomainFromString("acme.example"), []byte(f.trust(destination))))(t)
+				domain := spiffeid.RequireTrustDomainFromString("acme.example")
+				bundle := Must(x509bundle.Parse(domain, []byte(f.trust(destination))))(t)
 				id, _, err := x509svid.Verify(chainOf(t, cred), bundle)
 				Check(t, err)
 				Equal(t, "SPIFFE id", id.String(), "spiffe://acme.example/agent/bot/session/"+bot.id)
@@ -83,7 +87,8 @@ func TestOnlyTheKeyOfACSRReachesACertificate(t *testing.T) {
 			}
 
 			cred := Must(f.issue(bot, engine.Request{Destination: "host", CSR: csr}))(t)
-			Equal(t, "SSH key", string(sshOf(t, cred).Key.Marshal()), string(Must(ssh.NewPublicKey(key.Public()))(t).Marshal()))
+			Equal(t, "SSH key", string(sshOf(t, cred).Key.Marshal()),
+				string(Must(ssh.NewPublicKey(key.Public()))(t).Marshal()))
 			lacks(t, string(cred.SSH), "evil")
 		})
 	}
@@ -113,13 +118,15 @@ func TestTheSSHProfile(t *testing.T) {
 		Check(t, err)
 		Equal(t, "signer", string(cert.SignatureKey.Marshal()), string(root.Marshal()))
 		Equal(t, "key id", cert.KeyId, "agent=bot session="+bot.id+" destination=host")
-		return fmt.Sprintln(cert.CertType, cert.Signature.Format, cert.ValidPrincipals, cert.CriticalOptions, cert.Extensions)
+		return fmt.Sprintln(cert.CertType, cert.Signature.Format, cert.ValidPrincipals, cert.CriticalOptions,
+			cert.Extensions)
 	}
 	Equal(t, "by default", profile(), "1 ssh-ed25519 [deploy] map[] map[]\n")
 	Check(t, f.apply(strings.Replace(basePolicy, "deploy", "deploy, command: make all, "+
 		"extensions: [permit-x11-forwarding], source_address: [10.0.0.0/8, '::1']", 1)))
-	Equal(t, "as granted", profile(), "1 ssh-ed25519 [deploy] map[force-command:make all source-address:10.0.0.0/8,::1/128] "+
-		"map[permit-X11-forwarding:]\n")
+	Equal(t, "as granted", profile(),
+		"1 ssh-ed25519 [deploy] map[force-command:make all source-address:10.0.0.0/8,::1/128] "+
+			"map[permit-X11-forwarding:]\n")
 }
 
 func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
@@ -135,7 +142,9 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 		config := engine.Config{Store: f.store, Keys: f.keys, Address: "127.0.0.1:1", ParsePolicy: parse}
 		lax := Must(engine.Open(t.Context(), config))(t)
 		FailsWith(t, lax.As(t.Context(), proofOf(bot.key), func(caller *engine.Caller) error {
-			_, err := lax.Issue(context.Background(), caller, &engine.Request{Destination: "host", PublicKey: newKey(t).DER()})
+			_, err := lax.Issue(context.Background(), caller, &engine.Request{
+				Destination: "host", PublicKey: newKey(t).DER(),
+			})
 			return err
 		}), ca.Internal)
 	}
@@ -159,7 +168,11 @@ func TestSerials(t *testing.T) {
 				forms = []string{serial.String()}
 			} else {
 				serial = chainOf(t, cred)[0].SerialNumber
-				forms = []string{serial.Text(16), fmt.Sprintf("serial=%X\n", serial.Bytes()), strings.ReplaceAll(fmt.Sprintf("% x", serial.Bytes()), " ", ":")}
+				forms = []string{
+					serial.Text(16),
+					fmt.Sprintf("serial=%X\n", serial.Bytes()),
+					strings.ReplaceAll(fmt.Sprintf("% x", serial.Bytes()), " ", ":"),
+				}
 			}
 			Equal(t, "the reply's serial", cred.Serial, forms[0])
 			for _, form := range forms {

@@ -51,7 +51,8 @@ func TestEachRecoveryFromOneSnapshotRevokesAllThatCameBefore(t *testing.T) {
 			for _, serial := range earlier[destination] {
 				recovered.mustBeRevoked(destination, serial)
 			}
-			serial := Must(recovered.issue(recovered.agent("bot", 0), engine.Request{Destination: destination}))(t).Serial
+			bot := recovered.agent("bot", 0)
+			serial := Must(recovered.issue(bot, engine.Request{Destination: destination}))(t).Serial
 			Equal(t, serial+" is revoked", recovered.revoked(destination).Has(serial), false)
 			earlier[destination] = append(earlier[destination], serial)
 		}

@@ -66,7 +66,8 @@ grants:
 	started := Must(s.admin.API.StartSession(t.Context(), &pb.StartSessionRequest{Agent: "bot"}))(t)
 	s.session = started.GetSession().GetId()
 	Must(s.bot.API.Enroll(t.Context(), enrolment(started.GetToken())))(t)
-	added := Must(s.admin.API.AddGuard(t.Context(), &pb.AddGuardRequest{Destination: "host", Hosts: []string{"a.test"}}))(t)
+	addGuard := &pb.AddGuardRequest{Destination: "host", Hosts: []string{"a.test"}}
+	added := Must(s.admin.API.AddGuard(t.Context(), addGuard))(t)
 	Must(s.guardClient.API.Enroll(t.Context(), enrolment(added.GetToken())))(t)
 	return s
 }
@@ -143,7 +144,8 @@ var changeCases = []changeCase{
 	}},
 	{name: "EndSession", prepare: func(s *apiFixture) func() string {
 		return func() string {
-			return Must(s.admin.API.EndSession(s.t.Context(), &pb.EndSessionRequest{Id: s.session}))(s.t).GetSession().GetState()
+			reply := Must(s.admin.API.EndSession(s.t.Context(), &pb.EndSessionRequest{Id: s.session}))(s.t)
+			return reply.GetSession().GetState()
 		}
 	}},
 	{
@@ -164,7 +166,9 @@ var changeCases = []changeCase{
 		prepare: func(s *apiFixture) func() string {
 			id := s.request()
 			Must(s.finance.API.Approve(s.t.Context(), &pb.ApproveRequest{Id: id}))(s.t)
-			return func() string { return fmt.Sprint(Must(s.bot.Await(s.t.Context(), id, "pay", nil))(s.t).GetSingleUse()) }
+			return func() string {
+				return fmt.Sprint(Must(s.bot.Await(s.t.Context(), id, "pay", nil))(s.t).GetSingleUse())
+			}
 		},
 	},
 	{
@@ -217,7 +221,8 @@ var changeCases = []changeCase{
 		again: []ledger.Event{ledger.EventGuardRemove, ledger.EventGuardAdd},
 		prepare: func(s *apiFixture) func() string {
 			return func() string {
-				reply := Must(s.admin.API.AddGuard(s.t.Context(), &pb.AddGuardRequest{Destination: "host", Hosts: []string{"b.test"}}))(s.t)
+				req := &pb.AddGuardRequest{Destination: "host", Hosts: []string{"b.test"}}
+				reply := Must(s.admin.API.AddGuard(s.t.Context(), req))(s.t)
 				s.enrollNewKey(reply.GetToken())
 				return fmt.Sprint("guards: ", len(Must(s.store.Guards(s.t.Context(), ""))(s.t)))
 			}
@@ -248,7 +253,9 @@ var changeCases = []changeCase{
 		}
 	}},
 	{name: "EndCommand", prepare: func(s *apiFixture) func() string {
-		req := &pb.EndCommandRequest{Id: Must(s.guardClient.API.StartCommand(s.t.Context(), s.command()))(s.t).GetId(), Cut: string(ca.Revoked)}
+		req := &pb.EndCommandRequest{
+			Id: Must(s.guardClient.API.StartCommand(s.t.Context(), s.command()))(s.t).GetId(), Cut: string(ca.Revoked),
+		}
 		return func() string { return Must(s.guardClient.API.EndCommand(s.t.Context(), req))(s.t).String() }
 	}},
 }
@@ -257,8 +264,13 @@ func TestEveryMethodThatChangesSomethingHasACase(t *testing.T) {
 	t.Parallel()
 	for _, method := range pb.MayflyService_ServiceDesc.Methods {
 		name := method.MethodName
-		reads := slices.ContainsFunc([]string{"Get", "List", "Count", "Explain"}, func(verb string) bool { return strings.HasPrefix(name, verb) })
-		if !reads && !slices.ContainsFunc(changeCases, func(c changeCase) bool { return strings.Fields(c.name)[0] == name }) {
+		reads := slices.ContainsFunc([]string{"Get", "List", "Count", "Explain"}, func(verb string) bool {
+			return strings.HasPrefix(name, verb)
+		})
+		hasCase := slices.ContainsFunc(changeCases, func(c changeCase) bool {
+			return strings.Fields(c.name)[0] == name
+		})
+		if !reads && !hasCase {
 			t.Errorf("%s has no case in changeCases", name)
 		}
 	}
@@ -345,7 +357,9 @@ func TestATLSConfigLosesNoQuotaInAnOutage(t *testing.T) {
 	s.store.misreport.Store(true)
 	FailsWith(t, second(config.GetClientCertificate(nil)), ca.StoreUnavailable)
 	s.store.misreport.Store(false)
-	Eventually(t, "the certificate that used the quota of 1", func() error { return second(config.GetClientCertificate(nil)) })
+	Eventually(t, "the certificate that used the quota of 1", func() error {
+		return second(config.GetClientCertificate(nil))
+	})
 }
 
 func TestLongRecordsComeInPagesThatAClientCanRead(t *testing.T) {

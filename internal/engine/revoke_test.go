@@ -60,7 +60,12 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 				return strings.Join(list, " ")
 			}
 
-			name := map[engine.Scope]string{engine.BySerial: "serial=" + strings.ToUpper(first), engine.BySession: bot.id, engine.ByAgent: "bot", engine.ByDestination: "api"}[by]
+			name := map[engine.Scope]string{
+				engine.BySerial:      "serial=" + strings.ToUpper(first),
+				engine.BySession:     bot.id,
+				engine.ByAgent:       "bot",
+				engine.ByDestination: "api",
+			}[by]
 			results := Must(f.revoke(by, name))(t)
 			total := 0
 			for _, r := range results {
@@ -87,7 +92,9 @@ func TestARevocationReachesItsTargetAndNoMore(t *testing.T) {
 func TestRevokingWhatIsNotThereIsAnError(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, basePolicy)
-	for by, name := range map[engine.Scope]string{engine.ByAgent: "bott", engine.BySession: "abc", engine.BySerial: "12345", engine.ByDestination: "apj"} {
+	for by, name := range map[engine.Scope]string{
+		engine.ByAgent: "bott", engine.BySession: "abc", engine.BySerial: "12345", engine.ByDestination: "apj",
+	} {
 		_, err := f.revoke(by, name)
 		FailsWith(t, err, ca.NotFound, name)
 	}
@@ -163,7 +170,8 @@ func TestARevocationReachesACommandThatOutlivedItsCertificate(t *testing.T) {
 	_, err = start(guard, "true")
 	FailsWith(t, err, ca.CertificateExpired)
 	results := Must(f.revoke(engine.ByAgent, "bot"))(t)
-	Equal(t, "certificates, commands and guards", fmt.Sprint(results[0].Certificates, results[0].Commands, results[0].Unconfirmed), "0 1 [server]")
+	Equal(t, "certificates, commands and guards",
+		fmt.Sprint(results[0].Certificates, results[0].Commands, results[0].Unconfirmed), "0 1 [server]")
 	f.advance(time.Hour)
 	f.Maintain(t.Context())
 	f.mustBeRevoked("host", serial)
@@ -187,7 +195,17 @@ func (f *fixture) hostCert(guard pki.PublicKey) (*engine.Credential, error) {
 func TestHostCertificatesCarryOnlyNamesWithinHosts(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, hostPolicy)
-	for _, name := range []string{"api.test", "a.b.api.test", "notapi.test", "a.api.test.evil", "10.0.0.2", "*.api.test", "a.api.test,root", "é.api.test", ""} {
+	for _, name := range []string{
+		"api.test",
+		"a.b.api.test",
+		"notapi.test",
+		"a.api.test.evil",
+		"10.0.0.2",
+		"*.api.test",
+		"a.api.test,root",
+		"é.api.test",
+		"",
+	} {
 		_, err := f.guard("api", "good.api.test", name)
 		Fails(t, err)
 	}
@@ -200,15 +218,19 @@ func TestHostCertificatesCarryOnlyNamesWithinHosts(t *testing.T) {
 	web := Must(f.guard("api", "One.API.test.", "10.0.0.1"))(t)
 	leaf := chainOf(t, Must(f.hostCert(web))(t))[0]
 	lintCertificate(t, leaf.Raw)
-	Equal(t, "names and lifetime", fmt.Sprint(leaf.DNSNames, leaf.IPAddresses, leaf.NotAfter.Sub(f.now())), "[one.api.test] [10.0.0.1] 24h0m0s")
+	Equal(t, "names and lifetime", fmt.Sprint(leaf.DNSNames, leaf.IPAddresses, leaf.NotAfter.Sub(f.now())),
+		"[one.api.test] [10.0.0.1] 24h0m0s")
 	roots := Must(f.issue(bot, engine.Request{Destination: "api"}))(t).HostTrust
 	Must(leaf.Verify(x509.VerifyOptions{Roots: Pool(t, roots), DNSName: "one.api.test", CurrentTime: f.now()}))(t)
-	Fails(t, f.verify(&engine.Credential{Signed: pki.Signed{Chain: [][]byte{leaf.Raw}}}, "api")) // It is no client certificate.
+	// A host certificate is no client certificate.
+	Fails(t, f.verify(&engine.Credential{Signed: pki.Signed{Chain: [][]byte{leaf.Raw}}}, "api"))
 
 	cert := sshOf(t, Must(f.hostCert(Must(f.guard("host", "build.test"))(t)))(t))
-	Equal(t, "SSH", fmt.Sprint(cert.CertType, cert.ValidPrincipals, cert.CriticalOptions, cert.Extensions), fmt.Sprint(ssh.HostCert, " [build.test] map[] map[]"))
+	Equal(t, "SSH", fmt.Sprint(cert.CertType, cert.ValidPrincipals, cert.CriticalOptions, cert.Extensions),
+		fmt.Sprint(ssh.HostCert, " [build.test] map[] map[]"))
 	signer := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(cert.SignatureKey)))
-	Contains(t, Must(f.issue(bot, engine.Request{Destination: "host"}))(t).HostTrust, "@cert-authority [build.test]:2222 "+signer)
+	Contains(t, Must(f.issue(bot, engine.Request{Destination: "host"}))(t).HostTrust,
+		"@cert-authority [build.test]:2222 "+signer)
 	lacks(t, f.trust("host"), signer) // Hosts do not share the clients' root.
 
 	Check(t, f.apply(strings.Replace(hostPolicy, ", 10.0.0.1", "", 1)))
@@ -226,11 +248,13 @@ func TestAHostRootSignsOnlyOnceEveryAgentHasHeardOfIt(t *testing.T) {
 	Check(t, f.try(bot, "host"))
 
 	Check(t, f.rotate(rotation.ForHosts, "host", rotation.Auto))
-	Equal(t, "roots in known_hosts", strings.Count(Must(f.issue(bot, engine.Request{Destination: "host"}))(t).HostTrust, "\n"), 2)
+	Equal(t, "roots in known_hosts",
+		strings.Count(Must(f.issue(bot, engine.Request{Destination: "host"}))(t).HostTrust, "\n"), 2)
 	f.expectAfter(5*time.Minute, rotation.ForHosts, "host", "active staged")
 	f.expectAfter(time.Second, rotation.ForHosts, "host", "retiring active")
 	after := Must(f.hostCert(guard))(t)
-	Equal(t, "generation and names", fmt.Sprint(after.Generation, sshOf(t, after).ValidPrincipals), fmt.Sprint(2, before.ValidPrincipals))
+	Equal(t, "generation and names", fmt.Sprint(after.Generation, sshOf(t, after).ValidPrincipals),
+		fmt.Sprint(2, before.ValidPrincipals))
 	f.expectAfter(23*time.Hour, rotation.ForHosts, "host", "retiring active")
 	f.expectAfter(time.Hour, rotation.ForHosts, "host", "retired active")
 }

@@ -39,7 +39,9 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 	old := Must(f.issue(bot, engine.Request{Destination: "api"}))(t)
 	Must(f.issue(bot, engine.Request{Destination: "api", TTL: policy.MinTTL}))(t)
 	f.expectAfter(0, rotation.ForClients, "api", "active staged")
-	Check(t, f.As(t.Context(), proofOf(f.operator), func(caller *engine.Caller) error { return f.RemoveGuard(t.Context(), caller, "api", "two") }))
+	Check(t, f.As(t.Context(), proofOf(f.operator), func(caller *engine.Caller) error {
+		return f.RemoveGuard(t.Context(), caller, "api", "two")
+	}))
 	FailsWith(t, f.report(two, engine.Report{}), ca.UnknownCaller, "removed")
 
 	f = f.replica() // The rotation continues after a restart.
@@ -48,7 +50,8 @@ func TestADrivenRotationWaitsForEveryGuardAndTheLastCertificate(t *testing.T) {
 	Equal(t, "the generation that signs", Must(f.issue(bot, engine.Request{Destination: "api"}))(t).Generation, 2)
 	f.expectAfter(5*time.Minute, rotation.ForClients, "api", "retiring active")
 	Check(t, f.verify(old, "api"))
-	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting, "credentials of generation 1 are valid")
+	FailsWith(t, f.rotate(rotation.ForClients, "api", rotation.Retire), ca.Waiting,
+		"credentials of generation 1 are valid")
 	f.expectAfter(2*time.Second, rotation.ForClients, "api", "retired active")
 
 	var events []string
@@ -265,7 +268,9 @@ func TestTheCAsOwnRootOverlapsForAWeek(t *testing.T) {
 			lintCertificate(t, der)
 			others.AddCert(Must(x509.ParseCertificate(der))(t))
 		}
-		_, err := f.ServerCertificate().Leaf.Verify(x509.VerifyOptions{Roots: Pool(t, oldRoots), Intermediates: others, CurrentTime: f.now()})
+		_, err := f.ServerCertificate().Leaf.Verify(x509.VerifyOptions{
+			Roots: Pool(t, oldRoots), Intermediates: others, CurrentTime: f.now(),
+		})
 		return err
 	}
 	Contains(t, f.ServerCertificate().Leaf.Issuer.CommonName, "root 2")
@@ -283,7 +288,8 @@ func TestStatusWarnsLongBeforeAnythingExpires(t *testing.T) {
 	Check(t, f.report(guard, engine.Report{HostExpiresAt: f.now().Add(protocol.HostTTL)}))
 	Equal(t, "problems", len(f.Maintain(t.Context()).Problems), 0)
 	f.advance(19 * time.Hour)
-	Contains(t, fmt.Sprint(f.Maintain(t.Context()).Problems), "guard server of api has been silent", "mayfly guard remove api server", "host certificate of server expires")
+	Contains(t, fmt.Sprint(f.Maintain(t.Context()).Problems), "guard server of api has been silent",
+		"mayfly guard remove api server", "host certificate of server expires")
 	f.advance(9 * 365 * 24 * time.Hour)
 	h := f.Maintain(t.Context())
 	Contains(t, fmt.Sprint(h.Problems), "the root of api expires on", "mayfly rotate --ca")
@@ -306,7 +312,7 @@ func TestAKeyWhoseCommitConflictedIsUsedByTheNextTry(t *testing.T) {
 		// While the new root signs its own certificate, another replica applies a policy.
 		f.keys.during.Store(new(func() {
 			conflicts++
-			inForce := Must(as(other, f.operator, func(_ context.Context, c *engine.Caller) ([]byte, error) { return c.Policy().Source, nil }))(t)
+			inForce := other.admin().Policy().Source
 			Check(t, other.apply(fmt.Sprintf("%s# edit %d\n", inForce, conflicts)))
 			Check(t, other.rotate(rotation.ForClients, "bare", rotation.Compromise))
 		}))

@@ -49,10 +49,13 @@ denials:
 		return f.Revoke(ctx, caller, engine.Target{By: engine.ByDestination, Name: "d"})
 	}))(t)
 	all := Must(f.routes("", "", 0, 100))(t)
-	Equal(t, "routes", states(all), "bot>a granted, bot>b granted, bot>c denied, bot>e granted, idle>c denied, idle>e unreachable, "+
-		"intern>a denied, intern>b denied, intern>c denied, other>a granted, other>c denied, other>d revoked")
-	Equal(t, "the reverse denial of the last route", fmt.Sprint(all[len(all)-1].ReverseDenials[0].DescribeReverse()), "[while it holds a credential for b]")
-	Equal(t, "a denial of everything, once it is asked about", states(Must(f.routes("intern", "d", 0, 100))(t)), "intern>d denied")
+	Equal(t, "routes", states(all),
+		"bot>a granted, bot>b granted, bot>c denied, bot>e granted, idle>c denied, idle>e unreachable, "+
+			"intern>a denied, intern>b denied, intern>c denied, other>a granted, other>c denied, other>d revoked")
+	Equal(t, "the reverse denial of the last route", fmt.Sprint(all[len(all)-1].ReverseDenials[0].DescribeReverse()),
+		"[while it holds a credential for b]")
+	Equal(t, "a denial of everything, once it is asked about", states(Must(f.routes("intern", "d", 0, 100))(t)),
+		"intern>d denied")
 	for name, a := range agents {
 		for _, destination := range []string{"a", "b", "c", "d", "e"} {
 			shown := states(Must(f.routes(name, destination, 0, 100))(t))

@@ -63,7 +63,12 @@ func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
 	FailsWith(t, f.apply(withPlane(f.operator)), ca.BadPolicy, "already belongs")
 	FailsWith(t, f.apply(withPlane(live.key)), ca.BadPolicy, "already belongs")
 	for _, key := range []pki.PublicKey{plane, live.key} {
-		_, err := engine.Open(t.Context(), engine.Config{Store: f.store, Keys: f.keys, ParsePolicy: policyfile.Stored, Operators: policy.Principals{{Role: policy.RoleOperator, Name: "alice", Key: key.Fingerprint()}}})
+		_, err := engine.Open(t.Context(), engine.Config{
+			Store:       f.store,
+			Keys:        f.keys,
+			ParsePolicy: policyfile.Stored,
+			Operators:   policy.Principals{{Role: policy.RoleOperator, Name: "alice", Key: key.Fingerprint()}},
+		})
 		FailsWith(t, err, ca.KeyInUse, "operator alice")
 	}
 }
@@ -83,7 +88,9 @@ func TestOnlyTheAttemptThatSpentADeliverySucceedsAgain(t *testing.T) {
 	f := newFixture(t, basePolicy)
 	verify := func(ctx context.Context, attempt string) error {
 		return f.As(t.Context(), proofOf(f.operator), func(caller *engine.Caller) error {
-			_, err := f.VerifyWebhook(ctx, caller, "prod", engine.Delivery{ID: "whe_1", Signature: "good", Attempt: attempt})
+			_, err := f.VerifyWebhook(ctx, caller, "prod", engine.Delivery{
+				ID: "whe_1", Signature: "good", Attempt: attempt,
+			})
 			return err
 		})
 	}

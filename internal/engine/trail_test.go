@@ -39,7 +39,9 @@ func TestAQuotaOfThreeGivesThree(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	bot := f.agent("bot", 0)
-	Equal(t, "answers", fmt.Sprint(f.race(bot, func(int) engine.Request { return engine.Request{Destination: "pay"} })), "map[pay:3 pay QUOTA_SPENT:97]")
+	Equal(t, "answers", fmt.Sprint(f.race(bot, func(int) engine.Request {
+		return engine.Request{Destination: "pay"}
+	})), "map[pay:3 pay QUOTA_SPENT:97]")
 	Equal(t, "refusals in the ledger", len(f.records(ledger.RecordFilter{Outcome: ledger.Refused})), 97)
 	Check(t, f.try(f.agent("bot", 0), "pay"))
 }
@@ -66,7 +68,9 @@ func TestAfterHoldsInBothOrders(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, trailPolicy)
 	for range 3 {
-		got := fmt.Sprint(f.race(f.agent("bot", 0), func(i int) engine.Request { return engine.Request{Destination: []string{"db", "mail"}[i%2]} }))
+		got := fmt.Sprint(f.race(f.agent("bot", 0), func(i int) engine.Request {
+			return engine.Request{Destination: []string{"db", "mail"}[i%2]}
+		}))
 		if got != "map[db:50 mail OUT_OF_ORDER:50]" && got != "map[db OUT_OF_ORDER:50 mail:50]" {
 			t.Fatal(got)
 		}
@@ -102,7 +106,8 @@ func TestATripwireEndsTheSession(t *testing.T) {
 	f := newFixture(t, trailPolicy)
 	bot, other := f.agent("bot", 0), f.agent("bot", 0)
 	held := Must(f.issue(bot, engine.Request{Destination: "db"}))(t)
-	Equal(t, "the answer", f.try(bot, "bait").Error(), strings.Replace(f.try(other, "absent").Error(), "absent", "bait", 1))
+	Equal(t, "the answer", f.try(bot, "bait").Error(),
+		strings.Replace(f.try(other, "absent").Error(), "absent", "bait", 1))
 	FailsWith(t, f.try(bot, "db"), ca.SessionEnded)
 	f.mustBeRevoked("db", held.Serial)
 	Equal(t, "the cause", f.records(ledger.RecordFilter{Session: bot.id})[0].Rule, "canary")

@@ -17,15 +17,19 @@ func TestACredentialEndsWithItsWindow(t *testing.T) {
 		want     time.Duration // This is 0 for a refusal.
 	}{
 		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-04T23:30:00Z", time.Hour},
-		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-05T05:58:00Z", 2 * time.Minute}, // Friday's window is open.
+		// This is a Saturday, in Friday's window.
+		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-05T05:58:00Z", 2 * time.Minute},
 		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-05T06:00:00Z", 0},
 		{`{days: fri, hours: "22:00-06:00"}`, "2030-01-11T05:00:00Z", 0},
-		{`{days: [sat, sun]}`, "2030-01-12T23:30:00Z", time.Hour}, // One day runs into the next, and one week too.
+		// One day runs into the next, and one week too.
+		{`{days: [sat, sun]}`, "2030-01-12T23:30:00Z", time.Hour},
 		{`{days: [sat, sun]}`, "2030-01-13T23:30:00Z", 30 * time.Minute},
 		{`{hours: "09:00-17:00", zone: Asia/Kolkata}`, "2030-01-14T11:29:59.5Z", 0},
-		{`{hours: "01:00-02:30", zone: Europe/Madrid}`, "2030-03-31T00:50:00Z", 10 * time.Minute}, // At 02:00 it is 03:00.
+		// At 02:00 it is 03:00.
+		{`{hours: "01:00-02:30", zone: Europe/Madrid}`, "2030-03-31T00:50:00Z", 10 * time.Minute},
 		{`{hours: "08:00-20:00", zone: Europe/Madrid}`, "2030-03-31T06:00:00Z", time.Hour},
-		{`{hours: "02:30-04:00", zone: Europe/Madrid}`, "2030-10-27T00:45:00Z", 15 * time.Minute}, // At 03:00 it is 02:00.
+		// At 03:00 it is 02:00.
+		{`{hours: "02:30-04:00", zone: Europe/Madrid}`, "2030-10-27T00:45:00Z", 15 * time.Minute},
 		{`{hours: "08:00-20:00", zone: Europe/Madrid}`, "2030-10-27T06:30:00Z", 0},
 	} {
 		f.clock.Store(Must(time.Parse(time.RFC3339, c.at))(t).UnixNano())
