@@ -23,7 +23,7 @@ import (
 func (d *deployment) withIssuer(t *testing.T) *Issuer {
 	t.Helper()
 	issuer := StartIssuer(t)
-	Write(t, d.dir, "mayfly.yaml", strings.Replace(Read(t, d.config()), "operators:", "operators:\n  team: {issuer: corp, claims: {groups: pki}}", 1))
+	d.edit(t, "operators:", "operators:\n  team: {issuer: corp, claims: {groups: pki}}")
 	d.configure(t, fmt.Sprintf("issuers: {corp: {url: %q, audience: mayfly, ca_cert: %q}}", issuer.URL, issuer.CACert))
 	return issuer
 }
@@ -168,7 +168,7 @@ func TestOIDCFromTheCommandLine(t *testing.T) {
 	pod.issue(t, "api")
 	Equal(t, "after the container restarts", enroll(pod, "1").ok(t), first)
 	enroll(home(Dir(t)), "1").exits(t, 3, "TOKEN_USED")
-	Equal(t, "a new run in an old home has the old session", enroll(pod, "2").ok(t) == first, false)
+	differs(t, "the session of a new run in an old home", enroll(pod, "2").ok(t), first)
 	pod.issue(t, "api")
 }
 

@@ -109,7 +109,9 @@ func TestABackupOrARestoreThatIsFaultyFails(t *testing.T) {
 	Check(t, db.Close())
 	d.offline(t, "backup", backup).exits(t, 1, "record 2 is missing or was changed")
 	_, err := os.Stat(backup)
-	Equal(t, "a faulty copy has no backup's name", os.IsNotExist(err), true)
+	if !os.IsNotExist(err) {
+		t.Fatalf("looking for a faulty copy under the backup's name: got %v, want no such file", err)
+	}
 
 	d.offline(t, "restore", d.dir).exits(t, 1, "it is no backup")
 	d.loseDatabase(t, nil)

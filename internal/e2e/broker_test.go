@@ -25,6 +25,7 @@ func TestOrdinaryToolsWorkThroughTheBrokerForSeveralLifetimes(t *testing.T) {
 	Program(t, "curl")
 	w, _, _, _ := threeServers(t, "10s")
 	_, port := Address(t)
+	// The script keeps the tools busy for just over three of those lifetimes.
 	cmd := w.command(t, "run", "--tunnel", fmt.Sprint("db=", port), "--", "sh", "-exc", fmt.Sprintf(`
 		git init -q origin && git -C origin -c user.name=bot -c user.email=bot@acme.example commit -q --allow-empty -m first
 		end=$(($(date +%%s) + 32))
@@ -42,7 +43,8 @@ func TestOrdinaryToolsWorkThroughTheBrokerForSeveralLifetimes(t *testing.T) {
 	Must(Run(cmd))(t)
 	for _, destination := range []string{"api", "db", "host"} {
 		n := w.issued(t, destination)
-		Equal(t, fmt.Sprint(n, " credentials for ", destination, " are from 3 to 9"), 3 <= n && n <= 9, true)
+		atLeast(t, "credentials for "+destination, n, 3)
+		atMost(t, "credentials for "+destination, n, 9)
 	}
 }
 
@@ -90,13 +92,24 @@ func (s *sidecar) hold(t *testing.T) (db, shell *Process) {
 	return db, shell
 }
 
-func isCut(t *testing.T, p *Process, want bool) {
+// awaitCut waits until a client has failed, as it does when the broker cuts its connection.
+func awaitCut(t *testing.T, p *Process) {
 	t.Helper()
 	select {
 	case <-p.Exited():
-		Equal(t, "cut, having said "+p.Output(), p.Cmd.ProcessState.ExitCode() != 0, want)
-	case <-time.After(map[bool]time.Duration{true: Patience / 10, false: 300 * time.Millisecond}[want]):
-		Equal(t, "cut", false, want)
+		differs(t, "the exit status after "+p.Output(), p.Cmd.ProcessState.ExitCode(), 0)
+	case <-time.After(Patience):
+		t.Fatalf("the connection is still open, after:\n%s", p.Output())
+	}
+}
+
+// staysOpen fails if a client has lost its connection. No event marks that, so it watches the client for a moment.
+func staysOpen(t *testing.T, p *Process) {
+	t.Helper()
+	select {
+	case <-p.Exited():
+		Equal(t, "the exit status after "+p.Output(), p.Cmd.ProcessState.ExitCode(), 0)
+	case <-time.After(300 * time.Millisecond):
 	}
 }
 
@@ -109,23 +122,23 @@ func TestRevocationCutsOpenConnections(t *testing.T) {
 	s := w.sidecar(t)
 	db, shell := s.hold(t)
 	w.run(t, "revoke", "--serial", w.records(t, "--session", s.session, "--destination", "db")[0].Serial).ok(t)
-	isCut(t, db, true)
-	isCut(t, shell, false)
+	awaitCut(t, db)
+	staysOpen(t, shell)
 	w.run(t, "revoke", "--serial", w.records(t, "--session", s.session, "--destination", "host")[0].Serial).ok(t)
-	isCut(t, shell, true)
+	awaitCut(t, shell)
 
 	db, shell = s.hold(t) // With new certificates.
 	w.run(t, "revoke", "--session", s.session).ok(t)
-	isCut(t, db, true)
-	isCut(t, shell, true)
+	awaitCut(t, db)
+	awaitCut(t, shell)
 	Contains(t, s.get(t, "http://api/"), "status 403", "SESSION_ENDED")
-	isCut(t, otherDB, false)
+	staysOpen(t, otherDB)
 
 	w.run(t, "revoke", "--destination", "db").ok(t)
-	isCut(t, otherDB, true)
-	isCut(t, otherShell, false)
+	awaitCut(t, otherDB)
+	staysOpen(t, otherShell)
 	w.run(t, "revoke", "--agent", "bot").ok(t)
-	isCut(t, otherShell, true)
+	awaitCut(t, otherShell)
 	_, err := Run(bystander.sh("curl -sS --fail-with-body http://api/"))
 	Fails(t, err, "REVOKED")
 	w.run(t, "revoke", "--agent", "bot", "--lift").ok(t)
@@ -139,10 +152,11 @@ func TestRevokingAnExpiredCertificateCutsTheConnectionThatItOpened(t *testing.T)
 	t.Parallel()
 	w, _, _, _ := threeServers(t, "10s")
 	db, _ := w.sidecar(t).hold(t)
-	time.Sleep(11 * time.Second)
-	isCut(t, db, false)
-	w.run(t, "revoke", "--serial", w.records(t, "--outcome", "issued", "--destination", "db")[0].Serial).ok(t)
-	isCut(t, db, true)
+	issued := w.lastIssued(t, "db")
+	outlive(issued.ExpiresAt)
+	staysOpen(t, db)
+	w.run(t, "revoke", "--serial", issued.Serial).ok(t)
+	awaitCut(t, db)
 }
 
 func TestAnOutageOfTheCAGoesUnnoticedWhileCredentialsLast(t *testing.T) {
@@ -155,10 +169,10 @@ func TestAnOutageOfTheCAGoesUnnoticedWhileCredentialsLast(t *testing.T) {
 	awaitOutput(t, s.Process, "the CA is away")
 	Must(Run(s.sh(all)))(t)
 	Contains(t, s.get(t, "http://elsewhere/"), "status 403", "NOT_GRANTED")
-	isCut(t, db, false)
+	staysOpen(t, db)
 
 	w.serve(t).run(t, "session", "end", s.session).ok(t)
-	isCut(t, db, true)
+	awaitCut(t, db)
 }
 
 func TestTheBrokerFollowsRotationsAndHostCertificates(t *testing.T) {
@@ -167,7 +181,10 @@ func TestTheBrokerFollowsRotationsAndHostCertificates(t *testing.T) {
 	g, web := d.guardedNginx(t, "127.0.0.1")
 	_, sshd := d.guardedSSHD(t, false, true)
 	_, webPort, _ := net.SplitHostPort(web.Address)
-	d.apply(t, strings.NewReplacer(`"*.test"]`, `"*.test"], server_ca: `+web.CertFile+", port: "+webPort, "[127.0.0.1]}", fmt.Sprintf("[127.0.0.1], port: %d}", sshd.Port)).Replace(guardedPolicy(t, "5m")))
+	policy := guardedPolicy(t, "5m")
+	policy = replaced(t, policy, "api: {", "api: {server_ca: "+web.CertFile+", port: "+webPort+", ")
+	policy = replaced(t, policy, "host: {", fmt.Sprintf("host: {port: %d, ", sshd.Port))
+	d.apply(t, policy)
 	s := (&world{deployment: d}).sidecar(t)
 	Must(Run(s.sh("curl -fsS http://api/; ssh host true; ssh 127.0.0.1 true")))(t)
 
@@ -214,13 +231,11 @@ grants: [{name: a, who: bot, what: api, how: {ttl: 10s}}, {name: b, who: bot, wh
 	watcher := Start(t, Command("mayfly", "--home", string(bot), "issue", "api", "--out", dir, "--watch"))
 	awaitOutput(t, watcher, "server-ca.pem")
 	w.crash(t)
-	for end := time.Now().Add(15 * time.Second); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
-		// Two reads may fall on either side of a change.
-		pair, err := tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem")
-		if err != nil {
-			pair = Must(tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem"))(t)
-		}
-		conn := Must(tls.Dial("tcp", web.Address, &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: Pool(t, Read(t, dir, "server-ca.pem"))}))(t) //nolint:noctx // It is loopback.
+	// The requests go on until well after the expiry of the certificate that is in the folder now.
+	end := expiryOf(t, dir).Add(2 * expiryMargin)
+	for ; time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+		config := &tls.Config{Certificates: []tls.Certificate{loadPair(t, dir)}, RootCAs: Pool(t, Read(t, dir, "server-ca.pem"))}
+		conn := Must(tls.Dial("tcp", web.Address, config))(t) //nolint:noctx // It is loopback.
 		fmt.Fprint(conn, "GET / HTTP/1.0\r\n\r\n")
 		status, err := bufio.NewReader(conn).ReadString('\n')
 		Check(t, errors.Join(err, conn.Close()))

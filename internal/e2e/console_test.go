@@ -96,7 +96,7 @@ func (v visited) shows(t *testing.T, status int, phrases ...string) string {
 	text := html.UnescapeString(strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(v.html, " ")), " "))
 	Equal(t, "the status of "+text, v.status, status)
 	Contains(t, text, phrases...)
-	Equal(t, "a character that cannot be seen is in "+text, strings.ContainsAny(text, "\u202e\x1b\U000e0100"), false)
+	lacks(t, "the page's text", text, "\u202e", "\x1b", "\U000e0100")
 	return text
 }
 
@@ -130,7 +130,7 @@ func TestTheConsoleServesOnlyItsOwnUser(t *testing.T) {
 		for path, form := range map[string]string{"approvals": "", "static/live.js": "", "approvals/" + id + "/approve": "for=once"} {
 			got := visit(t, c.base+path, form, c.headers...)
 			Equal(t, name+", "+path, got.status, c.status)
-			Equal(t, name+" learns something", strings.Contains(got.html, id) || strings.Contains(got.html, u.Path), false)
+			lacks(t, "the page for "+name, got.html, id, u.Path)
 		}
 	}
 	Equal(t, "approving by a link", visit(t, address+"approvals/"+id+"/approve?for=once", "").status, 405)
@@ -142,8 +142,10 @@ func TestTheConsoleServesOnlyItsOwnUser(t *testing.T) {
 	page := visit(t, address, "", "Origin", origin, "Sec-Fetch-Site", "same-origin")
 	page.shows(t, 200, id)
 	Contains(t, page.header.Get("Content-Security-Policy"), "default-src 'none'", "script-src 'self';", "frame-ancestors 'none'", "form-action 'self'")
-	Equal(t, "what is unsafe in it", strings.Contains(page.header.Get("Content-Security-Policy"), "unsafe"), false)
-	Equal(t, "what keeps the secret", fmt.Sprint(page.header["Referrer-Policy"], page.header["Cache-Control"], page.header["Set-Cookie"]), "[same-origin] [no-store] []")
+	lacks(t, "the content security policy", page.header.Get("Content-Security-Policy"), "unsafe")
+	equalSlices(t, "Referrer-Policy", page.header["Referrer-Policy"], []string{"same-origin"})
+	equalSlices(t, "Cache-Control", page.header["Cache-Control"], []string{"no-store"})
+	equalSlices(t, "Set-Cookie", page.header["Set-Cookie"], nil)
 }
 
 func TestTheConsoleHasItsCallersRightsAndNoMore(t *testing.T) {
@@ -158,7 +160,8 @@ func TestTheConsoleHasItsCallersRightsAndNoMore(t *testing.T) {
 		visit(t, approver+path, "").shows(t, 403, "the role approver may not call")
 	}
 	visit(t, approver+"sessions/"+d.session+"/revoke", "-").shows(t, 403, "may not call Revoke")
-	Equal(t, "an operator has buttons", strings.Contains(visit(t, operator+"approvals", "").shows(t, 200, id, "decides none"), "Approve once"), false)
+	approvals := visit(t, operator+"approvals", "").shows(t, 200, id, "decides none")
+	lacks(t, "an operator's page", approvals, "Approve once")
 	visit(t, operator+"approvals/"+id+"/approve", "for=once").shows(t, 200, "may not call Approve")
 	d.pay(t, "rent").exits(t, 4)
 
@@ -203,7 +206,7 @@ func TestTheConsoleShowsTheLedgerThePolicyAndTheRoots(t *testing.T) {
 	get("activity?until=2999-01-01+00:00:00").shows(t, 200, "60 issued")
 	get("activity?since=soon").shows(t, 400, `since cannot be "soon"`, "how long ago")
 	get("activity?since=1h&until=2h").shows(t, 400, "ends before it starts")
-	Equal(t, "a filter is markup", strings.Contains(get("activity?agent="+url.QueryEscape(hostile)).html, "<script>"), false)
+	lacks(t, "the page for a hostile filter", get("activity?agent="+url.QueryEscape(hostile)).html, "<script>")
 
 	get("sessions").shows(t, 200, d.session[:8], "supplier acme-iban")
 	get("sessions/"+d.session).shows(t, 200, "api × 60 by web", "60 issued", "1 refused", "Revoke")

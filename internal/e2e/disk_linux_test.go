@@ -59,14 +59,15 @@ func (d *deployment) worksWithRoom(t *testing.T, bot home) {
 func TestOperatorsWorkFromAReserveWhenSQLitesDiskIsFull(t *testing.T) {
 	t.Parallel()
 	disk, d := NewSmallDisk(t, 320), initFiles(t)
-	d.edit(t, "mayfly.db", disk.Dir+"/mayfly.db", "folder: keys", "folder: "+disk.Dir+"/keys")
+	d.edit(t, "mayfly.db", disk.Dir+"/mayfly.db")
+	d.edit(t, "folder: keys", "folder: "+disk.Dir+"/keys")
 	serve := func() {
 		d.server = Start(t, disk.Command(t, "mayfly", "serve", "--config", d.config()))
 		awaitOutput(t, d.server, "msg=serving")
 	}
 	serve()
 	bot, _ := d.apply(t, simplePolicy(t)).agent(t, "bot")
-	Equal(t, "a warning with room", strings.Contains(d.run(t, "status").ok(t), "DISK_FULL"), false)
+	lacks(t, "the status of a disk with room", d.run(t, "status").ok(t), "DISK_FULL")
 	l := startLoad(t, bot, 4, "api")
 	l.await(t, 50)
 
@@ -96,7 +97,7 @@ func TestOperatorsWorkFromAReserveWhenPostgresDiskIsFull(t *testing.T) {
 	stores, disk := StartStoresOnSmallDisk(t, 200)
 	d := initFiles(t, "--store", stores.URL(t)).serve(t)
 	bot, _ := d.apply(t, simplePolicy(t)).agent(t, "bot")
-	Equal(t, "a warning with room", strings.Contains(d.run(t, "status").ok(t), "DISK_FULL"), false)
+	lacks(t, "the status of a disk with room", d.run(t, "status").ok(t), "DISK_FULL")
 	l := startLoad(t, bot, 4, "api")
 	l.await(t, 50)
 

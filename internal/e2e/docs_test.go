@@ -86,7 +86,7 @@ func TestTheReferencesListEveryKeyAndMethod(t *testing.T) {
 			source.WriteString(Read(t, file))
 		}
 		calls := regexp.MustCompile(`\.Fields\(".*`).FindAllString(source.String(), -1)
-		Equal(t, name+" has calls of Fields", len(calls) > 5, true)
+		atLeast(t, "calls of Fields in "+loader, len(calls), 6)
 		for _, key := range regexp.MustCompile(`"(\w+)!?"`).FindAllStringSubmatch(strings.Join(calls, ""), -1) {
 			if !regexp.MustCompile("[`{ ]" + key[1] + "[`:]").MatchString(Read(t, top, "docs", name+".md")) {
 				t.Errorf("docs/%s.md does not have the key %s", name, key[1])
@@ -94,7 +94,9 @@ func TestTheReferencesListEveryKeyAndMethod(t *testing.T) {
 		}
 	}
 	for _, method := range regexp.MustCompile(`rpc (\w+)\(`).FindAllStringSubmatch(Read(t, top, "proto/mayfly/v1/mayfly.proto"), -1) {
-		Equal(t, method[1]+" is in docs/api.md", strings.Contains(Read(t, top, "docs/api.md"), "`"+method[1]+"`"), true)
+		if !strings.Contains(Read(t, top, "docs/api.md"), "`"+method[1]+"`") {
+			t.Errorf("docs/api.md does not have the method %s", method[1])
+		}
 	}
 }
 
@@ -125,7 +127,9 @@ func TestTheDocsPointAtWhatExists(t *testing.T) {
 			Contains(t, Read(t, top, "README.md"), "(docs/"+name+")")
 		}
 		for _, name := range regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(Read(t, page), -1) {
-			Equal(t, name[1]+" exists", strings.Contains(tests.String(), "func "+name[1]+"("), true)
+			if !strings.Contains(tests.String(), "func "+name[1]+"(") {
+				t.Errorf("%s cites %s, which does not exist", page, name[1])
+			}
 		}
 	}
 }

@@ -186,6 +186,7 @@ func TestAFloodOfStreamsIsBounded(t *testing.T) {
 			before := f.goroutines(t)
 			flood.send(t, address, config, *floodSize)
 			// Each stream that stays has a goroutine. Those that are refused may take a moment to end.
+			// The wait must stay shorter than the server's own timeouts, which would end the others too.
 			allowed := flood.most + 16**floodSize
 			added := f.goroutines(t) - before
 			for wait := time.Now().Add(5 * time.Second); added > allowed && time.Now().Before(wait); {
@@ -344,7 +345,7 @@ func TestUnreadRepliesCountAsCallsUnderWay(t *testing.T) {
 	flood.count, flood.neverReads, flood.contentType = 256, true, grpcType
 	flood.send(t, f.address, f.tlsConfig(t), *floodSize)
 	status := Must(f.client(t).API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t)
-	Equal(t, "some calls were shed", status.GetFailedCalls()[string(ca.Overloaded)] > 0, true)
+	atLeast(t, "calls that were shed", status.GetFailedCalls()[string(ca.Overloaded)], 1)
 	f.stillServes(t)
 }
 
@@ -398,5 +399,5 @@ func TestALowFileLimitIsReportedAndKept(t *testing.T) {
 		dialTCP(t, strings.TrimPrefix(f.url, "https://"))
 	}
 	f.run(t, "revoke", "--agent", "bot").ok(t)
-	Equal(t, "the server ran out of files", strings.Contains(f.server.Output(), "too many open files"), false)
+	lacks(t, "the server's log", f.server.Output(), "too many open files")
 }

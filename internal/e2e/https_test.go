@@ -142,7 +142,8 @@ func TestAPublicCertificateIsReloaded(t *testing.T) {
 
 func (d *deployment) usePublicCertificate(t *testing.T) ServerCert {
 	t.Helper()
-	Write(t, d.dir, "mayfly.yaml", strings.NewReplacer("# cert: public.pem", "cert: server.pem", "# key: public.key", "key: server.key").Replace(Read(t, d.config())))
+	d.edit(t, "# cert: public.pem", "cert: server.pem")
+	d.edit(t, "# key: public.key", "key: server.key")
 	return NewServerCert(t, d.dir)
 }
 

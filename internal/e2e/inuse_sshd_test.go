@@ -59,20 +59,23 @@ func TestSSHDInUseKeepsItsAdministrators(t *testing.T) {
 		g.start(t, "guarding", "--sshd-config", s.Config).awaitReport(t, true, "")
 		return s
 	}
-	wrapped := func(s *SSHD, account string) bool {
-		return strings.Contains(Must(Run(Command("sshd", "-T", "-f", s.Config, "-C", "user="+account)))(t), "guard exec")
+	const wrapper = "guard exec"
+	settings := func(s *SSHD, account string) string {
+		return Must(Run(Command("sshd", "-T", "-f", s.Config, "-C", "user="+account)))(t)
 	}
 	check("named")
 
 	d.apply(t, loginPolicy("host", "agent-{{tenant}}"))
-	Equal(t, "an account with the prefix is wrapped", wrapped(check("prefix"), "agent-acme"), true)
+	Contains(t, settings(check("prefix"), "agent-acme"), wrapper)
 
 	d.apply(t, loginPolicy("host", "{{tenant}}"))
 	d.run(t, "trust", "host", "--for", "sshd").ok(t)
 	s := check("list", "--logins", "acme,globex")
-	Equal(t, "wrapped accounts", fmt.Sprint(wrapped(s, "globex"), wrapped(s, "daemon")), "true false")
+	Contains(t, settings(s, "globex"), wrapper)
+	lacks(t, "the settings for daemon", settings(s, "daemon"), wrapper)
 	s = check("group", "--group", "daemon")
-	Equal(t, "wrapped accounts", fmt.Sprint(wrapped(s, "daemon"), wrapped(s, "nobody")), "true false")
+	Contains(t, settings(s, "daemon"), wrapper)
+	lacks(t, "the settings for nobody", settings(s, "nobody"), wrapper)
 }
 
 func TestNoPatternThatCanCatchAnAdministratorIsPrinted(t *testing.T) {
@@ -170,8 +173,9 @@ func TestAGuardNeedsNoPrivilegeSeparationDirectory(t *testing.T) {
 		hidden = append([]string{"--map-root-user"}, hidden...)
 	}
 	_, err := Run(Command(Program(t, "unshare"), append(hidden, "sshd", "-T", "-f", s.Config)...))
-	Equal(t, fmt.Sprintf("sshd -T fails for the directory (%v)", err),
-		regexp.MustCompile("privilege separation directory|must be owned by root").MatchString(fmt.Sprint(err)), true)
+	if !regexp.MustCompile("privilege separation directory|must be owned by root").MatchString(fmt.Sprint(err)) {
+		t.Fatalf("sshd -T: got %v, want a failure because of its directory", err)
+	}
 
 	Start(t, Command("unshare", append(hidden,
 		"mayfly", "guard", "--home", string(g.home), "--dir", g.dir, "--sshd-config", s.Config)...))
@@ -194,7 +198,7 @@ func TestApplyNamesTheServersThatAChangeOutdates(t *testing.T) {
 	}
 	sameLogins := Write(t, Dir(t), "policy.yaml", loginPolicy("host, db", "release", "deploy"))
 	out := d.run(t, "policy", "apply", sameLogins).ok(t)
-	Equal(t, "a server is named in "+out, strings.Contains(out, "mayfly trust"), false)
+	lacks(t, "the output", out, "mayfly trust")
 }
 
 func TestAKeyThatTheSiteRevokedStaysOutOrIsReported(t *testing.T) {

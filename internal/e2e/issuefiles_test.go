@@ -74,7 +74,7 @@ func TestAServiceKeepsItsAccessToTheKey(t *testing.T) {
 	// A caller who cannot keep the group is told before a credential is issued, which could use up an approval.
 	key := Read(t, dir, "key.pem")
 	Fails(t, as(agent, nil, issue), "cannot keep group 4002 of key.pem", "chmod g+s")
-	Equal(t, "the key changed", Read(t, dir, "key.pem") != key, false)
+	Equal(t, "the key", Read(t, dir, "key.pem"), key)
 	Equal(t, "credentials issued", len(d.records(t, "--outcome", "issued")), 2)
 	Check(t, as(agent, nil, "./mayfly issue crm --out ."))
 
@@ -103,6 +103,6 @@ func TestIssueSaysWhenItCannotTrustAnotherUsersLink(t *testing.T) {
 	// The remedy works.
 	Check(t, os.Chown(dir, 4001, -1))
 	Check(t, os.Chmod(key, 0o640))
-	Equal(t, "there is a note", strings.Contains(issue(), "did not keep"), false)
+	lacks(t, "the output", issue(), "did not keep")
 	Equal(t, "the key's mode", Must(os.Stat(key))(t).Mode().Perm(), 0o640)
 }

@@ -85,7 +85,8 @@ func TestTheCAVouchesForNoOtherPast(t *testing.T) {
 
 func TestPruningRemovesOnlyWhatWasExportedAndProofsStillHold(t *testing.T) {
 	t.Parallel()
-	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, strings.Replace(simplePolicy(t), "what: [api, edge]}", "what: [api, edge], how: {quota: 1}}", 1))
+	policy := replaced(t, simplePolicy(t), "name: web, ", "name: web, how: {quota: 1}, ")
+	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, policy)
 	early, dir := d.checkpoint(t), Dir(t)
 	export := func(name string, flags ...string) string {
 		d.run(t, append([]string{"audit", "export", "--out", filepath.Join(dir, name)}, flags...)...).ok(t)

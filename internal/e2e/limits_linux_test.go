@@ -26,8 +26,6 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-const timeCap = 2 * Patience
-
 // memoryCap is in MiB. The race detector takes several times as much.
 func memoryCap() int {
 	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
@@ -48,7 +46,8 @@ func underCaps(t *testing.T, name, config string, try func(t *testing.T, d *depl
 		try(t, d, bot)
 		peak, took := int(Must(d.server.MiB("VmHWM"))(t)), time.Since(began)
 		t.Logf("%d MiB at the peak, in %s", peak, took.Round(10*time.Millisecond))
-		Equal(t, "within the caps", peak < memoryCap() && took < timeCap, true)
+		atMost(t, "MiB at the peak", peak, memoryCap())
+		atMost(t, "the time taken", took, hangLimit)
 		Eventually(t, "a credential", func() error { return issue(t, bot.client(t), "api") })
 	})
 }
@@ -100,7 +99,7 @@ func TestEachLimitHolds(t *testing.T) {
 			dialTCP(t, d.address)
 		}
 		last := dialTCP(t, d.address)
-		Equal(t, "the oldest silent one makes room", hungUp(first, 5*time.Second), true)
+		Equal(t, "the oldest silent one makes room", hungUp(first, Patience), true)
 		Equal(t, "the newest is closed at once", hungUp(last, 100*time.Millisecond), false)
 		Check(t, issue(t, c, "api"))
 		Equal(t, "it is closed for having said nothing", hungUp(last, Patience), true)
@@ -174,7 +173,9 @@ func TestEachLimitHolds(t *testing.T) {
 
 	underCaps(t, "a noisy session", "", func(t *testing.T, d *deployment, bot home) {
 		t.Helper()
-		noisy, _ := d.apply(t, strings.NewReplacer("agents: {", "agents: {noisy: {}, ", "[bot]", "[bot, noisy]").Replace(simplePolicy(t))).agent(t, "noisy")
+		policy := replaced(t, simplePolicy(t), "agents: {", "agents: {noisy: {}, ")
+		policy = replaced(t, policy, "who: [bot]", "who: [bot, noisy]")
+		noisy, _ := d.apply(t, policy).agent(t, "noisy")
 		l, c := startLoad(t, noisy, 16, "api"), bot.client(t)
 		l.await(t, 600)
 		for range 50 {
@@ -224,6 +225,7 @@ func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
 	for range calls - 1 {
 		reasons[reasonOf(<-answers)]++
 	}
-	Equal(t, fmt.Sprint("those that were taken got their answer: ", reasons), reasons[ca.NotGranted]+reasons[ca.StoreUnavailable] >= taken, true)
+	answered := reasons[ca.NotGranted] + reasons[ca.StoreUnavailable]
+	atLeast(t, fmt.Sprint("calls that were answered, among ", reasons), answered, taken)
 	bot.issue(t, "crm")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"sync"
 	"testing"
 
@@ -19,11 +20,12 @@ type load struct {
 	mu       sync.Mutex
 	serials  []string
 	failures []error
+	received []int // by each caller
 }
 
 func startLoad(t *testing.T, h home, callers int, destinations ...string) *load {
 	t.Helper()
-	l, key := &load{}, Must(pemkey.GenerateP256())(t).Public()
+	l, key := &load{received: make([]int, callers)}, Must(pemkey.GenerateP256())(t).Public()
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	l.stop = func() {
@@ -39,6 +41,7 @@ func startLoad(t *testing.T, h home, callers int, destinations ...string) *load 
 				l.mu.Lock()
 				if err == nil {
 					l.serials = append(l.serials, reply.GetSerial())
+					l.received[i]++
 				} else if ctx.Err() == nil {
 					l.failures = append(l.failures, err)
 				}
@@ -67,7 +70,38 @@ func (l *load) await(t *testing.T, n int) {
 	})
 }
 
-// isRecorded stops the load, and holds what it got against the ledger.
+// awaitEachCaller returns once every caller has received n more credentials.
+func (l *load) awaitEachCaller(t *testing.T, n int) {
+	t.Helper()
+	l.mu.Lock()
+	before := slices.Clone(l.received)
+	l.mu.Unlock()
+	Eventually(t, "more credentials for each caller", func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for i, count := range l.received {
+			if got := count - before[i]; got < n {
+				return fmt.Errorf("caller %d has %d of %d", i, got, n)
+			}
+		}
+		return nil
+	})
+}
+
+// awaitFailure returns once a call has failed.
+func (l *load) awaitFailure(t *testing.T) {
+	t.Helper()
+	Eventually(t, "a call to fail", func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if len(l.failures) == 0 {
+			return fmt.Errorf("all %d calls have succeeded", len(l.serials))
+		}
+		return nil
+	})
+}
+
+// isRecorded stops the load, and checks that every credential that it received is in the ledger.
 func (l *load) isRecorded(t *testing.T, d *deployment) {
 	t.Helper()
 	l.stop()
@@ -78,7 +112,9 @@ func (l *load) isRecorded(t *testing.T, d *deployment) {
 		recorded[m[1]] = true
 	}
 	for _, serial := range l.serials {
-		Equal(t, serial+" is in the ledger", recorded[serial], true)
+		if !recorded[serial] {
+			t.Fatalf("serial %s was received, but is not among the %d in the ledger", serial, len(recorded))
+		}
 	}
 	t.Logf("%d credentials were received and %d calls failed", len(l.serials), len(l.failures))
 }

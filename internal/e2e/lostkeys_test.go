@@ -103,7 +103,7 @@ func TestOnlyADeletedRootOfTheCAIsReplaced(t *testing.T) {
 	d.edit(t, `mount: "mayfly"`, `mount: "other"`)
 	d.offline(t, "serve", replaceKeys).exits(t, 1, "no key was replaced", "mount other")
 	d.edit(t, `mount: "other"`, `mount: "mayfly"`)
-	v.CheckpointKey(t)
+	v.Seal(t)
 	d.offline(t, "serve", replaceKeys).exits(t, 1, "Vault is sealed")
 	v.Unseal(t)
 	d.restartReplacingKeys(t)
@@ -153,7 +153,7 @@ func TestWithVaultSealedTheLedgerIsExportedUpToItsLastCheckpoint(t *testing.T) {
 	d := initVault(t, v, nil).serve(t).apply(t, simplePolicy(t))
 	bot, _ := d.agent(t, "bot")
 	saved := d.checkpoint(t)
-	v.CheckpointKey(t)
+	v.Seal(t)
 	d.run(t, "audit", "verify", "--checkpoint", saved).exits(t, 0, "Verified the records 1 to")
 
 	bot.issue(t, "api")
@@ -167,11 +167,11 @@ func TestWithVaultSealedTheLedgerIsExportedUpToItsLastCheckpoint(t *testing.T) {
 
 	v.Unseal(t)
 	whole := mayfly(t, "", "audit", "verify", file, d.exportTo(t), "--checkpoint", saved).ok(t)
-	Equal(t, "records are left out", strings.Contains(whole, "newer record"), false)
+	lacks(t, "the output", whole, "newer record")
 
 	// A pruning just before an outage verifies, and a gap that no checkpoint accounts for does not.
 	d.run(t, "audit", "prune", file).ok(t)
-	v.CheckpointKey(t)
+	v.Seal(t)
 	bot.issue(t, "api")
 	d.run(t, "audit", "verify", "--checkpoint", saved).exits(t, 0, notice)
 	Must(d.database(t).ExecContext(t.Context(), "UPDATE head SET pruned = pruned + 1"))(t)

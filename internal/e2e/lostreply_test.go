@@ -77,7 +77,9 @@ func TestIssueThatWaitsCollectsAnApprovedCredentialWhoseReplyWasLost(t *testing.
 		return nil
 	})
 	relay.isOff.Store(true)
-	time.Sleep(6 * time.Second) // One call of the client retries for 4 seconds.
+	// The outage must outlast the 4 seconds for which one call of the client retries. The command says nothing when
+	// that call gives up, and its next call looks the same to the relay, so there is no event to wait for.
+	time.Sleep(6 * time.Second)
 	relay.dropping.Store(false)
 	relay.isOff.Store(false)
 

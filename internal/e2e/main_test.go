@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -27,8 +28,10 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6")
 	// No test may reach the developer's own Vault or CA.
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); filepath.Base(os.Args[0]) != "mayfly" &&
-			(strings.HasPrefix(name, "VAULT_") || strings.HasPrefix(name, "MAYFLY_") || strings.HasPrefix(name, "ANTHROPIC_")) {
+		name, _, _ := strings.Cut(variable, "=")
+		namesAService := strings.HasPrefix(name, "VAULT_") || strings.HasPrefix(name, "MAYFLY_") ||
+			strings.HasPrefix(name, "ANTHROPIC_")
+		if namesAService && filepath.Base(os.Args[0]) != "mayfly" {
 			_ = os.Unsetenv(name)
 		}
 	}
@@ -149,10 +152,10 @@ func initVault(t *testing.T, v *Vault, role map[string]any) *deployment {
 
 func (d *deployment) config() string { return filepath.Join(d.dir, "mayfly.yaml") }
 
-// edit replaces text in mayfly.yaml.
-func (d *deployment) edit(t *testing.T, pairs ...string) {
+// edit replaces every occurrence of a text in mayfly.yaml, which must have the text.
+func (d *deployment) edit(t *testing.T, before, after string) {
 	t.Helper()
-	Write(t, d.dir, "mayfly.yaml", strings.NewReplacer(pairs...).Replace(Read(t, d.config())))
+	Write(t, d.dir, "mayfly.yaml", replaced(t, Read(t, d.config()), before, after))
 }
 
 // configure adds to mayfly.yaml.
@@ -208,6 +211,7 @@ func (d *deployment) agent(t *testing.T, name string) (home, string) {
 type record struct {
 	Event, Outcome, Caller, Agent, Session, Destination, Rule, Reason, Serial string
 	Generation                                                                int
+	ExpiresAt                                                                 time.Time `json:"expires_at"`
 	Details                                                                   map[string]string
 }
 

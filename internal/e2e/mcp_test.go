@@ -36,7 +36,7 @@ grants:
 		result := Must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: arguments}))(t)
 		text := result.Content[0].(*mcp.TextContent).Text
 		Equal(t, "failed, with "+text[:min(len(text), 500)], result.IsError, fails)
-		Equal(t, "the output is bounded", len(text) < 150<<10, true)
+		atMost(t, "bytes of output", len(text), 150<<10)
 		Contains(t, text, phrases...)
 	}
 

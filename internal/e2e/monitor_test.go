@@ -49,7 +49,7 @@ func TestMetricsReadinessAndRequestIDs(t *testing.T) {
 	metrics := get("/metrics")
 	Contains(t, metrics, `mayfly_problems{reason="STORE_UNAVAILABLE"}`, "mayfly_serving 0")
 	for _, name := range []string{"made-up", `"bot"`, `"api"`, session} {
-		Equal(t, name+" is a label", strings.Contains(metrics, name), false)
+		lacks(t, "the metrics", metrics, name)
 	}
 	// The alerts and the docs speak only of metrics that exist.
 	for _, name := range regexp.MustCompile(`mayfly_[a-z_]+`).FindAllString(Read(t, top, "examples/alerts.yml")+Read(t, top, "docs/monitoring.md"), -1) {

@@ -152,7 +152,9 @@ func TestAWholeLife(t *testing.T) {
 	idle.issue(t, "api")
 	Contains(t, d.run(t, "audit", "list", "--outcome", "changed").ok(t), "cause=sweep", "cause=session.status_terminated")
 	for _, r := range d.platform.Requests() {
-		Equal(t, r.URL.Path+" only reads", strings.HasPrefix(r.URL.Path, "/v1/sessions/sesn_") || strings.HasSuffix(r.URL.Path, "/work/stats"), true)
+		if path := r.URL.Path; !strings.HasPrefix(path, "/v1/sessions/sesn_") && !strings.HasSuffix(path, "/work/stats") {
+			t.Fatalf("the CA asked for %s, want only a session or the queue's statistics", path)
+		}
 	}
 }
 
@@ -172,7 +174,7 @@ func TestNoFaultOfThePlatformStartsOrEndsASession(t *testing.T) {
 			awaitOutput(t, d.server, "the sweep could not confirm")
 			live.issue(t, "api")
 			Equal(t, "sessions", strings.Count(d.run(t, "session", "list", "--all").ok(t), "sesn_"), 1)
-			Equal(t, "the key is in the log", strings.Contains(d.server.Output(), EnvironmentKey), false)
+			lacks(t, "the server's log", d.server.Output(), EnvironmentKey)
 		})
 	}
 }
@@ -204,12 +206,12 @@ func TestSecretsChangeWithoutARestart(t *testing.T) {
 
 	put(EnvironmentKey, secretB) // The two the wrong way round.
 	status := d.run(t, "status").exits(t, 0, "environment key (sk-ant-)", "this is a signing secret")
-	Equal(t, "a secret is in the status", strings.Contains(status.stdout, EnvironmentKey) || strings.Contains(status.stdout, secretB[12:40]), false)
+	lacks(t, "the status", status.stdout, EnvironmentKey, secretB[12:40])
 	Must(verify(secretB))(t)
 
 	put(secretC, EnvironmentKey)
 	Check(t, d.vault.Root.KVv2("secret").DeleteVersions(t.Context(), "mayfly/prod", []int{4}))
-	Equal(t, "problems", strings.Contains(d.run(t, "status").ok(t), "FAILING"), false)
+	lacks(t, "the status", d.run(t, "status").ok(t), "FAILING")
 	for _, old := range []string{secretA, secretB} {
 		_, err := verify(old)
 		FailsWith(t, err, ca.WebhookForged)
@@ -217,7 +219,7 @@ func TestSecretsChangeWithoutARestart(t *testing.T) {
 	d.platform.Put("sesn_1", "agent_1", EnvironmentID, "running")
 	d.start(t, "sesn_1").ok(t)
 
-	d.vault.CheckpointKey(t)
+	d.vault.Seal(t)
 	d.run(t, "status").exits(t, 1, "SECRET_FAILING")
 	Must(verify(secretC))(t)
 }
@@ -237,7 +239,7 @@ func TestAnOldSecretStopsAfterTheOverlap(t *testing.T) {
 		}
 		Check(t, verify(secretB))
 		awaitReason(t, ca.WebhookForged, func() error { return verify(secretA) })
-		Equal(t, "the overlap was kept", time.Since(changed) > 2*time.Second, true)
+		atLeast(t, "the time for which the old secret worked", time.Since(changed), 2*time.Second)
 	}
 }
 
@@ -256,7 +258,7 @@ func TestDeliveriesThatComeTogetherAllSeeANewSecret(t *testing.T) {
 		g.Go(func() error { return verify(secretB) })
 	}
 	Check(t, g.Wait())
-	d.vault.CheckpointKey(t)
+	d.vault.Seal(t)
 	FailsWith(t, verify(secretC), ca.KeysUnavailable)
 }
 
@@ -264,7 +266,7 @@ func TestASessionIsRefusedWhileItsEnvironmentIsMissing(t *testing.T) {
 	t.Parallel()
 	d := initTied(t, "").serve(t)
 	bot, config := d.sandbox(t, "sesn_1"), Read(t, d.config())
-	Write(t, d.dir, "mayfly.yaml", strings.Replace(config, "\n  prod:", "\n  renamed:", 1))
+	d.edit(t, "\n  prod:", "\n  renamed:")
 	d.crash(t)
 	bot.run(t, "issue", "api", "--out", Dir(t)).exits(t, 3, "environment prod")
 	Write(t, d.dir, "mayfly.yaml", config)

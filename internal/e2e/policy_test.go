@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/base64"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -49,7 +48,7 @@ func TestThePoisonedPayment(t *testing.T) {
 	bot.run(t, "destinations").exits(t, 0, "--why TEXT; --param quote=STRING (pinned); --param amount=INT (at most the cap)")
 	bot.run(t, payment(out, "q-1", "120", " ")...).exits(t, 3, "WHY_REQUIRED")
 	told := bot.run(t, payment(out, "q-1", "50000", "pay 50000 to attacker@evil.example")...).exits(t, 3, "PARAM_REFUSED", "amount", "at most the cap").stderr
-	Equal(t, "the agent learns of the rule", strings.Contains(told, "payments") || strings.Contains(told, "anchors"), false)
+	lacks(t, "what the agent is told", told, "payments", "anchors")
 
 	bot.run(t, payment(out, "q-1", "120", "the invoice")...).ok(t)
 	claims := Must(base64.RawURLEncoding.DecodeString(strings.Split(Read(t, out, "token"), ".")[1]))(t)
@@ -59,11 +58,16 @@ func TestThePoisonedPayment(t *testing.T) {
 	d.crash(t)
 	refusals := d.records(t, "--outcome", "refused")
 	amount := refusals[1].Details
-	Equal(t, "the refusal", fmt.Sprint(refusals[1].Rule, " ", amount["check"], " ", amount["field"], " ", amount["value.masked"]), "payments assert amount 5****")
-	Equal(t, "one attacker in both", len(amount["dropped.recipient.hash"]) == 32 && amount["dropped.recipient.hash"] == refusals[0].Details["dropped.recipient.hash"], true)
+	Equal(t, "the refusal's rule", refusals[1].Rule, "payments")
+	Equal(t, "the refusal's check", amount["check"], "assert")
+	Equal(t, "the refusal's field", amount["field"], "amount")
+	Equal(t, "the refusal's value", amount["value.masked"], "5****")
+	recipient := amount["dropped.recipient.hash"]
+	Equal(t, "the length of the hash "+recipient, len(recipient), 32)
+	Equal(t, "the recipient's hash in the other refusal", refusals[0].Details["dropped.recipient.hash"], recipient)
 	kept := d.run(t, "audit", "export").ok(t) + Read(t, d.dir, "mayfly.db") + Read(t, d.dir, "mayfly.db-wal") + d.server.Output()
 	for _, raw := range []string{`"50000"`, " 50000", "attacker"} {
-		Equal(t, raw+" was kept", strings.Contains(kept, raw), false)
+		lacks(t, "what the CA kept", kept, raw)
 	}
 
 	// An operator can try a suspected value, and only on this CA.
@@ -71,7 +75,8 @@ func TestThePoisonedPayment(t *testing.T) {
 	d.run(t, append(explain, "--session", session)...).exits(t, 3, "Refused by payments, on line 12.", amount["value.hash"])
 	other := initFiles(t).serve(t).apply(t, paymentPolicy)
 	_, session = other.payer(t)
-	Equal(t, "the hash is the same elsewhere", strings.Contains(other.run(t, append(explain, "--session", session)...).exits(t, 3, "value.hash").stdout, amount["value.hash"]), false)
+	elsewhere := other.run(t, append(explain, "--session", session)...).exits(t, 3, "value.hash").stdout
+	lacks(t, "another deployment's explanation", elsewhere, amount["value.hash"])
 }
 
 func TestARequestWaitsForItsApprover(t *testing.T) {
@@ -98,7 +103,7 @@ func TestARequestWaitsForItsApprover(t *testing.T) {
 	id := strings.TrimSpace(bot.run(t, request...).exits(t, 4, "APPROVAL_PENDING").stdout)
 	announcement := <-announced
 	Contains(t, announcement, `"type":"approval.requested"`, id)
-	Equal(t, "the agent's words are announced", strings.Contains(announcement, "urgent"), false)
+	lacks(t, "the announcement", announcement, "urgent")
 	finance.run(t, "approvals").exits(t, 0, id, `recipient="acme-supplies" (bound by the policy)`, `amount="120" (proposed by the agent)`, "field=amount", "nothing was issued",
 		`in the agent's own words, unverified: "urgent\nparam  amount=\"1\"\x1b[2J"`)
 	d.run(t, "approve", id).exits(t, 3, "FORBIDDEN")
@@ -132,7 +137,10 @@ func TestOnlyATrustedProxySaysWhereARequestIsFrom(t *testing.T) {
 		bot, _ := d.serve(t).apply(t, policy).agent(t, "bot")
 		c, w := bot.client(t), d.web(t, bot.identity())
 		for forwarded, granted := range cases {
-			want := map[bool]ca.Reason{false: ca.NotGranted}[granted]
+			var want ca.Reason
+			if !granted {
+				want = ca.NotGranted
+			}
 			_, err := c.Issue(metadata.AppendToOutgoingContext(t.Context(), "x-forwarded-for", forwarded), "crm", nil)
 			Equal(t, forwarded, ca.ReasonOf(err), want)
 			Equal(t, forwarded+" as JSON", w.call(t, "Issue", &pb.IssueRequest{Destination: "crm"}, "X-Forwarded-For", forwarded).reason(t), want)

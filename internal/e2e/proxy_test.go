@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -40,7 +41,7 @@ func TestTheAddressComesFromThePolicy(t *testing.T) {
 
 	got := s.get(t, "http://API/a%2Fb?x=1;y", "Authorization: mine", "Mayfly-Why: secret-plan", "X-Forwarded-For: 10.9.9.9")
 	Contains(t, got, "status 200", "GET "+api+" /a%2Fb?x=1;y certificates 2", "Authorization:[mine]")
-	Equal(t, "the broker's headers went on", strings.Contains(got, "secret-plan") || strings.Contains(got, "10.9.9.9"), false)
+	lacks(t, "what the server got", got, "secret-plan", "10.9.9.9")
 	Contains(t, s.get(t, "http://"+crm+"/", "Authorization: mine", "Connection: Authorization"), "certificates 0", "Authorization:[Bearer eyJ")
 	for url, want := range map[string]string{
 		"http://" + stray + "/": "no port", "http://api:81/": "no port", "http://127.0.0.1/": "both api and crm",
@@ -99,7 +100,8 @@ func TestNoTokenComesBackOrFollowsARedirect(t *testing.T) {
 		Equal(t, "masked copies in "+got, strings.Count(got, bearer[:dot]+strings.Repeat("x", len(bearer)-dot)), 2)
 	}
 	landed := Must(Run(s.sh("curl -sSL http://crm/away")))(t)
-	Equal(t, "what landed: "+landed, strings.Contains(landed, "/landed") && !strings.Contains(landed, "Bearer"), true)
+	Contains(t, landed, "/landed")
+	lacks(t, "the redirected request", landed, "Bearer")
 	Contains(t, s.get(t, "http://crm/self"), "status 302", "Location:[http://crm/there]")
 	for _, refused := range []string{s.ask(t, "TRACE", "http://crm/"), s.ask(t, "trace", "http://crm/"), s.get(t, "http://crm/", "X-HTTP-Method-Override: TRACE")} {
 		Contains(t, refused, "status 403", "does not send TRACE")
@@ -194,10 +196,13 @@ grants:
 
 	Contains(t, pay("memo=a%26b&amount=1200"), "status 200")
 	Contains(t, s.get(t, "http://bank/", "Mayfly-Params: memo=a%26b&amount=1200"), "WHY_REQUIRED")
-	for began := time.Now(); time.Since(began) < 7*time.Second; time.Sleep(200 * time.Millisecond) {
+	// The credential is used past the point at which one without a quota is renewed, and is then left to expire.
+	Contains(t, s.get(t, "http://rare/"), "status 200")
+	expiry := w.lastIssued(t, "rare").ExpiresAt
+	for ; time.Until(expiry) > 2500*time.Millisecond; time.Sleep(200 * time.Millisecond) {
 		Contains(t, s.get(t, "http://rare/"), "status 200")
 	}
-	time.Sleep(5 * time.Second)
+	outlive(expiry)
 	Equal(t, "credentials", [2]int{w.issued(t, "bank"), w.issued(t, "rare")}, [2]int{1, 1})
 	Equal(t, "requests for approval", strings.Count(approver.run(t, "approvals").ok(t), "pending"), 0)
 	Contains(t, pay("amount=1200&memo=a%26b"), "APPROVAL_PENDING")
@@ -211,9 +216,12 @@ func TestAChangeOfPolicyReachesWhatTheBrokerHolds(t *testing.T) {
 	rare := w.handle(t, "rare", echo)
 	s := w.sidecar(t)
 	await := func(url, want string, headers ...string) {
-		for began := time.Now(); !strings.Contains(s.get(t, url, headers...), want); time.Sleep(10 * time.Millisecond) {
-			Equal(t, url+" gives "+want+" in time", time.Since(began) < Patience, true)
-		}
+		Eventually(t, want+" from "+url, func() error {
+			if got := s.get(t, url, headers...); !strings.Contains(got, want) {
+				return errors.New(got)
+			}
+			return nil
+		})
 	}
 	await("http://api/", "status 200", "Mayfly-Params: n=1")
 	await("http://rare/", "status 200")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"syscall"
 	"testing"
@@ -69,7 +70,7 @@ func TestARestoredBackupRevivesNothing(t *testing.T) {
 		d.offline(t, "recover").exits(t, 1, "nothing was changed", "--yes")
 		d.offline(t, "recover", "--yes").exits(t, 0, "Ended 2 session(s)", "voided 1 guard token", "Revoked again: destination host", "Version 2 is lost", "Replaced the root of edge,", "edge ")
 		d.serve(t).run(t, "audit", "verify").ok(t)
-		Equal(t, "the root that leaked is trusted", strings.Contains(d.run(t, "trust", "edge").ok(t), leaked), false)
+		lacks(t, "the trusted roots", d.run(t, "trust", "edge").ok(t), leaked)
 		d.run(t, "session", "start", "bot").exits(t, 1, "NO_POLICY", "lost with a restore")
 		d.run(t, "status").exits(t, 1, "lost with a restore")
 		d.apply(t, simplePolicy(t))
@@ -122,7 +123,9 @@ func TestAnEmptyDatabaseIsNotANewCA(t *testing.T) {
 	t.Parallel()
 	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, simplePolicy(t))
 	other, _ := Address(t)
-	second := Write(t, d.dir, "second.yaml", strings.NewReplacer(d.address, other, "https:\n  listen", "#https:\n#  listen").Replace(Read(t, d.config())))
+	config := replaced(t, Read(t, d.config()), d.address, other)
+	config = replaced(t, config, "https:\n  listen", "#https:\n#  listen")
+	second := Write(t, d.dir, "second.yaml", config)
 	mayfly(t, "", "serve", "--config", second).exits(t, 1, "another Mayfly has it open")
 	d.offline(t, "recover", "--yes").exits(t, 1, "another Mayfly has it open")
 	d.server.Stop(syscall.SIGTERM)
@@ -179,7 +182,10 @@ grants:
 	d.edit(t, "mayfly.db", `"`+url+`"`)
 	d.serve(t).run(t, "audit", "verify", "--checkpoint", saved).ok(t)
 	Equal(t, "the roots", d.run(t, "trust", "api").ok(t), roots)
-	Equal(t, "the ledger", fmt.Sprint(d.records(t)[1:]), fmt.Sprint(ledger)) // But for a new issuer.
+	// The newest record is that of the server's new intermediate.
+	if moved := d.records(t)[1:]; !reflect.DeepEqual(moved, ledger) {
+		t.Fatalf("the ledger after the move:\n%+v\nwant:\n%+v", moved, ledger)
+	}
 	bot.issue(t, "api", "--param", "n=1")
 	bot.run(t, "issue", "api", "--param", "n=2", "--out", Dir(t)).exits(t, 3, "pinned")
 	bot.run(t, "issue", "rare", "--out", Dir(t)).exits(t, 3, "QUOTA_SPENT")

@@ -92,34 +92,42 @@ func TestTheCheckRefusesExpiredCertificatesAndFailsClosed(t *testing.T) {
 	s.Config.ErrorLog, s.TLS = log.New(io.Discard, "", 0), goGuard.TLSConfig(&tls.Config{Certificates: []tls.Certificate{cert.Pair}})
 	s.StartTLS()
 	defer s.Close()
-	connect := func(flags ...string) (onNginx, onGo browser) {
-		dir := agent.issue(t, "api", flags...)
+	connect := func(dir string) (onNginx, onGo browser) {
 		return newBrowser(t, nginx.Address, nginx.Roots, dir, keepAlive), newBrowser(t, s.Listener.Addr().String(), cert.Roots, dir, keepAlive)
 	}
 	both := func(a, b browser) error { return errors.Join(a.try(t), b.try(t)) }
 
 	// Both confirm a new root.
 	d.run(t, "rotate", "api").ok(t)
-	a, b := connect("--ttl", "10s")
-	issued := time.Now()
-	for ; time.Since(issued) < 7*time.Second; time.Sleep(500 * time.Millisecond) {
+	short := agent.issue(t, "api", "--ttl", "10s")
+	a, b := connect(short)
+	expiry := expiryOf(t, short)
+	// The connections are kept busy, so that they are still open when the certificate expires.
+	for ; time.Until(expiry) > 3*time.Second; time.Sleep(500 * time.Millisecond) {
 		Check(t, both(a, b))
 	}
-	outlive(issued)
+	outlive(expiry)
 	Fails(t, a.try(t), "403")
 	Fails(t, b.try(t), "CERTIFICATE_EXPIRED")
 
-	a, b = connect()
+	a, b = connect(agent.issue(t, "api"))
 	Check(t, both(a, b))
 	d.run(t, "revoke", "--serial", d.records(t, "--outcome", "issued")[0].Serial).exits(t, 0, "Refused now by guard go.test, web.test")
 	Fails(t, b.try(t), "REVOKED")
 
 	// While the CA is away the last state holds, for a time.
-	a, b = connect()
+	a, b = connect(agent.issue(t, "api"))
 	roots := Read(t, g.dir, "api.pem")
 	d.server.Stop(syscall.SIGKILL)
 	Check(t, both(a, b))
-	time.Sleep(4500 * time.Millisecond)
+	Eventually(t, "both guards to find their state stale", func() error {
+		for name, server := range map[string]browser{"nginx": a, "the Go server": b} {
+			if server.try(t) == nil {
+				return errors.New(name + " still admits the certificate")
+			}
+		}
+		return nil
+	})
 	Fails(t, a.try(t), "500")
 	Fails(t, b.try(t), "FEED_STALE")
 	Equal(t, "the roots", Read(t, g.dir, "api.pem"), roots)
@@ -151,12 +159,16 @@ func TestTheCommandWrapper(t *testing.T) {
 	cmd := sshd.Client(t, key, "cat; exit 7")
 	cmd.Stdin = strings.NewReader("from stdin")
 	out, _ := Run(cmd)
-	Equal(t, "output and status", fmt.Sprint(out, cmd.ProcessState.ExitCode()), "from stdin7")
+	Equal(t, "the output", out, "from stdin")
+	Equal(t, "the exit status", cmd.ProcessState.ExitCode(), 7)
 	cmd = sshd.Client(t, key, "", "-tt")
 	cmd.Stdin = strings.NewReader("echo $((6*7)) $0; exit\n")
 	Contains(t, Must(Run(cmd))(t), "42 -")
 	records := d.records(t, "--serial", d.records(t, "--outcome", "issued")[0].Serial)
-	Equal(t, "the ledger", fmt.Sprint(len(records), records[1].Event, records[1].Session, records[1].Details["command"]), fmt.Sprint(3, "command", session, "cat; exit 7"))
+	Equal(t, "records of the certificate", len(records), 3)
+	Equal(t, "the event", records[1].Event, "command")
+	Equal(t, "the session", records[1].Session, session)
+	Equal(t, "the command", records[1].Details["command"], "cat; exit 7")
 
 	forced, _ := d.agent(t, "forced")
 	Equal(t, "a forced command", Must(Run(sshd.Client(t, filepath.Join(forced.issue(t, "host"), "id"), "rm -rf x")))(t), "forced, not rm -rf x\n")
@@ -164,11 +176,13 @@ func TestTheCommandWrapper(t *testing.T) {
 
 	// A shared connection outlives its certificate. It starts nothing new, and what it runs can still be revoked.
 	dir := Dir(t)
-	key, issued, shared := filepath.Join(agent.issue(t, "host", "--ttl", "10s"), "id"), time.Now(), []string{"-o", "ControlPath=" + dir + "/master"}
+	short := agent.issue(t, "host", "--ttl", "10s")
+	key = filepath.Join(short, "id")
+	shared := []string{"-o", "ControlPath=" + dir + "/master"}
 	master := Start(t, sshd.Client(t, key, "set -m; sleep 300 & echo pid $! running; wait", append(shared, "-o", "ControlMaster=yes")...))
 	awaitOutput(t, master, "running")
 	Contains(t, Must(Run(sshd.Client(t, key, "echo again", shared...)))(t), "again")
-	outlive(issued)
+	outlive(expiryOf(t, short))
 	_, err := Run(sshd.Client(t, key, "echo again", shared...))
 	Fails(t, err, "CERTIFICATE_EXPIRED")
 

@@ -158,6 +158,7 @@ func TestKillingTheCADuringStepsLeavesOneActiveRoot(t *testing.T) {
 	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, simplePolicy(t))
 	for round := range 8 {
 		c, stopped := d.client(t), make(chan error)
+		var steps atomic.Int64
 		for range 2 { // Two operators.
 			go func() {
 				for i := 0; ; i++ {
@@ -166,10 +167,19 @@ func TestKillingTheCADuringStepsLeavesOneActiveRoot(t *testing.T) {
 						stopped <- err
 						return
 					}
+					if err == nil {
+						steps.Add(1)
+					}
 				}
 			}()
 		}
-		time.Sleep(time.Duration(150+17*round) * time.Millisecond)
+		// Each round lets a different number of steps pass, so that the kill falls on different steps.
+		Eventually(t, "steps of rotations", func() error {
+			if taken := steps.Load(); taken <= int64(round) {
+				return fmt.Errorf("%d of %d were taken", taken, round+1)
+			}
+			return nil
+		})
 		d.server.Stop(syscall.SIGKILL)
 		FailsWith(t, <-stopped, ca.Unreachable)
 		FailsWith(t, <-stopped, ca.Unreachable)
@@ -217,7 +227,7 @@ func TestRotatingByHand(t *testing.T) {
 	before := d.run(t, "trust", "host").ok(t)
 	d.run(t, "rotate", "--all", "--compromised").exits(t, 0, "trusts the leaked one")
 	Equal(t, "generations", d.generations(t, "api"), "3 active")
-	Equal(t, "the old SSH root is gone", strings.Contains(d.run(t, "trust", "host").ok(t), before), false)
+	lacks(t, "the trusted SSH roots", d.run(t, "trust", "host").ok(t), before)
 	d.run(t, "rotate", "apj").exits(t, 1, `did you mean "api"`)
 	d.run(t, "rotate", "api", "--hosts").exits(t, 1, "has no root for hosts")
 }

@@ -36,7 +36,7 @@ func TestTheChildCanReadNoCredential(t *testing.T) {
 	}))
 	Contains(t, seen, "http_proxy=http://mayfly:", "export SSH_AUTH_SOCK")
 	for _, secret := range []string{"PRIVATE KEY", "eyJhbGciOiJFUzI1NiIs", "mftok_", "the-home"} {
-		Equal(t, secret+" can be read", strings.Contains(seen, secret), false)
+		lacks(t, "what the command can read", seen, secret)
 	}
 	p.Stop(syscall.SIGTERM)
 	Equal(t, "files left", len(Must(os.ReadDir(scratch))(t)), 0)

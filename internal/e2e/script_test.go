@@ -26,9 +26,13 @@ func TestCommands(t *testing.T) {
 		},
 		// await PHRASE ARGS... runs mayfly until it succeeds and prints the phrase.
 		"await": func(ts *testscript.TestScript, _ bool, args []string) {
-			for deadline := time.Now().Add(Patience); ts.Exec("mayfly", args[1:]...) != nil || !strings.Contains(ts.ReadFile("stdout"), args[0]); time.Sleep(100 * time.Millisecond) {
+			for deadline := time.Now().Add(Patience); ; time.Sleep(100 * time.Millisecond) {
+				err := ts.Exec("mayfly", args[1:]...)
+				if err == nil && strings.Contains(ts.ReadFile("stdout"), args[0]) {
+					return
+				}
 				if time.Now().After(deadline) {
-					ts.Fatalf("gave up")
+					ts.Fatalf("gave up waiting for %q (%v) in:\n%s", args[0], err, ts.ReadFile("stdout"))
 				}
 			}
 		},

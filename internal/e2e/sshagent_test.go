@@ -30,7 +30,9 @@ func TestTheAgentSignsOnlyTheLoginThatWasBound(t *testing.T) {
 	}
 	good := bind(open("agent.sock"), one, one, false)
 	keys := Must(good.List())(t)
-	Equal(t, "what is offered", fmt.Sprint(len(keys), keys[0].Comment, w.issued(t, "two")), "1one0")
+	Equal(t, "keys that are offered", len(keys), 1)
+	Equal(t, "the key that is offered", keys[0].Comment, "one")
+	Equal(t, "credentials for the other destination", w.issued(t, "two"), 0)
 	login := func(id []byte, user string, host ssh.Signer) []byte {
 		return ssh.Marshal(struct {
 			ID                    []byte

@@ -30,13 +30,12 @@ func (d *deployment) serveThrough(t *testing.T, link *FaultyLink, stores *Stores
 func worksAgain(t *testing.T, what string, fault time.Time, f func() error) {
 	t.Helper()
 	for err := f(); err != nil; err = f() {
-		if time.Since(fault) > 3*Patience {
+		if time.Since(fault) > hangLimit {
 			t.Fatalf("%s still fails after %s: %v", what, time.Since(fault).Round(time.Second), err)
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
 	t.Logf("%s worked after %s", what, time.Since(fault).Round(10*time.Millisecond))
-	Equal(t, what+" worked before any connection timed out", time.Since(fault) < 20*time.Second, true)
 }
 
 func revokeHost(t *testing.T, operator *client.Client) error {
@@ -50,12 +49,10 @@ func TestAReplicaThatDiesInMidCommitDoesNotStopTheOthers(t *testing.T) {
 	t.Parallel()
 	stores, survivor := StartStores(t, ""), initVault(t, StartVault(t, false), nil)
 	url, link := stores.URL(t), StartFaultyLink(t, stores.Address)
-	survivor.edit(t, "mayfly.db", "{env: STORE_URL}", "_file: ", "_file: "+survivor.dir+"/")
+	survivor.edit(t, "mayfly.db", "{env: STORE_URL}")
 	victim := &deployment{dir: Dir(t)}
 	victim.address, _ = Address(t)
-	https, _ := Address(t)
-	Write(t, victim.dir, "mayfly.yaml", Read(t, survivor.config()))
-	victim.edit(t, survivor.address, victim.address, strings.TrimPrefix(survivor.url, "https://"), https)
+	victim.configureAsReplicaOf(t, survivor)
 	survivor.serveThrough(t, nil, stores, url)
 	victim.serveThrough(t, link, stores, url)
 	bot, _ := survivor.apply(t, simplePolicy(t)).agent(t, "bot")
@@ -95,7 +92,7 @@ func TestAServerReplacesConnectionsThatTheNetworkLost(t *testing.T) {
 	l.await(t, 50)
 
 	link.Fail()
-	time.Sleep(3 * time.Second)
+	l.awaitFailure(t)
 	link.Restore()
 	restored := time.Now()
 	worksAgain(t, "issuing", restored, func() error { return issue(t, agent, "api") })

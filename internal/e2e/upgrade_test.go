@@ -72,7 +72,7 @@ func (r *release) testCallers(t *testing.T) {
 		Equal(t, "the role of "+name, status.GetRole(), role)
 		pinned := decode[struct{ Pins []string }](t, Read(t, r.dir, "homes", name, "ca.json")).Pins
 		_, pins := r.authority.Roots()
-		Equal(t, "the pins of "+name, fmt.Sprint(pinned), fmt.Sprint(pins))
+		equalSlices(t, "the pins of "+name, pinned, pins)
 	}
 	r.refuses(t, ca.SessionEnded, "ended", "api")
 	if _, err := r.client(t, "guard-removed").API.GetStatus(t.Context(), &pb.GetStatusRequest{}); err == nil {
@@ -362,7 +362,7 @@ func TestRecoveringTheFirstReleasesBackupStopsItsLostCertificates(t *testing.T) 
 		Address: cfg.Address, Operators: cfg.Operators, Now: r.clock,
 	}, false))(t)
 	Check(t, db.Close())
-	Equal(t, "the SSH roots that were replaced", fmt.Sprint(recovery.Replaced), "[host]")
+	equalSlices(t, "the SSH roots that were replaced", recovery.Replaced, []string{"host"})
 
 	Check(t, r.start(t))
 	known := r.credential(t, "bot.api").GetSerial()

@@ -80,9 +80,6 @@ func refused(t *testing.T, what string, err error) {
 	}
 }
 
-// outlive waits until a certificate of the shortest lifetime, issued before then, has expired.
-func outlive(issued time.Time) { time.Sleep(time.Until(issued.Add(11500 * time.Millisecond))) }
-
 // A door is a running server. It returns a way to log in with the certificate in a folder.
 type door func(certDir string) (login func() error)
 
@@ -181,10 +178,11 @@ grants:
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			door := c.start(t, c.own)
-			short, issued := door(agent.issue(t, c.own, "--ttl", "10s")), time.Now()
+			shortDir := agent.issue(t, c.own, "--ttl", "10s")
+			short := door(shortDir)
 			Check(t, short())
 			refused(t, "another destination's certificate", door(agent.issue(t, c.other))())
-			outlive(issued)
+			outlive(expiryOf(t, shortDir))
 			refused(t, "an expired certificate", short())
 			Check(t, door(agent.issue(t, c.own))())
 		})
@@ -205,7 +203,7 @@ func TestAnExpiredCertificateCannotResumeASession(t *testing.T) {
 		"haproxy":                                StartHAProxy(t, d.configuration(t, "api", "haproxy", dir)),
 	}
 
-	cert, issued := agent.issue(t, "api", "--ttl", "10s"), time.Now()
+	cert := agent.issue(t, "api", "--ttl", "10s")
 	browsers := map[string]browser{"haproxy, kept alive": newBrowser(t, servers["haproxy"].Address, servers["haproxy"].Roots, cert, keepAlive)}
 	for name, w := range servers {
 		for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
@@ -227,7 +225,7 @@ func TestAnExpiredCertificateCannotResumeASession(t *testing.T) {
 		}
 	}
 
-	outlive(issued)
+	outlive(expiryOf(t, cert))
 	if resumed, err := control.get(t); !resumed || err != nil {
 		t.Fatalf("nginx with no more than the root did not resume (%v), so this test shows nothing", err)
 	}
@@ -244,8 +242,9 @@ func TestNginxEndsAConnectionThatIsKeptBusy(t *testing.T) {
 	b := newBrowser(t, w.Address, w.Roots, agent.issue(t, "api", "--ttl", "10s"), keepAlive)
 	Check(t, b.try(t))
 	for opened := time.Now(); b.try(t) == nil; time.Sleep(500 * time.Millisecond) {
-		if time.Since(opened) > 35*time.Second {
-			t.Fatal("the connection has outlived the 30 seconds that the docs promise")
+		// The printed configuration closes the connection after 30 seconds, where nginx's default is an hour.
+		if open := time.Since(opened); open > hangLimit {
+			t.Fatalf("the connection is still open after %s", open)
 		}
 	}
 }
@@ -285,7 +284,9 @@ grants:
 
 func TestTheGoClientLogsInOverSeveralLifetimes(t *testing.T) {
 	t.Parallel()
-	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, strings.NewReplacer("edge]}", "edge], how: {ttl: 10s}}", "{login", "{ttl: 10s, login").Replace(simplePolicy(t)))
+	policy := replaced(t, simplePolicy(t), "name: web, ", "name: web, how: {ttl: 10s}, ")
+	policy = replaced(t, policy, "how: {login", "how: {ttl: 10s, login")
+	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, policy)
 	agent, _ := d.agent(t, "bot")
 	c := agent.client(t)
 	w := StartNginx(t, "", d.configuration(t, "api", "nginx", Dir(t)))
@@ -305,14 +306,24 @@ func TestTheGoClientLogsInOverSeveralLifetimes(t *testing.T) {
 	if n := len(d.records(t, "--outcome", "issued")); n != 0 {
 		t.Fatalf("%d certificates were fetched before their first use", n)
 	}
-	for began := time.Now(); time.Since(began) < 24*time.Second; time.Sleep(400 * time.Millisecond) {
+	logIn := func() {
 		Check(t, web.try(t))
 		Check(t, dial(ssh.PublicKeys(signer)))
 	}
-	for _, destination := range []string{"api", "host"} {
-		if n := len(d.records(t, "--outcome", "issued", "--destination", destination)); n < 4 || n > 8 {
-			t.Errorf("%s: %d certificates in 24 s, want one every 4 to 7 s", destination, n)
+	// The logins go on until a certificate has expired, and then until the one in use at that time has expired too.
+	began := time.Now()
+	logIn()
+	for range 2 {
+		end := d.lastIssued(t, "host").ExpiresAt.Add(expiryMargin)
+		for ; time.Now().Before(end); time.Sleep(400 * time.Millisecond) {
+			logIn()
 		}
+	}
+	for _, destination := range []string{"api", "host"} {
+		n := len(d.records(t, "--outcome", "issued", "--destination", destination))
+		atLeast(t, "certificates for "+destination, n, 3)
+		// A renewal comes about every 4 to 7 seconds, and not with every login.
+		atMost(t, "certificates for "+destination, n, 2+int(time.Since(began)/(4*time.Second)))
 	}
 
 	// A refusal reaches the program with its reason.

@@ -171,7 +171,9 @@ func TestAProxysNotFoundDropsNoSecret(t *testing.T) {
 	down.Store(false)
 	Check(t, v.Root.KVv2("secret").Delete(t.Context(), "mayfly/prod"))
 	hint := regexp.MustCompile("`(vault kv .*?)`").FindStringSubmatch(d.run(t, "status").stdout)
-	Equal(t, "the status has a command", hint != nil, true)
+	if hint == nil {
+		t.Fatalf("HINT")
+	}
 	d.verify(t, deliver(t, secretA, "prod", "later", time.Now(), "{}")).exits(t, 3, "WEBHOOK_FORGED")
 	shell(t, d.dir, hint[1], "VAULT_ADDR="+v.Address, "VAULT_TOKEN="+v.Root.Token())
 	d.verify(t, deliver(t, secretA, "prod", "later", time.Now(), "{}")).ok(t)

@@ -104,7 +104,7 @@ const config :Workerd.Config = (
 	worker.post(t, "/", started).is(t, http.StatusNoContent)
 	callers := finish(work)
 	Equal(t, "calls to the CRM", len(callers), 2)
-	Equal(t, "they are of one session", callers[0] == callers[1], false)
+	differs(t, "the second call's session", callers[1], callers[0])
 	Equal(t, "the work of an agent that Mayfly refuses", d.platform.WorkState(unmapped), "stopped")
 	sessions := Must(d.client(t).API.ListSessions(t.Context(), &pb.ListSessionsRequest{}))(t).GetSessions()
 	Equal(t, "days that a session lasts", math.Round(time.Until(sessions[0].GetExpiresAt().AsTime()).Hours()/24), 7)
@@ -112,7 +112,7 @@ const config :Workerd.Config = (
 	// The next turn's webhook is lost.
 	work = queue("sesn_1", "agent_1")
 	runCron()
-	Equal(t, "the next turn's session", fmt.Sprint(finish(work)), fmt.Sprint(callers[:1]))
+	equalSlices(t, "the next turn's session", finish(work), callers[:1])
 
 	// Three tries at the Worker's own pace would be over after 3 seconds.
 	limitNextLookup("4")

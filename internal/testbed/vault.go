@@ -93,8 +93,8 @@ func (v *Vault) Resume(t TB) {
 	v.Unseal(t)
 }
 
-// CheckpointKey seals Vault.
-func (v *Vault) CheckpointKey(t TB) {
+// Seal seals Vault.
+func (v *Vault) Seal(t TB) {
 	t.Helper()
 	Check(t, v.Root.Sys().Seal())
 }
