@@ -31,10 +31,11 @@ destinations:
 agents: {bot: {}}
 grants: [{name: all, who: bot, what: [api, crm, big, db, host], how: {login: bot, ttl: 1h}}]
 `
-	// nginxProxy is nginx at its best: it pools, logs nothing, and has a worker for each core.
+	// nginxProxy is nginx tuned for speed: it pools connections, logs nothing, and has a worker for each core.
 	nginxProxy = `worker_processes auto; events {}
 http {
-  access_log off; keepalive_requests 1000000; client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+  access_log off; keepalive_requests 1000000;
+  client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
   upstream api { server %s; keepalive 256; keepalive_requests 1000000; }
   server {
     listen %s;
@@ -48,8 +49,8 @@ http {
 	gibibyte = 1 << 30
 )
 
-// brokering sets the broker beside nginx as the same mTLS proxy, before the same server.
-func brokering(t TB) {
+// measureBroker compares the broker with nginx, each as an mTLS proxy in front of the same server.
+func measureBroker(t TB) {
 	d, dir := deploy(t, setup{fileKeys: true}, "destinations: {api: {kind: x509}}"), Dir(t)
 	const answer = "keepalive_requests 1000000; default_type text/plain; return 200 ok;"
 	api, crm := StartNginx(t, "", "ssl_verify_client on; ssl_client_certificate "+Write(t, dir, "roots.pem", d.trust(t, "api"))+";"+answer), StartNginx(t, "", answer)
@@ -69,7 +70,7 @@ func brokering(t TB) {
 	plain := func(address string) func() (net.Conn, error) {
 		return func() (net.Conn, error) { return new(net.Dialer).DialContext(t.Context(), "tcp", address) }
 	}
-	ways := []way{
+	routes := []route{
 		{"No proxy", "api", func() (net.Conn, error) { return direct.DialContext(t.Context(), "tcp", api.Address) }},
 		{"nginx", "api", plain(peer)},
 		{"The broker", "api", plain(proxy)},
@@ -77,12 +78,12 @@ func brokering(t TB) {
 	}
 	alone, together := map[string][]result{}, map[string][]result{}
 	for range *rounds {
-		for _, w := range ways {
+		for _, w := range routes {
 			alone[w.name], together[w.name] = append(alone[w.name], w.load(t, 1)), append(together[w.name], w.load(t, *callers))
 		}
 	}
 	fmt.Println("\n| Through | One caller: p50 ms | Added | Many callers: per second | p99 ms | Rate to nginx's |\n|---|--:|--:|--:|--:|--:|")
-	for _, w := range ways {
+	for _, w := range routes {
 		one, many := medians(alone[w.name]), medians(together[w.name])
 		fmt.Printf("| %s | %.3f | %.3f | %.0f | %.1f | %.2fx |\n", w.name, one.p50, one.p50-medians(alone["No proxy"]).p50, many.rate, many.p99, many.rate/medians(together["nginx"]).rate)
 	}
@@ -124,18 +125,18 @@ func portOf(t TB, address string) int {
 	return Must(strconv.Atoi(port))(t)
 }
 
-// A way is one by which requests reach the server.
-type way struct {
+// A route is a path by which requests reach the server: directly, or through one of the proxies.
+type route struct {
 	name, host string
 	dial       func() (net.Conn, error)
 }
 
-// load runs a closed loop on each of so many connections. It uses no HTTP client,
+// load runs a closed loop on each of the given number of connections. It uses no HTTP client,
 // whose cost on the same cores would make all proxies look alike.
-func (w way) load(t TB, connections int) result {
+func (w route) load(t TB, connections int) result {
 	request, took := []byte("GET http://"+w.host+"/ HTTP/1.1\r\nHost: "+w.host+"\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n"), make([][]time.Duration, connections)
 	var g errgroup.Group
-	start := time.Now().Add(*period / 10) // What comes before warms up.
+	start := time.Now().Add(*period / 10) // Earlier requests only warm up.
 	for i := range took {
 		g.Go(func() error {
 			conn, err := w.dial()
@@ -185,7 +186,7 @@ func (zeros) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// startBigServer answers with as many bytes as it was sent.
+// startBigServer starts a server that answers with as many bytes as it was sent.
 func startBigServer(t TB) (address, certFile string) {
 	cert, s := NewServerCert(t, Dir(t)), httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		n, _ := io.Copy(io.Discard, r.Body)
@@ -197,7 +198,7 @@ func startBigServer(t TB) (address, certFile string) {
 	return s.Listener.Addr().String(), cert.CertFile
 }
 
-// passBody uses a new broker, so that its peak is the body's doing.
+// passBody uses a new broker, so that the broker's peak memory is due to the body alone.
 func passBody(t TB, home string, size int64) (took time.Duration, peak float64) {
 	broker, proxy := startBroker(t, home)
 	req, began := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+proxy, io.LimitReader(zeros{}, size)))(t), time.Now()

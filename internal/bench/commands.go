@@ -13,9 +13,12 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-const smallPolicy = "destinations: {d0: {kind: x509}, d1: {kind: x509}}\nagents: {bot: {}, a1: {}}\ngrants: [{name: g, who: [bot, a1], what: [d0, d1]}]\n"
+const smallPolicy = `destinations: {d0: {kind: x509}, d1: {kind: x509}}
+agents: {bot: {}, a1: {}}
+grants: [{name: g, who: [bot, a1], what: [d0, d1]}]
+`
 
-// Each is run as the operator, but those for an agent. A word in capitals stands for a value.
+// commands are the command lines to time. All but the agent's commands run as the operator. A word in capitals stands for a value.
 var commands = []struct {
 	line string
 	runs int
@@ -27,7 +30,7 @@ var commands = []struct {
 	{"revoke --serial SERIAL", 3}, {"session end SESSION", 1}, {"revoke --agent AGENT", 1}, {"rotate --all stage", 1}, {"audit verify", 1},
 }
 
-// timeCommands times whole commands against a new deployment and a large one, of which sample is an old record.
+// timeCommands times whole commands against a new deployment and a large one. sample is an old record of the large deployment.
 func timeCommands(t TB, large *deployment, sample ledger.Record) {
 	small := deploy(t, setup{}, smallPolicy)
 	agent := Must(client.Enroll(t.Context(), Must(small.operator.API.StartSession(t.Context(), &pb.StartSessionRequest{Agent: "a1"}))(t).GetToken()))(t)

@@ -16,7 +16,7 @@ var consolePages = []string{
 	"approvals", "activity", "activity?agent=AGENT", "activity?destination=d1", "activity?agent=AGENT&destination=d0", "sessions", "sessions/SESSION", "access", "access?destination=d0", "roots",
 }
 
-// timeConsole times each page, from the request to its last byte, on two deployments with a record of each.
+// timeConsole times each page, from the request to its last byte, on two deployments. It takes a sample record from each.
 func timeConsole(t TB, deployments [2]*deployment, samples [2]ledger.Record) {
 	times := map[string][]any{}
 	for i, d := range deployments {

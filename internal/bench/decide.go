@@ -18,8 +18,8 @@ const (
 	decisions  = 200_000
 )
 
-// deciding times the policy alone, with a grant for each pair of so many agents and destinations.
-func deciding(t TB) {
+// measureDecisions times the policy alone, with a grant for each pair of an agent and a destination.
+func measureDecisions(t TB) {
 	fmt.Println("\n| Decision | 9 grants, µs | 10,000 grants, µs | Ratio |\n|---|--:|--:|--:|")
 	for _, c := range [][2]string{{"when, where, why, a quota and an `after`", plainTerms}, {"the same with `bind`, `pin` and `assert`", celTerms}} {
 		runs, times := []func() float64{decider(t, 3, c[1]), decider(t, 100, c[1])}, make([][]float64, 2)
@@ -39,7 +39,7 @@ func deciding(t TB) {
 	}
 }
 
-// decider returns a run of requests for pairs at random, which gives the µs of each.
+// decider returns a function that evaluates requests for random pairs, and returns the microseconds per request.
 func decider(t TB, names int, terms string) func() float64 {
 	var (
 		destinations, agents, grants strings.Builder
@@ -63,7 +63,8 @@ func decider(t TB, names int, terms string) func() float64 {
 	return func() float64 {
 		began := time.Now()
 		for range decisions {
-			s.Session, s.Destination = sessions[rand.IntN(names)], asked[rand.IntN(names)] //nolint:gosec // No secret.
+			s.Session = sessions[rand.IntN(names)]  //nolint:gosec // No secret.
+			s.Destination = asked[rand.IntN(names)] //nolint:gosec // No secret.
 			if e, err := p.Explain(s, trail); err != nil || e.Verdict != policy.Granted {
 				t.Fatalf("%+v, %v", e, err)
 			}

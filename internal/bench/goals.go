@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A goal is a target with what was reached. A score below 1 is a miss.
+// A goal is a performance target and the value that was measured. A score below 1 is a miss.
 type goal struct {
 	name, reached, wanted string
 	score                 float64
@@ -28,7 +28,7 @@ func p99Of(r result) float64    { return r.p99 }
 func aloneOf(r result) float64  { return r.alone }
 func memoryOf(r result) float64 { return r.memory }
 
-// compare takes each ratio within a round, and then their median. It returns how many lack a run.
+// compare takes each ratio within a round, and then their median. It returns the number of goals whose scenarios were not run.
 func compare(results map[string][]result) (unmeasured int) {
 	ratio := func(a, b string, field func(result) float64) (float64, bool) {
 		var each []float64
@@ -72,7 +72,7 @@ func compare(results map[string][]result) (unmeasured int) {
 	return unmeasured
 }
 
-// printGoals reports whether there were any, and all were met.
+// printGoals prints the table of goals. It reports whether at least one was measured and all were met.
 func printGoals(skipped []string) bool {
 	if skipped != nil {
 		fmt.Printf("\nNot measured: %s. See -only and -spire.\n", strings.Join(skipped, ", "))
@@ -83,7 +83,11 @@ func printGoals(skipped []string) bool {
 	}
 	fmt.Println("\n| Target | Reached | Wanted | |\n|---|--:|--:|---|")
 	for _, g := range goals {
-		fmt.Printf("| %s | %s | %s | %s |\n", g.name, g.reached, g.wanted, map[bool]string{true: "met", false: "missed"}[g.score >= 1])
+		verdict := "missed"
+		if g.score >= 1 {
+			verdict = "met"
+		}
+		fmt.Printf("| %s | %s | %s | %s |\n", g.name, g.reached, g.wanted, verdict)
 	}
 	worst := slices.MinFunc(goals, func(a, b goal) int { return cmp.Compare(a.score, b.score) })
 	fmt.Printf("\nWorst: %.2f of its target (%s).\n", worst.score, worst.name)

@@ -11,8 +11,8 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// proving times the audit commands on a ledger of certificates, and again when that is ten times as long.
-func proving(t TB) {
+// measureLedger times the audit commands on a ledger of certificates, and again when the ledger is ten times as long.
+func measureLedger(t TB) {
 	d, dir := deploy(t, setup{fileKeys: true}, benchPolicy), Dir(t)
 	agent, request := d.agent(t), &pb.IssueRequest{Destination: "jwt"}
 	fmt.Println("\n| Command | Records | Seconds | Its peak MiB | The CA's MiB |\n|---|--:|--:|--:|--:|")

@@ -1,5 +1,7 @@
-// Bench measures Mayfly beside its peers, on loopback and in one run. It starts
+// Bench compares Mayfly with other certificate authorities, on loopback and in one run. It starts
 // every server itself, and cannot be aimed at another. Run it with scripts/bench.
+//
+// Start reading at the list of scenarios in main.go, and at [measure], which times one scenario.
 package main
 
 import (
@@ -24,10 +26,10 @@ var (
 	profiles = flag.String("profiles", "", "have each Mayfly server write a CPU profile to this `folder`")
 )
 
-// running names the scenario or the part under way, for its profiles.
+// running names the scenario or the part that is running, so that its profiles can be named.
 var running string
 
-// A scenario is one row of the table.
+// A scenario is one row of the table of issuing speeds.
 type scenario struct {
 	name  string
 	start func(TB) *target
@@ -47,17 +49,17 @@ var scenarios = []scenario{
 	{stepX509, stepCA(false)},
 	{vaultPKI, vaultEngine(false)},
 	{spireX509, spireServer},
-	{fromCSR, work{kind: "x509", csr: true}.start},
-	{fromKey, work{kind: "x509"}.start},
-	{onPostgres, work{kind: "x509", csr: true, setup: setup{postgres: true}}.start},
-	{"mayfly x509, CSR, commits of 5 ms", work{kind: "x509", csr: true, setup: setup{slowDisk: true}}.start},
+	{fromCSR, workload{kind: "x509", csr: true}.start},
+	{fromKey, workload{kind: "x509"}.start},
+	{onPostgres, workload{kind: "x509", csr: true, setup: setup{postgres: true}}.start},
+	{"mayfly x509, CSR, commits of 5 ms", workload{kind: "x509", csr: true, setup: setup{slowDisk: true}}.start},
 	{"mayfly x509, CSR, JSON", overJSON(false)},
 	{"mayfly x509, CSR, JSON with bearer", overJSON(true)},
 	{stepSSH, stepCA(true)},
 	{vaultSSH, vaultEngine(true)},
-	{sshFiles, work{kind: "ssh", setup: setup{fileKeys: true}}.start},
-	{sshOne, work{kind: "ssh"}.start},
-	{sshMany, work{kind: "ssh", destinations: 100}.start},
+	{sshFiles, workload{kind: "ssh", setup: setup{fileKeys: true}}.start},
+	{sshOne, workload{kind: "ssh"}.start},
+	{sshMany, workload{kind: "ssh", destinations: 100}.start},
 	{"mayfly jwt", jwts},
 	{aWebhook, webhooks},
 	{anEmptyCall, emptyCalls},
@@ -73,7 +75,7 @@ func main() {
 			t.Fatalf("-spire must name a spire-server program: %v", err)
 		}
 		chosen := Must(regexp.Compile(*only))(t)
-		results, status := issuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == "" }))
+		results, status := measureIssuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == "" }))
 		var skipped []string
 		if n := compare(results); n > 0 {
 			skipped = append(skipped, fmt.Sprint(n, " of the targets for issuing"))
@@ -81,7 +83,7 @@ func main() {
 		for _, part := range []struct {
 			name string
 			run  func(TB)
-		}{{"revoke", revoking}, {"decide", deciding}, {"ledger", proving}, {"broker", brokering}, {"scale", scaling}, {"flood", flooding}} {
+		}{{"revoke", measureRevocation}, {"decide", measureDecisions}, {"ledger", measureLedger}, {"broker", measureBroker}, {"scale", measureScale}, {"flood", measureFlood}} {
 			if !chosen.MatchString(part.name) {
 				skipped = append(skipped, part.name)
 			} else if status == 0 {
@@ -96,8 +98,8 @@ func main() {
 	}))
 }
 
-// issuing interleaves the scenarios' rounds, since a machine's speed drifts.
-func issuing(t TB, scenarios []scenario) (map[string][]result, int) {
+// measureIssuing runs the scenarios. It interleaves their rounds, since a machine's speed drifts.
+func measureIssuing(t TB, scenarios []scenario) (map[string][]result, int) {
 	if len(scenarios) == 0 {
 		return nil, 0
 	}

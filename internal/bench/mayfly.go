@@ -17,7 +17,7 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// A setup differs from Vault and SQLite.
+// A setup says how a deployment differs from the default, which is Vault and SQLite.
 type setup struct{ fileKeys, postgres, slowDisk bool }
 
 // A deployment is Mayfly as `mayfly init` sets it up.
@@ -26,7 +26,7 @@ type deployment struct {
 
 	dir, home, url string
 	operator       *client.Client
-	processes      []*Process // the server, then what it uses
+	processes      []*Process // The server comes first, and then the services that it uses.
 }
 
 func deploy(t TB, s setup, policy string) *deployment {
@@ -80,7 +80,7 @@ func openHome(t TB, home string) *client.Client {
 	return c
 }
 
-// mayfly runs a command to its end, as the caller whose home that is.
+// mayfly runs a command to its end, as the caller with the given home.
 func mayfly(t TB, home string, args ...string) string {
 	return Must(Run(Command("mayfly", append(args, "--home", home)...)))(t)
 }
@@ -97,8 +97,8 @@ func (d *deployment) recorded(t TB, serial string) {
 	Equal(t, "records of "+serial, len(Must(d.operator.API.ListRecords(t.Context(), &pb.ListRecordsRequest{Serial: serial}))(t).GetRecords()), 1)
 }
 
-// issuer connects as a session of its own each time.
-func (d *deployment) issuer(t TB) func() call {
+// connector returns a function that connects as a new session each time.
+func (d *deployment) connector(t TB) func() call {
 	return func() call {
 		c := d.agent(t)
 		return func(ctx context.Context, request any) (any, error) {
@@ -119,18 +119,18 @@ agents: {bot: {rate_limit: 1000000/s}}
 grants: [{name: all, who: [bot], what: [x509, ssh, jwt], how: {login: bot}}]
 `
 
-// A work is one sort of certificate. Each caller is a session.
-type work struct {
+// A workload is the kind of certificate that a scenario asks for. Each caller is a session.
+type workload struct {
 	setup
 
 	kind         string
 	csr          bool
-	destinations int // to choose from at random, if more than one
+	destinations int // If there are several, each request picks one at random.
 }
 
-func (w work) start(t TB) *target { return w.against(t, w.deploy(t)) }
+func (w workload) start(t TB) *target { return w.against(t, w.deploy(t)) }
 
-func (w work) deploy(t TB) *deployment {
+func (w workload) deploy(t TB) *deployment {
 	var names, entries []string
 	for i := range max(w.destinations, 1) {
 		names, entries = append(names, fmt.Sprint("d", i)), append(entries, fmt.Sprintf("d%d: {kind: %s}", i, w.kind))
@@ -139,13 +139,14 @@ func (w work) deploy(t TB) *deployment {
 		strings.Join(entries, ", "), strings.Join(names, ", ")))
 }
 
-// against takes a deployment whose destinations are d0, d1 and so on.
-func (w work) against(t TB, d *deployment) *target {
+// against aims the workload at a deployment, whose destinations must be named d0, d1 and so on.
+func (w workload) against(t TB, d *deployment) *target {
 	asked := map[*subject]string{}
 	return &target{
 		processes: d.processes,
 		prepare: func(s *subject) any {
-			req := &pb.IssueRequest{Destination: fmt.Sprint("d", rand.IntN(max(w.destinations, 1))), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}} //nolint:gosec // No secret.
+			n := rand.IntN(max(w.destinations, 1)) //nolint:gosec // No secret.
+			req := &pb.IssueRequest{Destination: fmt.Sprint("d", n), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}}
 			asked[s] = req.GetDestination()
 			if w.csr {
 				req.Key = &pb.IssueRequest_Csr{Csr: s.csr}
@@ -154,7 +155,7 @@ func (w work) against(t TB, d *deployment) *target {
 			}
 			return req
 		},
-		connect: d.issuer(t),
+		connect: d.connector(t),
 		verify: func(s *subject, reply any) error {
 			r, roots := reply.(*pb.IssueResponse), d.trust(t, asked[s])
 			d.recorded(t, r.GetSerial())

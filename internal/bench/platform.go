@@ -24,7 +24,7 @@ import (
 
 var webhookSecret = webhook.FormatSecret([]byte(rand.Text()))
 
-// overJSON is X.509 from a CSR over HTTP/1.1, as step-ca is called. All callers are one session.
+// overJSON asks for X.509 certificates with a CSR over HTTP/1.1, which is how step-ca is called. All callers are one session.
 func overJSON(bearer bool) func(TB) *target {
 	return func(t TB) *target {
 		d, home := deploy(t, setup{}, benchPolicy), Dir(t)
@@ -62,7 +62,7 @@ func jwts(t TB) *target {
 	return &target{
 		processes: d.processes,
 		prepare:   func(*subject) any { return &pb.IssueRequest{Destination: "jwt"} },
-		connect:   d.issuer(t),
+		connect:   d.connector(t),
 		verify: func(_ *subject, reply any) error {
 			var claims jwt.Claims
 			err := Must(jwt.ParseSigned(reply.(*pb.IssueResponse).GetJwt(), []jose.SignatureAlgorithm{jose.ES256}))(t).Claims(&keys, &claims)
@@ -94,7 +94,7 @@ func webhooks(t TB) *target {
 	}
 }
 
-// emptyCalls asks the health service, over mutual TLS.
+// emptyCalls calls the health service, which does no work, over mutual TLS.
 func emptyCalls(t TB) *target {
 	d := deploy(t, setup{fileKeys: true}, benchPolicy)
 	status, identity := Must(d.operator.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t), filepath.Join(d.home, "identity.pem")
@@ -115,7 +115,7 @@ func emptyCalls(t TB) *target {
 	}
 }
 
-// dialGRPC fixes its windows as Mayfly's client does, which spares the server a ping for each call.
+// dialGRPC sets fixed flow-control windows, as Mayfly's client does, which spares the server a ping for each call.
 func dialGRPC(t TB, address string, transport credentials.TransportCredentials) *grpc.ClientConn {
 	conn := Must(grpc.NewClient(address, grpc.WithTransportCredentials(transport), grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(1<<20)))(t)
 	t.Cleanup(func() { _ = conn.Close() })

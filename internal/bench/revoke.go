@@ -19,13 +19,13 @@ import (
 
 const revocations = 200
 
-// Without these lines, it is the revocation list alone that refuses.
+// This matches lines of sshd's configuration. With those removed, only the revocation list refuses a login.
 var wrapperLines = regexp.MustCompile(`(?m)^ +(ExposeAuthInfo|ForceCommand) .*\n`)
 
-// revoking times how soon real nginx, on a connection that is open, and real
+// measureRevocation times how soon real nginx, on a connection that is open, and real
 // sshd refuse a session that is revoked. Since Revoke waits for the guards, it
 // gives the time from the call as well as from its return.
-func revoking(t TB) {
+func measureRevocation(t TB) {
 	d := deploy(t, setup{}, strings.Replace(benchPolicy, "login: bot", "login: "+Login(t), 1))
 	dir := Dir(t)
 	configure := func(destination, file, server string) string {

@@ -44,11 +44,11 @@ grants: [{name: all, who: [bot, honest, plain], what: [x509, ssh], how: {login: 
 type flood struct {
 	*deployment
 
-	key []byte // that every certificate is for
+	key []byte // key is the public key in every certificate.
 }
 
-// flooding measures what one agent's many certificates and commands cost all the others.
-func flooding(t TB) {
+// measureFlood measures what one agent's many certificates and commands cost all the others.
+func measureFlood(t TB) {
 	for _, store := range []string{"SQLite", "PostgreSQL"} {
 		Equal(t, "the status on "+store, Main(func(t TB) int {
 			f := &flood{deployment: deploy(t, setup{fileKeys: true, postgres: store == "PostgreSQL"}, floodPolicy)}
@@ -113,7 +113,7 @@ func slowLink(t TB, server string) string {
 	return listener.Addr().String()
 }
 
-// honestCalls returns how long each certificate of another agent took while during ran.
+// honestCalls returns how long each certificate of another agent took while the function during was running.
 func (f *flood) honestCalls(t TB, during func()) (took []time.Duration) {
 	honest, _ := f.session(t, "honest")
 	Must(f.issue(t.Context(), honest, "x509"))(t)
@@ -166,7 +166,7 @@ func (f *flood) revokeMany(t TB) {
 	}
 	var reached, returned time.Duration
 	took := f.honestCalls(t, func() {
-		var revoking errgroup.Group
+		var measureRevocation errgroup.Group
 		began := time.Now()
 		revoking.Go(func() error {
 			reply, err := f.operator.API.Revoke(t.Context(), &pb.RevokeRequest{Target: &pb.RevokeRequest_Agent{Agent: "bot"}})
@@ -191,14 +191,14 @@ func (f *flood) revokeMany(t TB) {
 	slowest := slices.Max(took)
 	fmt.Printf("- Revoking %d certificates reached guards on a 5 Mbit/s link in %s and returned in %s. Another agent's slowest call took %s.\n",
 		*certificates, reached.Round(time.Millisecond), returned.Round(time.Millisecond), slowest.Round(time.Millisecond))
-	atMost("From revoking many certificates to a guard on a slow link", reached.Seconds()*1e3, 1000, " ms")
+	atMost("From measureRevocation many certificates to a guard on a slow link", reached.Seconds()*1e3, 1000, " ms")
 	atMost("Another agent's slowest call meanwhile", slowest.Seconds()*1e3, 100, " ms")
 }
 
 func (f *flood) endSessions(t TB) {
 	for i := range fastGuards {
 		g := Must(f.guard(t, "x509", fmt.Sprint("fast", i), false).Guard(t.Context(), 0))(t)
-		g.Middleware(nil) // So that it confirms each revocation.
+		g.Middleware(nil) // With a middleware, the guard confirms each revocation.
 	}
 	var ids []string
 	for range sessionEnds {

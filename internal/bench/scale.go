@@ -56,9 +56,9 @@ func agentName(n int) string {
 	return fmt.Sprint("a", n)
 }
 
-// scaling sets a large deployment beside an empty one that is asked the same.
-func scaling(t TB) {
-	w, subjects := work{kind: "x509", csr: true, destinations: eachAgent}, newSubjects(t)
+// measureScale compares a large deployment with an empty one, under the same requests.
+func measureScale(t TB) {
+	w, subjects := workload{kind: "x509", csr: true, destinations: eachAgent}, newSubjects(t)
 	small, large := w.deploy(t), deploy(t, setup{}, largePolicy())
 	large.processes[0].Stop(syscall.SIGTERM)
 	sample, bytes := fill(t, filepath.Join(large.dir, "mayfly.db"))
@@ -87,7 +87,7 @@ func scaling(t TB) {
 }
 
 // fill writes sessions, and certificates' records like the CA's own, straight to the store: through the API it
-// would take an hour. It returns an old record, and the bytes that each takes.
+// would take an hour. It returns an old record, and the bytes of database per certificate.
 func fill(t TB, path string) (sample ledger.Record, bytes int64) {
 	ctx, s := t.Context(), Must(store.Open(t.Context(), path))(t)
 	defer s.Close()
@@ -95,7 +95,7 @@ func fill(t TB, path string) (sample ledger.Record, bytes int64) {
 	commit := func(n int, record func(engine.Tx, *ledger.Record)) {
 		Check(t, s.Update(ctx, func(tx engine.Tx) error {
 			head := Must(tx.Head(ctx))(t)
-			// The tree has a row for each Append, which must be of a size that the CA makes.
+			// The tree has a row for each Append, so the batches must be as large as the CA's own.
 			for list := range slices.Chunk(make([]ledger.Record, n), 100) {
 				for i := range list {
 					head.Seq++

@@ -29,7 +29,7 @@ plugins {
   UpstreamAuthority "disk" { plugin_data { cert_file_path = "root.crt" key_file_path = "root.key" } }
 }`
 
-// spireServer is MintX509SVID on the admin socket, which has no TLS, knows no caller and records nothing.
+// spireServer calls MintX509SVID on the admin socket, which has no TLS, authenticates no caller and records nothing.
 // The request's CSR and the reply's SVID are each a field 1, so a BytesValue stands in for both messages.
 func spireServer(t TB) *target {
 	dir, pki := Dir(t), Must(minica.New())(t)
@@ -54,8 +54,9 @@ func spireServer(t TB) *target {
 			}
 		},
 		verify: func(s *subject, reply any) error {
-			var chain [][]byte // The SVID starts with it, as its field 1.
-			for rest := reply.(*wrapperspb.BytesValue).GetValue(); len(rest) > 0 && uint64(rest[0]) == protowire.EncodeTag(1, protowire.BytesType); {
+			var chain [][]byte // The chain is field 1 of the SVID, and comes first.
+			rest := reply.(*wrapperspb.BytesValue).GetValue()
+			for len(rest) > 0 && uint64(rest[0]) == protowire.EncodeTag(1, protowire.BytesType) {
 				der, n := protowire.ConsumeBytes(rest[1:])
 				Check(t, protowire.ParseError(n))
 				chain, rest = append(chain, der), rest[1+n:]

@@ -18,7 +18,7 @@ import (
 const (
 	subjectName = "bot"
 	subjectURI  = "spiffe://bench.example/agent/bot"
-	// Enough that no server sees a key twice.
+	// There must be enough keys that no server sees a key twice.
 	subjectsPerSecond = 25_000
 )
 

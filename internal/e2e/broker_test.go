@@ -27,13 +27,15 @@ func TestOrdinaryToolsWorkThroughTheBrokerForSeveralLifetimes(t *testing.T) {
 	_, port := Address(t)
 	// The script keeps the tools busy for just over three of those lifetimes.
 	cmd := w.command(t, "run", "--tunnel", fmt.Sprint("db=", port), "--", "sh", "-exc", fmt.Sprintf(`
-		git init -q origin && git -C origin -c user.name=bot -c user.email=bot@acme.example commit -q --allow-empty -m first
+		git init -q origin
+		git -C origin -c user.name=bot -c user.email=bot@acme.example commit -q --allow-empty -m first
 		end=$(($(date +%%s) + 32))
 		while [ $(date +%%s) -lt $end ]; do
 			[ "$(curl -fsS http://api/)" = ok ]
 			[ "$(python3 -c 'import urllib.request as r; print(r.urlopen("http://api/").read().decode())')" = ok ]
 			[ "$(%s -c 'SELECT current_user')" = bot ]
-			[ "$(psql -XAt -h 127.0.0.1 -p %d -U bot -c 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()' postgres)" = t ]
+			query='SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()'
+			[ "$(psql -XAt -h 127.0.0.1 -p %d -U bot -c "$query" postgres)" = t ]
 			[ "$(ssh host id -un)" = %s ]
 			git clone -q "host:$PWD/origin" clone
 			scp -q "host:$PWD/origin/.git/HEAD" clone/copy && cmp origin/.git/HEAD clone/copy

@@ -57,7 +57,8 @@ func (w *world) locate(t *testing.T, destination, address, trust string) {
 // config returns what `trust --for` prints, with the roots in dir.
 func (w *world) config(t *testing.T, destination, server, dir string) string {
 	t.Helper()
-	return w.run(t, "trust", destination, "--for", server, "--roots-file", Write(t, dir, destination+".roots", w.run(t, "trust", destination).ok(t))).ok(t)
+	roots := Write(t, dir, destination+".roots", w.run(t, "trust", destination).ok(t))
+	return w.run(t, "trust", destination, "--for", server, "--roots-file", roots).ok(t)
 }
 
 func (w *world) nginx(t *testing.T, destination string) *Web {

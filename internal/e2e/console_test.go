@@ -38,7 +38,8 @@ agents: {bot: {max_pending: 100}}
 approvers: {finance: {key: `+key+`}}
 grants:
   - {name: web, who: bot, what: api}
-  - {name: payments, who: bot, what: bank, params: {recipient: {bind: session.anchors.supplier}, memo: {}}, how: {confirm: finance}}
+  - {name: payments, who: bot, what: bank, params: {recipient: {bind: session.anchors.supplier}, memo: {}}, `+
+		`how: {confirm: finance}}
 denials:
   - {name: never, what: secret-db}
 `)

@@ -39,8 +39,9 @@ func (d *deployment) prepareGuard(t *testing.T, destination, name, server, dir s
 		roots = destination + ".pub"
 	}
 	roots = Write(t, dir, roots, d.run(t, "trust", destination).ok(t))
-	return &guarded{d: d, destination: destination, name: name, dir: dir, home: d.guardHome(t, destination, name)},
-		d.run(t, append([]string{"trust", destination, "--for", server, "--guard", "--roots-file", roots}, flags...)...).ok(t)
+	g := &guarded{d: d, destination: destination, name: name, dir: dir, home: d.guardHome(t, destination, name)}
+	args := append([]string{"trust", destination, "--for", server, "--guard", "--roots-file", roots}, flags...)
+	return g, d.run(t, args...).ok(t)
 }
 
 // start runs the guard until it says phrase.
@@ -72,7 +73,8 @@ func (d *deployment) guardedNginx(t *testing.T, name string, flags ...string) (*
 	t.Helper()
 	g, config := d.prepareGuard(t, "api", name, "nginx", Dir(t))
 	w := StartNginx(t, "", config)
-	g.start(t, inLine, append([]string{"--server", w.Address, "--reload", "kill -HUP " + w.PID(), "--check"}, flags...)...).await(t, " 1 enforced")
+	flags = append([]string{"--server", w.Address, "--reload", "kill -HUP " + w.PID(), "--check"}, flags...)
+	g.start(t, inLine, flags...).await(t, " 1 enforced")
 	return g, w
 }
 
@@ -108,6 +110,7 @@ agents: {bot: {rate_limit: 100000/s}, forced: {}}
 grants:
   - {name: tls, who: [bot], what: [api, proxy, db], how: {ttl: ` + ttl + `}}
   - {name: shell, who: [bot], what: [host], how: {ttl: ` + ttl + `, login: ` + Login(t) + `, extensions: [permit-pty]}}
-  - {name: forced, who: [forced], what: [host], how: {login: ` + Login(t) + `, command: 'echo "forced, not $SSH_ORIGINAL_COMMAND"'}}
+  - {name: forced, who: [forced], what: [host],
+     how: {login: ` + Login(t) + `, command: 'echo "forced, not $SSH_ORIGINAL_COMMAND"'}}
 `
 }

@@ -32,7 +32,8 @@ grants:
   - {name: plain, who: [bot], what: [db]}
   - {name: keyword, who: [odd], what: [db], how: {login: all}}
 `
-	const tenants = `  - {name: tenants, who: [tenant], what: [db], params: {t: {bind: "'acme'"}}, how: {login: "{{t}}"}}`
+	const tenants = `  - {name: tenants, who: [tenant], what: [db], params: {t: {bind: "'acme'"}},
+     how: {login: "{{t}}"}}`
 	for name, flags := range map[string][]string{"named": nil, "group": {"--group", "tenants"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -29,15 +29,15 @@ func (d *deployment) checkpoint(t *testing.T) string {
 
 func TestAChangeToTheLiveLedgerIsFoundAndNamed(t *testing.T) {
 	t.Parallel()
-	for change, want := range map[string]string{
-		`UPDATE ledger SET record = replace(record, '"bot"', '"bob"') WHERE seq IN (12, 14)`:                  "record 12 was changed",
-		`UPDATE ledger SET agent = 'bob' WHERE seq = 12`:                                                      "record 12 was changed: it is filed",
-		`DELETE FROM ledger WHERE seq = 12`:                                                                   "record 12 is missing",
-		`UPDATE ledger SET seq = -25 + seq WHERE seq IN (12, 13); UPDATE ledger SET seq = -seq WHERE seq < 0`: "record 12 was changed",
-		`DELETE FROM ledger WHERE seq >= 14`:                                                                  "record 14 is missing",
-		`DELETE FROM ledger WHERE seq <= 5; UPDATE head SET pruned = 5`:                                       "1 to 5 are missing, and nobody pruned them",
+	for _, tampering := range []struct{ change, want string }{
+		{`UPDATE ledger SET record = replace(record, '"bot"', '"bob"') WHERE seq IN (12, 14)`, "record 12 was changed"},
+		{`UPDATE ledger SET agent = 'bob' WHERE seq = 12`, "record 12 was changed: it is filed"},
+		{`DELETE FROM ledger WHERE seq = 12`, "record 12 is missing"},
+		{`UPDATE ledger SET seq = -25 + seq WHERE seq IN (12, 13); UPDATE ledger SET seq = -seq WHERE seq < 0`, "record 12 was changed"},
+		{`DELETE FROM ledger WHERE seq >= 14`, "record 14 is missing"},
+		{`DELETE FROM ledger WHERE seq <= 5; UPDATE head SET pruned = 5`, "1 to 5 are missing, and nobody pruned them"},
 	} {
-		t.Run(want, func(t *testing.T) {
+		t.Run(tampering.want, func(t *testing.T) {
 			t.Parallel()
 			d := initFiles(t).serve(t).apply(t, simplePolicy(t))
 			bot, _ := d.agent(t, "bot")
@@ -47,11 +47,11 @@ func TestAChangeToTheLiveLedgerIsFoundAndNamed(t *testing.T) {
 			}
 			d.run(t, "audit", "verify").exits(t, 0, "Verified the records 1 to")
 			good, evidence := Write(t, Dir(t), "good", d.run(t, "audit", "export").ok(t)), filepath.Join(Dir(t), "evidence")
-			Must(d.database(t).ExecContext(t.Context(), change))(t)
-			d.run(t, "audit", "verify").exits(t, 1, "LEDGER_BROKEN", want)
-			d.run(t, "audit", "prune", good).exits(t, 1, "LEDGER_BROKEN", want, "--force")
-			if strings.HasPrefix(want, "record 12") {
-				d.run(t, "audit", "export", "--out", evidence).exits(t, 1, want)
+			Must(d.database(t).ExecContext(t.Context(), tampering.change))(t)
+			d.run(t, "audit", "verify").exits(t, 1, "LEDGER_BROKEN", tampering.want)
+			d.run(t, "audit", "prune", good).exits(t, 1, "LEDGER_BROKEN", tampering.want, "--force")
+			if strings.HasPrefix(tampering.want, "record 12") {
+				d.run(t, "audit", "export", "--out", evidence).exits(t, 1, tampering.want)
 				Contains(t, Read(t, evidence), `"seq":11,`)
 			}
 		})

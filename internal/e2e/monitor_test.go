@@ -43,7 +43,8 @@ func TestMetricsReadinessAndRequestIDs(t *testing.T) {
 
 	stores.Stop(syscall.SIGINT)
 	failed := bot.run(t, "issue", "api", "--out", Dir(t)).exits(t, 1, "STORE_UNAVAILABLE")
-	Contains(t, d.server.Output(), "request="+regexp.MustCompile(`request: (\w+)`).FindStringSubmatch(failed.stderr)[1]+" method=Issue reason=STORE_UNAVAILABLE")
+	request := regexp.MustCompile(`request: (\w+)`).FindStringSubmatch(failed.stderr)[1]
+	Contains(t, d.server.Output(), "request="+request+" method=Issue reason=STORE_UNAVAILABLE")
 	await("/readyz", "status 503")
 	Contains(t, get("/livez"), "status 200")
 	metrics := get("/metrics")

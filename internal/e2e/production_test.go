@@ -30,14 +30,30 @@ func TestTheWayToProductionWorks(t *testing.T) {
 	listen, _ := Address(t)
 	https, _ := Address(t)
 	web, webPort := Address(t)
+	guard := fmt.Sprintf("exec mayfly guard --dir %s --host-key %s.pub --sshd-config %s", dir, hostKey, sshd.Config)
+	// sshd gives a command its own PATH, and the race detector adds a pause at exit.
+	const fixWrapper = "sed 's|ForceCommand |&GORACE=atexit_sleep_ms=0 '$(dirname $(command -v mayfly))'/|'"
+	// Each line has a text of the tutorial, and what takes its place on this machine.
 	here := strings.NewReplacer(
-		"--listen :7443 --address ca.internal:7443", "--listen "+listen+" --https "+https, "https://vault.internal:8200", v.Address, "db.internal:5432", pg.Address,
-		"billing.internal", "127.0.0.1", "build.internal", "127.0.0.1", "127.0.0.1:8080", serveOnLoopback(t, app), "127.0.0.1:443", web, "listen 443", "listen "+web,
-		"port: 443", fmt.Sprint("port: ", webPort), "port: 22", fmt.Sprint("port: ", sshd.Port), "login: deploy", "login: "+Login(t), "ttl: 2m", "ttl: 10s",
-		"/var/lib/", dir+"/", "/etc/nginx/", dir+"/", "/etc/ssh/", dir+"/",
-		"mayfly guard --home", fmt.Sprintf("exec mayfly guard --dir %s --host-key %s.pub --sshd-config %s --home", dir, hostKey, sshd.Config), "mayfly serve", "exec mayfly serve",
+		"--listen :7443 --address ca.internal:7443", "--listen "+listen+" --https "+https,
+		"https://vault.internal:8200", v.Address,
+		"db.internal:5432", pg.Address,
+		"billing.internal", "127.0.0.1",
+		"build.internal", "127.0.0.1",
+		"127.0.0.1:8080", serveOnLoopback(t, app),
+		"127.0.0.1:443", web,
+		"listen 443", "listen "+web,
+		"port: 443", fmt.Sprint("port: ", webPort),
+		"port: 22", fmt.Sprint("port: ", sshd.Port),
+		"login: deploy", "login: "+Login(t),
+		"ttl: 2m", "ttl: 10s",
+		"/var/lib/", dir+"/",
+		"/etc/nginx/", dir+"/",
+		"/etc/ssh/", dir+"/",
+		"mayfly guard --home", guard+" --home",
+		"mayfly serve", "exec mayfly serve",
 		"> billing-api.conf", "--roots-file "+dir+"/billing-api.pem > billing-api.conf",
-		"> build-host.conf", "--roots-file "+dir+"/build-host.pub | sed 's|ForceCommand |&GORACE=atexit_sleep_ms=0 '$(dirname $(command -v mayfly))'/|' > build-host.conf",
+		"> build-host.conf", "--roots-file "+dir+"/build-host.pub | "+fixWrapper+" > build-host.conf",
 	).Replace
 	env := []string{
 		"PATH=" + dir + "/bin:" + os.Getenv("PATH"), "VAULT_ADDR=" + v.Address, "VAULT_CACERT=" + v.CACert, "VAULT_TOKEN=" + v.Root.Token(),

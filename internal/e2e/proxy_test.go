@@ -178,7 +178,8 @@ func TestTheBrokerSpendsARationOnlyWhenAsked(t *testing.T) {
 agents: {bot: {}}
 approvers: {finance: {key: ` + key + `}}
 grants:
-  - {name: pay, who: bot, what: bank, why: required, params: {amount: {type: int, assert: value < 5000}, memo: {}}, how: {confirm: finance, ttl: 10s}}
+  - {name: pay, who: bot, what: bank, why: required, params: {amount: {type: int, assert: value < 5000}, memo: {}},
+     how: {confirm: finance, ttl: 10s}}
   - {name: few, who: bot, what: rare, how: {quota: 2, ttl: 10s}}`
 	w.handle(t, "bank", echo)
 	w.handle(t, "rare", echo)

@@ -117,7 +117,10 @@ func TestReplicasSpendEachThingOnceAndAgreeAtOnce(t *testing.T) {
 destinations: {api: {kind: x509}, rare: {kind: x509}, bank: {kind: ssh}}
 agents: {bot: {rate_limit: 100000/s}}
 approvers: {finance: {key: ` + key + `}}
-grants: [{name: a, who: bot, what: api}, {name: b, who: bot, what: rare, how: {quota: 3}}, {name: c, who: bot, what: bank, how: {login: a, confirm: finance}}]
+grants:
+  - {name: a, who: bot, what: api}
+  - {name: b, who: bot, what: rare, how: {quota: 3}}
+  - {name: c, who: bot, what: bank, how: {login: a, confirm: finance}}
 `
 	c.apply(t, policy)
 	ctx, operators := t.Context(), c.clients(t, c.home)

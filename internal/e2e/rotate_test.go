@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/client"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -89,7 +90,8 @@ func TestRotationsUnderTrafficRefuseNoValidClient(t *testing.T) {
 func (d *deployment) generations(t *testing.T, destination string) string {
 	t.Helper()
 	var words []string
-	for _, a := range Must(d.client(t).API.ListAuthorities(t.Context(), &pb.ListAuthoritiesRequest{Destination: destination}))(t).GetAuthorities() {
+	request := &pb.ListAuthoritiesRequest{Destination: destination}
+	for _, a := range Must(d.client(t).API.ListAuthorities(t.Context(), request))(t).GetAuthorities() {
 		for _, g := range a.GetGenerations() {
 			if a.GetPurpose() == "clients" {
 				words = append(words, fmt.Sprint(g.GetNumber(), " ", g.GetState()))
@@ -153,6 +155,21 @@ func TestARotationOutlastsASilentReloadAClosedTerminalAndCrashes(t *testing.T) {
 	g.home.run(t, "guard").exits(t, 3, "this guard was removed")
 }
 
+// rotateUntilFailure takes the steps of one rotation after another, and counts those that succeed. It returns the
+// first error that is not due to another operator's steps.
+func rotateUntilFailure(t *testing.T, c *client.Client, steps *atomic.Int64) error {
+	t.Helper()
+	for i := 0; ; i++ {
+		step := []string{"stage", "activate", "retire"}[i%3]
+		_, err := c.API.Rotate(t.Context(), &pb.RotateRequest{Destination: "api", Step: step})
+		if err == nil {
+			steps.Add(1)
+		} else if reason := ca.ReasonOf(err); reason != ca.BadStep && reason != ca.Conflict {
+			return err
+		}
+	}
+}
+
 func TestKillingTheCADuringStepsLeavesOneActiveRoot(t *testing.T) {
 	t.Parallel()
 	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, simplePolicy(t))
@@ -160,18 +177,7 @@ func TestKillingTheCADuringStepsLeavesOneActiveRoot(t *testing.T) {
 		c, stopped := d.client(t), make(chan error)
 		var steps atomic.Int64
 		for range 2 { // Two operators.
-			go func() {
-				for i := 0; ; i++ {
-					_, err := c.API.Rotate(t.Context(), &pb.RotateRequest{Destination: "api", Step: []string{"stage", "activate", "retire"}[i%3]})
-					if err != nil && ca.ReasonOf(err) != ca.BadStep && ca.ReasonOf(err) != ca.Conflict {
-						stopped <- err
-						return
-					}
-					if err == nil {
-						steps.Add(1)
-					}
-				}
-			}()
+			go func() { stopped <- rotateUntilFailure(t, c, &steps) }()
 		}
 		// Each round lets a different number of steps pass, so that the kill falls on different steps.
 		Eventually(t, "steps of rotations", func() error {

@@ -98,7 +98,12 @@ func TestOnlyTheAgentsUserCanUseTheBroker(t *testing.T) {
 	Contains(t, Must(Run(w.sidecar(t).sh(`curl -isS -x "${http_proxy#*@}" http://api/`)))(t), "407 Proxy")
 	Contains(t, Must(Run(w.sidecar(t, "--listen", address).sh("curl -fsS -x "+address+" http://api/")))(t), "certificates 2")
 
-	cmd := w.command(t, "run", "--user", "54321", "--", "sh", "-ec", `id -u; id -G; . "$MAYFLY_BROKER/env"; curl -fsS http://api/; curl -fsS --noproxy '*' --unix-socket "$MAYFLY_BROKER/proxy.sock" http://api/socket; ! touch "$MAYFLY_BROKER/x"`)
+	cmd := w.command(t, "run", "--user", "54321", "--", "sh", "-ec", `
+		id -u; id -G
+		. "$MAYFLY_BROKER/env"
+		curl -fsS http://api/
+		curl -fsS --noproxy '*' --unix-socket "$MAYFLY_BROKER/proxy.sock" http://api/socket
+		! touch "$MAYFLY_BROKER/x"`)
 	cmd.Dir = "/"
 	if out, err := Run(cmd); os.Geteuid() == 0 {
 		Check(t, err)

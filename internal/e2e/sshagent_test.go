@@ -70,7 +70,8 @@ func TestRealSSHWithTermsAndForwarding(t *testing.T) {
 agents: {bot: {}}
 grants:
   - {name: a, who: bot, what: shell, how: {login: `+Login(t)+`, extensions: permit-agent-forwarding}}
-  - {name: b, who: bot, what: build, params: {n: {type: int}}, how: {login: `+Login(t)+`, command: "echo built {{n}}"}}`)
+  - {name: b, who: bot, what: build, params: {n: {type: int}},
+     how: {login: `+Login(t)+`, command: "echo built {{n}}"}}`)
 	// One server for both.
 	dir := Dir(t)
 	sshd := StartSSHD(t, NewHostKey(t, dir), "TrustedUserCAKeys "+Write(t, dir, "roots", w.run(t, "trust", "shell").ok(t)+w.run(t, "trust", "build").ok(t)))

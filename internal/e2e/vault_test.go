@@ -41,7 +41,8 @@ func TestIssuingOutlastsManyVaultTokens(t *testing.T) {
 	agent, _ := d.agent(t, "bot")
 	c := agent.client(t)
 	// The calls must go on for longer than three tokens can live.
-	for end := time.Now().Add(3*shortTokenLife + time.Second); time.Now().Before(end); time.Sleep(25 * time.Millisecond) {
+	end := time.Now().Add(3*shortTokenLife + time.Second)
+	for ; time.Now().Before(end); time.Sleep(25 * time.Millisecond) {
 		Check(t, issue(t, c, "host"))
 		Check(t, issue(t, c, "edge"))
 	}

@@ -170,9 +170,10 @@ func TestAProxysNotFoundDropsNoSecret(t *testing.T) {
 	// Vault's own word does drop it, and the command in the hint keeps the other field.
 	down.Store(false)
 	Check(t, v.Root.KVv2("secret").Delete(t.Context(), "mayfly/prod"))
-	hint := regexp.MustCompile("`(vault kv .*?)`").FindStringSubmatch(d.run(t, "status").stdout)
+	status := d.run(t, "status").stdout
+	hint := regexp.MustCompile("`(vault kv .*?)`").FindStringSubmatch(status)
 	if hint == nil {
-		t.Fatalf("HINT")
+		t.Fatalf("the status suggests no Vault command:\n%s", status)
 	}
 	d.verify(t, deliver(t, secretA, "prod", "later", time.Now(), "{}")).exits(t, 3, "WEBHOOK_FORGED")
 	shell(t, d.dir, hint[1], "VAULT_ADDR="+v.Address, "VAULT_TOKEN="+v.Root.Token())

@@ -18,7 +18,7 @@ func Check(t TB, err error) {
 	}
 }
 
-// Must returns a function that ends the test if err is not nil, and otherwise gives v.
+// Must returns a function that ends the test if err is not nil, and otherwise returns v: Must(os.Open(name))(t).
 func Must[T any](v T, err error) func(TB) T {
 	return func(t TB) T {
 		t.Helper()
@@ -64,7 +64,7 @@ func FailsWith(t TB, err error, reason ca.Reason, phrases ...string) {
 	Fails(t, err, phrases...)
 }
 
-// Eventually calls f until it returns nil.
+// Eventually calls f until f returns nil, and ends the test if that takes longer than [Patience].
 func Eventually(t TB, what string, f func() error) {
 	t.Helper()
 	for deadline := time.Now().Add(Patience); ; time.Sleep(20 * time.Millisecond) {

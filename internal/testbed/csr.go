@@ -10,7 +10,7 @@ import (
 	"net/url"
 )
 
-// GreedyCSR asks for everything, with "evil" in every name.
+// GreedyCSR returns a CSR that asks for far more than any grant gives. Each name in it contains "evil".
 func GreedyCSR(t TB, key crypto.Signer) []byte {
 	isCA := Must(asn1.Marshal(struct{ IsCA bool }{true}))(t)
 	anyUse := Must(asn1.Marshal([]asn1.ObjectIdentifier{{2, 5, 29, 37, 0}}))(t)

@@ -11,7 +11,7 @@ import (
 type FaultyLink struct {
 	Address string
 
-	// mu guards the rest.
+	// mu guards the fields below.
 	mu       sync.Mutex
 	down     bool
 	epoch    int // Only the connections of the current epoch carry anything.
@@ -87,7 +87,7 @@ func (l *FaultyLink) admit(n, epoch int, toServer bool) (passed int, alive bool)
 	return n, true
 }
 
-// Fail loses every connection, and each new one until [FaultyLink.Restore].
+// Fail loses every open connection, and every new connection until [FaultyLink.Restore].
 func (l *FaultyLink) Fail() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -95,7 +95,7 @@ func (l *FaultyLink) Fail() {
 	l.epoch++
 }
 
-// FailAfter passes the first n bytes of the next longer write to the server, and then fails and closes the channel.
+// FailAfter passes the first n bytes of the next longer write to the server, and then calls [FaultyLink.Fail]. The channel that it returns is closed at that moment.
 func (l *FaultyLink) FailAfter(n int) <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()

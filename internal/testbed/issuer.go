@@ -20,15 +20,15 @@ import (
 // An Issuer stands in for an OIDC issuer, on HTTPS.
 type Issuer struct {
 	URL, CACert string
-	Key         jose.JSONWebKey        // signs
-	JWKS        atomic.Pointer[string] // what it serves; nil for an error
-	Fetches     atomic.Int64           // of that
+	Key         jose.JSONWebKey        // Key signs the tokens.
+	JWKS        atomic.Pointer[string] // JWKS is the key set that is served. Nil makes the request fail.
+	Fetches     atomic.Int64           // Fetches counts the requests for the key set.
 }
 
-// Claims are a token's.
+// Claims are the claims of a JWT.
 type Claims = map[string]any
 
-// StartIssuer starts one with an RSA key, as Kubernetes, GitHub and Cloudflare have.
+// StartIssuer starts an issuer with an RSA key, as Kubernetes, GitHub and Cloudflare have.
 func StartIssuer(t TB) *Issuer {
 	t.Helper()
 	i := &Issuer{}
@@ -50,20 +50,20 @@ func StartIssuer(t TB) *Issuer {
 	return i
 }
 
-// NewKey withdraws the key and publishes another.
+// NewKey replaces the signing key, and publishes only the new key.
 func (i *Issuer) NewKey(t TB) {
 	t.Helper()
 	i.Key = jose.JSONWebKey{Key: Must(rsa.GenerateKey(rand.Reader, 2048))(t), KeyID: rand.Text(), Algorithm: "RS256", Use: "sig"}
 	i.JWKS.Store(new(fmt.Sprintf(`{"keys": [{"kty": "new"}, %s]}`, Must(json.Marshal(i.Key.Public()))(t))))
 }
 
-// Token returns one for the audience "mayfly" that lasts ten minutes, unless claims say otherwise.
+// Token returns a token for the audience "mayfly" that lasts ten minutes, unless claims say otherwise.
 func (i *Issuer) Token(t TB, claims Claims) string {
 	t.Helper()
 	return SignJWT(t, jose.SigningKey{Algorithm: jose.RS256, Key: i.Key}, nil, Claims{"iss": i.URL, "aud": "mayfly", "exp": time.Now().Unix() + 600}, claims)
 }
 
-// SignJWT signs the claims with some changed. Nil removes one.
+// SignJWT signs the claims after applying the changes to them. A nil value removes a claim.
 func SignJWT(t TB, key jose.SigningKey, options *jose.SignerOptions, claims, changes Claims) string {
 	t.Helper()
 	maps.Copy(claims, changes)

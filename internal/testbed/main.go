@@ -17,9 +17,9 @@ func Main(f func(TB) int) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	t, status := &standalone{ctx: ctx}, 1
-	apart(func() { status = f(t) })
+	isolate(func() { status = f(t) })
 	for _, cleanup := range slices.Backward(t.cleanups) {
-		apart(cleanup)
+		isolate(cleanup)
 	}
 	if t.failed {
 		return 1
@@ -27,8 +27,8 @@ func Main(f func(TB) int) int {
 	return status
 }
 
-// apart runs f on a goroutine of its own, which is all that Fatalf then ends.
-func apart(f func()) {
+// isolate runs f on a goroutine of its own, so that a call of Fatalf ends only f.
+func isolate(f func()) {
 	var wg sync.WaitGroup
 	wg.Go(f)
 	wg.Wait()

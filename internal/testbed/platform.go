@@ -9,17 +9,17 @@ import (
 	"sync/atomic"
 )
 
-// The environment that a [Platform] has, and its key.
+// These are the id and the key of a [Platform]'s one environment.
 const (
 	EnvironmentID  = "env_011CZkZ9"
 	EnvironmentKey = "sk-ant-oat01-made-up-for-the-stand-in"
 )
 
 // A Platform stands in for the two calls that Mayfly makes to Managed Agents, and for its work queue.
-// The tests of package platform hold it to the official SDK.
+// The tests of package platform check this mock against the official SDK.
 type Platform struct {
 	URL   string
-	Fault atomic.Pointer[http.HandlerFunc] // answers in its place, if set
+	Fault atomic.Pointer[http.HandlerFunc] // Fault, if set, answers every request.
 	// NextLookup, if set, answers the next request for a session and is then cleared.
 	NextLookup atomic.Pointer[http.HandlerFunc]
 
@@ -29,7 +29,7 @@ type Platform struct {
 	work     []*workItem
 }
 
-// PlatformFaults are the ways in which it can fail to answer.
+// PlatformFaults are the ways in which a [Platform] can fail to answer.
 var PlatformFaults = map[string]http.HandlerFunc{
 	"401": func(w http.ResponseWriter, _ *http.Request) {
 		platformError(w, http.StatusUnauthorized, "authentication_error", "invalid bearer token")
@@ -55,7 +55,7 @@ var PlatformFaults = map[string]http.HandlerFunc{
 	"a hang": func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
 }
 
-// StartPlatform starts one that has no sessions.
+// StartPlatform starts a platform that has no sessions.
 func StartPlatform(t TB) *Platform {
 	p := &Platform{sessions: map[string]string{}}
 	server := httptest.NewServer(p)
@@ -64,7 +64,7 @@ func StartPlatform(t TB) *Platform {
 	return p
 }
 
-// Put adds or changes a session. With the status "" it deletes it.
+// Put adds or changes a session. An empty status deletes the session.
 func (p *Platform) Put(id, agent, environment, status string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -75,7 +75,7 @@ func (p *Platform) Put(id, agent, environment, status string) {
 	}
 }
 
-// Requests returns those that came since it was last called.
+// Requests returns the requests that have arrived since its last call.
 func (p *Platform) Requests() (list []*http.Request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -18,14 +18,14 @@ type Postgres struct {
 	*Process
 	ServerCert
 
-	Dir     string // which the server can read
+	Dir     string // Dir is a folder that the server can read.
 	Address string
 	Port    int
 
 	owner *syscall.Credential
 }
 
-// NewPostgres makes a cluster, so that files can be put in its Dir before it starts.
+// NewPostgres creates a database cluster without starting it, so that a test can first put files in Dir.
 func NewPostgres(t TB) *Postgres {
 	t.Helper()
 	Program(t, "postgres")
@@ -44,7 +44,7 @@ func NewPostgres(t TB) *Postgres {
 	return p
 }
 
-// command hands the server's folder to its user, and returns a command of that user.
+// command gives the server's folder to the server's user, and returns a command that runs as that user.
 func (p *Postgres) command(t TB, name string, args ...string) *exec.Cmd {
 	t.Helper()
 	if p.owner != nil {
@@ -61,7 +61,7 @@ func (p *Postgres) command(t TB, name string, args ...string) *exec.Cmd {
 }
 
 // Start starts the server with more configuration and these lines of
-// pg_hba.conf, and makes a role.
+// pg_hba.conf, and creates a role.
 func (p *Postgres) Start(t TB, conf, hba, role string) {
 	t.Helper()
 	data := filepath.Join(p.Dir, "data")

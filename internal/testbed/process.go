@@ -44,7 +44,7 @@ func Start(t TB, cmd *exec.Cmd) *Process {
 	return p
 }
 
-// Command is [exec.Command] for a process that [Start] will look after.
+// Command is [exec.Command] for a process that [Start] will start and stop.
 func Command(name string, args ...string) *exec.Cmd {
 	return exec.CommandContext(context.Background(), name, args...)
 }
@@ -76,7 +76,7 @@ func (p *Process) Signal(s syscall.Signal) { _ = p.Cmd.Process.Signal(s) }
 // Exited is closed once the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
-// Stop sends a signal and waits, and kills a process that takes too long.
+// Stop sends a signal and waits for the process to end. It kills a process that takes too long.
 func (p *Process) Stop(s syscall.Signal) {
 	p.Signal(s)
 	select {
@@ -112,7 +112,7 @@ func (p *Process) AwaitListener(t TB, address string) {
 	})
 }
 
-// Run runs a command to its end. Its error holds what it wrote.
+// Run runs a command to its end. It returns the command's output, which an error includes too.
 func Run(cmd *exec.Cmd) (string, error) {
 	out, err := cmd.CombinedOutput()
 	if err != nil {

@@ -8,17 +8,18 @@ import (
 
 var (
 	secrets sync.Map
-	// These are Mayfly's tokens, Vault's, webhook secrets, platform keys, signed JWTs and private keys.
-	secretForms = regexp.MustCompile(`mftok_[\w-]{20}|hv[sb]\.[\w-]{20}|whsec_[\w+/-]{20}|sk-ant-[\w-]{12}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]{40}|PRIVATE KEY-----\s`)
+	// secretForms matches Mayfly's tokens, Vault's tokens, webhook secrets, platform keys, signed JWTs and private keys.
+	secretForms = regexp.MustCompile(`mftok_[\w-]{20}|hv[sb]\.[\w-]{20}|whsec_[\w+/-]{20}|sk-ant-[\w-]{12}|` +
+		`eyJ[\w-]+\.eyJ[\w-]+\.[\w-]{40}|PRIVATE KEY-----\s`)
 )
 
-// Secret has [NoSecrets] look for a text that has no form to be known by, and returns it.
+// Secret registers a secret that no pattern would recognise, so that [NoSecrets] looks for it. It returns the secret.
 func Secret(text string) string {
 	secrets.Store(text, true)
 	return text
 }
 
-// NoSecrets fails the test if text, which is a log, an error or a ledger, holds any.
+// NoSecrets fails the test if text, which is a log, an error or a ledger, contains a secret.
 func NoSecrets(t TB, what, text string) {
 	t.Helper()
 	found := secretForms.FindString(text)

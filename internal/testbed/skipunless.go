@@ -1,6 +1,6 @@
 package testbed
 
-// SkipUnless skips the test if the machine lacks something that it needs. In CI that is a failure.
+// SkipUnless skips the test if the machine lacks something that the test needs. In CI the test fails instead.
 func SkipUnless(t TB, available bool, why string) {
 	t.Helper()
 	if !available {

@@ -10,15 +10,15 @@ import (
 	"syscall"
 )
 
-// A SmallDisk is a tmpfs that a test can fill. It is mounted in a namespace of its own, which takes no privilege.
+// A SmallDisk is a tmpfs that a test can fill. It is mounted in a namespace of its own, which needs no privilege.
 type SmallDisk struct {
-	// Dir is where the commands from [SmallDisk.Command] find it.
+	// Dir is where the commands from [SmallDisk.Command] find the disk.
 	Dir string
 
 	holder *Process
 }
 
-// NewSmallDisk mounts an empty one.
+// NewSmallDisk mounts an empty disk.
 func NewSmallDisk(t TB, mebibytes int) *SmallDisk {
 	t.Helper()
 	return mountSmallDisk(t, Dir(t), mebibytes, nil, "true")
@@ -65,7 +65,7 @@ func (d *SmallDisk) Command(t TB, name string, args ...string) *exec.Cmd {
 	return Command(Program(t, "nsenter"), append(enter, args...)...)
 }
 
-// Fill takes all of the free space but so many bytes, as another program might.
+// Fill uses up the free space except for the given number of bytes, as another program might.
 func (d *SmallDisk) Fill(t TB, leave int64) {
 	t.Helper()
 	f := Must(os.OpenFile(d.Path("filler"), os.O_WRONLY|os.O_APPEND, 0))(t)

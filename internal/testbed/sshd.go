@@ -19,8 +19,8 @@ type SSHD struct {
 	Address    string
 	Port       int
 	HostKey    ssh.PublicKey
-	KnownHosts string // a file
-	Config     string // a file
+	KnownHosts string // KnownHosts is the path of a known_hosts file with the host key.
+	Config     string // Config is the path of sshd_config.
 }
 
 // Login returns the one account that a test's sshd can open.
@@ -29,7 +29,7 @@ func Login(t TB) string {
 	return Must(user.Current())(t).Username
 }
 
-// NewHostKey writes a host key and its .pub file to dir, and returns the first's path.
+// NewHostKey writes a host key and its .pub file to dir, and returns the private key's path.
 func NewHostKey(t TB, dir string) string {
 	t.Helper()
 	key := Must(pemkey.GenerateEd25519())(t)
@@ -47,7 +47,7 @@ func StartSSHD(t TB, hostKey, config string) *SSHD {
 	s.KnownHosts = Write(t, dir, "known_hosts", fmt.Sprintf("[127.0.0.1]:%d %s", s.Port, ssh.MarshalAuthorizedKey(s.HostKey)))
 	base := fmt.Sprintf("ListenAddress %s\nHostKey %s\nPidFile none\nAuthorizedKeysFile none\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"+
 		"StrictModes no\nPermitUserRC no\nMaxStartups 100\nSetEnv HOME=%s\n", s.Address, hostKey, dir)
-	// Newer ones turn away an address that keeps failing to log in, as these tests do.
+	// Newer versions of sshd block an address that keeps failing to log in, as these tests do.
 	if _, err := Run(Command(program, "-t", "-f", Write(t, dir, "sshd_config", base), "-o", "PerSourcePenalties no")); err == nil {
 		base += "PerSourcePenalties no\n"
 	} else if _, err := Run(Command(program, "-t", "-f", Write(t, dir, "sshd_config", base))); err != nil {
@@ -60,7 +60,7 @@ func StartSSHD(t TB, hostKey, config string) *SSHD {
 }
 
 // Client returns OpenSSH's own client, logging in with a key file and the
-// certificate beside it. Options come first in args, so theirs win.
+// certificate beside it. Options come first in args, so they override the defaults.
 func (s *SSHD) Client(t TB, keyFile, command string, options ...string) *exec.Cmd {
 	t.Helper()
 	args := append([]string{"-F", "none"}, options...)

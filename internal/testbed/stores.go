@@ -18,11 +18,11 @@ type Stores struct {
 	passFile string
 }
 
-// StartStores starts one with more configuration. It takes a plain user, by password, and is scanned for secrets at the end.
+// StartStores starts PostgreSQL with more configuration. It admits an unprivileged user by password. When the test ends, its tables are scanned for secrets.
 func StartStores(t TB, conf string) *Stores {
 	t.Helper()
 	p := NewPostgres(t)
-	// This runs once the server has stopped, and so has written its tables. Those of the system have shorter names.
+	// This runs once the server has stopped, and so has written its tables. The system's own tables have shorter file names.
 	t.Cleanup(func() {
 		for _, file := range Must(filepath.Glob(p.Dir + "/data/base/5/[1-9][0-9][0-9][0-9][0-9]"))(t) {
 			if _, err := os.Stat(file + "_init"); err == nil {
@@ -43,7 +43,7 @@ func startStores(t TB, p *Postgres, conf string) *Stores {
 	return s
 }
 
-// URL returns that of a new, empty store.
+// URL returns the URL of a new, empty store.
 func (s *Stores) URL(t TB) string {
 	t.Helper()
 	schema := "s" + strings.ToLower(rand.Text())
@@ -51,9 +51,9 @@ func (s *Stores) URL(t TB) string {
 	return fmt.Sprintf("postgres://mayfly@%s/postgres?passfile=%s&search_path=%s", s.Address, s.passFile, schema)
 }
 
-var stores *Stores // during the second run of OnBothStores
+var stores *Stores // stores is set during the second run of OnBothStores.
 
-// OnBothStores runs a package's tests with [NewStore] giving SQLite, and again with it giving PostgreSQL.
+// OnBothStores runs a package's tests with [NewStore] returning SQLite stores, and again with PostgreSQL stores.
 func OnBothStores(m interface{ Run() int }) int {
 	status := m.Run()
 	if fuzzing := flag.Lookup("test.fuzz").Value.String() + flag.Lookup("test.list").Value.String(); status != 0 || fuzzing != "" {

@@ -1,5 +1,8 @@
 // Package testbed starts the real servers that tests and benchmarks run
 // against, each on loopback with its own folder, and stops them afterwards.
+// It also has mocks of an OIDC issuer and an agent platform, and the assertions that all tests share.
+//
+// Start reading at process.go, on which every server is built, and at assert.go.
 package testbed
 
 import (
@@ -38,7 +41,7 @@ func Seed(t TB) {
 	}
 }
 
-// Program returns the path of a program. Without it the test is skipped, which in CI is a failure.
+// Program returns the path of a program. If the program is missing the test is skipped, or fails in CI.
 func Program(t TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)

@@ -34,7 +34,7 @@ func NewServerCert(t TB, dir string) ServerCert {
 	}
 }
 
-// Pool returns the certificates in some PEM.
+// Pool returns a pool of the certificates in a PEM text.
 func Pool(t TB, pem string) *x509.CertPool {
 	t.Helper()
 	pool := x509.NewCertPool()

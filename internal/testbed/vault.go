@@ -14,8 +14,8 @@ type Vault struct {
 	*Process
 
 	Address string
-	CACert  string      // the file, if it serves TLS
-	Root    *api.Client // with the root token
+	CACert  string      // CACert is the path of Vault's certificate, if Vault serves TLS.
+	Root    *api.Client // Root is a client with the root token.
 
 	unsealKey string
 }
@@ -26,7 +26,7 @@ func StartVault(t TB, withTLS bool) *Vault {
 	return startVault(t, withTLS, "disable_clustering = true\nstorage \"file\" {path = \".\"}")
 }
 
-// StartRaftVault starts one as it is run in production, which takes a few seconds.
+// StartRaftVault starts a Vault with Raft storage, as in production, which takes a few seconds.
 func StartRaftVault(t TB) *Vault {
 	t.Helper()
 	return startVault(t, true, "cluster_addr = \"https://CLUSTER\"\nstorage \"raft\" {\npath = \".\"\nperformance_multiplier = 1\n}")
@@ -66,7 +66,7 @@ func startVault(t TB, withTLS bool, storage string) *Vault {
 	return v
 }
 
-// Write writes as root.
+// Write writes to a path in Vault with the root token.
 func (v *Vault) Write(t TB, path string, data map[string]any) *api.Secret {
 	t.Helper()
 	return Must(v.Root.Logical().Write(path, data))(t)
@@ -120,8 +120,8 @@ func (v *Vault) Prepare(t TB, mount, policy string) {
 	Check(t, v.Root.Sys().PutPolicy(mount, policy))
 }
 
-// AppRole makes a role whose tokens have the policy of its name and no other,
-// and writes its ids where `mayfly init` expects them in dir. Its mount keeps Vault's lockout.
+// AppRole makes a role whose tokens have only the policy of the same name,
+// and writes its ids where `mayfly init` expects them in dir. Vault's user lockout stays on.
 func (v *Vault) AppRole(t TB, name, dir string, settings map[string]any) {
 	t.Helper()
 	mount := name + "-approle"

@@ -43,7 +43,7 @@ func StartNginx(t TB, http string, servers ...string) *Web {
 func RunNginx(t TB, dir, conf string) *Process {
 	t.Helper()
 	if os.Geteuid() == 0 {
-		conf = "user root;\n" + conf // Or its workers could not enter the test's folders.
+		conf = "user root;\n" + conf // Otherwise the workers could not enter the test's folders.
 	}
 	return Start(t, Command(Program(t, "nginx"), "-e", "stderr", "-p", dir, "-c", Write(t, dir, "nginx.conf", "daemon off;\npid nginx.pid;\n"+conf)))
 }

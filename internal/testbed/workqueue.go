@@ -8,11 +8,11 @@ import (
 
 const workPath = "/v1/environments/" + EnvironmentID + "/work/"
 
-// A workItem is an entry in the work queue of a [Platform], whose mu guards it.
+// A workItem is an entry in the work queue of a [Platform], and is guarded by the Platform's mu.
 type workItem struct {
 	id, kind, subject string
 	state             string // "queued", "starting" or "stopped"
-	claimed           bool   // a poll has returned it
+	claimed           bool   // claimed is set once a poll has returned the item.
 }
 
 // QueueWork adds a work item of the kind "session" or "healthcheck", and returns its id.
