@@ -53,9 +53,12 @@ http {
 func measureBroker(t TB) {
 	d, dir := deploy(t, setup{fileKeys: true}, "destinations: {api: {kind: x509}}"), Dir(t)
 	const answer = "keepalive_requests 1000000; default_type text/plain; return 200 ok;"
-	api, crm := StartNginx(t, "", "ssl_verify_client on; ssl_client_certificate "+Write(t, dir, "roots.pem", d.trust(t, "api"))+";"+answer), StartNginx(t, "", answer)
+	api := StartNginx(t, "",
+		"ssl_verify_client on; ssl_client_certificate "+Write(t, dir, "roots.pem", d.trust(t, "api"))+";"+answer)
+	crm := StartNginx(t, "", answer)
 	big, bigCert := startBigServer(t)
-	mayfly(t, d.home, "policy", "apply", Write(t, dir, "policy.yaml", fmt.Sprintf(brokerPolicy, portOf(t, api.Address), api.CertFile, portOf(t, crm.Address), crm.CertFile, portOf(t, big), bigCert)))
+	mayfly(t, d.home, "policy", "apply", Write(t, dir, "policy.yaml", fmt.Sprintf(brokerPolicy, portOf(t, api.Address),
+		api.CertFile, portOf(t, crm.Address), crm.CertFile, portOf(t, big), bigCert)))
 
 	home := filepath.Join(dir, "agent")
 	Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
@@ -66,7 +69,13 @@ func measureBroker(t TB) {
 	time.Sleep(2 * time.Second)
 	idle := memory(t, broker)
 
-	direct := &tls.Dialer{Config: &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: api.Roots, Certificates: []tls.Certificate{Must(tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem"))(t)}}}
+	direct := &tls.Dialer{
+		Config: &tls.Config{
+			MinVersion:   tls.VersionTLS13,
+			RootCAs:      api.Roots,
+			Certificates: []tls.Certificate{Must(tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem"))(t)},
+		},
+	}
 	plain := func(address string) func() (net.Conn, error) {
 		return func() (net.Conn, error) { return new(net.Dialer).DialContext(t.Context(), "tcp", address) }
 	}
@@ -79,20 +88,25 @@ func measureBroker(t TB) {
 	alone, together := map[string][]result{}, map[string][]result{}
 	for range *rounds {
 		for _, w := range routes {
-			alone[w.name], together[w.name] = append(alone[w.name], w.load(t, 1)), append(together[w.name], w.load(t, *callers))
+			alone[w.name] = append(alone[w.name], w.load(t, 1))
+			together[w.name] = append(together[w.name], w.load(t, *callers))
 		}
 	}
-	fmt.Println("\n| Through | One caller: p50 ms | Added | Many callers: per second | p99 ms | Rate to nginx's |\n|---|--:|--:|--:|--:|--:|")
+	fmt.Println("\n| Through | One caller: p50 ms | Added | Many callers: per second | p99 ms | Rate to nginx's |\n" +
+		"|---|--:|--:|--:|--:|--:|")
 	for _, w := range routes {
 		one, many := medians(alone[w.name]), medians(together[w.name])
-		fmt.Printf("| %s | %.3f | %.3f | %.0f | %.1f | %.2fx |\n", w.name, one.p50, one.p50-medians(alone["No proxy"]).p50, many.rate, many.p99, many.rate/medians(together["nginx"]).rate)
+		fmt.Printf("| %s | %.3f | %.3f | %.0f | %.1f | %.2fx |\n", w.name, one.p50,
+			one.p50-medians(alone["No proxy"]).p50, many.rate, many.p99, many.rate/medians(together["nginx"]).rate)
 	}
 
 	atMost("The broker adds at p50", medians(alone["The broker"]).p50-medians(alone["No proxy"]).p50, 0.2, " ms")
-	atLeast("The broker's rate to nginx's", medians(together["The broker"]).rate/medians(together["nginx"]).rate, 0.5, "x")
+	atLeast("The broker's rate to nginx's",
+		medians(together["The broker"]).rate/medians(together["nginx"]).rate, 0.5, "x")
 	atMost("The broker, idle", idle, 40, " MiB")
 
-	fmt.Printf("\n| The broker | Takes | Its MiB |\n|---|--:|--:|\n| Idle | | %.0f |\n| After that load | | %.0f |\n", idle, memory(t, broker))
+	fmt.Printf("\n| The broker | Takes | Its MiB |\n|---|--:|--:|\n| Idle | | %.0f |\n| After that load | | %.0f |\n",
+		idle, memory(t, broker))
 	var peaks []float64
 	for _, size := range []int64{gibibyte / 10, gibibyte} {
 		took, peak := passBody(t, home, size)
@@ -134,7 +148,9 @@ type route struct {
 // load runs a closed loop on each of the given number of connections. It uses no HTTP client,
 // whose cost on the same cores would make all proxies look alike.
 func (w route) load(t TB, connections int) result {
-	request, took := []byte("GET http://"+w.host+"/ HTTP/1.1\r\nHost: "+w.host+"\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n"), make([][]time.Duration, connections)
+	request := []byte("GET http://" + w.host + "/ HTTP/1.1\r\nHost: " + w.host +
+		"\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n")
+	took := make([][]time.Duration, connections)
 	var g errgroup.Group
 	start := time.Now().Add(*period / 10) // Earlier requests only warm up.
 	for i := range took {
@@ -188,11 +204,14 @@ func (zeros) Read(p []byte) (int, error) {
 
 // startBigServer starts a server that answers with as many bytes as it was sent.
 func startBigServer(t TB) (address, certFile string) {
-	cert, s := NewServerCert(t, Dir(t)), httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	cert := NewServerCert(t, Dir(t))
+	s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		n, _ := io.Copy(io.Discard, r.Body)
 		_, _ = io.CopyN(w, zeros{}, n)
 	}))
-	s.TLS = &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert.Pair}, ClientAuth: tls.RequireAnyClientCert}
+	s.TLS = &tls.Config{
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert.Pair}, ClientAuth: tls.RequireAnyClientCert,
+	}
 	s.StartTLS()
 	t.Cleanup(s.Close)
 	return s.Listener.Addr().String(), cert.CertFile
@@ -201,7 +220,9 @@ func startBigServer(t TB) (address, certFile string) {
 // passBody uses a new broker, so that the broker's peak memory is due to the body alone.
 func passBody(t TB, home string, size int64) (took time.Duration, peak float64) {
 	broker, proxy := startBroker(t, home)
-	req, began := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+proxy, io.LimitReader(zeros{}, size)))(t), time.Now()
+	req := Must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+proxy,
+		io.LimitReader(zeros{}, size)))(t)
+	began := time.Now()
 	req.Host = "big"
 	resp, err := new(http.Transport).RoundTrip(req)
 	Check(t, err)

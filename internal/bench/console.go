@@ -13,10 +13,12 @@ import (
 )
 
 var consolePages = []string{
-	"approvals", "activity", "activity?agent=AGENT", "activity?destination=d1", "activity?agent=AGENT&destination=d0", "sessions", "sessions/SESSION", "access", "access?destination=d0", "roots",
+	"approvals", "activity", "activity?agent=AGENT", "activity?destination=d1", "activity?agent=AGENT&destination=d0",
+	"sessions", "sessions/SESSION", "access", "access?destination=d0", "roots",
 }
 
-// timeConsole times each page, from the request to its last byte, on two deployments. It takes a sample record from each.
+// timeConsole times each page, from the request to its last byte, on two deployments. It takes a sample record from
+// each.
 func timeConsole(t TB, deployments [2]*deployment, samples [2]ledger.Record) {
 	times := map[string][]any{}
 	for i, d := range deployments {
@@ -29,7 +31,8 @@ func timeConsole(t TB, deployments [2]*deployment, samples [2]ledger.Record) {
 			return nil
 		})
 		for _, page := range consolePages {
-			url, runs := address+strings.NewReplacer("AGENT", samples[i].Agent, "SESSION", samples[i].Session).Replace(page), make([]float64, 5)
+			url := address + strings.NewReplacer("AGENT", samples[i].Agent, "SESSION", samples[i].Session).Replace(page)
+			runs := make([]float64, 5)
 			for run := range runs {
 				runs[run] = timePage(t, url)
 			}

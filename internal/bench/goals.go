@@ -16,11 +16,15 @@ type goal struct {
 var goals []goal
 
 func atLeast(name string, got, want float64, unit string) {
-	goals = append(goals, goal{name, fmt.Sprintf("%.2f%s", got, unit), fmt.Sprintf("%g%s or more", want, unit), got / want})
+	goals = append(goals, goal{
+		name, fmt.Sprintf("%.2f%s", got, unit), fmt.Sprintf("%g%s or more", want, unit), got / want,
+	})
 }
 
 func atMost(name string, got, want float64, unit string) {
-	goals = append(goals, goal{name, fmt.Sprintf("%.2f%s", got, unit), fmt.Sprintf("%g%s or less", want, unit), want / max(got, 1e-9)})
+	goals = append(goals, goal{
+		name, fmt.Sprintf("%.2f%s", got, unit), fmt.Sprintf("%g%s or less", want, unit), want / max(got, 1e-9),
+	})
 }
 
 func cpuOf(r result) float64    { return r.cpu }
@@ -28,7 +32,8 @@ func p99Of(r result) float64    { return r.p99 }
 func aloneOf(r result) float64  { return r.alone }
 func memoryOf(r result) float64 { return r.memory }
 
-// compare takes each ratio within a round, and then their median. It returns the number of goals whose scenarios were not run.
+// compare takes each ratio within a round, and then their median. It returns the number of goals whose scenarios were
+// not run.
 func compare(results map[string][]result) (unmeasured int) {
 	ratio := func(a, b string, field func(result) float64) (float64, bool) {
 		var each []float64

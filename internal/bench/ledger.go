@@ -30,11 +30,17 @@ func measureLedger(t TB) {
 		for _, c := range []struct {
 			name string
 			args []string
-		}{{"export", []string{"export", "--out", file}}, {"verify", []string{"verify"}}, {"verify FILE", []string{"verify", file}}} {
-			began, p := time.Now(), Start(t, Command(Program(t, "mayfly"), append([]string{"--home", d.home, "audit"}, c.args...)...))
+		}{
+			{"export", []string{"export", "--out", file}},
+			{"verify", []string{"verify"}},
+			{"verify FILE", []string{"verify", file}},
+		} {
+			began := time.Now()
+			p := Start(t, Command(Program(t, "mayfly"), append([]string{"--home", d.home, "audit"}, c.args...)...))
 			peak := peakMemory(p)
 			Equal(t, p.Output(), p.Cmd.ProcessState.ExitCode(), 0)
-			fmt.Printf("| `audit %s` | %d | %.1f | %.0f | %.0f |\n", c.name, records, time.Since(began).Seconds(), peak, memory(t, d.processes[0]))
+			fmt.Printf("| `audit %s` | %d | %.1f | %.0f | %.0f |\n", c.name, records, time.Since(began).Seconds(), peak,
+				memory(t, d.processes[0]))
 			if peaks[c.name] > 0 {
 				atMost("`audit "+c.name+"`, memory at ten times the records", peak/peaks[c.name], 1.25, "x")
 			}

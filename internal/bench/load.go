@@ -57,7 +57,9 @@ func measure(t TB, server *target, subjects []*subject) result {
 
 // run sends a request for each subject, spread over the callers, until the subjects or the period run out.
 func (server *target) run(t TB, subjects []*subject, calls []call) result {
-	requests, replies, took := make([]any, len(subjects)), make([]any, len(subjects)), make([]time.Duration, len(subjects))
+	requests := make([]any, len(subjects))
+	replies := make([]any, len(subjects))
+	took := make([]time.Duration, len(subjects))
 	for i, s := range subjects {
 		requests[i] = server.prepare(s)
 	}
@@ -93,7 +95,13 @@ func (server *target) run(t TB, subjects []*subject, calls []call) result {
 		Check(t, server.verify(subjects[i], replies[i]))
 	}
 	p50, p99 := percentiles(took[:n])
-	return result{rate: float64(n) / elapsed.Seconds(), p50: p50, p99: p99, cpu: cpu.Seconds() * 1e6 / float64(n), memory: memory(t, server.processes[0])}
+	return result{
+		rate:   float64(n) / elapsed.Seconds(),
+		p50:    p50,
+		p99:    p99,
+		cpu:    cpu.Seconds() * 1e6 / float64(n),
+		memory: memory(t, server.processes[0]),
+	}
 }
 
 // percentiles returns p50 and p99 in milliseconds.

@@ -17,7 +17,8 @@ import (
 )
 
 var (
-	only     = flag.String("only", "^(mayfly|step-ca|vault|spire)", "run the scenarios that match this regular expression, and of revoke, decide, ledger, broker, scale and flood")
+	only = flag.String("only", "^(mayfly|step-ca|vault|spire)",
+		"run the scenarios that match this regular expression, and of revoke, decide, ledger, broker, scale and flood")
 	check    = flag.Bool("check", false, "exit 1 if a target is missed")
 	rounds   = flag.Int("rounds", 5, "runs of each scenario, each on a new server")
 	callers  = flag.Int("callers", 32, "concurrent callers, each with its own connection")
@@ -36,13 +37,20 @@ type scenario struct {
 }
 
 const (
-	stepX509, stepSSH  = "step-ca x509", "step-ca ssh"
-	vaultPKI, vaultSSH = "vault PKI, stored and audited", "vault SSH"
-	spireX509          = "spire x509"
+	stepX509  = "step-ca x509"
+	stepSSH   = "step-ca ssh"
+	vaultPKI  = "vault PKI, stored and audited"
+	vaultSSH  = "vault SSH"
+	spireX509 = "spire x509"
 
-	fromCSR, fromKey, onPostgres = "mayfly x509, CSR", "mayfly x509, bare key", "mayfly x509, CSR, PostgreSQL"
-	sshFiles, sshOne, sshMany    = "mayfly ssh, file keys", "mayfly ssh, one destination", "mayfly ssh, 100 destinations"
-	aWebhook, anEmptyCall        = "mayfly webhook of 1 KiB", "mayfly empty gRPC call"
+	fromCSR     = "mayfly x509, CSR"
+	fromKey     = "mayfly x509, bare key"
+	onPostgres  = "mayfly x509, CSR, PostgreSQL"
+	sshFiles    = "mayfly ssh, file keys"
+	sshOne      = "mayfly ssh, one destination"
+	sshMany     = "mayfly ssh, 100 destinations"
+	aWebhook    = "mayfly webhook of 1 KiB"
+	anEmptyCall = "mayfly empty gRPC call"
 )
 
 var scenarios = []scenario{
@@ -75,7 +83,9 @@ func main() {
 			t.Fatalf("-spire must name a spire-server program: %v", err)
 		}
 		chosen := Must(regexp.Compile(*only))(t)
-		results, status := measureIssuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool { return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == "" }))
+		results, status := measureIssuing(t, slices.DeleteFunc(scenarios, func(s scenario) bool {
+			return !chosen.MatchString(s.name) || s.name == spireX509 && *spire == ""
+		}))
 		var skipped []string
 		if n := compare(results); n > 0 {
 			skipped = append(skipped, fmt.Sprint(n, " of the targets for issuing"))
@@ -83,7 +93,14 @@ func main() {
 		for _, part := range []struct {
 			name string
 			run  func(TB)
-		}{{"revoke", measureRevocation}, {"decide", measureDecisions}, {"ledger", measureLedger}, {"broker", measureBroker}, {"scale", measureScale}, {"flood", measureFlood}} {
+		}{
+			{"revoke", measureRevocation},
+			{"decide", measureDecisions},
+			{"ledger", measureLedger},
+			{"broker", measureBroker},
+			{"scale", measureScale},
+			{"flood", measureFlood},
+		} {
 			if !chosen.MatchString(part.name) {
 				skipped = append(skipped, part.name)
 			} else if status == 0 {
@@ -117,10 +134,12 @@ func measureIssuing(t TB, scenarios []scenario) (map[string][]result, int) {
 			}
 		}
 	}
-	fmt.Println("| Scenario | Per second | p50 ms | p99 ms | One caller: p50 ms | Server CPU µs | MiB |\n|---|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("| Scenario | Per second | p50 ms | p99 ms | One caller: p50 ms | Server CPU µs | MiB |\n" +
+		"|---|--:|--:|--:|--:|--:|--:|")
 	for _, s := range scenarios {
 		r := medians(results[s.name])
-		fmt.Printf("| %s | %.0f | %.1f | %.1f | %.2f | %.0f | %.0f |\n", s.name, r.rate, r.p50, r.p99, r.alone, r.cpu, r.memory)
+		fmt.Printf("| %s | %.0f | %.1f | %.1f | %.2f | %.0f | %.0f |\n", s.name, r.rate, r.p50, r.p99, r.alone, r.cpu,
+			r.memory)
 	}
 	return results, 0
 }
@@ -136,6 +155,7 @@ func medians(runs []result) result {
 		return median(values)
 	}
 	return result{
-		rate: of(func(r result) float64 { return r.rate }), p50: of(func(r result) float64 { return r.p50 }), p99: of(p99Of), alone: of(aloneOf), cpu: of(cpuOf), memory: of(memoryOf),
+		rate: of(func(r result) float64 { return r.rate }), p50: of(func(r result) float64 { return r.p50 }),
+		p99: of(p99Of), alone: of(aloneOf), cpu: of(cpuOf), memory: of(memoryOf),
 	}
 }

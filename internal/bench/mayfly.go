@@ -43,7 +43,8 @@ func deploy(t TB, s setup, policy string) *deployment {
 		Must(Run(Command(Program(t, "mayfly"), args...)))(t)
 	} else {
 		v := StartVault(t, true)
-		Must(Run(Command(Program(t, "mayfly"), append(args, "--vault", v.Address, "--vault-ca-cert", v.CACert, "--vault-namespace", "")...)))(t)
+		Must(Run(Command(Program(t, "mayfly"),
+			append(args, "--vault", v.Address, "--vault-ca-cert", v.CACert, "--vault-namespace", "")...)))(t)
 		v.Prepare(t, "mayfly", Read(t, d.dir, "vault-policy.hcl"))
 		v.AppRole(t, "mayfly", d.dir, nil)
 		d.processes = append(d.processes, v.Process)
@@ -59,10 +60,14 @@ func deploy(t TB, s setup, policy string) *deployment {
 func (d *deployment) serve(t TB) {
 	args := []string{Program(t, "mayfly"), "serve", "--config", filepath.Join(d.dir, "mayfly.yaml")}
 	if *profiles != "" {
-		args = append(args, "--cpu-profile", filepath.Join(*profiles, fmt.Sprintf("%s %d.pprof", running, time.Now().UnixMilli())))
+		args = append(args, "--cpu-profile",
+			filepath.Join(*profiles, fmt.Sprintf("%s %d.pprof", running, time.Now().UnixMilli())))
 	}
 	if d.slowDisk {
-		args = append([]string{Program(t, "strace"), "-Df", "--seccomp-bpf", "-o", os.DevNull, "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=5000"}, args...)
+		args = append([]string{
+			Program(t, "strace"), "-Df", "--seccomp-bpf", "-o", os.DevNull,
+			"-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_exit=5000",
+		}, args...)
 	}
 	server := Start(t, Command(args[0], args[1:]...))
 	server.Await(t, func() error {
@@ -94,7 +99,8 @@ func (d *deployment) trust(t TB, destination string) string {
 }
 
 func (d *deployment) recorded(t TB, serial string) {
-	Equal(t, "records of "+serial, len(Must(d.operator.API.ListRecords(t.Context(), &pb.ListRecordsRequest{Serial: serial}))(t).GetRecords()), 1)
+	Equal(t, "records of "+serial,
+		len(Must(d.operator.API.ListRecords(t.Context(), &pb.ListRecordsRequest{Serial: serial}))(t).GetRecords()), 1)
 }
 
 // connector returns a function that connects as a new session each time.
@@ -135,7 +141,8 @@ func (w workload) deploy(t TB) *deployment {
 	for i := range max(w.destinations, 1) {
 		names, entries = append(names, fmt.Sprint("d", i)), append(entries, fmt.Sprintf("d%d: {kind: %s}", i, w.kind))
 	}
-	return deploy(t, w.setup, fmt.Sprintf("destinations: {%s}\nagents: {bot: {rate_limit: 1000000/s}}\ngrants: [{name: all, who: bot, what: [%s], how: {login: bot}}]",
+	return deploy(t, w.setup, fmt.Sprintf("destinations: {%s}\nagents: {bot: {rate_limit: 1000000/s}}\n"+
+		"grants: [{name: all, who: bot, what: [%s], how: {login: bot}}]",
 		strings.Join(entries, ", "), strings.Join(names, ", ")))
 }
 
@@ -146,7 +153,9 @@ func (w workload) against(t TB, d *deployment) *target {
 		processes: d.processes,
 		prepare: func(s *subject) any {
 			n := rand.IntN(max(w.destinations, 1)) //nolint:gosec // No secret.
-			req := &pb.IssueRequest{Destination: fmt.Sprint("d", n), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}}
+			req := &pb.IssueRequest{
+				Destination: fmt.Sprint("d", n), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key},
+			}
 			asked[s] = req.GetDestination()
 			if w.csr {
 				req.Key = &pb.IssueRequest_Csr{Csr: s.csr}

@@ -24,13 +24,16 @@ import (
 
 var webhookSecret = webhook.FormatSecret([]byte(rand.Text()))
 
-// overJSON asks for X.509 certificates with a CSR over HTTP/1.1, which is how step-ca is called. All callers are one session.
+// overJSON asks for X.509 certificates with a CSR over HTTP/1.1, which is how step-ca is called. All callers are one
+// session.
 func overJSON(bearer bool) func(TB) *target {
 	return func(t TB) *target {
 		d, home := deploy(t, setup{}, benchPolicy), Dir(t)
 		Must(client.EnrollHome(t.Context(), home, d.token(t)))(t)
 		agent := openHome(t, home)
-		config := &tls.Config{RootCAs: Pool(t, Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetCaRoots())}
+		config := &tls.Config{
+			RootCAs: Pool(t, Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetCaRoots()),
+		}
 		if identity := filepath.Join(home, "identity.pem"); !bearer {
 			config.Certificates = []tls.Certificate{Must(tls.LoadX509KeyPair(identity, identity))(t)}
 		}
@@ -65,7 +68,8 @@ func jwts(t TB) *target {
 		connect:   d.connector(t),
 		verify: func(_ *subject, reply any) error {
 			var claims jwt.Claims
-			err := Must(jwt.ParseSigned(reply.(*pb.IssueResponse).GetJwt(), []jose.SignatureAlgorithm{jose.ES256}))(t).Claims(&keys, &claims)
+			err := Must(jwt.ParseSigned(reply.(*pb.IssueResponse).GetJwt(), []jose.SignatureAlgorithm{jose.ES256}))(t).
+				Claims(&keys, &claims)
 			d.recorded(t, claims.ID)
 			return err
 		},
@@ -74,12 +78,15 @@ func jwts(t TB) *target {
 
 func webhooks(t TB) *target {
 	d, secret := deploy(t, setup{fileKeys: true}, benchPolicy), Must(webhook.ParseSecret(webhookSecret))(t)
-	body := []byte(`{"data": {"type": "session.status_idled", "id": "sesn_1"}, "more": "` + strings.Repeat("x", 954) + `"}`)
+	body := []byte(`{"data": {"type": "session.status_idled", "id": "sesn_1"}, "more": "` +
+		strings.Repeat("x", 954) + `"}`)
 	return &target{
 		processes: d.processes,
 		prepare: func(*subject) any {
 			w := Must(secret.Sign(rand.Text(), time.Now(), body))(t)
-			return &pb.VerifyWebhookRequest{Environment: "bench", Id: w.ID, Timestamp: w.Timestamp, Signature: w.Signature, Body: w.Body}
+			return &pb.VerifyWebhookRequest{
+				Environment: "bench", Id: w.ID, Timestamp: w.Timestamp, Signature: w.Signature, Body: w.Body,
+			}
 		},
 		connect: func() call {
 			c := openHome(t, d.home)
@@ -97,8 +104,12 @@ func webhooks(t TB) *target {
 // emptyCalls calls the health service, which does no work, over mutual TLS.
 func emptyCalls(t TB) *target {
 	d := deploy(t, setup{fileKeys: true}, benchPolicy)
-	status, identity := Must(d.operator.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t), filepath.Join(d.home, "identity.pem")
-	config := &tls.Config{RootCAs: Pool(t, status.GetCaRoots()), Certificates: []tls.Certificate{Must(tls.LoadX509KeyPair(identity, identity))(t)}}
+	status := Must(d.operator.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t)
+	identity := filepath.Join(d.home, "identity.pem")
+	config := &tls.Config{
+		RootCAs:      Pool(t, status.GetCaRoots()),
+		Certificates: []tls.Certificate{Must(tls.LoadX509KeyPair(identity, identity))(t)},
+	}
 	return &target{
 		processes: d.processes,
 		prepare:   func(*subject) any { return nil },
@@ -117,7 +128,8 @@ func emptyCalls(t TB) *target {
 
 // dialGRPC sets fixed flow-control windows, as Mayfly's client does, which spares the server a ping for each call.
 func dialGRPC(t TB, address string, transport credentials.TransportCredentials) *grpc.ClientConn {
-	conn := Must(grpc.NewClient(address, grpc.WithTransportCredentials(transport), grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(1<<20)))(t)
+	conn := Must(grpc.NewClient(address, grpc.WithTransportCredentials(transport),
+		grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(1<<20)))(t)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }

@@ -19,7 +19,8 @@ import (
 
 const revocations = 200
 
-// This matches lines of sshd's configuration. With those removed, only the revocation list refuses a login.
+// wrapperLines matches the command wrapper's lines in sshd's configuration. They are removed, so that only the
+// revocation list refuses a login.
 var wrapperLines = regexp.MustCompile(`(?m)^ +(ExposeAuthInfo|ForceCommand) .*\n`)
 
 // measureRevocation times how soon real nginx, on a connection that is open, and real
@@ -29,7 +30,8 @@ func measureRevocation(t TB) {
 	d := deploy(t, setup{}, strings.Replace(benchPolicy, "login: bot", "login: "+Login(t), 1))
 	dir := Dir(t)
 	configure := func(destination, file, server string) string {
-		return mayfly(t, d.home, "trust", destination, "--for", server, "--guard", "--roots-file", Write(t, dir, file, mayfly(t, d.home, "trust", destination)))
+		return mayfly(t, d.home, "trust", destination, "--for", server, "--guard", "--roots-file",
+			Write(t, dir, file, mayfly(t, d.home, "trust", destination)))
 	}
 	nginx := StartNginx(t, "", configure("x509", "x509.pem", "nginx"))
 	config := wrapperLines.ReplaceAllString(configure("ssh", "ssh.pub", "sshd"), "")
@@ -39,7 +41,8 @@ func measureRevocation(t TB) {
 		"ssh":  {"--sshd-config", sshd.Config},
 	} {
 		home := filepath.Join(dir, destination)
-		Must(client.EnrollHome(t.Context(), home, mayfly(t, d.home, "guard", "add", destination, "--host", "server")))(t)
+		Must(client.EnrollHome(t.Context(), home,
+			mayfly(t, d.home, "guard", "add", destination, "--host", "server")))(t)
 		Start(t, Command("mayfly", append([]string{"guard", "--home", home, "--dir", dir}, flags...)...))
 	}
 	Eventually(t, "the guards", func() error {
@@ -53,23 +56,30 @@ func measureRevocation(t TB) {
 	fromCall, fromReturn := map[string][]time.Duration{}, map[string][]time.Duration{}
 	for range revocations {
 		agent := d.agent(t)
-		admits := map[string]func() bool{"nginx": webLogin(t, agent.TLSConfig("x509"), nginx), "sshd": sshLogin(t, Must(agent.SSHSigner("ssh"))(t), sshd)}
+		admits := map[string]func() bool{
+			"nginx": webLogin(t, agent.TLSConfig("x509"), nginx),
+			"sshd":  sshLogin(t, Must(agent.SSHSigner("ssh"))(t), sshd),
+		}
 		for _, name := range names {
 			Equal(t, name+" admits the session at first", admits[name](), true)
 		}
 		session := Must(agent.API.GetStatus(t.Context(), &pb.GetStatusRequest{}))(t).GetSession().GetId()
 		called := time.Now()
-		Must(d.operator.API.Revoke(t.Context(), &pb.RevokeRequest{Target: &pb.RevokeRequest_Session{Session: session}}))(t)
+		Must(d.operator.API.Revoke(t.Context(), &pb.RevokeRequest{
+			Target: &pb.RevokeRequest_Session{Session: session},
+		}))(t)
 		returned := time.Now()
 		for _, name := range names {
 			for admits[name]() {
 				Equal(t, name+" refuses it in the end", time.Since(called) < Patience, true)
 			}
-			fromCall[name], fromReturn[name] = append(fromCall[name], time.Since(called)), append(fromReturn[name], time.Since(returned))
+			fromCall[name] = append(fromCall[name], time.Since(called))
+			fromReturn[name] = append(fromReturn[name], time.Since(returned))
 		}
 	}
 
-	fmt.Println("\n| Refused by | From the return: p50 ms | p99 ms | From the call: p50 ms | p99 ms |\n|---|--:|--:|--:|--:|")
+	fmt.Println(
+		"\n| Refused by | From the return: p50 ms | p99 ms | From the call: p50 ms | p99 ms |\n|---|--:|--:|--:|--:|")
 	for _, name := range names {
 		p50, p99 := percentiles(fromReturn[name])
 		c50, c99 := percentiles(fromCall[name])
@@ -93,7 +103,11 @@ func webLogin(t TB, config *tls.Config, w *Web) func() bool {
 
 func sshLogin(t TB, signer ssh.Signer, s *SSHD) func() bool {
 	return func() bool {
-		conn, err := ssh.Dial("tcp", s.Address, &ssh.ClientConfig{User: Login(t), Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)}, HostKeyCallback: ssh.FixedHostKey(s.HostKey)})
+		conn, err := ssh.Dial("tcp", s.Address, &ssh.ClientConfig{
+			User:            Login(t),
+			Auth:            []ssh.AuthMethod{ssh.PublicKeys(signer)},
+			HostKeyCallback: ssh.FixedHostKey(s.HostKey),
+		})
 		if err != nil {
 			Fails(t, err, "unable to authenticate")
 			return false

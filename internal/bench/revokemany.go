@@ -70,12 +70,16 @@ func (f *flood) session(t TB, agent string) (c *client.Client, id string) {
 }
 
 func (f *flood) issue(ctx context.Context, c *client.Client, destination string) (serial string, _ error) {
-	reply, err := c.API.Issue(ctx, &pb.IssueRequest{Destination: destination, Key: &pb.IssueRequest_PublicKey{PublicKey: f.key}})
+	reply, err := c.API.Issue(ctx, &pb.IssueRequest{
+		Destination: destination, Key: &pb.IssueRequest_PublicKey{PublicKey: f.key},
+	})
 	return reply.GetSerial(), err
 }
 
 func (f *flood) guard(t TB, destination, name string, slow bool) *client.Client {
-	added := Must(f.operator.API.AddGuard(t.Context(), &pb.AddGuardRequest{Destination: destination, Hosts: []string{name}}))(t)
+	added := Must(f.operator.API.AddGuard(t.Context(), &pb.AddGuardRequest{
+		Destination: destination, Hosts: []string{name},
+	}))(t)
 	token := Must(ca.ParseToken(added.GetToken()))(t)
 	if slow {
 		token.Address = slowLink(t, token.Address)
@@ -166,10 +170,12 @@ func (f *flood) revokeMany(t TB) {
 	}
 	var reached, returned time.Duration
 	took := f.honestCalls(t, func() {
-		var measureRevocation errgroup.Group
+		var revoking errgroup.Group
 		began := time.Now()
 		revoking.Go(func() error {
-			reply, err := f.operator.API.Revoke(t.Context(), &pb.RevokeRequest{Target: &pb.RevokeRequest_Agent{Agent: "bot"}})
+			reply, err := f.operator.API.Revoke(t.Context(), &pb.RevokeRequest{
+				Target: &pb.RevokeRequest_Agent{Agent: "bot"},
+			})
 			returned = time.Since(began)
 			counted := 0
 			for _, reach := range reply.GetDestinations() {
@@ -189,9 +195,11 @@ func (f *flood) revokeMany(t TB) {
 		Check(t, revoking.Wait())
 	})
 	slowest := slices.Max(took)
-	fmt.Printf("- Revoking %d certificates reached guards on a 5 Mbit/s link in %s and returned in %s. Another agent's slowest call took %s.\n",
-		*certificates, reached.Round(time.Millisecond), returned.Round(time.Millisecond), slowest.Round(time.Millisecond))
-	atMost("From measureRevocation many certificates to a guard on a slow link", reached.Seconds()*1e3, 1000, " ms")
+	fmt.Printf("- Revoking %d certificates reached guards on a 5 Mbit/s link in %s and returned in "+
+		"%s. Another agent's slowest call took %s.\n",
+		*certificates, reached.Round(time.Millisecond), returned.Round(time.Millisecond),
+		slowest.Round(time.Millisecond))
+	atMost("From revoking many certificates to a guard on a slow link", reached.Seconds()*1e3, 1000, " ms")
 	atMost("Another agent's slowest call meanwhile", slowest.Seconds()*1e3, 100, " ms")
 }
 
@@ -214,7 +222,8 @@ func (f *flood) endSessions(t TB) {
 			time.Sleep(gap)
 		}
 	}))
-	fmt.Printf("- With %d more guards and a session ending every %s, a certificate took %.1f ms (p99 %.1f), against %.1f with none ending.\n",
+	fmt.Printf("- With %d more guards and a session ending every %s, "+
+		"a certificate took %.1f ms (p99 %.1f), against %.1f with none ending.\n",
 		fastGuards, gap, p50, p99, quiet)
 }
 
@@ -238,5 +247,6 @@ func (f *flood) floodCommands(t TB) {
 			break
 		}
 	}
-	fmt.Printf("- %s of 64 KiB commands under one certificate, at the default rate limit, added %.2f MB of records.\n", floodFor, float64(bytes)/1e6)
+	fmt.Printf("- %s of 64 KiB commands under one certificate, at the default rate limit, added %.2f MB of records.\n",
+		floodFor, float64(bytes)/1e6)
 }

@@ -43,7 +43,8 @@ func largePolicy() string {
 	for a := range manyAgents {
 		fmt.Fprintf(&agents, "  %s: {rate_limit: 1000000/s}\n", agentName(a))
 		for i := range eachAgent {
-			fmt.Fprintf(&grants, "  - {name: g%d-%d, who: %s, what: d%d}\n", a, i, agentName(a), (a*10+i)%manyDestinations)
+			fmt.Fprintf(&grants, "  - {name: g%d-%d, who: %s, what: d%d}\n", a, i, agentName(a),
+				(a*10+i)%manyDestinations)
 		}
 	}
 	return fmt.Sprintf("destinations:\n%sagents:\n%sgrants:\n%s", &destinations, &agents, &grants)
@@ -77,7 +78,8 @@ func measureScale(t TB) {
 		ratios = append(ratios, runs[1][i].cpu/runs[0][i].cpu)
 	}
 	atMost("At scale, issuing's CPU to an empty store's", median(ratios), 1.25, "x")
-	fmt.Printf("\nEach certificate takes %d bytes of the database.\n\n| Store | Per second | Server CPU µs | MiB |\n|---|--:|--:|--:|\n", bytes)
+	fmt.Printf("\nEach certificate takes %d bytes of the database.\n\n"+
+		"| Store | Per second | Server CPU µs | MiB |\n|---|--:|--:|--:|\n", bytes)
 	for i, name := range []string{"Empty", "Large"} {
 		r := medians(runs[i])
 		fmt.Printf("| %s | %.0f | %.0f | %.0f |\n", name, r.rate, r.cpu, r.memory)
@@ -110,10 +112,15 @@ func fill(t TB, path string) (sample ledger.Record, bytes int64) {
 	commit(manySessions, func(tx engine.Tx, r *ledger.Record) {
 		n := int(r.Seq % manySessions)
 		sessions[n] = &engine.Session{
-			Seq: r.Seq, ID: strings.ToLower(rand.Text()), Agent: agentName(n % manyAgents), StartedBy: "operator/admin", StartedAt: r.Time, ExpiresAt: r.Time.Add(policy.DefaultSessionTTL),
+			Seq: r.Seq, ID: strings.ToLower(rand.Text()), Agent: agentName(n % manyAgents), StartedBy: "operator/admin",
+			StartedAt: r.Time, ExpiresAt: r.Time.Add(policy.DefaultSessionTTL),
 			TokenHash: ca.Fingerprint([]byte(rand.Text())), TokenUsed: true, Key: ca.Fingerprint([]byte(rand.Text())),
 		}
-		r.Event, r.Outcome, r.Caller, r.Agent, r.Session = "session.start", ledger.Changed, "operator/admin", sessions[n].Agent, sessions[n].ID
+		r.Event = "session.start"
+		r.Outcome = ledger.Changed
+		r.Caller = "operator/admin"
+		r.Agent = sessions[n].Agent
+		r.Session = sessions[n].ID
 		Check(t, tx.PutSession(ctx, sessions[n]))
 	})
 	before, key := Must(os.Stat(path))(t).Size(), ca.Fingerprint(nil)
@@ -121,9 +128,20 @@ func fill(t TB, path string) (sample ledger.Record, bytes int64) {
 		commit(min(100_000, *records-done), func(_ engine.Tx, r *ledger.Record) {
 			n := int(r.Seq / 10 % manySessions)
 			a, i := n%manyAgents, int(r.Seq*7%eachAgent)
-			r.Event, r.Outcome, r.Kind, r.Generation, r.From, r.Key, r.ExpiresAt = "issue", ledger.Issued, pki.X509, 1, "127.0.0.1", key, r.Time.Add(policy.DefaultTTL)
-			r.Agent, r.Session, r.Login, r.Caller = sessions[n].Agent, sessions[n].ID, sessions[n].Agent, "agent/"+sessions[n].Agent
-			r.Destination, r.Rule, r.Serial = fmt.Sprint("d", (a*10+i)%manyDestinations), fmt.Sprintf("g%d-%d", a, i), fmt.Sprintf("40%034x", r.Seq)
+			r.Event = "issue"
+			r.Outcome = ledger.Issued
+			r.Kind = pki.X509
+			r.Generation = 1
+			r.From = "127.0.0.1"
+			r.Key = key
+			r.ExpiresAt = r.Time.Add(policy.DefaultTTL)
+			r.Agent = sessions[n].Agent
+			r.Session = sessions[n].ID
+			r.Login = sessions[n].Agent
+			r.Caller = "agent/" + sessions[n].Agent
+			r.Destination = fmt.Sprint("d", (a*10+i)%manyDestinations)
+			r.Rule = fmt.Sprintf("g%d-%d", a, i)
+			r.Serial = fmt.Sprintf("40%034x", r.Seq)
 			if done == 0 && a == 1 {
 				sample = *r
 			}
@@ -170,7 +188,9 @@ func oneSession(ctx context.Context, d *deployment, subjects []*subject) error {
 	}
 	defer c.Close()
 	for i, s := range subjects {
-		if _, err := c.API.Issue(ctx, &pb.IssueRequest{Destination: fmt.Sprint("d", i%eachAgent), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key}}); err != nil {
+		if _, err := c.API.Issue(ctx, &pb.IssueRequest{
+			Destination: fmt.Sprint("d", i%eachAgent), Key: &pb.IssueRequest_PublicKey{PublicKey: s.x509Key},
+		}); err != nil {
 			return err
 		}
 	}

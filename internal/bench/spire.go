@@ -36,7 +36,8 @@ func spireServer(t TB) *target {
 	_, port := Address(t)
 	roots := Pool(t, Read(t, Write(t, dir, "root.crt", pemkey.Certificates(pki.Root.Raw))))
 	Write(t, dir, "root.key", Must(pemkey.Encode(pki.RootSigner))(t))
-	cmd := Command(Program(t, *spire), "run", "-config", Write(t, dir, "server.conf", fmt.Sprintf(spireConfig, port, dir)))
+	cmd := Command(Program(t, *spire), "run", "-config",
+		Write(t, dir, "server.conf", fmt.Sprintf(spireConfig, port, dir)))
 	cmd.Dir = dir
 	server := Start(t, cmd)
 	server.Await(t, func() error {

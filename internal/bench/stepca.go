@@ -31,24 +31,35 @@ func stepCA(forSSH bool) func(TB) *target {
 	return func(t TB) *target {
 		dir, pki := Dir(t), Must(minica.New())(t)
 		address, _ := Address(t)
-		keyFile := func(name string, key crypto.Signer) string { return Write(t, dir, name, Must(pemkey.Encode(key))(t)) }
+		keyFile := func(name string, key crypto.Signer) string {
+			return Write(t, dir, name, Must(pemkey.Encode(key))(t))
+		}
 		sshKey := Must(pemkey.GenerateEd25519())(t)
-		jwk := jose.JSONWebKey{Key: Must(pemkey.GenerateP256())(t), KeyID: "bench", Algorithm: string(jose.ES256), Use: "sig"}
+		jwk := jose.JSONWebKey{
+			Key: Must(pemkey.GenerateP256())(t), KeyID: "bench", Algorithm: string(jose.ES256), Use: "sig",
+		}
 		cmd := Command(Program(t, "step-ca"), Write(t, dir, "ca.json", Must(json.Marshal(object{
 			"address": address, "dnsNames": []string{"127.0.0.1"},
-			"root": Write(t, dir, "root.crt", pemkey.Certificates(pki.Root.Raw)), "crt": Write(t, dir, "ca.crt", pemkey.Certificates(pki.Intermediate.Raw)),
-			"key": keyFile("ca.key", pki.Signer), "ssh": object{"userKey": keyFile("ssh.key", sshKey), "hostKey": keyFile("ssh.key", sshKey)},
+			"root": Write(t, dir, "root.crt", pemkey.Certificates(pki.Root.Raw)),
+			"crt":  Write(t, dir, "ca.crt", pemkey.Certificates(pki.Intermediate.Raw)),
+			"key":  keyFile("ca.key", pki.Signer),
+			"ssh": object{
+				"userKey": keyFile("ssh.key", sshKey), "hostKey": keyFile("ssh.key", sshKey),
+			},
 			"db": object{"type": "badgerv2", "dataSource": dir + "/db"}, "logger": object{"format": "text"},
 			"authority": object{"provisioners": []object{{
 				"type": "JWK", "name": "bench", "key": jwk.Public(),
-				"claims": object{"enableSSHCA": true, "defaultTLSCertDuration": "5m", "defaultUserSSHCertDuration": "5m"},
+				"claims": object{
+					"enableSSHCA": true, "defaultTLSCertDuration": "5m", "defaultUserSSHCertDuration": "5m",
+				},
 			}}},
 		}))(t)))
 		cmd.Env = []string{"HOME=" + dir}
 		server := Start(t, cmd)
 		server.AwaitListener(t, address)
 
-		roots, tokens := x509.NewCertPool(), Must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: jwk}, nil))(t)
+		roots := x509.NewCertPool()
+		tokens := Must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: jwk}, nil))(t)
 		roots.AddCert(pki.Root)
 		url := "https://" + address + "/1.0/sign"
 		if forSSH {
@@ -58,11 +69,22 @@ func stepCA(forSSH bool) func(TB) *target {
 			processes: []*Process{server},
 			prepare: func(s *subject) any {
 				now := time.Now().Unix()
-				claims := object{"iss": "bench", "sub": subjectName, "aud": url, "jti": rand.Text(), "iat": now, "nbf": now, "exp": now + 300, "sans": []string{subjectURI}}
+				claims := object{
+					"iss":  "bench",
+					"sub":  subjectName,
+					"aud":  url,
+					"jti":  rand.Text(),
+					"iat":  now,
+					"nbf":  now,
+					"exp":  now + 300,
+					"sans": []string{subjectURI},
+				}
 				request := object{"csr": s.csrText()}
 				if forSSH {
 					delete(claims, "sans")
-					claims["step"] = object{"ssh": object{"certType": "user", "keyID": subjectName, "principals": []string{subjectName}}}
+					claims["step"] = object{
+						"ssh": object{"certType": "user", "keyID": subjectName, "principals": []string{subjectName}},
+					}
 					request = object{"publicKey": s.sshKey.Marshal()}
 				}
 				request["ott"] = Must(jwt.Signed(tokens).Claims(claims).Serialize())(t)

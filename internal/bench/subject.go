@@ -30,11 +30,14 @@ type subject struct {
 
 func newSubjects(t TB) []*subject {
 	subjects := make([]*subject, warmUp+solo+int(subjectsPerSecond*period.Seconds()))
-	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: subjectName}, URIs: []*url.URL{Must(url.Parse(subjectURI))(t)}}
+	template := &x509.CertificateRequest{
+		Subject: pkix.Name{CommonName: subjectName}, URIs: []*url.URL{Must(url.Parse(subjectURI))(t)},
+	}
 	for i := range subjects {
 		p256, ed := Must(pemkey.GenerateP256())(t), Must(pemkey.GenerateEd25519())(t).Public()
 		subjects[i] = &subject{
-			csr: Must(x509.CreateCertificateRequest(rand.Reader, template, p256))(t), x509Key: Must(x509.MarshalPKIXPublicKey(p256.Public()))(t),
+			csr:       Must(x509.CreateCertificateRequest(rand.Reader, template, p256))(t),
+			x509Key:   Must(x509.MarshalPKIXPublicKey(p256.Public()))(t),
 			sshKeyDER: Must(x509.MarshalPKIXPublicKey(ed))(t), sshKey: Must(ssh.NewPublicKey(ed))(t),
 		}
 	}
@@ -48,14 +51,17 @@ func (s *subject) verifyX509(roots *x509.CertPool, chain [][]byte) error {
 	}
 	issuers := x509.NewCertPool()
 	issuers.AddCert(certs[1])
-	_, err = certs[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: issuers, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	_, err = certs[0].Verify(x509.VerifyOptions{
+		Roots: roots, Intermediates: issuers, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
 	return err
 }
 
 func (s *subject) verifySSH(root ssh.PublicKey, wire []byte) error {
 	key, err := ssh.ParsePublicKey(wire)
 	cert, ok := key.(*ssh.Certificate)
-	if !ok || !bytes.Equal(cert.Key.Marshal(), s.sshKey.Marshal()) || !bytes.Equal(cert.SignatureKey.Marshal(), root.Marshal()) {
+	if !ok || !bytes.Equal(cert.Key.Marshal(), s.sshKey.Marshal()) ||
+		!bytes.Equal(cert.SignatureKey.Marshal(), root.Marshal()) {
 		return errors.Join(err, errors.New("the reply is not the root's certificate for the key that was sent"))
 	}
 	return new(ssh.CertChecker).CheckCert(subjectName, cert)

@@ -40,7 +40,8 @@ func (d *deployment) tlsConfig(t *testing.T, files ...string) *tls.Config {
 // dial connects as any gRPC program would.
 func (d *deployment) dial(t *testing.T, files ...string) *grpc.ClientConn {
 	t.Helper()
-	conn := Must(grpc.NewClient(d.address, grpc.WithTransportCredentials(credentials.NewTLS(d.tlsConfig(t, files...)))))(t)
+	conn := Must(grpc.NewClient(d.address,
+		grpc.WithTransportCredentials(credentials.NewTLS(d.tlsConfig(t, files...)))))(t)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -57,7 +58,8 @@ func (h home) identity() string { return filepath.Join(string(h), "identity.pem"
 
 func wantHealth(t *testing.T, d *deployment, want string) {
 	t.Helper()
-	if got := Must(healthpb.NewHealthClient(d.dial(t)).Check(t.Context(), &healthpb.HealthCheckRequest{}))(t).GetStatus().String(); got != want {
+	reply := Must(healthpb.NewHealthClient(d.dial(t)).Check(t.Context(), &healthpb.HealthCheckRequest{}))(t)
+	if got := reply.GetStatus().String(); got != want {
 		t.Fatalf("health is %s, want %s", got, want)
 	}
 }
@@ -77,7 +79,8 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 	plane, key := d.keygen(t)
 	stranger, _ := d.keygen(t)
 	approver, approverKey := d.keygen(t)
-	d.apply(t, simplePolicy(t)+"control_planes: {worker: {key: "+key+", agents: [bot]}}\napprovers: {finance: {key: "+approverKey+"}}")
+	d.apply(t, simplePolicy(t)+"control_planes: {worker: {key: "+key+", agents: [bot]}}\n"+
+		"approvers: {finance: {key: "+approverKey+"}}")
 	agent, _ := d.agent(t, "bot")
 	credential := agent.issue(t, "api")
 
@@ -85,39 +88,56 @@ func TestEachMethodIsHeldToItsRoles(t *testing.T) {
 		files []string
 		may   string
 	}{
-		"operator":                    {[]string{d.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook GetSession GetTrust ApplyPolicy Explain ListRoutes CountRecords ListApprovals ListRecords GetCheckpoint PruneLedger Rotate ListAuthorities Revoke AddGuard ListGuards RemoveGuard"},
-		"guard":                       {[]string{d.guardHome(t, "api", "a.test").identity()}, "GetStatus Acknowledge IssueHostCertificate StartCommand EndCommand"},
-		"control plane":               {[]string{plane.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook"},
-		"approver":                    {[]string{approver.identity()}, "GetStatus ListApprovals Approve Deny"},
-		"agent":                       {[]string{agent.identity()}, "GetStatus ListDestinations Issue"},
-		"unknown key":                 {[]string{stranger.identity()}, ""},
-		"no certificate":              {[]string{}, ""},
-		"a destination's certificate": {[]string{filepath.Join(credential, "cert.pem"), filepath.Join(credential, "key.pem")}, ""},
+		"operator": {
+			[]string{d.identity()},
+			"GetStatus StartSession ListSessions EndSession VerifyWebhook GetSession GetTrust ApplyPolicy " +
+				"Explain ListRoutes CountRecords ListApprovals ListRecords GetCheckpoint PruneLedger Rotate " +
+				"ListAuthorities Revoke AddGuard ListGuards RemoveGuard",
+		},
+		"guard": {
+			[]string{d.guardHome(t, "api", "a.test").identity()},
+			"GetStatus Acknowledge IssueHostCertificate StartCommand EndCommand",
+		},
+		"control plane":  {[]string{plane.identity()}, "GetStatus StartSession ListSessions EndSession VerifyWebhook"},
+		"approver":       {[]string{approver.identity()}, "GetStatus ListApprovals Approve Deny"},
+		"agent":          {[]string{agent.identity()}, "GetStatus ListDestinations Issue"},
+		"unknown key":    {[]string{stranger.identity()}, ""},
+		"no certificate": {[]string{}, ""},
+		"a destination's certificate": {
+			[]string{filepath.Join(credential, "cert.pem"), filepath.Join(credential, "key.pem")}, "",
+		},
 	} {
 		conn, w := d.dial(t, c.files...), d.web(t, c.files...)
 		for _, method := range pb.MayflyService_ServiceDesc.Methods {
-			err := conn.Invoke(t.Context(), "/mayfly.v1.MayflyService/"+method.MethodName, &emptypb.Empty{}, &emptypb.Empty{})
+			err := conn.Invoke(t.Context(), "/mayfly.v1.MayflyService/"+method.MethodName, &emptypb.Empty{},
+				&emptypb.Empty{})
 			e := rpcerror.FromStatus(err)
 			if err != nil && (e == nil || e.Reason == ca.Internal) {
 				t.Fatalf("%s, %s: an error with no reason of its own: %v", name, method.MethodName, err)
 			}
-			Equal(t, name+", "+method.MethodName+" as JSON", w.call(t, method.MethodName, &emptypb.Empty{}).reason(t), reasonOf(err))
-			turnedAway := err != nil && (status.Code(err) == codes.Unauthenticated || strings.Contains(e.Message, "may not call"))
+			Equal(t, name+", "+method.MethodName+" as JSON", w.call(t, method.MethodName, &emptypb.Empty{}).reason(t),
+				reasonOf(err))
+			turnedAway := err != nil &&
+				(status.Code(err) == codes.Unauthenticated || strings.Contains(e.Message, "may not call"))
 			if may := slices.Contains(strings.Fields(c.may), method.MethodName); may == turnedAway {
 				t.Errorf("%s, %s: got %v", name, method.MethodName, err)
 			}
 		}
-		_, err := Must(pb.NewMayflyServiceClient(conn).Follow(t.Context(), &pb.FollowRequest{Incremental: true}))(t).Recv()
+		_, err := Must(pb.NewMayflyServiceClient(conn).
+			Follow(t.Context(), &pb.FollowRequest{Incremental: true}))(t).Recv()
 		Equal(t, name+" may follow", err == nil, name == "guard")
 		_, err = Must(pb.NewMayflyServiceClient(conn).WatchSession(t.Context(), &pb.WatchSessionRequest{}))(t).Recv()
 		Equal(t, name+" may watch", err == nil, name == "agent")
 		_, err = Must(pb.NewMayflyServiceClient(conn).ExportLedger(t.Context(), &pb.ExportLedgerRequest{}))(t).Recv()
 		Equal(t, name+" may export", err == nil, name == "operator")
-		if err := conn.Invoke(t.Context(), "mayfly.v1.MayflyService/ListRecords", &emptypb.Empty{}, &emptypb.Empty{}); err == nil && name != "operator" {
+		if err := conn.Invoke(t.Context(), "mayfly.v1.MayflyService/ListRecords", &emptypb.Empty{},
+			&emptypb.Empty{}); err == nil && name != "operator" {
 			t.Errorf("%s read the ledger by leaving out the leading slash", name)
 		}
 	}
-	if !slices.ContainsFunc(d.records(t, "--agent", "bot", "--outcome", "refused"), func(r record) bool { return r.Details["method"] == "ApplyPolicy" }) {
+	if !slices.ContainsFunc(d.records(t, "--agent", "bot", "--outcome", "refused"), func(r record) bool {
+		return r.Details["method"] == "ApplyPolicy"
+	}) {
 		t.Error("the agent's try at ApplyPolicy is not in the ledger")
 	}
 	d.run(t, "status").exits(t, 0, "UNKNOWN_CALLER=")
@@ -135,7 +155,8 @@ func TestGrpcurlWorks(t *testing.T) {
 	Contains(t, call(d.address, "grpc.health.v1.Health/Check"), `"NOT_SERVING"`)
 	d.apply(t, simplePolicy(t))
 	Contains(t, call(d.address, "grpc.health.v1.Health/Check"), `"SERVING"`)
-	Contains(t, call("-cert", d.identity(), "-key", d.identity(), "-d", `{"agent": "bot"}`, d.address, "mayfly.v1.MayflyService/StartSession"), "mftok_")
+	Contains(t, call("-cert", d.identity(), "-key", d.identity(), "-d", `{"agent": "bot"}`, d.address,
+		"mayfly.v1.MayflyService/StartSession"), "mftok_")
 }
 
 func TestOneOfAHundredEnrolmentsWins(t *testing.T) {
@@ -152,7 +173,9 @@ func TestOneOfAHundredEnrolmentsWins(t *testing.T) {
 		FailsWith(t, issue(t, clients[i], "api"), ca.UnknownCaller) // Connected, so that they really race.
 		wg.Go(func() {
 			<-start
-			_, results[i] = clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}})
+			_, results[i] = clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{
+				Voucher: &pb.EnrollRequest_Token{Token: token},
+			})
 		})
 	}
 	close(start)
@@ -167,7 +190,8 @@ func TestOneOfAHundredEnrolmentsWins(t *testing.T) {
 		}
 		winners++
 		Check(t, issue(t, clients[i], "api"))
-		Must(clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}}))(t) // As after a lost reply.
+		// As after a lost reply.
+		Must(clients[i].API.Enroll(t.Context(), &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}}))(t)
 	}
 	if winners != 1 {
 		t.Fatalf("%d winners", winners)
@@ -187,7 +211,9 @@ func TestATokenGoesOnlyToThePinnedCA(t *testing.T) {
 
 	// Showing the pinned root is not enough: anyone can.
 	impostor := NewServerCert(t, Dir(t)).Pair
-	conn := Must((&tls.Dialer{Config: &tls.Config{RootCAs: Pool(t, d.run(t, "trust", "--ca").ok(t)), NextProtos: []string{"h2"}}}).DialContext(t.Context(), "tcp", d.address))(t)
+	conn := Must((&tls.Dialer{
+		Config: &tls.Config{RootCAs: Pool(t, d.run(t, "trust", "--ca").ok(t)), NextProtos: []string{"h2"}},
+	}).DialContext(t.Context(), "tcp", d.address))(t)
 	impostor.Certificate = append(impostor.Certificate, conn.(*tls.Conn).ConnectionState().PeerCertificates[1].Raw)
 	Check(t, conn.Close())
 	server := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&impostor)))
@@ -222,11 +248,13 @@ func TestNothingLeavesWhileTheDatabaseFailsWrites(t *testing.T) {
 	agent, _ := d.agent(t, "bot")
 	db := Must(sql.Open("sqlite", filepath.Join(d.dir, "mayfly.db")+"?_pragma=busy_timeout(5000)"))(t)
 	defer db.Close()
-	Must(db.ExecContext(t.Context(), "CREATE TRIGGER broken BEFORE UPDATE ON head BEGIN SELECT RAISE(ROLLBACK, 'the disk is on fire'); END"))(t)
+	Must(db.ExecContext(t.Context(),
+		"CREATE TRIGGER broken BEFORE UPDATE ON head BEGIN SELECT RAISE(ROLLBACK, 'the disk is on fire'); END"))(t)
 
 	out := filepath.Join(Dir(t), "out")
 	for _, destination := range []string{"api", "host", "secret-db"} { // Nor does a refusal.
-		if r := agent.run(t, "issue", destination, "--out", out).exits(t, 1, "STORE_UNAVAILABLE"); strings.Contains(r.stderr, "fire") {
+		r := agent.run(t, "issue", destination, "--out", out).exits(t, 1, "STORE_UNAVAILABLE")
+		if strings.Contains(r.stderr, "fire") {
 			t.Errorf("the agent was shown the private cause:\n%s", r.stderr)
 		}
 	}

@@ -55,7 +55,9 @@ func TestAuthenticationIsTheSameOverGRPCAndJSON(t *testing.T) {
 	keyOf := func(h home) any { return Must(pemkey.Decode([]byte(Read(t, h.identity()))))(t) }
 	operator, stranger, now := keyOf(d.home), Must(pemkey.GenerateP256())(t), time.Now().Unix()
 	sign := func(alg jose.SignatureAlgorithm, key any, options *jose.SignerOptions, changes Claims) string {
-		return SignJWT(t, jose.SigningKey{Algorithm: alg, Key: key}, options, Claims{"aud": d.url, "jti": rand.Text(), "iat": now, "exp": now + 300}, changes)
+		return SignJWT(t, jose.SigningKey{Algorithm: alg, Key: key}, options, Claims{
+			"aud": d.url, "jti": rand.Text(), "iat": now, "exp": now + 300,
+		}, changes)
 	}
 	typed := func() *jose.SignerOptions { return (&jose.SignerOptions{EmbedJWK: true}).WithType("mayfly-call+jwt") }
 	own := func(changes Claims) string { return sign(jose.ES256, operator, typed(), changes) }
@@ -76,52 +78,63 @@ func TestAuthenticationIsTheSameOverGRPCAndJSON(t *testing.T) {
 	table := func() map[string][]string {
 		is := func(want string, headers []string) []string { return append([]string{want}, headers...) }
 		return map[string][]string{
-			"nothing":                     {"UNKNOWN_CALLER"},
-			"a key's token":               is("operator", bearer(own(nil))),
-			"for the gRPC address":        is("operator", bearer(own(Claims{"aud": d.address}))),
-			"in lower case":               {"operator", "authorization", "bearer " + own(nil)},
-			"an Ed25519 key's":            is("control-plane", bearer(sign(jose.EdDSA, edKey, typed(), Claims{"jti": "spent" + rand.Text()}))),
-			"replayed":                    is("BEARER_REPLAYED", bearer(spent)),
-			"the same jti, signed anew":   is("BEARER_REPLAYED", bearer(own(Claims{"jti": "spent"}))),
-			"a stranger's":                is("UNKNOWN_CALLER", bearer(sign(jose.ES256, stranger, typed(), nil))),
-			"an ended session's":          is("SESSION_ENDED", bearer(sign(jose.ES256, keyOf(ended), typed(), nil))),
-			"a weak key's":                is(invalid, bearer(sign(jose.RS256, weak, typed(), nil))),
-			"another's key in the header": is(invalid, bearer(strings.Split(own(nil), ".")[0]+"."+strings.SplitN(sign(jose.ES256, stranger, typed(), nil), ".", 2)[1])),
-			"no typ":                      is(invalid, bearer(sign(jose.ES256, operator, &jose.SignerOptions{EmbedJWK: true}, nil))),
-			"no jwk":                      is(invalid, bearer(sign(jose.ES256, operator, new(jose.SignerOptions).WithType("mayfly-call+jwt"), nil))),
-			"another deployment's":        is(invalid, bearer(own(Claims{"aud": "https://other.example"}))),
-			"two deployments'":            is(invalid, bearer(own(Claims{"aud": []string{d.url, "https://other.example"}}))),
-			"no aud":                      is(invalid, bearer(own(Claims{"aud": nil}))),
-			"no jti":                      is(invalid, bearer(own(Claims{"jti": nil}))),
-			"no exp":                      is(invalid, bearer(own(Claims{"exp": nil}))),
-			"no iat":                      is(invalid, bearer(own(Claims{"iat": nil}))),
-			"expired":                     is(invalid, bearer(own(Claims{"iat": now - 60, "exp": now - 1}))),
-			"too long-lived":              is(invalid, bearer(own(Claims{"exp": now + 301}))),
-			"made for later":              is(invalid, bearer(own(Claims{"iat": now + 3600, "exp": now + 3660}))),
-			"the environment key":         is(invalid, bearer(EnvironmentKey)),
-			"an empty token":              {invalid, "authorization", "Bearer"},
-			"Basic":                       {invalid, "authorization", "Basic " + own(nil)},
-			"two tokens":                  is(invalid, append(bearer(own(nil)), bearer(own(nil))...)),
+			"nothing":              {"UNKNOWN_CALLER"},
+			"a key's token":        is("operator", bearer(own(nil))),
+			"for the gRPC address": is("operator", bearer(own(Claims{"aud": d.address}))),
+			"in lower case":        {"operator", "authorization", "bearer " + own(nil)},
+			"an Ed25519 key's": is("control-plane",
+				bearer(sign(jose.EdDSA, edKey, typed(), Claims{"jti": "spent" + rand.Text()}))),
+			"replayed":                  is("BEARER_REPLAYED", bearer(spent)),
+			"the same jti, signed anew": is("BEARER_REPLAYED", bearer(own(Claims{"jti": "spent"}))),
+			"a stranger's":              is("UNKNOWN_CALLER", bearer(sign(jose.ES256, stranger, typed(), nil))),
+			"an ended session's":        is("SESSION_ENDED", bearer(sign(jose.ES256, keyOf(ended), typed(), nil))),
+			"a weak key's":              is(invalid, bearer(sign(jose.RS256, weak, typed(), nil))),
+			"another's key in the header": is(invalid, bearer(
+				strings.Split(own(nil), ".")[0]+"."+
+					strings.SplitN(sign(jose.ES256, stranger, typed(), nil), ".", 2)[1])),
+			"no typ": is(invalid, bearer(sign(jose.ES256, operator, &jose.SignerOptions{EmbedJWK: true}, nil))),
+			"no jwk": is(invalid,
+				bearer(sign(jose.ES256, operator, new(jose.SignerOptions).WithType("mayfly-call+jwt"), nil))),
+			"another deployment's": is(invalid, bearer(own(Claims{"aud": "https://other.example"}))),
+			"two deployments'":     is(invalid, bearer(own(Claims{"aud": []string{d.url, "https://other.example"}}))),
+			"no aud":               is(invalid, bearer(own(Claims{"aud": nil}))),
+			"no jti":               is(invalid, bearer(own(Claims{"jti": nil}))),
+			"no exp":               is(invalid, bearer(own(Claims{"exp": nil}))),
+			"no iat":               is(invalid, bearer(own(Claims{"iat": nil}))),
+			"expired":              is(invalid, bearer(own(Claims{"iat": now - 60, "exp": now - 1}))),
+			"too long-lived":       is(invalid, bearer(own(Claims{"exp": now + 301}))),
+			"made for later":       is(invalid, bearer(own(Claims{"iat": now + 3600, "exp": now + 3660}))),
+			"the environment key":  is(invalid, bearer(EnvironmentKey)),
+			"an empty token":       {invalid, "authorization", "Bearer"},
+			"Basic":                {invalid, "authorization", "Basic " + own(nil)},
+			"two tokens":           is(invalid, append(bearer(own(nil)), bearer(own(nil))...)),
 
-			"OIDC":                    is("operator", bearer(oidc(Claims{"sub": "u1"}))),
-			"OIDC, aud in a list":     is("operator", bearer(oidc(Claims{"aud": []string{"a", "mayfly"}}))),
-			"OIDC, another aud":       is(invalid, bearer(oidc(Claims{"aud": "a"}))),
-			"OIDC, an empty aud":      is(invalid, bearer(oidc(Claims{"aud": []string{}}))),
-			"OIDC, no aud":            is(invalid, bearer(oidc(Claims{"aud": nil}))),
-			"OIDC, no exp":            is(invalid, bearer(oidc(Claims{"exp": nil}))),
-			"OIDC, expired":           is(invalid, bearer(oidc(Claims{"exp": now - 1}))),
-			"OIDC, for a year":        is(invalid, bearer(oidc(Claims{"exp": now + 365*86400}))),
-			"OIDC, not yet":           is(invalid, bearer(oidc(Claims{"nbf": now + 500}))),
-			"OIDC, another iss":       is(invalid, bearer(oidc(Claims{"iss": impostor.URL}))),
-			"OIDC, another key":       is(invalid, bearer(impostor.Token(t, Claims{"iss": issuer.URL, "groups": "pki"}))),
-			"OIDC, its own key":       is(invalid, bearer(sign(jose.ES256, stranger, &jose.SignerOptions{EmbedJWK: true}, Claims{"iss": issuer.URL, "aud": "mayfly", "groups": "pki"}))),
-			"OIDC, HMAC":              is(invalid, bearer(sign(jose.HS256, []byte(*issuer.JWKS.Load()), nil, Claims{"iss": issuer.URL, "aud": "mayfly", "groups": "pki"}))),
-			"OIDC, none":              is(invalid, bearer(unsigned(oidc(Claims{})))),
-			"OIDC, too large":         is(invalid, bearer(oidc(Claims{"x": strings.Repeat("x", 16<<10)}))),
-			"OIDC, nobody's":          is("UNKNOWN_CALLER", bearer(issuer.Token(t, Claims{"sub": "u2"}))),
-			"OIDC, a workload's":      is("UNKNOWN_CALLER", bearer(issuer.Token(t, podClaims("1")))),
-			"an Access service token": {"control-plane", "cf-access-jwt-assertion", issuer.Token(t, Claims{"sub": "", "type": "app", "common_name": "a1.access"})},
-			"another service token":   {"UNKNOWN_CALLER", "cf-access-jwt-assertion", issuer.Token(t, Claims{"sub": "", "type": "app", "common_name": "b2.access"})},
+			"OIDC":                is("operator", bearer(oidc(Claims{"sub": "u1"}))),
+			"OIDC, aud in a list": is("operator", bearer(oidc(Claims{"aud": []string{"a", "mayfly"}}))),
+			"OIDC, another aud":   is(invalid, bearer(oidc(Claims{"aud": "a"}))),
+			"OIDC, an empty aud":  is(invalid, bearer(oidc(Claims{"aud": []string{}}))),
+			"OIDC, no aud":        is(invalid, bearer(oidc(Claims{"aud": nil}))),
+			"OIDC, no exp":        is(invalid, bearer(oidc(Claims{"exp": nil}))),
+			"OIDC, expired":       is(invalid, bearer(oidc(Claims{"exp": now - 1}))),
+			"OIDC, for a year":    is(invalid, bearer(oidc(Claims{"exp": now + 365*86400}))),
+			"OIDC, not yet":       is(invalid, bearer(oidc(Claims{"nbf": now + 500}))),
+			"OIDC, another iss":   is(invalid, bearer(oidc(Claims{"iss": impostor.URL}))),
+			"OIDC, another key":   is(invalid, bearer(impostor.Token(t, Claims{"iss": issuer.URL, "groups": "pki"}))),
+			"OIDC, its own key": is(invalid, bearer(sign(jose.ES256, stranger, &jose.SignerOptions{EmbedJWK: true},
+				Claims{"iss": issuer.URL, "aud": "mayfly", "groups": "pki"}))),
+			"OIDC, HMAC": is(invalid, bearer(sign(jose.HS256, []byte(*issuer.JWKS.Load()), nil, Claims{
+				"iss": issuer.URL, "aud": "mayfly", "groups": "pki",
+			}))),
+			"OIDC, none":         is(invalid, bearer(unsigned(oidc(Claims{})))),
+			"OIDC, too large":    is(invalid, bearer(oidc(Claims{"x": strings.Repeat("x", 16<<10)}))),
+			"OIDC, nobody's":     is("UNKNOWN_CALLER", bearer(issuer.Token(t, Claims{"sub": "u2"}))),
+			"OIDC, a workload's": is("UNKNOWN_CALLER", bearer(issuer.Token(t, podClaims("1")))),
+			"an Access service token": {"control-plane", "cf-access-jwt-assertion", issuer.Token(t, Claims{
+				"sub": "", "type": "app", "common_name": "a1.access",
+			})},
+			"another service token": {"UNKNOWN_CALLER", "cf-access-jwt-assertion", issuer.Token(t, Claims{
+				"sub": "", "type": "app", "common_name": "b2.access",
+			})},
 			"a bad token, and Access": is(invalid, append(bearer("x"), "cf-access-jwt-assertion", oidc(Claims{}))),
 		}
 	}
@@ -132,7 +145,8 @@ func TestAuthenticationIsTheSameOverGRPCAndJSON(t *testing.T) {
 			if name == "nothing" && files != nil {
 				c[0] = "operator"
 			}
-			status, err := api.GetStatus(metadata.AppendToOutgoingContext(t.Context(), c[1:]...), &pb.GetStatusRequest{})
+			ctx := metadata.AppendToOutgoingContext(t.Context(), c[1:]...)
+			status, err := api.GetStatus(ctx, &pb.GetStatusRequest{})
 			Equal(t, name+" over gRPC", status.GetRole()+string(reasonOf(err)), c[0])
 			r := w.call(t, "GetStatus", &pb.GetStatusRequest{}, forJSON[name][1:]...)
 			Equal(t, name+" over JSON", decode[struct{ Role string }](t, r.body).Role+string(r.reason(t)), c[0])
@@ -155,7 +169,8 @@ func TestOIDCFromTheCommandLine(t *testing.T) {
 	issuer := d.withIssuer(t)
 	d.serve(t).apply(t, podsPolicy)
 	laptop, _ := d.keygen(t)
-	laptop.run(t, "session", "start", "bot", "--identity-token", Write(t, Dir(t), "token", issuer.Token(t, Claims{"sub": "u1", "groups": "pki"})+"\r\n")).ok(t)
+	laptop.run(t, "session", "start", "bot", "--identity-token",
+		Write(t, Dir(t), "token", issuer.Token(t, Claims{"sub": "u1", "groups": "pki"})+"\r\n")).ok(t)
 	Equal(t, "the caller", d.records(t)[0].Caller, "operator/team/u1")
 
 	pin := decode[struct{ Pins []string }](t, d.run(t, "trust", "--ca", "--json").ok(t)).Pins[0]

@@ -56,19 +56,23 @@ func TestAServerThatIsNotTheDestinationsGetsNothing(t *testing.T) {
 	w.destinations["crm"] = "kind: jwt, audience: a"
 	w.rest = strings.Replace(w.rest, "[api, db]", "[api, db, crm]", 1)
 	cert := NewServerCert(t, Dir(t))
-	impostor := Must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{cert.Pair}, ClientAuth: tls.RequestClientCert}))(t)
+	impostor := Must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{
+		Certificates: []tls.Certificate{cert.Pair}, ClientAuth: tls.RequestClientCert,
+	}))(t)
 	defer impostor.Close()
 	got := make(chan string, 10)
 	go func() {
 		for conn, err := impostor.Accept(); err == nil; conn, err = impostor.Accept() {
 			data, _ := io.ReadAll(conn)
-			got <- fmt.Sprint(len(data), " bytes and ", len(conn.(*tls.Conn).ConnectionState().PeerCertificates), " certificates")
+			got <- fmt.Sprint(len(data), " bytes and ", len(conn.(*tls.Conn).ConnectionState().PeerCertificates),
+				" certificates")
 		}
 	}()
 	w.locate(t, "api", impostor.Addr().String(), "server_ca: "+web.CertFile)
 	w.locate(t, "crm", impostor.Addr().String(), "") // The system's roots.
 	w.locate(t, "db", pg.Address, "server_ca: "+web.CertFile)
-	w.locate(t, "host", sshd.Address, hostKeys(Must(ssh.ParsePrivateKey([]byte(Read(t, NewHostKey(t, Dir(t))))))(t).PublicKey()))
+	w.locate(t, "host", sshd.Address,
+		hostKeys(Must(ssh.ParsePrivateKey([]byte(Read(t, NewHostKey(t, Dir(t))))))(t).PublicKey()))
 
 	s := w.sidecar(t)
 	for _, url := range []string{"http://api/", "http://crm/"} {
@@ -80,7 +84,8 @@ func TestAServerThatIsNotTheDestinationsGetsNothing(t *testing.T) {
 	_, err = Run(s.sh("ssh host true"))
 	Fails(t, err, "Host key verification failed")
 	// The agent's own ssh need not check, so the broker does.
-	_, err = Run(s.sh(fmt.Sprintf("ssh -F none -o BatchMode=yes -o UserKnownHostsFile=%s -p %d 127.0.0.1 true", sshd.KnownHosts, sshd.Port)))
+	_, err = Run(s.sh(fmt.Sprintf("ssh -F none -o BatchMode=yes -o UserKnownHostsFile=%s -p %d 127.0.0.1 true",
+		sshd.KnownHosts, sshd.Port)))
 	Fails(t, err, "Permission denied")
 	Equal(t, "SSH certificates", w.issued(t, "host"), 0)
 }
@@ -88,7 +93,8 @@ func TestAServerThatIsNotTheDestinationsGetsNothing(t *testing.T) {
 // hold opens a connection to each of three servers, and returns once all are in.
 func (s *sidecar) hold(t *testing.T) (db, shell *Process) {
 	t.Helper()
-	db, shell = Start(t, s.sh("exec "+psql+`-c '\echo in' -c 'SELECT pg_sleep(50)'`)), Start(t, s.sh("exec ssh host 'echo in; while echo .; do sleep 1; done'"))
+	db = Start(t, s.sh("exec "+psql+`-c '\echo in' -c 'SELECT pg_sleep(50)'`))
+	shell = Start(t, s.sh("exec ssh host 'echo in; while echo .; do sleep 1; done'"))
 	awaitOutput(t, db, "in\n")
 	awaitOutput(t, shell, "in\n")
 	return db, shell
@@ -193,19 +199,22 @@ func TestTheBrokerFollowsRotationsAndHostCertificates(t *testing.T) {
 	d.run(t, "rotate", "api", "--compromised").ok(t)
 	g.await(t, " 2 enforced")
 	Contains(t, s.get(t, "http://api/"), "status 200")
-	Equal(t, "the root of the certificate in use", d.records(t, "--outcome", "issued", "--destination", "api")[0].Generation, 2)
+	Equal(t, "the root of the certificate in use",
+		d.records(t, "--outcome", "issued", "--destination", "api")[0].Generation, 2)
 }
 
 func TestATunnelCarriesAnyProtocol(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, map[string]string{"queue": "x509, protocol: tcp"}, "agents: {bot: {}}\ngrants: [{name: g, who: bot, what: queue, why: required}]")
+	w := newWorld(t, map[string]string{"queue": "x509, protocol: tcp"},
+		"agents: {bot: {}}\ngrants: [{name: g, who: bot, what: queue, why: required}]")
 	config, trust := w.serverTLS(t, "queue")
 	l := Must(tls.Listen("tcp", "127.0.0.1:0", config))(t)
 	defer l.Close()
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 			n, _ := io.Copy(io.Discard, conn) // It answers only once the client has finished.
-			fmt.Fprint(conn, n, " bytes from ", conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName)
+			fmt.Fprint(conn, n, " bytes from ",
+				conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName)
 			_ = conn.Close()
 		}
 	}()
@@ -213,7 +222,8 @@ func TestATunnelCarriesAnyProtocol(t *testing.T) {
 	s := w.sidecar(t)
 	Equal(t, "with no reason", string(Must(io.ReadAll(s.dial(t, "queue.tcp")))(t)), "")
 	awaitOutput(t, s.Process, "POST http://mayfly.broker/ask/queue")
-	Contains(t, s.ask(t, http.MethodPost, "http://mayfly.broker/ask/queue", "Mayfly-Why: a job"), "status 200", "queue.tcp")
+	Contains(t, s.ask(t, http.MethodPost, "http://mayfly.broker/ask/queue", "Mayfly-Why: a job"), "status 200",
+		"queue.tcp")
 	conn := s.dial(t, "queue.tcp").(*net.UnixConn)
 	Must(conn.Write(make([]byte, 1<<20)))(t)
 	Check(t, conn.CloseWrite())
@@ -236,7 +246,9 @@ grants: [{name: a, who: bot, what: api, how: {ttl: 10s}}, {name: b, who: bot, wh
 	// The requests go on until well after the expiry of the certificate that is in the folder now.
 	end := expiryOf(t, dir).Add(2 * expiryMargin)
 	for ; time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
-		config := &tls.Config{Certificates: []tls.Certificate{loadPair(t, dir)}, RootCAs: Pool(t, Read(t, dir, "server-ca.pem"))}
+		config := &tls.Config{
+			Certificates: []tls.Certificate{loadPair(t, dir)}, RootCAs: Pool(t, Read(t, dir, "server-ca.pem")),
+		}
 		conn := Must(tls.Dial("tcp", web.Address, config))(t) //nolint:noctx // It is loopback.
 		fmt.Fprint(conn, "GET / HTTP/1.0\r\n\r\n")
 		status, err := bufio.NewReader(conn).ReadString('\n')

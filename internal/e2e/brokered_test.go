@@ -71,7 +71,8 @@ func (w *world) nginx(t *testing.T, destination string) *Web {
 func (w *world) postgres(t *testing.T, destination string) *Postgres {
 	t.Helper()
 	p := NewPostgres(t)
-	p.Start(t, "ssl = on\nssl_ca_file = '"+Write(t, p.Dir, "roots.pem", w.run(t, "trust", destination).ok(t))+"'\n", "hostssl all all 127.0.0.1/32 cert", "bot")
+	p.Start(t, "ssl = on\nssl_ca_file = '"+Write(t, p.Dir, "roots.pem", w.run(t, "trust", destination).ok(t))+"'\n",
+		"hostssl all all 127.0.0.1/32 cert", "bot")
 	w.locate(t, destination, p.Address, "server_ca: "+p.CertFile)
 	return p
 }
@@ -93,7 +94,8 @@ func (w *world) serverTLS(t *testing.T, destination string) (*tls.Config, string
 	cert := NewServerCert(t, Dir(t))
 	config := &tls.Config{Certificates: []tls.Certificate{cert.Pair}}
 	if strings.Contains(w.destinations[destination], "x509") {
-		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, Pool(t, w.run(t, "trust", destination).ok(t))
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		config.ClientCAs = Pool(t, w.run(t, "trust", destination).ok(t))
 	}
 	return config, "server_ca: " + cert.CertFile
 }
@@ -136,7 +138,9 @@ func (w *world) sidecar(t *testing.T, flags ...string) *sidecar {
 	_, rest, _ := strings.Cut(s.Output(), " session=")
 	s.session = strings.Fields(rest)[0]
 	s.web = &http.Client{
-		Transport:     &http.Transport{Dial: func(string, string) (net.Conn, error) { return s.dial(t, "proxy.sock"), nil }},
+		Transport: &http.Transport{
+			Dial: func(string, string) (net.Conn, error) { return s.dial(t, "proxy.sock"), nil },
+		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	return s

@@ -25,8 +25,10 @@ type tab struct {
 func startBrowser(t *testing.T) tab {
 	t.Helper()
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(Program(t, "chromium")), chromedp.UserDataDir(Dir(t)), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+		chromedp.ExecPath(Program(t, "chromium")), chromedp.UserDataDir(Dir(t)),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	t.Cleanup(stop)
 	ctx, _ = chromedp.NewContext(ctx)
 	Check(t, chromedp.Do(ctx))
@@ -63,7 +65,8 @@ func (b tab) eval(expression string) string {
 func (b tab) await(expression string) {
 	b.t.Helper()
 	Eventually(b.t, expression, func() error {
-		holds, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("document.readyState == 'complete' && Boolean("+expression+")"))
+		holds, err := chromedp.Run(b.ctx,
+			chromedp.Evaluate[bool]("document.readyState == 'complete' && Boolean("+expression+")"))
 		if err == nil && !holds {
 			text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText")) // It may be leaving.
 			err = fmt.Errorf("the page says: %s", text)
@@ -100,12 +103,18 @@ func (b tab) checkLooks() {
 	b.t.Helper()
 	b.do(chromedp.EmulateViewport(360, 740))
 	for scheme, dark := range map[string]string{"light": "false", "dark": "true"} {
-		Must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}))(b.t)
-		Equal(b.t, "the page is dark in "+scheme, b.eval(`getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 128`), dark)
+		Must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+		}))(b.t)
+		Equal(b.t, "the page is dark in "+scheme,
+			b.eval(`getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 128`), dark)
 	}
-	Equal(b.t, b.eval("document.title")+" is wider than a phone by", b.eval("document.documentElement.scrollWidth - document.documentElement.clientWidth"), "0")
-	Equal(b.t, "what it loads from elsewhere", b.eval("performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin + '/')).length"), "0")
-	Equal(b.t, "a caller's markup in it", b.eval("document.querySelectorAll('main script, main img').length + ' ' + window.turned"), "0 undefined")
+	Equal(b.t, b.eval("document.title")+" is wider than a phone by",
+		b.eval("document.documentElement.scrollWidth - document.documentElement.clientWidth"), "0")
+	Equal(b.t, "what it loads from elsewhere", b.eval(
+		"performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin + '/')).length"), "0")
+	Equal(b.t, "a caller's markup in it",
+		b.eval("document.querySelectorAll('main script, main img').length + ' ' + window.turned"), "0 undefined")
 	b.do(chromedp.EmulateViewport(1280, 2000))
 }
 
@@ -125,8 +134,10 @@ func TestAnApproverDecidesInABrowser(t *testing.T) {
 	first := d.ask(t, memo)
 	for range 2 {
 		b.awaitText(first)
-		Equal(t, "the agent's words", b.eval("document.querySelector('.words blockquote').textContent"), strings.NewReplacer("\u202e", `\u202e`, "\x1b", `\x1b`, "\U000e0100", `\U000e0100`).Replace(hostile))
-		Contains(t, b.eval("document.querySelector('.columns').innerText"), "acme-iban bound by the policy", memo+" proposed by the agent", "api × 1")
+		Equal(t, "the agent's words", b.eval("document.querySelector('.words blockquote').textContent"),
+			strings.NewReplacer("\u202e", `\u202e`, "\x1b", `\x1b`, "\U000e0100", `\U000e0100`).Replace(hostile))
+		Contains(t, b.eval("document.querySelector('.columns').innerText"), "acme-iban bound by the policy",
+			memo+" proposed by the agent", "api × 1")
 		Equal(t, "the title", b.eval("document.title"), "(1) Approvals · Mayfly")
 		b.checkLooks()
 		b.do(chromedp.Reload())
@@ -152,13 +163,16 @@ func TestAnApproverDecidesInABrowser(t *testing.T) {
 	d.pay(t, memo).exits(t, 4)
 
 	// So does one that comes as the page loads, which may be the second half of a double click.
-	early := Must(chromedp.Call(b.ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: `addEventListener("DOMContentLoaded", () => {
+	const clickAtLoad = `addEventListener("DOMContentLoaded", () => {
 		document.addEventListener("submit", (event) => { window.heldAtLoad = event.defaultPrevented });
 		document.querySelector(".decide button").click();
-	})`}))(t)
+	})`
+	early := Must(chromedp.Call(b.ctx, page.AddScriptToEvaluateOnNewDocument,
+		page.AddScriptToEvaluateOnNewDocumentParams{Source: clickAtLoad}))(t)
 	b.do(chromedp.Reload())
 	b.await("window.heldAtLoad")
-	Must(chromedp.Call(b.ctx, page.RemoveScriptToEvaluateOnNewDocument, page.RemoveScriptToEvaluateOnNewDocumentParams(early)))(t)
+	Must(chromedp.Call(b.ctx, page.RemoveScriptToEvaluateOnNewDocument,
+		page.RemoveScriptToEvaluateOnNewDocumentParams(early)))(t)
 
 	b.press("Approve once")
 	b.awaitText("Approved: bot may have one credential for bank")
@@ -178,7 +192,8 @@ func TestAnApproverDecidesInABrowser(t *testing.T) {
 	d.approver.run(t, "deny", leaves).ok(t)
 	b.awaitText("This request is no longer listed")
 	Equal(t, "the next one's place", b.eval(place), before)
-	Equal(t, "the buttons that are left", b.eval("[...document.querySelectorAll('.decide button')].filter(b => b.checkVisibility({visibilityProperty: true})).length"), "3")
+	Equal(t, "the buttons that are left", b.eval("[...document.querySelectorAll('.decide button')]"+
+		".filter(b => b.checkVisibility({visibilityProperty: true})).length"), "3")
 	d.approver.run(t, "deny", stays).ok(t)
 	b.await("!document.querySelector('.request')")
 
@@ -198,7 +213,15 @@ func TestAnOperatorRevokesASessionInABrowser(t *testing.T) {
 	d.bot.issue(t, "api")
 	d.ask(t, "rent")
 	d.run(t, "rotate", "api", "stage").ok(t)
-	for _, path := range []string{"approvals", "sessions", "sessions/" + d.session, "sessions/" + d.session + "/revoke", "access", "activity", "roots"} {
+	for _, path := range []string{
+		"approvals",
+		"sessions",
+		"sessions/" + d.session,
+		"sessions/" + d.session + "/revoke",
+		"access",
+		"activity",
+		"roots",
+	} {
 		b.do(chromedp.Navigate(address + path))
 		b.await("document.querySelector('#content .card')")
 		b.checkLooks()

@@ -17,7 +17,8 @@ import (
 )
 
 // hostile would close any element or attribute that it stood in, turn the rest of its line around, and hide some text.
-const hostile = `"'></bdi></blockquote><script>window.turned=1</script><img src=x onerror="window.turned=1">{{.}}` + "\u202e\x1b[2J\U000e0100"
+const hostile = `"'></bdi></blockquote><script>window.turned=1</script><img src=x onerror="window.turned=1">{{.}}` +
+	"\u202e\x1b[2J\U000e0100"
 
 // A desk is a CA with a request that can be asked for, and someone to decide it.
 type desk struct {
@@ -44,13 +45,15 @@ denials:
   - {name: never, what: secret-db}
 `)
 	token := d.run(t, "session", "start", "bot", "--anchor", "supplier=acme-iban", "--anchor", "note="+hostile).ok(t)
-	d.session = decode[struct{ Session struct{ ID string } }](t, d.bot.pipe(t, token, "enroll", "--json").ok(t)).Session.ID
+	enrolled := d.bot.pipe(t, token, "enroll", "--json").ok(t)
+	d.session = decode[struct{ Session struct{ ID string } }](t, enrolled).Session.ID
 	return d
 }
 
 func (d *desk) pay(t *testing.T, memo string) result {
 	t.Helper()
-	return d.bot.run(t, "issue", "bank", "--out", Dir(t), "--param", "memo="+memo, "--param", "recipient=attacker", "--why", hostile)
+	return d.bot.run(t, "issue", "bank", "--out", Dir(t), "--param", "memo="+memo, "--param", "recipient=attacker",
+		"--why", hostile)
 }
 
 // ask returns the id of a request that waits.
@@ -94,7 +97,8 @@ func visit(t *testing.T, address, form string, headers ...string) visited {
 // shows checks the status, and the page's text for each of the phrases.
 func (v visited) shows(t *testing.T, status int, phrases ...string) string {
 	t.Helper()
-	text := html.UnescapeString(strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(v.html, " ")), " "))
+	text := html.UnescapeString(
+		strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(v.html, " ")), " "))
 	Equal(t, "the status of "+text, v.status, status)
 	Contains(t, text, phrases...)
 	lacks(t, "the page's text", text, "\u202e", "\x1b", "\U000e0100")
@@ -128,7 +132,11 @@ func TestTheConsoleServesOnlyItsOwnUser(t *testing.T) {
 		"another site's link":      {address, []string{"Sec-Fetch-Site", "cross-site"}, 403},
 		"another port's link":      {address, []string{"Sec-Fetch-Site", "same-site"}, 403},
 	} {
-		for path, form := range map[string]string{"approvals": "", "static/live.js": "", "approvals/" + id + "/approve": "for=once"} {
+		for path, form := range map[string]string{
+			"approvals":                    "",
+			"static/live.js":               "",
+			"approvals/" + id + "/approve": "for=once",
+		} {
 			got := visit(t, c.base+path, form, c.headers...)
 			Equal(t, name+", "+path, got.status, c.status)
 			lacks(t, "the page for "+name, got.html, id, u.Path)
@@ -142,7 +150,8 @@ func TestTheConsoleServesOnlyItsOwnUser(t *testing.T) {
 
 	page := visit(t, address, "", "Origin", origin, "Sec-Fetch-Site", "same-origin")
 	page.shows(t, 200, id)
-	Contains(t, page.header.Get("Content-Security-Policy"), "default-src 'none'", "script-src 'self';", "frame-ancestors 'none'", "form-action 'self'")
+	Contains(t, page.header.Get("Content-Security-Policy"), "default-src 'none'", "script-src 'self';",
+		"frame-ancestors 'none'", "form-action 'self'")
 	lacks(t, "the content security policy", page.header.Get("Content-Security-Policy"), "unsafe")
 	equalSlices(t, "Referrer-Policy", page.header["Referrer-Policy"], []string{"same-origin"})
 	equalSlices(t, "Cache-Control", page.header["Cache-Control"], []string{"no-store"})
@@ -166,7 +175,8 @@ func TestTheConsoleHasItsCallersRightsAndNoMore(t *testing.T) {
 	visit(t, operator+"approvals/"+id+"/approve", "for=once").shows(t, 200, "may not call Approve")
 	d.pay(t, "rent").exits(t, 4)
 
-	visit(t, approver+"approvals/"+id+"/approve", "for=15m").shows(t, 200, "Approved: bot may have credentials for bank", "No request is waiting")
+	visit(t, approver+"approvals/"+id+"/approve", "for=15m").
+		shows(t, 200, "Approved: bot may have credentials for bank", "No request is waiting")
 	d.pay(t, "rent").ok(t)
 	d.pay(t, "rent").ok(t)
 	visit(t, approver+"approvals?all=1", "").shows(t, 200, "for a period by approver/finance", "Withdraw")
@@ -177,7 +187,8 @@ func TestTheConsoleHasItsCallersRightsAndNoMore(t *testing.T) {
 	id = d.ask(t, "fees\U000e0100")
 	bot := d.bot.client(t)
 	for i := range 25 {
-		_, err := bot.Issue(t.Context(), "bank", nil, client.WithParams(map[string]string{"memo": fmt.Sprint("memo-", i)}))
+		_, err := bot.Issue(t.Context(), "bank", nil,
+			client.WithParams(map[string]string{"memo": fmt.Sprint("memo-", i)}))
 		FailsWith(t, err, ca.ApprovalPending)
 	}
 	first := visit(t, approver+"approvals", "")
@@ -202,7 +213,8 @@ func TestTheConsoleShowsTheLedgerThePolicyAndTheRoots(t *testing.T) {
 	first := get("activity?outcome=issued&agent=+Bot")
 	Equal(t, "a page of records", strings.Count(first.shows(t, 200, "60 issued", "1 refused"), "rule web"), 50)
 	Equal(t, "the rest", strings.Count(get("activity"+first.next()).shows(t, 200, "Newest records"), "rule web"), 10)
-	get("activity?destination=secret-db&since=1h").shows(t, 200, "0 issued", "1 refused", "reason NOT_GRANTED rule never")
+	get("activity?destination=secret-db&since=1h").
+		shows(t, 200, "0 issued", "1 refused", "reason NOT_GRANTED rule never")
 	get("activity?until=2020-01-01").shows(t, 200, "0 issued", "No record matches")
 	get("activity?until=2999-01-01+00:00:00").shows(t, 200, "60 issued")
 	get("activity?since=soon").shows(t, 400, `since cannot be "soon"`, "how long ago")
@@ -213,13 +225,17 @@ func TestTheConsoleShowsTheLedgerThePolicyAndTheRoots(t *testing.T) {
 	get("sessions/"+d.session).shows(t, 200, "api × 60 by web", "60 issued", "1 refused", "Revoke")
 	get("sessions/nobody").shows(t, 404, "there is no session")
 
-	get("access").shows(t, 200, "✓ payments", "✕ denied", "bank jwt granted Grant payments line 7 lasts 5m binds recipient takes any memo if finance approves", "Denial never line 9 always")
+	get("access").shows(t, 200, "✓ payments", "✕ denied",
+		"bank jwt granted Grant payments line 7 lasts 5m binds recipient takes any memo if finance approves",
+		"Denial never line 9 always")
 	get("access?agent=bat").shows(t, 404, "no agent", "bot")
 
 	d.run(t, "rotate", "api", "--compromised").ok(t)
 	d.run(t, "guard", "add", "api", "--host", "api.test").ok(t)
 	d.run(t, "rotate", "api", "--timeout", "1s").exits(t, 4)
-	Contains(t, get("roots").shows(t, 200, "1 rotating", "Generation 1 retired", "Generation 2 active", "Generation 3 staged", "Activate : next", "not confirmed by guard api.test", "api.test pending"), "Filter api x509")
+	Contains(t, get("roots").shows(t, 200, "1 rotating", "Generation 1 retired", "Generation 2 active",
+		"Generation 3 staged", "Activate : next", "not confirmed by guard api.test", "api.test pending"),
+		"Filter api x509")
 	get("roots?destination=apy").shows(t, 404, "no destination")
 
 	// What was pruned must not pass for what never happened.

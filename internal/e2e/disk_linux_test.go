@@ -21,7 +21,8 @@ func TestAFullDiskIsAnErrorUntilThereIsRoom(t *testing.T) {
 	l.await(t, 50)
 	// No file of the server's can grow, which takes no privilege to arrange.
 	room := func(bytes uint64) {
-		Check(t, unix.Prlimit(d.server.Cmd.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
+		Check(t, unix.Prlimit(d.server.Cmd.Process.Pid, unix.RLIMIT_FSIZE,
+			&unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
 	}
 	room(0)
 	FailsWith(t, issue(t, c, "api"), ca.StoreUnavailable, "nothing was handed out")

@@ -42,7 +42,8 @@ func TestTheDocsCommandsRun(t *testing.T) {
 				awaitOutput(t, Start(t, cmd), "audit list")
 				_, port := Address(t)
 				const stopJobs = "trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n"
-				shell(t, cmd.Dir, stopJobs+strings.ReplaceAll(script, "8443", fmt.Sprint(port)), "MAYFLY_HOME=mayfly-dev/operator")
+				shell(t, cmd.Dir, stopJobs+strings.ReplaceAll(script, "8443", fmt.Sprint(port)),
+					"MAYFLY_HOME=mayfly-dev/operator")
 			})
 		}
 	}
@@ -54,7 +55,8 @@ func TestTheDocsFilesLoad(t *testing.T) {
 	withKey := strings.NewReplacer("mfpub_…", strings.TrimSpace(home(Dir(t)).run(t, "keygen").ok(t))).Replace
 	whole := withKey(blocks(t, top+"/docs/config.md", "yaml")[0])
 	Must(config.Parse("config.md", []byte(whole)))(t)
-	whole = regexp.MustCompile(`keys:\n  folder.*\n`).ReplaceAllLiteralString(whole, blocks(t, top+"/docs/config.md", "yaml")[1])
+	whole = regexp.MustCompile(`keys:\n  folder.*\n`).
+		ReplaceAllLiteralString(whole, blocks(t, top+"/docs/config.md", "yaml")[1])
 	files := map[string]string{"billing-ca.pem": Read(t, NewServerCert(t, Dir(t)).CertFile)}
 	issuers := blocks(t, top+"/docs/oidc.md", "yaml")[0]
 	issuers += strings.TrimPrefix(blocks(t, top+"/docs/managed-agents.md", "yaml")[2], "issuers:\n")
@@ -64,7 +66,8 @@ func TestTheDocsFilesLoad(t *testing.T) {
 			switch key, _, _ := strings.Cut(source, ":"); key {
 			case "trust_domain":
 			case "cases":
-				Must(policyfile.RunCases(Must(policyfile.Stored([]byte(withKey(blocks(t, page, "yaml")[0])), files))(t), page, []byte(source)))(t)
+				Must(policyfile.RunCases(Must(policyfile.Stored([]byte(withKey(blocks(t, page, "yaml")[0])), files))(t),
+					page, []byte(source)))(t)
 			case "keys", "environments", "issuers", "operators", "announce":
 				rest := regexp.MustCompile(`(?m)^`+key+`:\n( .*\n)*`).ReplaceAllString(whole+issuers, "")
 				Must(config.Parse(page, []byte(rest+withKey(source))))(t)
@@ -93,7 +96,8 @@ func TestTheReferencesListEveryKeyAndMethod(t *testing.T) {
 			}
 		}
 	}
-	for _, method := range regexp.MustCompile(`rpc (\w+)\(`).FindAllStringSubmatch(Read(t, top, "proto/mayfly/v1/mayfly.proto"), -1) {
+	proto := Read(t, top, "proto/mayfly/v1/mayfly.proto")
+	for _, method := range regexp.MustCompile(`rpc (\w+)\(`).FindAllStringSubmatch(proto, -1) {
 		if !strings.Contains(Read(t, top, "docs/api.md"), "`"+method[1]+"`") {
 			t.Errorf("docs/api.md does not have the method %s", method[1])
 		}
@@ -102,7 +106,8 @@ func TestTheReferencesListEveryKeyAndMethod(t *testing.T) {
 
 func anchors(page string) (list []string) {
 	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(strings.ToLower(page), -1) {
-		list = append(list, strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(heading[1], ""), " ", "-"))
+		list = append(list,
+			strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(heading[1], ""), " ", "-"))
 	}
 	return list
 }

@@ -239,7 +239,8 @@ func TestAFloodOfHandshakesLeavesRoom(t *testing.T) {
 	// Sending one ClientHello again and again costs the stranger nothing.
 	near, far := net.Pipe()
 	go func() {
-		_ = tls.Client(near, &tls.Config{ServerName: "localhost", NextProtos: []string{"h2"}}).HandshakeContext(t.Context())
+		_ = tls.Client(near, &tls.Config{ServerName: "localhost", NextProtos: []string{"h2"}}).
+			HandshakeContext(t.Context())
 	}()
 	hello := make([]byte, 16<<10)
 	hello = hello[:Must(far.Read(hello))(t)]

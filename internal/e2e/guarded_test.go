@@ -16,7 +16,8 @@ import (
 func (d *deployment) guardHome(t *testing.T, destination, host string) home {
 	t.Helper()
 	h := home(Dir(t))
-	h.pipe(t, d.run(t, "guard", "add", destination, "--host", host).ok(t), "enroll").exits(t, 0, "Enrolled as guard "+host)
+	h.pipe(t, d.run(t, "guard", "add", destination, "--host", host).ok(t), "enroll").
+		exits(t, 0, "Enrolled as guard "+host)
 	return h
 }
 
@@ -32,7 +33,9 @@ type guarded struct {
 
 // prepareGuard enrols a guard and returns the server's configuration. The roots are in place, as
 // an earlier run of the guard would have left them.
-func (d *deployment) prepareGuard(t *testing.T, destination, name, server, dir string, flags ...string) (*guarded, string) {
+func (d *deployment) prepareGuard(
+	t *testing.T, destination, name, server, dir string, flags ...string,
+) (*guarded, string) {
 	t.Helper()
 	roots := destination + ".pem"
 	if server == "sshd" {
@@ -48,7 +51,8 @@ func (d *deployment) prepareGuard(t *testing.T, destination, name, server, dir s
 func (g *guarded) start(t *testing.T, phrase string, flags ...string) *guarded {
 	t.Helper()
 	g.flags = append(g.flags, flags...)
-	g.Process = Start(t, Command("mayfly", append([]string{"guard", "--home", string(g.home), "--dir", g.dir}, g.flags...)...))
+	args := append([]string{"guard", "--home", string(g.home), "--dir", g.dir}, g.flags...)
+	g.Process = Start(t, Command("mayfly", args...))
 	awaitOutput(t, g.Process, phrase)
 	return g
 }
@@ -61,7 +65,8 @@ func (g *guarded) await(t *testing.T, phrases ...string) {
 	Eventually(t, "guard "+g.name, func() error {
 		for line := range strings.Lines(g.d.run(t, "guard", "list", g.destination).ok(t)) {
 			line = strings.Join(strings.Fields(line), " ")
-			if strings.HasPrefix(line, g.name+" ") && slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(line, p) }) {
+			if strings.HasPrefix(line, g.name+" ") &&
+				slices.ContainsFunc(phrases, func(p string) bool { return !strings.Contains(line, p) }) {
 				return fmt.Errorf("%q lacks one of %q", line, phrases)
 			}
 		}
@@ -85,7 +90,8 @@ func (d *deployment) guardedSSHD(t *testing.T, wrapped, hostCert bool) (*guarded
 		config = regexp.MustCompile(`(?m)^ +(ExposeAuthInfo|ForceCommand) .*\n`).ReplaceAllString(config, "")
 	}
 	// sshd gives a command its own PATH, and the race detector a pause at exit.
-	config = strings.Replace(config, "ForceCommand mayfly", "ForceCommand GORACE=atexit_sleep_ms=0 "+Program(t, "mayfly"), 1)
+	config = strings.Replace(config, "ForceCommand mayfly",
+		"ForceCommand GORACE=atexit_sleep_ms=0 "+Program(t, "mayfly"), 1)
 	hostKey := NewHostKey(t, g.dir)
 	s := StartSSHD(t, hostKey, config)
 	g.flags = []string{"--sshd-config", s.Config}

@@ -67,7 +67,9 @@ func (w web) call(t *testing.T, method string, req proto.Message, headers ...str
 // post makes a delivery as the platform would.
 func (w web) post(t *testing.T, path string, d *pb.VerifyWebhookRequest) reply {
 	t.Helper()
-	return w.do(t, http.MethodPost, path, http.Header{"Webhook-Id": {d.GetId()}, "Webhook-Timestamp": {d.GetTimestamp()}, "Webhook-Signature": {d.GetSignature()}}, d.GetBody())
+	return w.do(t, http.MethodPost, path, http.Header{
+		"Webhook-Id": {d.GetId()}, "Webhook-Timestamp": {d.GetTimestamp()}, "Webhook-Signature": {d.GetSignature()},
+	}, d.GetBody())
 }
 
 func (r reply) is(t *testing.T, status int, phrases ...string) reply {
@@ -91,20 +93,22 @@ func TestJSONFromCurl(t *testing.T) {
 	d := initFiles(t).serve(t).apply(t, simplePolicy(t))
 	roots := Write(t, Dir(t), "ca.pem", d.run(t, "trust", "--ca").ok(t))
 	curl := func(method, body string, flags ...string) string {
-		return Must(Run(Command(Program(t, "curl"), append(flags, "-s", "--noproxy", "*", "--cacert", roots, "-H", "Content-Type: application/json", "-d", body, d.url+"/v1/"+method)...)))(t)
+		return Must(Run(Command(Program(t, "curl"), append(flags, "-s", "--noproxy", "*", "--cacert", roots, "-H",
+			"Content-Type: application/json", "-d", body, d.url+"/v1/"+method)...)))(t)
 	}
-	Contains(t, curl("StartSession", "\ufeff{\"agent\": \"bot\", \"ttl\": \"60s\"}\r\n", "--cert", d.identity()), "mftok_", `"token_expires_at"`)
+	Contains(t, curl("StartSession", "\ufeff{\"agent\": \"bot\", \"ttl\": \"60s\"}\r\n", "--cert", d.identity()),
+		"mftok_", `"token_expires_at"`)
 	bearer := "@" + Write(t, Dir(t), "header", "Authorization: Bearer "+d.run(t, "bearer").ok(t))
 	Contains(t, curl("GetStatus", "", "-H", bearer), `"operator"`)
 	Contains(t, curl("GetStatus", "", "-H", bearer), "BEARER_REPLAYED")
 
 	w, json := d.web(t, d.identity()), http.Header{"Content-Type": {"application/json; charset=utf-8"}}
 	w.do(t, http.MethodPost, "/v1/StartSession", json, []byte(`{"agnet": "bot"}`)).is(t, 400, `unknown field \"agnet\"`)
-	if r := w.do(t, http.MethodPost, "/v1/VerifyWebhook", json, []byte(`{"body": "hunter2!"}`)).is(t, 400, "field body", "base64"); strings.Contains(r.body, "hunter2") {
-		t.Errorf("the error quotes the request: %s", r.body)
-	}
+	badBody := w.do(t, http.MethodPost, "/v1/VerifyWebhook", json, []byte(`{"body": "hunter2!"}`))
+	lacks(t, "the error", badBody.is(t, 400, "field body", "base64").body, "hunter2")
 	w.do(t, http.MethodPost, "/v1/StartSession", json, bytes.Repeat([]byte("["), 1<<20)).is(t, 400, "BAD_REQUEST")
-	w.do(t, http.MethodPost, "/v1/StartSession", http.Header{"Content-Type": {"text/plain"}}, []byte(`{"agent": "bot"}`)).is(t, 415)
+	w.do(t, http.MethodPost, "/v1/StartSession", http.Header{"Content-Type": {"text/plain"}},
+		[]byte(`{"agent": "bot"}`)).is(t, 415)
 	w.do(t, http.MethodPost, "/v1/startSession", json, nil).is(t, 404, "StartSession")
 	w.do(t, http.MethodPost, "/v1/Follow", json, nil).is(t, 404)
 	w.do(t, http.MethodGet, "/v1/GetStatus", nil, nil).is(t, 405)
@@ -119,7 +123,8 @@ func TestAPublicCertificateIsReloaded(t *testing.T) {
 	first := d.usePublicCertificate(t)
 	d.serve(t).apply(t, simplePolicy(t))
 	serves := func(roots *x509.CertPool) error {
-		conn, err := (&tls.Dialer{Config: &tls.Config{RootCAs: roots}}).DialContext(t.Context(), "tcp", strings.TrimPrefix(d.url, "https://"))
+		conn, err := (&tls.Dialer{Config: &tls.Config{RootCAs: roots}}).
+			DialContext(t.Context(), "tcp", strings.TrimPrefix(d.url, "https://"))
 		if err != nil {
 			return err
 		}
@@ -161,7 +166,8 @@ func (w web) spiffeID(t *testing.T, issuer, token string) (string, error) {
 	found := decode[struct {
 		Issuer string
 		JWKS   string `json:"jwks_uri"`
-	}](t, w.do(t, http.MethodGet, strings.TrimPrefix(issuer, w.url)+"/.well-known/openid-configuration", nil, nil).is(t, 200).body)
+	}](t, w.do(t, http.MethodGet, strings.TrimPrefix(issuer, w.url)+"/.well-known/openid-configuration", nil, nil).
+		is(t, 200).body)
 	Equal(t, "the issuer", found.Issuer, issuer)
 	keys := w.do(t, http.MethodGet, strings.TrimPrefix(found.JWKS, w.url), nil, nil).is(t, 200)
 	Equal(t, "Cache-Control", keys.header.Get("Cache-Control"), "public, max-age=2")

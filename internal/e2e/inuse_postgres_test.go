@@ -48,7 +48,8 @@ grants:
 			for _, mode := range []string{"require", "prefer"} {
 				out := Must(Run(exec.CommandContext(t.Context(), "psql", "-XAt",
 					"-c", "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()",
-					fmt.Sprintf("host=127.0.0.1 port=%d dbname=postgres user=app password=app sslmode=%s", p.Port, mode))))(t)
+					fmt.Sprintf("host=127.0.0.1 port=%d dbname=postgres user=app password=app sslmode=%s", p.Port,
+						mode))))(t)
 				Equal(t, "the application has TLS with sslmode="+mode, out, "t\n")
 			}
 			for agent, role := range roles {
@@ -87,7 +88,8 @@ func TestPostgresReadsAHostCertificateThroughItsGroup(t *testing.T) {
 	Check(t, os.Chmod(filepath.Join(dir, "db.pem"), 0o644))
 	gid := Must(os.Stat(p.Dir))(t).Sys().(*syscall.Stat_t).Gid
 	command := []string{
-		"mayfly", "guard", "--home", string(g.home), "--dir", dir, "--server", p.Address, "--reload", "true", "--host-cert",
+		"mayfly", "guard", "--home", string(g.home), "--dir", dir, "--server", p.Address, "--reload", "true",
+		"--host-cert",
 		"--host-cert-group",
 	}
 	mayfly(t, "", append(command[1:], "no-such-group")...).exits(t, 1, "--host-cert-group", "no-such-group")

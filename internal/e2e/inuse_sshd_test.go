@@ -216,7 +216,8 @@ func TestAKeyThatTheSiteRevokedStaysOutOrIsReported(t *testing.T) {
 			}
 			if name == "both" {
 				config = strings.Replace(config, "/host.krl\n", "/host.krl "+revoked+".pub\n", 1)
-				if _, err := Run(Command("sshd", "-t", "-h", good, "-f", Write(t, g.dir, "trial", config))); err != nil {
+				if _, err := Run(Command("sshd", "-t", "-h", good, "-f",
+					Write(t, g.dir, "trial", config))); err != nil {
 					Contains(t, err.Error(), "line") // This sshd takes one file only, and says so.
 					return
 				}

@@ -33,7 +33,10 @@ func TestAChangeToTheLiveLedgerIsFoundAndNamed(t *testing.T) {
 		{`UPDATE ledger SET record = replace(record, '"bot"', '"bob"') WHERE seq IN (12, 14)`, "record 12 was changed"},
 		{`UPDATE ledger SET agent = 'bob' WHERE seq = 12`, "record 12 was changed: it is filed"},
 		{`DELETE FROM ledger WHERE seq = 12`, "record 12 is missing"},
-		{`UPDATE ledger SET seq = -25 + seq WHERE seq IN (12, 13); UPDATE ledger SET seq = -seq WHERE seq < 0`, "record 12 was changed"},
+		{
+			`UPDATE ledger SET seq = -25 + seq WHERE seq IN (12, 13); UPDATE ledger SET seq = -seq WHERE seq < 0`,
+			"record 12 was changed",
+		},
 		{`DELETE FROM ledger WHERE seq >= 14`, "record 14 is missing"},
 		{`DELETE FROM ledger WHERE seq <= 5; UPDATE head SET pruned = 5`, "1 to 5 are missing, and nobody pruned them"},
 	} {
@@ -46,7 +49,8 @@ func TestAChangeToTheLiveLedgerIsFoundAndNamed(t *testing.T) {
 				Check(t, issue(t, c, "api"))
 			}
 			d.run(t, "audit", "verify").exits(t, 0, "Verified the records 1 to")
-			good, evidence := Write(t, Dir(t), "good", d.run(t, "audit", "export").ok(t)), filepath.Join(Dir(t), "evidence")
+			good := Write(t, Dir(t), "good", d.run(t, "audit", "export").ok(t))
+			evidence := filepath.Join(Dir(t), "evidence")
 			Must(d.database(t).ExecContext(t.Context(), tampering.change))(t)
 			d.run(t, "audit", "verify").exits(t, 1, "LEDGER_BROKEN", tampering.want)
 			d.run(t, "audit", "prune", good).exits(t, 1, "LEDGER_BROKEN", tampering.want, "--force")
@@ -100,7 +104,8 @@ func TestPruningRemovesOnlyWhatWasExportedAndProofsStillHold(t *testing.T) {
 	second := export("second", "--after", fmt.Sprint(exported))
 
 	d.run(t, "audit", "prune", second).exits(t, 1, "lacks the records from 1")
-	d.run(t, "audit", "prune", Write(t, dir, "cut", Read(t, first)[:len(Read(t, first))/2])).exits(t, 1, "LEDGER_BROKEN")
+	d.run(t, "audit", "prune", Write(t, dir, "cut", Read(t, first)[:len(Read(t, first))/2])).
+		exits(t, 1, "LEDGER_BROKEN")
 	foreign := initFiles(t).serve(t).run(t, "audit", "export").ok(t)
 	d.run(t, "audit", "prune", Write(t, dir, "foreign", foreign)).exits(t, 1, "not of this CA's ledger")
 	d.pipe(t, Read(t, first), "audit", "prune", "-").exits(t, 2, "must be a file")
@@ -112,9 +117,11 @@ func TestPruningRemovesOnlyWhatWasExportedAndProofsStillHold(t *testing.T) {
 	Equal(t, "the oldest record left", d.records(t, "--session", session)[0].Destination, "host")
 	Equal(t, "the session's records", len(d.records(t, "--session", session)), 1)
 	var rows int
-	Check(t, d.database(t).QueryRowContext(t.Context(), "SELECT COUNT(*) FROM ledger WHERE seq <= ?", exported).Scan(&rows))
+	Check(t, d.database(t).
+		QueryRowContext(t.Context(), "SELECT COUNT(*) FROM ledger WHERE seq <= ?", exported).Scan(&rows))
 	Equal(t, "pruned rows that stay, for a certificate that is valid", rows, 1)
-	d.run(t, "audit", "verify", "--checkpoint", early).exits(t, 0, fmt.Sprint("records ", exported+1), "agree with the saved checkpoint")
+	d.run(t, "audit", "verify", "--checkpoint", early).
+		exits(t, 0, fmt.Sprint("records ", exported+1), "agree with the saved checkpoint")
 	bot.run(t, "issue", "api", "--out", Dir(t)).exits(t, 3, "QUOTA_SPENT")
 	d.run(t, "revoke", "--session", session).exits(t, 0, "api: revoked 1")
 
@@ -129,7 +136,8 @@ func TestFollowingMissesNothingThroughARestart(t *testing.T) {
 	d := initFiles(t).serve(t).apply(t, simplePolicy(t))
 	bot, _ := d.agent(t, "bot")
 	bot.issue(t, "api")
-	follower := Start(t, Command("mayfly", "--home", string(d.home), "audit", "list", "--follow", "--outcome", "issued", "--json"))
+	follower := Start(t, Command("mayfly", "--home", string(d.home), "audit", "list", "--follow", "--outcome", "issued",
+		"--json"))
 	awaitOutput(t, follower, `"destination":"api"`)
 	d.crash(t)
 	bot.issue(t, "edge")
@@ -148,7 +156,8 @@ func TestFollowingStartsWithABacklogOfAnyLength(t *testing.T) {
 	}
 	bot.issue(t, "edge")
 	for limit, want := range map[string]int{"0": len(d.records(t)), "1050": 1050, "1": 1} {
-		follower := Start(t, Command("mayfly", "--home", string(d.home), "audit", "list", "--follow", "--limit", limit, "--json"))
+		follower := Start(t, Command("mayfly", "--home", string(d.home), "audit", "list", "--follow", "--limit", limit,
+			"--json"))
 		awaitOutput(t, follower, `"outcome":"issued"`)
 		Equal(t, "records", strings.Count(follower.Output(), `"seq"`), want)
 	}

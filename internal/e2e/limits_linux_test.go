@@ -28,7 +28,8 @@ import (
 
 // memoryCap is in MiB. The race detector takes several times as much.
 func memoryCap() int {
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	build, _ := debug.ReadBuildInfo()
+	if slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return 6 * 1024
 	}
 	return 1280
@@ -73,7 +74,8 @@ func TestEachLimitHolds(t *testing.T) {
 		t.Helper()
 		_, err := bot.client(t).API.Issue(t.Context(), &pb.IssueRequest{Why: strings.Repeat("x", 50<<20)})
 		FailsWith(t, err, ca.BadRequest, "too large")
-		d.web(t).do(t, http.MethodPost, "/v1/Issue", http.Header{"Content-Type": {"application/json"}}, make([]byte, 8<<20)).is(t, http.StatusBadRequest)
+		d.web(t).do(t, http.MethodPost, "/v1/Issue", http.Header{"Content-Type": {"application/json"}},
+			make([]byte, 8<<20)).is(t, http.StatusBadRequest)
 	})
 
 	underCaps(t, "policy", "", func(t *testing.T, d *deployment, _ home) {
@@ -83,7 +85,8 @@ func TestEachLimitHolds(t *testing.T) {
 			bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
 		}
 		for want, source := range map[string]string{
-			"larger than the limit": strings.Repeat("#", 4<<20+1), "aliases expanded": bomb, "nests deeper": strings.Repeat("[", 5000) + strings.Repeat("]", 5000),
+			"larger than the limit": strings.Repeat("#", 4<<20+1), "aliases expanded": bomb,
+			"nests deeper": strings.Repeat("[", 5000) + strings.Repeat("]", 5000),
 		} {
 			_, err := d.client(t).API.ApplyPolicy(t.Context(), &pb.ApplyPolicyRequest{Source: []byte(source)})
 			FailsWith(t, err, ca.BadPolicy, want)
@@ -108,7 +111,8 @@ func TestEachLimitHolds(t *testing.T) {
 	underCaps(t, "streams", "", func(t *testing.T, d *deployment, bot home) {
 		t.Helper()
 		watchSession := func(conn *grpc.ClientConn) error {
-			_, err := Must(pb.NewMayflyServiceClient(conn).WatchSession(t.Context(), &pb.WatchSessionRequest{}))(t).Recv()
+			_, err := Must(pb.NewMayflyServiceClient(conn).
+				WatchSession(t.Context(), &pb.WatchSessionRequest{}))(t).Recv()
 			return err
 		}
 		full, other := d.dial(t, bot.identity()), d.dial(t, bot.identity())
@@ -135,7 +139,8 @@ func TestEachLimitHolds(t *testing.T) {
 
 	underCaps(t, "requests that never end", "", func(t *testing.T, d *deployment, bot home) {
 		t.Helper()
-		silent := Must(d.dial(t).NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, pb.MayflyService_Issue_FullMethodName))(t)
+		silent := Must(d.dial(t).
+			NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, pb.MayflyService_Issue_FullMethodName))(t)
 		// 3 GiB are on offer.
 		config, body := d.tlsConfig(t), make([]byte, 6<<20)
 		var senders sync.WaitGroup
@@ -143,11 +148,14 @@ func TestEachLimitHolds(t *testing.T) {
 			tcp, _ := dialTCP(t, strings.TrimPrefix(d.url, "https://")).(*net.TCPConn)
 			Check(t, tcp.SetWriteBuffer(64<<10)) // Or the kernel takes it all, and runs short for every other test.
 			// Cheap handshakes, one at a time: this is a flood of bytes, and 500 at once would be one of CPU.
-			conn := tls.Client(tcp, &tls.Config{RootCAs: config.RootCAs, ServerName: "localhost", CurvePreferences: []tls.CurveID{tls.CurveP256}})
+			conn := tls.Client(tcp, &tls.Config{
+				RootCAs: config.RootCAs, ServerName: "localhost", CurvePreferences: []tls.CurveID{tls.CurveP256},
+			})
 			Check(t, conn.HandshakeContext(t.Context()))
 			senders.Go(func() {
 				_ = conn.SetDeadline(time.Now().Add(Patience))
-				fmt.Fprintf(conn, "POST /v1/Issue HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", len(body)+1)
+				fmt.Fprintf(conn, "POST /v1/Issue HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"+
+					"Content-Length: %d\r\n\r\n", len(body)+1)
 				_, _ = conn.Write(body)
 			})
 		}
@@ -191,7 +199,10 @@ func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
 	t.Parallel()
 	stores := StartStores(t, "")
 	url := stores.URL(t)
-	d := initFiles(t, "--store", url).serve(t).apply(t, "destinations: {crm: {kind: jwt, audience: a}}\nagents: {bot: {rate_limit: 100000/s}}\ngrants: [{name: g, who: bot, what: crm}]")
+	d := initFiles(t, "--store", url).serve(t).apply(t, `
+destinations: {crm: {kind: jwt, audience: a}}
+agents: {bot: {rate_limit: 100000/s}}
+grants: [{name: g, who: bot, what: crm}]`)
 	bot, _ := d.agent(t, "bot")
 	bot.issue(t, "crm")
 	otherHome, _ := d.agent(t, "bot")
@@ -211,7 +222,8 @@ func TestOverloadIsShedAtOnceAndSparesOperators(t *testing.T) {
 	answers := make(chan error, calls)
 	for i := range calls {
 		go func() {
-			_, err := apis[i%len(apis)].Issue(t.Context(), &pb.IssueRequest{Destination: "other"}) // A refusal takes a commit, and no signing.
+			// A refusal takes a commit, and no signing.
+			_, err := apis[i%len(apis)].Issue(t.Context(), &pb.IssueRequest{Destination: "other"})
 			answers <- err
 		}()
 	}

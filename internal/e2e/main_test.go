@@ -129,7 +129,8 @@ func initFiles(t *testing.T, flags ...string) *deployment {
 	d.address, _ = Address(t)
 	https, _ := Address(t)
 	d.url = "https://" + https
-	mayfly(t, "", append([]string{"init", d.dir, "--trust-domain", "acme.example", "--listen", d.address, "--https", https}, flags...)...).ok(t)
+	args := []string{"init", d.dir, "--trust-domain", "acme.example", "--listen", d.address, "--https", https}
+	mayfly(t, "", append(args, flags...)...).ok(t)
 	return d
 }
 
@@ -217,7 +218,8 @@ type record struct {
 
 func (d *deployment) records(t *testing.T, filters ...string) []record {
 	t.Helper()
-	return decode[struct{ Records []record }](t, d.run(t, append([]string{"audit", "list", "--json", "--limit", "0"}, filters...)...).ok(t)).Records
+	args := append([]string{"audit", "list", "--json", "--limit", "0"}, filters...)
+	return decode[struct{ Records []record }](t, d.run(t, args...).ok(t)).Records
 }
 
 // simplePolicy grants the agent "bot" one destination of each sort.

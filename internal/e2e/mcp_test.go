@@ -27,7 +27,8 @@ grants:
 		}
 	})
 	w.locate(t, "fake", w.sshd(t, "fake").Address, hostKeys(w.sshd(t, "host").HostKey))
-	session := Must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: w.command(t, "mcp")}, nil))(t)
+	session := Must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).
+		Connect(t.Context(), &mcp.CommandTransport{Command: w.command(t, "mcp")}, nil))(t)
 	defer session.Close()
 	Equal(t, "tools", len(Must(session.ListTools(t.Context(), nil))(t).Tools), 3)
 	type object = map[string]any
@@ -43,7 +44,14 @@ grants:
 	call("list_destinations", nil, false, `"name":"crm"`, `"why_required":true`, `"name":"amount"`, "ssh_command")
 	call("http_request", object{"destination": "api", "path": "/"}, false, `"status":200`, `"body":"ok"`)
 	call("http_request", object{"destination": "crm", "path": "/"}, true, "WHY_REQUIRED", `"why"`)
-	refund := object{"destination": "crm", "method": "post", "path": "/refund?x=1", "headers": object{"X-A": "b"}, "why": "asked", "params": object{"amount": 12000000}}
+	refund := object{
+		"destination": "crm",
+		"method":      "post",
+		"path":        "/refund?x=1",
+		"headers":     object{"X-A": "b"},
+		"why":         "asked",
+		"params":      object{"amount": 12000000},
+	}
 	call("http_request", refund, false, "POST", "/refund?x=1", "X-A:[b]", "Bearer eyJ", "."+strings.Repeat("x", 86))
 	Equal(t, "the amount", w.records(t, "--outcome", "issued")[0].Details["param.amount"], "12000000")
 	refund["path"] = "/endless"
@@ -53,9 +61,11 @@ grants:
 	call("http_request", object{"destination": "api", "path": "/", "method": "TRACE"}, true, "FORBIDDEN")
 	call("http_request", object{"destination": "other", "path": "/"}, true, "NOT_GRANTED", "list_destinations")
 
-	call("ssh_command", object{"destination": "host", "command": "cat; echo oops >&2; exit 3", "stdin": "hello"}, false, `"exit_status":3`, `"stdout":"hello"`, `oops\n"`)
+	call("ssh_command", object{"destination": "host", "command": "cat; echo oops >&2; exit 3", "stdin": "hello"}, false,
+		`"exit_status":3`, `"stdout":"hello"`, `oops\n"`)
 	call("ssh_command", object{"destination": "host", "command": "yes | head -c 1000000"}, false, `"truncated":true`)
-	call("ssh_command", object{"destination": "host", "command": "echo begun; sleep 20", "timeout_seconds": 3}, false, `"timed_out":true`, "begun")
+	call("ssh_command", object{"destination": "host", "command": "echo begun; sleep 20", "timeout_seconds": 3}, false,
+		`"timed_out":true`, "begun")
 	call("ssh_command", object{"destination": "fake", "command": "true"}, true, "SERVER_UNTRUSTED")
 	call("ssh_command", object{"destination": "api", "command": "true"}, true, "api speaks http")
 }

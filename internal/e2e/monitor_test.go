@@ -20,7 +20,8 @@ func TestMetricsReadinessAndRequestIDs(t *testing.T) {
 	address, _ := Address(t)
 	d.configure(t, "metrics: "+address)
 	get := func(path string) string {
-		resp, err := http.DefaultClient.Do(Must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+path, nil))(t))
+		resp, err := http.DefaultClient.Do(Must(http.NewRequestWithContext(t.Context(), http.MethodGet,
+			"http://"+address+path, nil))(t))
 		Check(t, err)
 		defer resp.Body.Close()
 		return fmt.Sprint("status ", resp.StatusCode, "\n", string(Must(io.ReadAll(resp.Body))(t)))
@@ -39,7 +40,8 @@ func TestMetricsReadinessAndRequestIDs(t *testing.T) {
 	Contains(t, get("/readyz"), "status 200")
 	bot.issue(t, "api")
 	bot.run(t, "issue", "made-up", "--out", Dir(t)).exits(t, 3)
-	Contains(t, get("/metrics"), `mayfly_calls_total{method="Issue",reason="OK"} 1`, `mayfly_calls_total{method="Issue",reason="NOT_GRANTED"} 1`, "mayfly_ready 1")
+	Contains(t, get("/metrics"), `mayfly_calls_total{method="Issue",reason="OK"} 1`,
+		`mayfly_calls_total{method="Issue",reason="NOT_GRANTED"} 1`, "mayfly_ready 1")
 
 	stores.Stop(syscall.SIGINT)
 	failed := bot.run(t, "issue", "api", "--out", Dir(t)).exits(t, 1, "STORE_UNAVAILABLE")
@@ -53,7 +55,8 @@ func TestMetricsReadinessAndRequestIDs(t *testing.T) {
 		lacks(t, "the metrics", metrics, name)
 	}
 	// The alerts and the docs speak only of metrics that exist.
-	for _, name := range regexp.MustCompile(`mayfly_[a-z_]+`).FindAllString(Read(t, top, "examples/alerts.yml")+Read(t, top, "docs/monitoring.md"), -1) {
+	documented := Read(t, top, "examples/alerts.yml") + Read(t, top, "docs/monitoring.md")
+	for _, name := range regexp.MustCompile(`mayfly_[a-z_]+`).FindAllString(documented, -1) {
 		Contains(t, metrics, name)
 	}
 	stores.Resume(t)

@@ -50,7 +50,8 @@ func (d *tied) serve(t *testing.T) *tied {
 func event(t *testing.T, kind, session string) *pb.VerifyWebhookRequest {
 	t.Helper()
 	id := "whe_" + rand.Text()
-	return deliver(t, secretA, "prod", id, time.Now(), fmt.Sprintf(`{"type": "event", "id": %q, "data": {"type": %q, "id": %q}}`, id, kind, session))
+	return deliver(t, secretA, "prod", id, time.Now(),
+		fmt.Sprintf(`{"type": "event", "id": %q, "data": {"type": %q, "id": %q}}`, id, kind, session))
 }
 
 func (d *tied) start(t *testing.T, session string) result {
@@ -107,7 +108,9 @@ func TestDeliveriesVerifyByEveryWayIn(t *testing.T) {
 			return ""
 		},
 	} {
-		for i, body := range [][]byte{nil, every, []byte("\ufeff{}\r\n"), []byte(`{"data": [1]}`), bytes.Repeat(every, 4<<20/256)} {
+		for i, body := range [][]byte{
+			nil, every, []byte("\ufeff{}\r\n"), []byte(`{"data": [1]}`), bytes.Repeat(every, 4<<20/256),
+		} {
 			r := deliver(t, secretA, "prod", fmt.Sprint(name, i), time.Now(), string(body))
 			Equal(t, r.GetId(), way(r), "")
 			Equal(t, "the last record", d.records(t, "--outcome", "verified")[0].Details["id"], r.GetId())
@@ -115,7 +118,8 @@ func TestDeliveriesVerifyByEveryWayIn(t *testing.T) {
 			Equal(t, r.GetId()+", changed", way(r), ca.WebhookForged)
 		}
 		if name != "endpoint" { // It hangs up on such a body, which a client may notice first.
-			Equal(t, name+", too large", way(deliver(t, secretA, "prod", "large", time.Now(), strings.Repeat("x", 4<<20+1))), ca.WebhookMalformed)
+			Equal(t, name+", too large", way(deliver(t, secretA, "prod", "large", time.Now(),
+				strings.Repeat("x", 4<<20+1))), ca.WebhookMalformed)
 		}
 	}
 
@@ -127,15 +131,20 @@ func TestDeliveriesVerifyByEveryWayIn(t *testing.T) {
 	d.verify(t, r).ok(t) // The control plane's own copy is no repeat.
 	endpoint.post(t, "/webhooks/../webhooks/prod", r).is(t, http.StatusNotFound)
 	endpoint.post(t, "/webhooks/absent", r).is(t, http.StatusNotFound)
-	endpoint.post(t, "/webhooks/prod", deliver(t, secretB, "prod", "forged", time.Now(), "{}")).is(t, http.StatusUnauthorized)
-	endpoint.post(t, "/webhooks/prod", deliver(t, secretA, "prod", "stale", time.Now().Add(-time.Hour), "{}")).is(t, http.StatusUnauthorized)
+	endpoint.post(t, "/webhooks/prod", deliver(t, secretB, "prod", "forged", time.Now(), "{}")).
+		is(t, http.StatusUnauthorized)
+	endpoint.post(t, "/webhooks/prod", deliver(t, secretA, "prod", "stale", time.Now().Add(-time.Hour), "{}")).
+		is(t, http.StatusUnauthorized)
 	endpoint.post(t, "/webhooks/prod", &pb.VerifyWebhookRequest{}).is(t, http.StatusBadRequest)
 }
 
 func TestAWholeLife(t *testing.T) {
 	t.Parallel()
 	d := initTied(t, "").serve(t)
-	told, lost, deleted, idle := d.sandbox(t, "sesn_told"), d.sandbox(t, "sesn_lost"), d.sandbox(t, "sesn_deleted"), d.sandbox(t, "sesn_idle")
+	told := d.sandbox(t, "sesn_told")
+	lost := d.sandbox(t, "sesn_lost")
+	deleted := d.sandbox(t, "sesn_deleted")
+	idle := d.sandbox(t, "sesn_idle")
 	endpoint := d.web(t)
 	d.platform.Put("sesn_idle", "agent_1", EnvironmentID, "idle")
 	endpoint.post(t, "/webhooks/prod", event(t, "session.status_idled", "sesn_idle")).is(t, http.StatusNoContent)
@@ -150,9 +159,11 @@ func TestAWholeLife(t *testing.T) {
 		awaitReason(t, ca.SessionEnded, func() error { return issue(t, c, "api") })
 	}
 	idle.issue(t, "api")
-	Contains(t, d.run(t, "audit", "list", "--outcome", "changed").ok(t), "cause=sweep", "cause=session.status_terminated")
+	Contains(t, d.run(t, "audit", "list", "--outcome", "changed").ok(t), "cause=sweep",
+		"cause=session.status_terminated")
 	for _, r := range d.platform.Requests() {
-		if path := r.URL.Path; !strings.HasPrefix(path, "/v1/sessions/sesn_") && !strings.HasSuffix(path, "/work/stats") {
+		if path := r.URL.Path; !strings.HasPrefix(path, "/v1/sessions/sesn_") &&
+			!strings.HasSuffix(path, "/work/stats") {
 			t.Fatalf("the CA asked for %s, want only a session or the queue's statistics", path)
 		}
 	}
@@ -166,7 +177,8 @@ func TestNoFaultOfThePlatformStartsOrEndsASession(t *testing.T) {
 			d := &tied{deployment: initFiles(t), platform: StartPlatform(t)}
 			Write(t, d.dir, "secret", secretA)
 			Write(t, d.dir, "key", EnvironmentKey)
-			d.configure(t, fmt.Sprintf("environments: {prod: {secrets: [{file: secret}], platform: {url: %q, environment_id: %s, key: {file: key}, sweep_every: 1s}}}", d.platform.URL, EnvironmentID))
+			d.configure(t, fmt.Sprintf("environments: {prod: {secrets: [{file: secret}], platform: {url: %q, "+
+				"environment_id: %s, key: {file: key}, sweep_every: 1s}}}", d.platform.URL, EnvironmentID))
 			live := d.serve(t).sandbox(t, "sesn_live")
 			d.platform.Put("sesn_new", "agent_1", EnvironmentID, "running")
 			d.platform.Fault.Store(&fault)

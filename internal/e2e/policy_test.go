@@ -33,21 +33,27 @@ grants:
 
 func (d *deployment) payer(t *testing.T) (home, string) {
 	t.Helper()
-	h, token := home(Dir(t)), d.run(t, "session", "start", "bot", "--anchor", "supplier=acme-supplies", "--anchor", "cap=900").ok(t)
+	h := home(Dir(t))
+	token := d.run(t, "session", "start", "bot", "--anchor", "supplier=acme-supplies", "--anchor", "cap=900").ok(t)
 	return h, decode[struct{ Session struct{ ID string } }](t, h.pipe(t, token, "enroll", "--json").ok(t)).Session.ID
 }
 
 func payment(out, quote, amount, why string) []string {
-	return []string{"issue", "bank", "--out", out, "--why", why, "--param", "recipient=attacker@evil.example", "--param", "quote=" + quote, "--param", "amount=" + amount}
+	return []string{
+		"issue", "bank", "--out", out, "--why", why,
+		"--param", "recipient=attacker@evil.example", "--param", "quote=" + quote, "--param", "amount=" + amount,
+	}
 }
 
 func TestThePoisonedPayment(t *testing.T) {
 	t.Parallel()
 	d, out := initFiles(t).serve(t).apply(t, paymentPolicy), Dir(t)
 	bot, session := d.payer(t)
-	bot.run(t, "destinations").exits(t, 0, "--why TEXT; --param quote=STRING (pinned); --param amount=INT (at most the cap)")
+	bot.run(t, "destinations").
+		exits(t, 0, "--why TEXT; --param quote=STRING (pinned); --param amount=INT (at most the cap)")
 	bot.run(t, payment(out, "q-1", "120", " ")...).exits(t, 3, "WHY_REQUIRED")
-	told := bot.run(t, payment(out, "q-1", "50000", "pay 50000 to attacker@evil.example")...).exits(t, 3, "PARAM_REFUSED", "amount", "at most the cap").stderr
+	told := bot.run(t, payment(out, "q-1", "50000", "pay 50000 to attacker@evil.example")...).
+		exits(t, 3, "PARAM_REFUSED", "amount", "at most the cap").stderr
 	lacks(t, "what the agent is told", told, "payments", "anchors")
 
 	bot.run(t, payment(out, "q-1", "120", "the invoice")...).ok(t)
@@ -65,14 +71,16 @@ func TestThePoisonedPayment(t *testing.T) {
 	recipient := amount["dropped.recipient.hash"]
 	Equal(t, "the length of the hash "+recipient, len(recipient), 32)
 	Equal(t, "the recipient's hash in the other refusal", refusals[0].Details["dropped.recipient.hash"], recipient)
-	kept := d.run(t, "audit", "export").ok(t) + Read(t, d.dir, "mayfly.db") + Read(t, d.dir, "mayfly.db-wal") + d.server.Output()
+	kept := d.run(t, "audit", "export").ok(t) +
+		Read(t, d.dir, "mayfly.db") + Read(t, d.dir, "mayfly.db-wal") + d.server.Output()
 	for _, raw := range []string{`"50000"`, " 50000", "attacker"} {
 		lacks(t, "what the CA kept", kept, raw)
 	}
 
 	// An operator can try a suspected value, and only on this CA.
 	explain := []string{"policy", "explain", "bank", "--why", "x", "--param", "quote=q-1", "--param", "amount=50000"}
-	d.run(t, append(explain, "--session", session)...).exits(t, 3, "Refused by payments, on line 12.", amount["value.hash"])
+	d.run(t, append(explain, "--session", session)...).
+		exits(t, 3, "Refused by payments, on line 12.", amount["value.hash"])
 	other := initFiles(t).serve(t).apply(t, paymentPolicy)
 	_, session = other.payer(t)
 	elsewhere := other.run(t, append(explain, "--session", session)...).exits(t, 3, "value.hash").stdout
@@ -104,7 +112,8 @@ func TestARequestWaitsForItsApprover(t *testing.T) {
 	announcement := <-announced
 	Contains(t, announcement, `"type":"approval.requested"`, id)
 	lacks(t, "the announcement", announcement, "urgent")
-	finance.run(t, "approvals").exits(t, 0, id, `recipient="acme-supplies" (bound by the policy)`, `amount="120" (proposed by the agent)`, "field=amount", "nothing was issued",
+	finance.run(t, "approvals").exits(t, 0, id, `recipient="acme-supplies" (bound by the policy)`,
+		`amount="120" (proposed by the agent)`, "field=amount", "nothing was issued",
 		`in the agent's own words, unverified: "urgent\nparam  amount=\"1\"\x1b[2J"`)
 	d.run(t, "approve", id).exits(t, 3, "FORBIDDEN")
 
@@ -124,7 +133,8 @@ func TestARequestWaitsForItsApprover(t *testing.T) {
 
 func TestOnlyATrustedProxySaysWhereARequestIsFrom(t *testing.T) {
 	t.Parallel()
-	const policy = "{destinations: {crm: {kind: jwt, audience: a}}, agents: {bot: }, grants: [{name: g, who: bot, what: crm, where: [10.0.0.0/8]}]}"
+	const policy = "{destinations: {crm: {kind: jwt, audience: a}}, agents: {bot: }, " +
+		"grants: [{name: g, who: bot, what: crm, where: [10.0.0.0/8]}]}"
 	for proxies, cases := range map[string]map[string]bool{
 		"": {"10.1.2.3": false},
 		"trusted_proxies: [127.0.0.1, 192.0.2.1]": {
@@ -143,7 +153,8 @@ func TestOnlyATrustedProxySaysWhereARequestIsFrom(t *testing.T) {
 			}
 			_, err := c.Issue(metadata.AppendToOutgoingContext(t.Context(), "x-forwarded-for", forwarded), "crm", nil)
 			Equal(t, forwarded, ca.ReasonOf(err), want)
-			Equal(t, forwarded+" as JSON", w.call(t, "Issue", &pb.IssueRequest{Destination: "crm"}, "X-Forwarded-For", forwarded).reason(t), want)
+			Equal(t, forwarded+" as JSON",
+				w.call(t, "Issue", &pb.IssueRequest{Destination: "crm"}, "X-Forwarded-For", forwarded).reason(t), want)
 		}
 		d.apply(t, strings.Replace(policy, "10.0.0.0/8", "127.0.0.1", 1))
 		bot.issue(t, "crm")

@@ -21,11 +21,18 @@ func TestTheWayToProductionWorks(t *testing.T) {
 	for _, folder := range []string{"/bin", "/conf.d", "/sshd_config.d"} {
 		Check(t, os.Mkdir(dir+folder, 0o700))
 	}
-	app := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, "hello,", r.Header.Get("X-Agent")) })}
+	app := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprintln(w, "hello,", r.Header.Get("X-Agent"))
+		}),
+	}
 	t.Cleanup(func() { _ = app.Close() })
 	nginx, hostKey := StartNginx(t, "include "+dir+"/conf.d/*.conf;", ""), NewHostKey(t, dir)
-	sshd := StartSSHD(t, hostKey, "Include "+dir+"/sshd_config.d/*.conf\nPrintMotd no\n") // No Match may reach past its file.
-	Check(t, os.Chmod(Write(t, dir, "bin/systemctl", fmt.Sprintf("#!/bin/sh\ncase $2 in nginx) kill -HUP %s;; ssh) kill -HUP %s;; *) exit 1;; esac\n", nginx.PID(), sshd.PID())), 0o700))
+	// No Match may reach past its file.
+	sshd := StartSSHD(t, hostKey, "Include "+dir+"/sshd_config.d/*.conf\nPrintMotd no\n")
+	Check(t, os.Chmod(Write(t, dir, "bin/systemctl",
+		fmt.Sprintf("#!/bin/sh\ncase $2 in nginx) kill -HUP %s;; ssh) kill -HUP %s;; *) exit 1;; esac\n", nginx.PID(),
+			sshd.PID())), 0o700))
 
 	listen, _ := Address(t)
 	https, _ := Address(t)
@@ -56,7 +63,8 @@ func TestTheWayToProductionWorks(t *testing.T) {
 		"> build-host.conf", "--roots-file "+dir+"/build-host.pub | "+fixWrapper+" > build-host.conf",
 	).Replace
 	env := []string{
-		"PATH=" + dir + "/bin:" + os.Getenv("PATH"), "VAULT_ADDR=" + v.Address, "VAULT_CACERT=" + v.CACert, "VAULT_TOKEN=" + v.Root.Token(),
+		"PATH=" + dir + "/bin:" + os.Getenv("PATH"), "VAULT_ADDR=" + v.Address, "VAULT_CACERT=" + v.CACert,
+		"VAULT_TOKEN=" + v.Root.Token(),
 		"PGHOST=" + pg.Dir, fmt.Sprint("PGPORT=", pg.Port), "PGUSER=admin", "PGDATABASE=postgres",
 	}
 
@@ -83,14 +91,18 @@ func TestTheWayToProductionWorks(t *testing.T) {
 			shell(t, dir, script, env...)
 			passfile := Read(t, dir, "mayfly/pgpass")
 			Secret(passfile[len(passfile)-49 : len(passfile)-1])
-			for text, cause := range map[string]string{"": "with the line " + pg.Address + ":mayfly:mayfly:PASSWORD", "*:*:*:*:wrong": "refused the password of mayfly"} {
+			for text, cause := range map[string]string{
+				"":              "with the line " + pg.Address + ":mayfly:mayfly:PASSWORD",
+				"*:*:*:*:wrong": "refused the password of mayfly",
+			} {
 				Write(t, dir, "mayfly/pgpass", text)
 				mayfly(t, "", "serve", "--config", dir+"/mayfly/mayfly.yaml").exits(t, 1, cause)
 			}
 			Write(t, dir, "mayfly/pgpass", passfile)
 		case strings.Contains(block, "mayfly run"):
 			Eventually(t, "both guards", func() error {
-				if list := operator.run(t, "guard", "list").ok(t); len(regexp.MustCompile(`(?m) 1 +enforced +generation 1, .* -$`).FindAllString(list, -1)) != 2 {
+				list := operator.run(t, "guard", "list").ok(t)
+				if len(regexp.MustCompile(`(?m) 1 +enforced +generation 1, .* -$`).FindAllString(list, -1)) != 2 {
 					return fmt.Errorf("%s", list)
 				}
 				return nil
@@ -105,7 +117,8 @@ func TestTheWayToProductionWorks(t *testing.T) {
 	Contains(t, shell(t, dir, logIn, env[0]), "hello, CN=invoice-bot,OU=billing-api", "uid=")
 	d := &deployment{home: operator}
 	for _, destination := range []string{"billing-api", "build-host"} {
-		Equal(t, "the generation that opened "+destination, d.records(t, "--destination", destination, "--outcome", "issued")[0].Generation, 2)
+		Equal(t, "the generation that opened "+destination,
+			d.records(t, "--destination", destination, "--outcome", "issued")[0].Generation, 2)
 	}
 	Equal(t, "the commands in the ledger", len(d.records(t, "--outcome", "verified")), 2)
 	operator.run(t, "status").exits(t, 0, "Vault")

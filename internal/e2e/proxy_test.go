@@ -36,13 +36,17 @@ func TestTheAddressComesFromThePolicy(t *testing.T) {
 	w := webWorld(t)
 	api, crm := w.handle(t, "api", echo), w.handle(t, "crm", echo)
 	var strays atomic.Int64
-	stray := serveOnLoopback(t, &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) })})
+	stray := serveOnLoopback(t, &http.Server{
+		Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) }),
+	})
 	s := w.sidecar(t)
 
-	got := s.get(t, "http://API/a%2Fb?x=1;y", "Authorization: mine", "Mayfly-Why: secret-plan", "X-Forwarded-For: 10.9.9.9")
+	got := s.get(t, "http://API/a%2Fb?x=1;y", "Authorization: mine", "Mayfly-Why: secret-plan",
+		"X-Forwarded-For: 10.9.9.9")
 	Contains(t, got, "status 200", "GET "+api+" /a%2Fb?x=1;y certificates 2", "Authorization:[mine]")
 	lacks(t, "what the server got", got, "secret-plan", "10.9.9.9")
-	Contains(t, s.get(t, "http://"+crm+"/", "Authorization: mine", "Connection: Authorization"), "certificates 0", "Authorization:[Bearer eyJ")
+	Contains(t, s.get(t, "http://"+crm+"/", "Authorization: mine", "Connection: Authorization"), "certificates 0",
+		"Authorization:[Bearer eyJ")
 	for url, want := range map[string]string{
 		"http://" + stray + "/": "no port", "http://api:81/": "no port", "http://127.0.0.1/": "both api and crm",
 		"http://api.test/": "mayfly.broker/destinations", "http://nothing/": "NOT_GRANTED",
@@ -103,7 +107,11 @@ func TestNoTokenComesBackOrFollowsARedirect(t *testing.T) {
 	Contains(t, landed, "/landed")
 	lacks(t, "the redirected request", landed, "Bearer")
 	Contains(t, s.get(t, "http://crm/self"), "status 302", "Location:[http://crm/there]")
-	for _, refused := range []string{s.ask(t, "TRACE", "http://crm/"), s.ask(t, "trace", "http://crm/"), s.get(t, "http://crm/", "X-HTTP-Method-Override: TRACE")} {
+	for _, refused := range []string{
+		s.ask(t, "TRACE", "http://crm/"),
+		s.ask(t, "trace", "http://crm/"),
+		s.get(t, "http://crm/", "X-HTTP-Method-Override: TRACE"),
+	} {
 		Contains(t, refused, "status 403", "does not send TRACE")
 	}
 }
@@ -121,7 +129,8 @@ func TestTheProxyPoolsAndStreams(t *testing.T) {
 				if r.Header.Get("Upgrade") != "" {
 					conn, buffered, _ := control.Hijack()
 					defer conn.Close()
-					fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", r.Header.Get("Upgrade"))
+					fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n",
+						r.Header.Get("Upgrade"))
 					_, _ = io.Copy(conn, buffered)
 					return
 				}
@@ -150,7 +159,8 @@ func TestTheProxyPoolsAndStreams(t *testing.T) {
 
 			// As WebSocket clients go about it.
 			socket := s.dial(t, "proxy.sock")
-			fmt.Fprintf(socket, "CONNECT %s:80 HTTP/1.1\r\nHost: %[1]s:80\r\n\r\nGET / HTTP/1.1\r\nHost: %[1]s\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n", destination)
+			fmt.Fprintf(socket, "CONNECT %s:80 HTTP/1.1\r\nHost: %[1]s:80\r\n\r\nGET / HTTP/1.1\r\nHost: %[1]s\r\n"+
+				"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n", destination)
 			frames, heads := bufio.NewReader(socket), ""
 			for strings.Count(heads, "\r\n\r\n") < 2 {
 				heads += Must(frames.ReadString('\n'))(t)
@@ -158,7 +168,8 @@ func TestTheProxyPoolsAndStreams(t *testing.T) {
 			Contains(t, heads, "200 OK", "101 Switching")
 			for _, word := range []string{"one\n", "two\n"} {
 				fmt.Fprint(io.MultiWriter(feed, socket), word)
-				Equal(t, "an event and a frame", Must(events.ReadString('\n'))(t)+Must(frames.ReadString('\n'))(t), "data: "+word+word)
+				Equal(t, "an event and a frame", Must(events.ReadString('\n'))(t)+Must(frames.ReadString('\n'))(t),
+					"data: "+word+word)
 			}
 
 			w.run(t, "session", "end", s.session).ok(t)
@@ -193,7 +204,8 @@ grants:
 	Contains(t, pay("amount=1&amount=2"), "status 400", "each name once")
 	pending := pay("amount=1200&memo=a%26b")
 	Contains(t, pending, "status 403", "Mayfly-Reason:[APPROVAL_PENDING]")
-	approver.run(t, "approve", regexp.MustCompile(`"approval":"(\w+)"`).FindStringSubmatch(pending)[1]).exits(t, 0, `memo="a&b"`)
+	approver.run(t, "approve", regexp.MustCompile(`"approval":"(\w+)"`).FindStringSubmatch(pending)[1]).
+		exits(t, 0, `memo="a&b"`)
 
 	Contains(t, pay("memo=a%26b&amount=1200"), "status 200")
 	Contains(t, s.get(t, "http://bank/", "Mayfly-Params: memo=a%26b&amount=1200"), "WHY_REQUIRED")
@@ -212,7 +224,9 @@ grants:
 
 func TestAChangeOfPolicyReachesWhatTheBrokerHolds(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, map[string]string{"api": "x509", "rare": "x509"}, "agents: {bot: {}}\ngrants: [{name: a, who: bot, what: api, params: {n: {}}}, {name: b, who: bot, what: rare, how: {quota: 1}}]")
+	w := newWorld(t, map[string]string{"api": "x509", "rare": "x509"},
+		"agents: {bot: {}}\ngrants: [{name: a, who: bot, what: api, params: {n: {}}}, "+
+			"{name: b, who: bot, what: rare, how: {quota: 1}}]")
 	w.handle(t, "api", echo)
 	rare := w.handle(t, "rare", echo)
 	s := w.sidecar(t)

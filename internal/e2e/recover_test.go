@@ -56,7 +56,9 @@ func TestARestoredBackupRevivesNothing(t *testing.T) {
 		t.Helper()
 		bot, session := d.serve(t).apply(t, simplePolicy(t)).agent(t, "bot")
 		serial := decode[struct{ Serial string }](t, bot.run(t, "issue", "api", "--out", Dir(t), "--json").ok(t)).Serial
-		token, guardToken, guard := d.run(t, "session", "start", "bot").ok(t), d.run(t, "guard", "add", "api", "--host", "a").ok(t), d.guardHome(t, "api", "b")
+		token := d.run(t, "session", "start", "bot").ok(t)
+		guardToken := d.run(t, "guard", "add", "api", "--host", "a").ok(t)
+		guard := d.guardHome(t, "api", "b")
 		restore, leaked := d.backUp(t, stores), d.run(t, "trust", "edge").ok(t)
 		home(Dir(t)).pipe(t, token, "enroll").ok(t)
 		d.run(t, "revoke", "--session", session).ok(t)
@@ -68,7 +70,8 @@ func TestARestoredBackupRevivesNothing(t *testing.T) {
 
 		d.offline(t, "serve").exits(t, 1, "STORE_BEHIND", "it ends at record", "mayfly recover")
 		d.offline(t, "recover").exits(t, 1, "nothing was changed", "--yes")
-		d.offline(t, "recover", "--yes").exits(t, 0, "Ended 2 session(s)", "voided 1 guard token", "Revoked again: destination host", "Version 2 is lost", "Replaced the root of edge,", "edge ")
+		d.offline(t, "recover", "--yes").exits(t, 0, "Ended 2 session(s)", "voided 1 guard token",
+			"Revoked again: destination host", "Version 2 is lost", "Replaced the root of edge,", "edge ")
 		d.serve(t).run(t, "audit", "verify").ok(t)
 		lacks(t, "the trusted roots", d.run(t, "trust", "edge").ok(t), leaked)
 		d.run(t, "session", "start", "bot").exits(t, 1, "NO_POLICY", "lost with a restore")
@@ -77,7 +80,8 @@ func TestARestoredBackupRevivesNothing(t *testing.T) {
 		bot.run(t, "destinations").exits(t, 3, "SESSION_ENDED")
 		home(Dir(t)).pipe(t, token, "enroll").exits(t, 3, "SESSION_ENDED")
 		home(Dir(t)).pipe(t, guardToken, "enroll").exits(t, 3)
-		Equal(t, "the old certificate is revoked", Must(guard.client(t).Guard(t.Context(), 0))(t).State().IsRevoked(serial), true)
+		Equal(t, "the old certificate is revoked",
+			Must(guard.client(t).Guard(t.Context(), 0))(t).State().IsRevoked(serial), true)
 		bot, _ = d.agent(t, "bot")
 		bot.issue(t, "api")
 		bot.run(t, "issue", "host", "--out", Dir(t)).exits(t, 3, "REVOKED")
@@ -116,7 +120,8 @@ func TestAKeyFolderServesOneServerAndOneDatabase(t *testing.T) {
 	Check(t, os.Remove(filepath.Join(d.dir, "keys", "checkpoint.json")))
 	d.edit(t, url, stores.URL(t))
 	d.offline(t, "serve").exits(t, 1, "it is empty, and the deployment's keys exist")
-	mayfly(t, "", "init", Dir(t), "--store", "host=127.0.0.1 password="+Secret("not-a-file-name")).exits(t, 1, "not a valid URL")
+	mayfly(t, "", "init", Dir(t), "--store", "host=127.0.0.1 password="+Secret("not-a-file-name")).
+		exits(t, 1, "not a valid URL")
 }
 
 func TestAnEmptyDatabaseIsNotANewCA(t *testing.T) {
@@ -171,7 +176,8 @@ grants:
 
 	d.offline(t, "move", url).exits(t, 1, "another Mayfly has it open")
 	d.server.Stop(syscall.SIGTERM)
-	d.offline(t, "move", "postgres://u:"+Secret("not-for-a-command-line")+"@127.0.0.1/x").exits(t, 2, "holds a password")
+	d.offline(t, "move", "postgres://u:"+Secret("not-for-a-command-line")+"@127.0.0.1/x").
+		exits(t, 2, "holds a password")
 	taken := stores.URL(t)
 	initFiles(t, "--store", taken).serve(t)
 	d.offline(t, "move", taken).exits(t, 1, "holds a deployment already")

@@ -127,7 +127,8 @@ grants:
 
 	token := strings.TrimSpace(c.run(t, "session", "start", "bot").ok(t))
 	equalMaps(t, "a token", race(func(i int) error {
-		stranger := Must(client.New(c.replicas[i].address, Must(ca.ParseToken(token))(t).Pins, Must(pemkey.GenerateP256())(t)))(t)
+		stranger := Must(client.New(c.replicas[i].address, Must(ca.ParseToken(token))(t).Pins,
+			Must(pemkey.GenerateP256())(t)))(t)
 		defer stranger.Close()
 		_, err := stranger.API.Enroll(ctx, &pb.EnrollRequest{Voucher: &pb.EnrollRequest_Token{Token: token}})
 		return err
@@ -209,7 +210,8 @@ func recovers(t *testing.T, d *deployment, c *client.Client, destination string)
 		}
 		return nil
 	})
-	t.Logf("%s issued after %s, and was ready after %s", d.address, took.Round(time.Millisecond), time.Since(began).Round(time.Millisecond))
+	t.Logf("%s issued after %s, and was ready after %s", d.address, took.Round(time.Millisecond),
+		time.Since(began).Round(time.Millisecond))
 }
 
 func TestReplicasOutlastARestartOfPostgresAndOfVault(t *testing.T) {
@@ -220,15 +222,18 @@ func TestReplicasOutlastARestartOfPostgresAndOfVault(t *testing.T) {
 	l.await(t, 50)
 
 	c.stores.Stop(syscall.SIGQUIT) // With no checkpoint, as in a crash.
-	equalMaps(t, "with no database", race(func(i int) error { return issue(t, bots[i], "api") }), outcomes{ca.StoreUnavailable: 30})
+	equalMaps(t, "with no database", race(func(i int) error { return issue(t, bots[i], "api") }),
+		outcomes{ca.StoreUnavailable: 30})
 	c.stores.Resume(t)
 	for i, r := range c.replicas {
 		recovers(t, r, bots[i], "api")
 	}
 
 	c.vault.Stop(syscall.SIGKILL)
-	equalMaps(t, "ssh with no Vault", race(func(i int) error { return issue(t, bots[i], "host") }), outcomes{ca.KeysUnavailable: 30})
-	equalMaps(t, "x509 with no Vault", race(func(i int) error { return issue(t, bots[i], "api") }), outcomes{succeeded: 30})
+	equalMaps(t, "ssh with no Vault", race(func(i int) error { return issue(t, bots[i], "host") }),
+		outcomes{ca.KeysUnavailable: 30})
+	equalMaps(t, "x509 with no Vault", race(func(i int) error { return issue(t, bots[i], "api") }),
+		outcomes{succeeded: 30})
 	c.vault.Resume(t)
 	for i, r := range c.replicas {
 		recovers(t, r, bots[i], "host")
@@ -238,7 +243,8 @@ func TestReplicasOutlastARestartOfPostgresAndOfVault(t *testing.T) {
 
 func TestALostReplySpendsNothingTwice(t *testing.T) {
 	t.Parallel()
-	d := initFiles(t).serve(t).apply(t, "destinations: {crm: {kind: jwt, audience: a}}\nagents: {bot: {}}\ngrants: [{name: g, who: bot, what: crm, how: {quota: 1}}]")
+	d := initFiles(t).serve(t).apply(t, "destinations: {crm: {kind: jwt, audience: a}}\nagents: {bot: {}}\n"+
+		"grants: [{name: g, who: bot, what: crm, how: {quota: 1}}]")
 	bot, _ := d.agent(t, "bot")
 	// A relay that, once told, drops what the CA sends until a credential is recorded, and then hangs up.
 	var deaf atomic.Bool

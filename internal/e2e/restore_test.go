@@ -38,7 +38,9 @@ func TestAfterRecoverNoGuardAdmitsAnEarlierCertificate(t *testing.T) {
 	removed := d.guardHome(t, "api", "old.test")
 	logins := func() (session string, both []func() error) {
 		bot, session := d.agent(t, "bot")
-		return session, []func() error{webDoor(t, nginx.Address, nginx.Roots)(bot.issue(t, "api")), sshDoor(t, sshd)(bot.issue(t, "host"))}
+		return session, []func() error{
+			webDoor(t, nginx.Address, nginx.Roots)(bot.issue(t, "api")), sshDoor(t, sshd)(bot.issue(t, "host")),
+		}
 	}
 	restore := d.backUp(t, nil)
 	session, revoked := logins()
@@ -73,7 +75,8 @@ func TestARestoredSnapshotOfTheWholeFolderIsNoticed(t *testing.T) {
 	for _, witness := range []string{"a guard", "a broker"} {
 		t.Run(witness, func(t *testing.T) {
 			t.Parallel()
-			w := newWorld(t, map[string]string{"api": "x509"}, "agents: {bot: {}, thief: {}}\ngrants: [{name: g, who: [bot, thief], what: api}]")
+			w := newWorld(t, map[string]string{"api": "x509"},
+				"agents: {bot: {}, thief: {}}\ngrants: [{name: g, who: [bot, thief], what: api}]")
 			thief, _ := w.agent(t, "thief")
 			guard, snapshot := w.guardHome(t, "api", "web"), Dir(t)
 			w.server.Stop(syscall.SIGTERM)
@@ -81,7 +84,8 @@ func TestARestoredSnapshotOfTheWholeFolderIsNoticed(t *testing.T) {
 
 			w.serve(t).run(t, "revoke", "--agent", "thief").ok(t)
 			follow := func() *Process {
-				return Start(t, Command("mayfly", "guard", "--home", string(guard), "--dir", Dir(t), "--server", w.address, "--reload", "true"))
+				return Start(t, Command("mayfly", "guard", "--home", string(guard), "--dir", Dir(t), "--server",
+					w.address, "--reload", "true"))
 			}
 			if witness == "a guard" {
 				following := follow()

@@ -25,12 +25,14 @@ func TestSSHDAndNginxRefuseWhatWasRevoked(t *testing.T) {
 	d := initVault(t, StartVault(t, false), nil).serve(t).apply(t, guardedPolicy(t, "5m"))
 	_, nginx := d.guardedNginx(t, "web.test")
 	g, sshd := d.guardedSSHD(t, false, false)
-	Contains(t, Must(Run(Command("ssh-keygen", "-Q", "-l", "-f", filepath.Join(g.dir, "host.krl"))))(t), "mayfly host") // Valid, though empty.
+	// The revocation list is valid, though empty.
+	Contains(t, Must(Run(Command("ssh-keygen", "-Q", "-l", "-f", filepath.Join(g.dir, "host.krl"))))(t), "mayfly host")
 
 	for _, by := range []string{"serial", "session", "agent", "destination", "end"} {
 		agent, session := d.agent(t, "bot")
 		certs := agent.issue(t, "api")
-		open, login := newBrowser(t, nginx.Address, nginx.Roots, certs, keepAlive), sshDoor(t, sshd)(agent.issue(t, "host"))
+		open := newBrowser(t, nginx.Address, nginx.Roots, certs, keepAlive)
+		login := sshDoor(t, sshd)(agent.issue(t, "host"))
 		Check(t, open.try(t))
 		Check(t, login())
 
@@ -39,7 +41,8 @@ func TestSSHDAndNginxRefuseWhatWasRevoked(t *testing.T) {
 		}
 		switch by {
 		case "serial": // As openssl and sshd print them.
-			revoke("--serial", Must(Run(Command(Program(t, "openssl"), "x509", "-noout", "-serial", "-in", filepath.Join(certs, "cert.pem"))))(t))
+			revoke("--serial", Must(Run(Command(Program(t, "openssl"), "x509", "-noout", "-serial", "-in",
+				filepath.Join(certs, "cert.pem"))))(t))
 			logged := sshd.Output()
 			serial, _, _ := strings.Cut(logged[strings.LastIndex(logged, "(serial ")+len("(serial "):], ")")
 			revoke("--serial", serial)
@@ -71,7 +74,8 @@ func TestSSHDAndNginxRefuseWhatWasRevoked(t *testing.T) {
 
 	agent, _ := d.agent(t, "bot")
 	agent.issue(t, "db")
-	d.run(t, "revoke", "--destination", "db").exits(t, 0, "No guard refuses them: they will only expire, the last at 20")
+	d.run(t, "revoke", "--destination", "db").
+		exits(t, 0, "No guard refuses them: they will only expire, the last at 20")
 	d.run(t, "revoke", "--serial", "123456").exits(t, 1, "no certificate has the serial")
 	agent.issue(t, "host")
 	g.Stop(syscall.SIGKILL)
@@ -88,12 +92,15 @@ func TestTheCheckRefusesExpiredCertificatesAndFailsClosed(t *testing.T) {
 	// A Go server has the same through the client package.
 	goGuard := Must(d.guardHome(t, "api", "go.test").client(t).Guard(t.Context(), 4*time.Second))(t)
 	cert := NewServerCert(t, Dir(t))
-	s := httptest.NewUnstartedServer(goGuard.Middleware(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") })))
-	s.Config.ErrorLog, s.TLS = log.New(io.Discard, "", 0), goGuard.TLSConfig(&tls.Config{Certificates: []tls.Certificate{cert.Pair}})
+	s := httptest.NewUnstartedServer(
+		goGuard.Middleware(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") })))
+	s.Config.ErrorLog = log.New(io.Discard, "", 0)
+	s.TLS = goGuard.TLSConfig(&tls.Config{Certificates: []tls.Certificate{cert.Pair}})
 	s.StartTLS()
 	defer s.Close()
 	connect := func(dir string) (onNginx, onGo browser) {
-		return newBrowser(t, nginx.Address, nginx.Roots, dir, keepAlive), newBrowser(t, s.Listener.Addr().String(), cert.Roots, dir, keepAlive)
+		return newBrowser(t, nginx.Address, nginx.Roots, dir, keepAlive),
+			newBrowser(t, s.Listener.Addr().String(), cert.Roots, dir, keepAlive)
 	}
 	both := func(a, b browser) error { return errors.Join(a.try(t), b.try(t)) }
 
@@ -112,7 +119,8 @@ func TestTheCheckRefusesExpiredCertificatesAndFailsClosed(t *testing.T) {
 
 	a, b = connect(agent.issue(t, "api"))
 	Check(t, both(a, b))
-	d.run(t, "revoke", "--serial", d.records(t, "--outcome", "issued")[0].Serial).exits(t, 0, "Refused now by guard go.test, web.test")
+	d.run(t, "revoke", "--serial", d.records(t, "--outcome", "issued")[0].Serial).
+		exits(t, 0, "Refused now by guard go.test, web.test")
 	Fails(t, b.try(t), "REVOKED")
 
 	// While the CA is away the last state holds, for a time.
@@ -171,7 +179,8 @@ func TestTheCommandWrapper(t *testing.T) {
 	Equal(t, "the command", records[1].Details["command"], "cat; exit 7")
 
 	forced, _ := d.agent(t, "forced")
-	Equal(t, "a forced command", Must(Run(sshd.Client(t, filepath.Join(forced.issue(t, "host"), "id"), "rm -rf x")))(t), "forced, not rm -rf x\n")
+	Equal(t, "a forced command", Must(Run(sshd.Client(t, filepath.Join(forced.issue(t, "host"), "id"), "rm -rf x")))(t),
+		"forced, not rm -rf x\n")
 	Equal(t, "what was asked", d.records(t, "--agent", "forced")[0].Details["asked"], "rm -rf x")
 
 	// A shared connection outlives its certificate. It starts nothing new, and what it runs can still be revoked.
@@ -179,7 +188,8 @@ func TestTheCommandWrapper(t *testing.T) {
 	short := agent.issue(t, "host", "--ttl", "10s")
 	key = filepath.Join(short, "id")
 	shared := []string{"-o", "ControlPath=" + dir + "/master"}
-	master := Start(t, sshd.Client(t, key, "set -m; sleep 300 & echo pid $! running; wait", append(shared, "-o", "ControlMaster=yes")...))
+	master := Start(t, sshd.Client(t, key, "set -m; sleep 300 & echo pid $! running; wait",
+		append(shared, "-o", "ControlMaster=yes")...))
 	awaitOutput(t, master, "running")
 	Contains(t, Must(Run(sshd.Client(t, key, "echo again", shared...)))(t), "again")
 	outlive(expiryOf(t, short))
@@ -199,7 +209,8 @@ func TestTheCommandWrapper(t *testing.T) {
 	Contains(t, master.Output(), "the certificate was revoked")
 	pid := Must(strconv.Atoi(strings.Fields(master.Output())[1]))(t)
 	Eventually(t, "its background job to end, and the record of that", func() error {
-		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err == nil && !strings.Contains(string(stat), ") Z") {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		if err == nil && !strings.Contains(string(stat), ") Z") {
 			return errors.New(string(stat))
 		}
 		if r := d.records(t, "--session", session)[0]; r.Event != "command.cut" || r.Reason != "REVOKED" {
@@ -233,7 +244,8 @@ func TestAGuardOfSSHDConfirmsNothingUntilSSHDHasReloaded(t *testing.T) {
 	agent.issue(t, "host")
 	d.run(t, "revoke", "--agent", "bot").exits(t, 0, "NOT confirmed by guard")
 	d.run(t, "rotate", "host", "--timeout", "1s").exits(t, 4, "not confirmed by guard 127.0.0.1")
-	d.run(t, "rotate", "host", "--compromised", "--timeout", "1s").exits(t, 4, "may still be trusted beside guard 127.0.0.1")
+	d.run(t, "rotate", "host", "--compromised", "--timeout", "1s").
+		exits(t, 4, "may still be trusted beside guard 127.0.0.1")
 	s.Signal(syscall.SIGHUP)
 	g.await(t, " 3 enforced")
 }

@@ -65,7 +65,9 @@ func TestRotationsUnderTrafficRefuseNoValidClient(t *testing.T) {
 				asked := time.Now()
 				certs = append(certs, held{door(agent.issue(t, destination)), asked})
 				for range 3 {
-					certs = slices.DeleteFunc(certs, func(c held) bool { return time.Since(c.since) > 8*time.Second && len(certs) > 1 && c.since != asked })
+					certs = slices.DeleteFunc(certs, func(c held) bool {
+						return time.Since(c.since) > 8*time.Second && len(certs) > 1 && c.since != asked
+					})
 					for _, c := range []held{certs[0], certs[len(certs)-1]} {
 						// It is surely valid for 9 seconds from the asking, as expiry is cut to a whole second.
 						if err := c.login(); err != nil && time.Since(c.since) < 9*time.Second {
@@ -80,7 +82,8 @@ func TestRotationsUnderTrafficRefuseNoValidClient(t *testing.T) {
 	}
 	for i := range *rotations {
 		out := d.run(t, "rotate", "--all").exits(t, 0, "waiting: credentials of generation").stdout
-		Equal(t, "new roots in "+out, strings.Count(strings.Join(strings.Fields(out), " "), fmt.Sprintf(" %d active", i+2)), len(doors))
+		Equal(t, "new roots in "+out,
+			strings.Count(strings.Join(strings.Fields(out), " "), fmt.Sprintf(" %d active", i+2)), len(doors))
 	}
 	stop()
 	wg.Wait()
@@ -119,7 +122,8 @@ func TestARotationOutlastsASilentReloadAClosedTerminalAndCrashes(t *testing.T) {
 	g, config := d.prepareGuard(t, "api", "lazy.test", "nginx", Dir(t))
 	w, mended := StartNginx(t, "", config), filepath.Join(Dir(t), "mended")
 	Write(t, "", mended, "")
-	g.start(t, inLine, "--server", w.Address, "--check", "--reload", "if [ -e "+mended+" ]; then kill -HUP "+w.PID()+"; fi")
+	g.start(t, inLine, "--server", w.Address, "--check", "--reload",
+		"if [ -e "+mended+" ]; then kill -HUP "+w.PID()+"; fi")
 	Check(t, os.Remove(mended))
 	door := webDoor(t, w.Address, w.Roots)
 
@@ -274,7 +278,8 @@ func TestTheCAsOwnRootRotatesUnderItsCallers(t *testing.T) {
 	// A program that keeps running takes up the pin that its home is given.
 	d.crash(t)
 	awaitReason(t, ca.PinMismatch, func() error { return issue(t, c, "api") })
-	connected.run(t, "keygen", "--pin", decode[struct{ Pins []string }](t, Read(t, string(d.home), "ca.json")).Pins[0]).ok(t)
+	connected.run(t, "keygen", "--pin",
+		decode[struct{ Pins []string }](t, Read(t, string(d.home), "ca.json")).Pins[0]).ok(t)
 	Eventually(t, "the open client", func() error { return issue(t, c, "api") })
 }
 
@@ -304,7 +309,8 @@ func TestGuardsKeepHostCertificates(t *testing.T) {
 	ssh, sshd := d.guardedSSHD(t, false, true)
 	login := func() error {
 		dir := agent.issue(t, "host")
-		_, err := Run(sshd.Client(t, filepath.Join(dir, "id"), "true", "-o", "UserKnownHostsFile="+filepath.Join(dir, "known_hosts")))
+		_, err := Run(sshd.Client(t, filepath.Join(dir, "id"), "true", "-o",
+			"UserKnownHostsFile="+filepath.Join(dir, "known_hosts")))
 		return err
 	}
 
@@ -312,9 +318,11 @@ func TestGuardsKeepHostCertificates(t *testing.T) {
 	web, config := d.prepareGuard(t, "api", "127.0.0.1", "nginx", Dir(t))
 	pair, pid := filepath.Join(web.dir, "api.server.pem"), filepath.Join(web.dir, "pid")
 	address, _ := Address(t)
-	web.start(t, "cannot reach the server", "--host-cert", "--check", "--server", address, "--reload", "kill -HUP $(cat "+pid+")")
+	web.start(t, "cannot reach the server", "--host-cert", "--check", "--server", address, "--reload",
+		"kill -HUP $(cat "+pid+")")
 	Equal(t, "mode of the server's key", Must(os.Stat(pair))(t).Mode().Perm(), 0o600)
-	nginx := StartNginx(t, "", "listen "+address+" ssl;\nssl_certificate "+pair+";\nssl_certificate_key "+pair+";\n"+config)
+	nginx := StartNginx(t, "",
+		"listen "+address+" ssl;\nssl_certificate "+pair+";\nssl_certificate_key "+pair+";\n"+config)
 	Write(t, web.dir, "pid", nginx.PID())
 	get := func() error {
 		dir := agent.issue(t, "api")
@@ -330,8 +338,10 @@ func TestGuardsKeepHostCertificates(t *testing.T) {
 		if generation == 2 {
 			break
 		}
-		d.run(t, "rotate", "--all", "--hosts").exits(t, 0, "agents hold credentials that came without the new root", "The CA will retire by itself")
+		d.run(t, "rotate", "--all", "--hosts").
+			exits(t, 0, "agents hold credentials that came without the new root", "The CA will retire by itself")
 	}
-	_, err := (&tls.Dialer{Config: &tls.Config{RootCAs: Pool(t, d.run(t, "trust", "api").ok(t))}}).DialContext(t.Context(), "tcp", address)
+	_, err := (&tls.Dialer{Config: &tls.Config{RootCAs: Pool(t, d.run(t, "trust", "api").ok(t))}}).
+		DialContext(t.Context(), "tcp", address)
 	Fails(t, err, "unknown authority") // The clients' root signs no server.
 }

@@ -19,8 +19,10 @@ func TestTheChildCanReadNoCredential(t *testing.T) {
 	w.handle(t, "crm", echo)
 	// All that the broker could write to by default is under scratch.
 	scratch := Dir(t)
-	cmd := w.command(t, "run", "--", "sh", "-ec", `curl -fsS -o /dev/null http://api/; curl -fsS -o /dev/null http://crm/; env; echo ready; sleep 50`)
-	cmd.Env = append(cmd.Env, "MAYFLY_HOME="+scratch+"/the-home", "HOME="+scratch, "XDG_CONFIG_HOME="+scratch, "TMPDIR="+scratch)
+	cmd := w.command(t, "run", "--", "sh", "-ec",
+		`curl -fsS -o /dev/null http://api/; curl -fsS -o /dev/null http://crm/; env; echo ready; sleep 50`)
+	cmd.Env = append(cmd.Env, "MAYFLY_HOME="+scratch+"/the-home", "HOME="+scratch, "XDG_CONFIG_HOME="+scratch,
+		"TMPDIR="+scratch)
 	cmd.Dir = scratch
 	p := Start(t, cmd)
 	awaitOutput(t, p, "\nready\n")
@@ -55,7 +57,8 @@ func TestRunPassesOnSignalsAndTheStatus(t *testing.T) {
 		_, _ = Run(cmd)
 		Equal(t, script, cmd.ProcessState.ExitCode(), want)
 	}
-	p := Start(t, w.command(t, "run", "--", "sh", "-c", `trap "echo hup" HUP; trap "exit 42" TERM; echo ready; while :; do sleep 0.05; done`))
+	p := Start(t, w.command(t, "run", "--", "sh", "-c",
+		`trap "echo hup" HUP; trap "exit 42" TERM; echo ready; while :; do sleep 0.05; done`))
 	awaitOutput(t, p, "ready")
 	p.Signal(syscall.SIGHUP)
 	awaitOutput(t, p, "hup")
@@ -96,7 +99,8 @@ func TestOnlyTheAgentsUserCanUseTheBroker(t *testing.T) {
 	w.handle(t, "api", echo)
 	address, _ := Address(t)
 	Contains(t, Must(Run(w.sidecar(t).sh(`curl -isS -x "${http_proxy#*@}" http://api/`)))(t), "407 Proxy")
-	Contains(t, Must(Run(w.sidecar(t, "--listen", address).sh("curl -fsS -x "+address+" http://api/")))(t), "certificates 2")
+	Contains(t, Must(Run(w.sidecar(t, "--listen", address).sh("curl -fsS -x "+address+" http://api/")))(t),
+		"certificates 2")
 
 	cmd := w.command(t, "run", "--user", "54321", "--", "sh", "-ec", `
 		id -u; id -G

@@ -16,7 +16,7 @@ import (
 // TestCommands runs the scripts in testdata, which use the command as a person would.
 func TestCommands(t *testing.T) {
 	t.Parallel()
-	testscript.Run(t, testscript.Params{Dir: "testdata", RequireExplicitExec: true, Cmds: map[string]func(*testscript.TestScript, bool, []string){
+	commands := map[string]func(*testscript.TestScript, bool, []string){
 		// exits STATUS ARGS... runs mayfly, which must exit with that status.
 		"exits": func(ts *testscript.TestScript, _ bool, args []string) {
 			exit, _ := errors.AsType[*exec.ExitError](ts.Exec("mayfly", args[1:]...))
@@ -36,5 +36,6 @@ func TestCommands(t *testing.T) {
 				}
 			}
 		},
-	}})
+	}
+	testscript.Run(t, testscript.Params{Dir: "testdata", RequireExplicitExec: true, Cmds: commands})
 }

@@ -168,7 +168,8 @@ func TestASingleUseTokenIsNotSentAgainWhenAConnectionBreaks(t *testing.T) {
 	})
 	s := w.sidecar(t)
 	Contains(t, s.get(t, "http://crm/", "Mayfly-Params: n=1"), "status 200")
-	Contains(t, s.ask(t, http.MethodPost, "http://crm/refund", "Mayfly-Params: n=2", "Idempotency-Key: a"), "status 502")
+	Contains(t, s.ask(t, http.MethodPost, "http://crm/refund", "Mayfly-Params: n=2", "Idempotency-Key: a"),
+		"status 502")
 	Equal(t, "refunds that the server saw", refunds.Load(), 1)
 }
 

@@ -14,7 +14,8 @@ import (
 
 func TestTheAgentSignsOnlyTheLoginThatWasBound(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, map[string]string{"one": "ssh", "two": "ssh"}, "agents: {bot: {}}\ngrants: [{name: g, who: bot, what: [one, two], how: {login: deploy}}]")
+	w := newWorld(t, map[string]string{"one": "ssh", "two": "ssh"},
+		"agents: {bot: {}}\ngrants: [{name: g, who: bot, what: [one, two], how: {login: deploy}}]")
 	newHost := func() ssh.Signer { return Must(ssh.ParsePrivateKey([]byte(Read(t, NewHostKey(t, Dir(t))))))(t) }
 	one, two, stranger := newHost(), newHost(), newHost()
 	w.locate(t, "one", "127.0.0.1:1", hostKeys(one.PublicKey()))
@@ -41,10 +42,22 @@ func TestTheAgentSignsOnlyTheLoginThatWasBound(t *testing.T) {
 			Signed                bool
 			Algorithm             string
 			Key, Host             []byte
-		}{id, 50, user, "ssh-connection", "publickey-hostbound-v00@openssh.com", true, keys[0].Format, keys[0].Blob, host.PublicKey().Marshal()})
+		}{
+			id,
+			50,
+			user,
+			"ssh-connection",
+			"publickey-hostbound-v00@openssh.com",
+			true,
+			keys[0].Format,
+			keys[0].Blob,
+			host.PublicKey().Marshal(),
+		})
 	}
 	Check(t, keys[0].Verify(login(id, "deploy", one), Must(good.Sign(keys[0], login(id, "deploy", one)))(t)))
-	for _, data := range [][]byte{login(id, "root", one), login([]byte("another"), "deploy", one), login(id, "deploy", two), []byte("a commit")} {
+	for _, data := range [][]byte{
+		login(id, "root", one), login([]byte("another"), "deploy", one), login(id, "deploy", two), []byte("a commit"),
+	} {
 		_, err := good.Sign(keys[0], data)
 		Fails(t, err, "failed to sign")
 	}
@@ -74,7 +87,8 @@ grants:
      how: {login: `+Login(t)+`, command: "echo built {{n}}"}}`)
 	// One server for both.
 	dir := Dir(t)
-	sshd := StartSSHD(t, NewHostKey(t, dir), "TrustedUserCAKeys "+Write(t, dir, "roots", w.run(t, "trust", "shell").ok(t)+w.run(t, "trust", "build").ok(t)))
+	sshd := StartSSHD(t, NewHostKey(t, dir),
+		"TrustedUserCAKeys "+Write(t, dir, "roots", w.run(t, "trust", "shell").ok(t)+w.run(t, "trust", "build").ok(t)))
 	w.locate(t, "shell", sshd.Address, hostKeys(sshd.HostKey))
 	w.locate(t, "build", sshd.Address, hostKeys(sshd.HostKey))
 	s := w.sidecar(t)
@@ -86,7 +100,9 @@ grants:
 	Contains(t, Must(Run(s.sh("ssh build")))(t), "built 7")
 	Equal(t, "certificates for the other", w.issued(t, "shell"), 0)
 
-	_, err = Run(s.sh(fmt.Sprintf("ssh -A shell 'ssh-add -l; ssh -F none -o BatchMode=yes -o UserKnownHostsFile=%s -p %d 127.0.0.1 true'", sshd.KnownHosts, sshd.Port)))
+	_, err = Run(s.sh(fmt.Sprintf(
+		"ssh -A shell 'ssh-add -l; ssh -F none -o BatchMode=yes -o UserKnownHostsFile=%s -p %d 127.0.0.1 true'",
+		sshd.KnownHosts, sshd.Port)))
 	Fails(t, err, "no identities", "Permission denied")
 	awaitOutput(t, s.Process, "the agent was forwarded")
 }

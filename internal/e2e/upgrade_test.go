@@ -220,7 +220,8 @@ func (r *release) testNonces(t *testing.T) {
 		_, err := worker.API.VerifyWebhook(t.Context(), d)
 		Equal(t, "the control plane's delivery "+id, ca.ReasonOf(err), want)
 		direct := engine.Delivery{ID: id, Timestamp: d.GetTimestamp(), Signature: d.GetSignature(), Body: d.GetBody()}
-		Equal(t, "the endpoint's delivery "+id, ca.ReasonOf(r.authority.ReceiveWebhook(t.Context(), "prod", direct)), want)
+		Equal(t, "the endpoint's delivery "+id, ca.ReasonOf(r.authority.ReceiveWebhook(t.Context(), "prod", direct)),
+			want)
 	}
 
 	// The API checks a bearer token's dates by the system's clock, so the saved one is given to the CA itself.
@@ -303,7 +304,8 @@ func (r *release) testLedger(t *testing.T) {
 	}
 	checkpoint := filepath.Join(r.dir, "saved", "checkpoint")
 	for _, file := range []string{filepath.Join(r.dir, "saved", "export.jsonl"), Write(t, r.dir, "new.jsonl", export)} {
-		mayfly(t, "", "audit", "verify", file, "--checkpoint", checkpoint).exits(t, 0, "agree with the saved checkpoint")
+		mayfly(t, "", "audit", "verify", file, "--checkpoint", checkpoint).
+			exits(t, 0, "agree with the saved checkpoint")
 	}
 }
 

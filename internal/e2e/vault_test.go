@@ -55,8 +55,16 @@ func TestAVaultOutageStopsOnlyWhatNeedsVault(t *testing.T) {
 		begin, end func(*testing.T, *Vault)
 		message    string
 	}{
-		"sealed": {func(t *testing.T, v *Vault) { v.Seal(t) }, func(t *testing.T, v *Vault) { v.Unseal(t) }, "Vault is sealed"},
-		"hung":   {func(_ *testing.T, v *Vault) { v.Signal(syscall.SIGSTOP) }, func(_ *testing.T, v *Vault) { v.Signal(syscall.SIGCONT) }, "no usable answer"},
+		"sealed": {
+			func(t *testing.T, v *Vault) { v.Seal(t) },
+			func(t *testing.T, v *Vault) { v.Unseal(t) },
+			"Vault is sealed",
+		},
+		"hung": {
+			func(_ *testing.T, v *Vault) { v.Signal(syscall.SIGSTOP) },
+			func(_ *testing.T, v *Vault) { v.Signal(syscall.SIGCONT) },
+			"no usable answer",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -193,14 +201,16 @@ func TestTheCommandsThatInitPrintsWork(t *testing.T) {
 		dir := filepath.Join(Dir(t), "my ca's")
 		address, _ := Address(t)
 		https, _ := Address(t)
-		printed := mayfly(t, "", "init", dir, "--listen", address, "--https", https, "--vault", v.Address, "--vault-ca-cert", v.CACert, "--vault-auth", auth, "--vault-mount", "by-"+auth).ok(t)
+		printed := mayfly(t, "", "init", dir, "--listen", address, "--https", https, "--vault", v.Address,
+			"--vault-ca-cert", v.CACert, "--vault-auth", auth, "--vault-mount", "by-"+auth).ok(t)
 		commands := commandsIn(printed)
 		n := len(commands) - 2 // The last two are for another terminal.
 		commands[n-1] = "exec " + commands[n-1]
 		cmd := Command("bash", "-euc", strings.Join(commands[:n], ""))
 		cmd.Env = append(os.Environ(), admin...)
 		awaitOutput(t, Start(t, cmd), "msg=serving")
-		Contains(t, shell(t, dir, strings.Join(commands[n:], "")+"mayfly status"), "Policy version 1 is in force", "mount by-"+auth)
+		Contains(t, shell(t, dir, strings.Join(commands[n:], "")+"mayfly status"), "Policy version 1 is in force",
+			"mount by-"+auth)
 	}
 }
 

@@ -32,7 +32,9 @@ type browser struct {
 	address string
 }
 
-func newBrowser(t *testing.T, address string, roots *x509.CertPool, certDir string, adjust ...func(*http.Transport)) browser {
+func newBrowser(
+	t *testing.T, address string, roots *x509.CertPool, certDir string, adjust ...func(*http.Transport),
+) browser {
 	t.Helper()
 	pair := Must(tls.LoadX509KeyPair(filepath.Join(certDir, "cert.pem"), filepath.Join(certDir, "key.pem")))(t)
 	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{
@@ -162,10 +164,15 @@ grants:
 		}},
 		{"go", "api", "api2", func(t *testing.T, destination string) door {
 			t.Helper()
-			s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") }))
+			s := httptest.NewUnstartedServer(
+				http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") }))
 			cert := NewServerCert(t, Dir(t))
 			s.Config.ErrorLog = log.New(io.Discard, "", 0)
-			s.TLS = &tls.Config{Certificates: []tls.Certificate{cert.Pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: Pool(t, d.run(t, "trust", destination).ok(t))}
+			s.TLS = &tls.Config{
+				Certificates: []tls.Certificate{cert.Pair},
+				ClientAuth:   tls.RequireAndVerifyClientCert,
+				ClientCAs:    Pool(t, d.run(t, "trust", destination).ok(t)),
+			}
 			s.StartTLS()
 			t.Cleanup(s.Close)
 			return webDoor(t, s.Listener.Addr().String(), cert.Roots)
@@ -197,19 +204,24 @@ func TestAnExpiredCertificateCannotResumeASession(t *testing.T) {
 	ours, cache := d.configuration(t, "api", "nginx", dir), "ssl_session_cache shared:test:1m;"
 	stock := StartNginx(t, cache, "ssl_verify_client on;\nssl_client_certificate "+filepath.Join(dir, "api.roots")+";")
 	servers := map[string]*Web{
-		"nginx":                                  StartNginx(t, cache, ours),
-		"nginx, not as the default server":       StartNginx(t, "", "server_name other.test;", "server_name api.test;\n"+ours),
-		"nginx, behind a default server's cache": StartNginx(t, cache, "server_name other.test;", "server_name api.test;\n"+ours),
-		"haproxy":                                StartHAProxy(t, d.configuration(t, "api", "haproxy", dir)),
+		"nginx": StartNginx(t, cache, ours),
+		"nginx, not as the default server": StartNginx(t, "", "server_name other.test;",
+			"server_name api.test;\n"+ours),
+		"nginx, behind a default server's cache": StartNginx(t, cache, "server_name other.test;",
+			"server_name api.test;\n"+ours),
+		"haproxy": StartHAProxy(t, d.configuration(t, "api", "haproxy", dir)),
 	}
 
 	cert := agent.issue(t, "api", "--ttl", "10s")
-	browsers := map[string]browser{"haproxy, kept alive": newBrowser(t, servers["haproxy"].Address, servers["haproxy"].Roots, cert, keepAlive)}
+	browsers := map[string]browser{
+		"haproxy, kept alive": newBrowser(t, servers["haproxy"].Address, servers["haproxy"].Roots, cert, keepAlive),
+	}
 	for name, w := range servers {
 		for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
-			browsers[name+", "+tls.VersionName(version)] = newBrowser(t, w.Address, w.Roots, cert, func(t *http.Transport) {
-				t.TLSClientConfig.MaxVersion, t.TLSClientConfig.ServerName = version, "api.test"
-			})
+			browsers[name+", "+tls.VersionName(version)] = newBrowser(t, w.Address, w.Roots, cert,
+				func(t *http.Transport) {
+					t.TLSClientConfig.MaxVersion, t.TLSClientConfig.ServerName = version, "api.test"
+				})
 		}
 	}
 	control := newBrowser(t, stock.Address, stock.Roots, cert)
@@ -279,7 +291,8 @@ grants:
 
 	// What sshd logs leads to the ledger.
 	issued := d.records(t, "--agent", "forced", "--outcome", "issued")[0]
-	Contains(t, s.Output(), fmt.Sprintf("ID agent=forced session=%s destination=host (serial %s)", issued.Session, issued.Serial))
+	Contains(t, s.Output(),
+		fmt.Sprintf("ID agent=forced session=%s destination=host (serial %s)", issued.Session, issued.Serial))
 }
 
 func TestTheGoClientLogsInOverSeveralLifetimes(t *testing.T) {
@@ -294,10 +307,14 @@ func TestTheGoClientLogsInOverSeveralLifetimes(t *testing.T) {
 
 	config := c.TLSConfig("api")
 	config.RootCAs = w.Roots
-	web := browser{&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}, w.Address}
+	web := browser{
+		&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}, w.Address,
+	}
 	signer := Must(c.SSHSigner("host"))(t)
 	dial := func(auth ssh.AuthMethod) error {
-		conn, err := ssh.Dial("tcp", s.Address, &ssh.ClientConfig{User: Login(t), Auth: []ssh.AuthMethod{auth}, HostKeyCallback: ssh.FixedHostKey(s.HostKey)})
+		conn, err := ssh.Dial("tcp", s.Address, &ssh.ClientConfig{
+			User: Login(t), Auth: []ssh.AuthMethod{auth}, HostKeyCallback: ssh.FixedHostKey(s.HostKey),
+		})
 		if err != nil {
 			return err
 		}
@@ -331,5 +348,6 @@ func TestTheGoClientLogsInOverSeveralLifetimes(t *testing.T) {
 	FailsWith(t, dial(Must(c.SSHSigner("api"))(t).Auth()), "BAD_REQUEST")
 	config = c.TLSConfig("secret-db")
 	config.RootCAs = w.Roots
-	FailsWith(t, browser{&http.Client{Transport: &http.Transport{TLSClientConfig: config}}, w.Address}.try(t), "NOT_GRANTED")
+	ungranted := browser{&http.Client{Transport: &http.Transport{TLSClientConfig: config}}, w.Address}
+	FailsWith(t, ungranted.try(t), "NOT_GRANTED")
 }

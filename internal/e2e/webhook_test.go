@@ -32,12 +32,19 @@ func testSecret(letter string) string {
 func deliver(t *testing.T, secret, environment, id string, at time.Time, body string) *pb.VerifyWebhookRequest {
 	t.Helper()
 	signature := Must(Must(standardwebhooks.NewWebhook(secret))(t).Sign(id, at, []byte(body)))(t)
-	return &pb.VerifyWebhookRequest{Environment: environment, Id: id, Timestamp: strconv.FormatInt(at.Unix(), 10), Signature: signature, Body: []byte(body)}
+	return &pb.VerifyWebhookRequest{
+		Environment: environment,
+		Id:          id,
+		Timestamp:   strconv.FormatInt(at.Unix(), 10),
+		Signature:   signature,
+		Body:        []byte(body),
+	}
 }
 
 func (h home) verify(t *testing.T, r *pb.VerifyWebhookRequest) result {
 	t.Helper()
-	return h.pipe(t, string(r.GetBody()), "webhook", "verify", r.GetEnvironment(), "--id", r.GetId(), "--timestamp", r.GetTimestamp(), "--signature", r.GetSignature())
+	return h.pipe(t, string(r.GetBody()), "webhook", "verify", r.GetEnvironment(), "--id", r.GetId(), "--timestamp",
+		r.GetTimestamp(), "--signature", r.GetSignature())
 }
 
 func TestOnlyAFirstGenuineTimelyDeliveryVerifies(t *testing.T) {
@@ -80,7 +87,8 @@ environments:
 	}{
 		{"WEBHOOK_REPLAYED", deliver(t, secretA, "prod", "whe_0", now, body)},
 		{"WEBHOOK_REPLAYED", deliver(t, secretB, "prod", "whe_0", now.Add(time.Minute), body)}, // A retry.
-		{"WEBHOOK_FORGED", deliver(t, testSecret("x"), "prod", "whe_0", now, body)},            // It learns nothing of spent ids.
+		// A forger does not learn which ids have been used.
+		{"WEBHOOK_FORGED", deliver(t, testSecret("x"), "prod", "whe_0", now, body)},
 		{"WEBHOOK_FORGED", changed},
 		{"WEBHOOK_STALE", deliver(t, secretA, "prod", "whe_9", now.Add(-10*time.Minute), body)},
 		{"WEBHOOK_STALE", deliver(t, secretA, "prod", "whe_9", now.Add(10*time.Minute), body)},
@@ -118,7 +126,14 @@ environments:
 	// Nothing secret was said or kept.
 	token := Must(ca.ParseToken(d.run(t, "session", "start", "bot").ok(t)))(t)
 	kept := d.server.Output() + d.run(t, "status").ok(t) + Read(t, d.dir, "mayfly.db") + Read(t, d.dir, "mayfly.db-wal")
-	for _, secret := range []string{secretA[12:40], secretB[12:40], secretC[12:40], token.Secret, strings.TrimSpace(Read(t, d.dir, "vault-secret-id")), "hvs."} {
+	for _, secret := range []string{
+		secretA[12:40],
+		secretB[12:40],
+		secretC[12:40],
+		token.Secret,
+		strings.TrimSpace(Read(t, d.dir, "vault-secret-id")),
+		"hvs.",
+	} {
 		if strings.Contains(kept, secret) {
 			t.Errorf("%q is in the log, the status or the database", secret)
 		}
@@ -138,7 +153,8 @@ func TestABadWebhookSecretStopsStartUp(t *testing.T) {
 		"{vault: {path: someone/elses}}": "Vault denied",
 	} {
 		Write(t, d.dir, "mayfly.yaml", base+"environments: {prod: {secrets: ["+source+"]}}")
-		if r := mayfly(t, "", "serve", "--config", d.config()).exits(t, 1, "environment prod", mistake); strings.Contains(r.stderr, "c2hvcnQ") {
+		r := mayfly(t, "", "serve", "--config", d.config()).exits(t, 1, "environment prod", mistake)
+		if strings.Contains(r.stderr, "c2hvcnQ") {
 			t.Errorf("the secret is in the error:\n%s", r.stderr)
 		}
 	}

@@ -19,7 +19,8 @@ import (
 func TestTheExampleWorker(t *testing.T) {
 	t.Parallel()
 	project, dir := Must(filepath.Abs(top+"/examples/worker"))(t), Dir(t)
-	Must(Run(Command(Program(t, project+"/node_modules/.bin/tsc"), "--project", project, "--noEmit", "false", "--noCheck", "--outDir", dir)))(t)
+	Must(Run(Command(Program(t, project+"/node_modules/.bin/tsc"), "--project", project, "--noEmit", "false",
+		"--noCheck", "--outDir", dir)))(t)
 	d := initTied(t, "")
 	public := d.usePublicCertificate(t)
 	d.edit(t, "sweep_every: 1s", "sweep_every: 1h") // Only the Worker's calls may meet a rate limit.
@@ -120,7 +121,8 @@ const config :Workerd.Config = (
 	wake("sesn_3")
 	Equal(t, "calls to the CRM after a rate limit", len(finish(work)), 1)
 
-	worker.post(t, "/", deliver(t, secretB, "prod", "forged", time.Now(), string(started.GetBody()))).is(t, http.StatusUnauthorized)
+	worker.post(t, "/", deliver(t, secretB, "prod", "forged", time.Now(), string(started.GetBody()))).
+		is(t, http.StatusUnauthorized)
 	worker.post(t, "/", event(t, "session.status_terminated", "sesn_1")).is(t, http.StatusNoContent)
 	work = queue("sesn_1", "agent_1")
 	wake("sesn_1")

@@ -16,8 +16,9 @@ func GreedyCSR(t TB, key crypto.Signer) []byte {
 	anyUse := Must(asn1.Marshal([]asn1.ObjectIdentifier{{2, 5, 29, 37, 0}}))(t)
 	return Must(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{
 		Subject:  pkix.Name{CommonName: "evil", Organization: []string{"evil"}, OrganizationalUnit: []string{"evil"}},
-		DNSNames: []string{"evil.example"}, EmailAddresses: []string{"a@evil.example"}, IPAddresses: []net.IP{{192, 0, 2, 1}},
-		URIs: []*url.URL{{Scheme: "spiffe", Host: "acme.example", Path: "/agent/evil"}},
+		DNSNames: []string{"evil.example"}, EmailAddresses: []string{"a@evil.example"},
+		IPAddresses: []net.IP{{192, 0, 2, 1}},
+		URIs:        []*url.URL{{Scheme: "spiffe", Host: "acme.example", Path: "/agent/evil"}},
 		ExtraExtensions: []pkix.Extension{
 			{Id: asn1.ObjectIdentifier{2, 5, 29, 19}, Critical: true, Value: isCA},
 			{Id: asn1.ObjectIdentifier{2, 5, 29, 37}, Value: anyUse},

@@ -95,7 +95,8 @@ func (l *FaultyLink) Fail() {
 	l.epoch++
 }
 
-// FailAfter passes the first n bytes of the next longer write to the server, and then calls [FaultyLink.Fail]. The channel that it returns is closed at that moment.
+// FailAfter passes the first n bytes of the next longer write to the server, and then calls [FaultyLink.Fail]. The
+// channel that it returns is closed at that moment.
 func (l *FaultyLink) FailAfter(n int) <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -35,7 +35,8 @@ func StartIssuer(t TB) *Issuer {
 	i.NewKey(t)
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/.well-known/openid-configuration" {
-			fmt.Fprintf(w, `{"issuer": "https://%s", "jwks_uri": "https://%[1]s/keys"}`, r.Host) //nolint:gosec // JSON, in a test.
+			//nolint:gosec // JSON, in a test.
+			fmt.Fprintf(w, `{"issuer": "https://%s", "jwks_uri": "https://%[1]s/keys"}`, r.Host)
 			return
 		}
 		i.Fetches.Add(1)
@@ -53,14 +54,18 @@ func StartIssuer(t TB) *Issuer {
 // NewKey replaces the signing key, and publishes only the new key.
 func (i *Issuer) NewKey(t TB) {
 	t.Helper()
-	i.Key = jose.JSONWebKey{Key: Must(rsa.GenerateKey(rand.Reader, 2048))(t), KeyID: rand.Text(), Algorithm: "RS256", Use: "sig"}
+	i.Key = jose.JSONWebKey{
+		Key: Must(rsa.GenerateKey(rand.Reader, 2048))(t), KeyID: rand.Text(), Algorithm: "RS256", Use: "sig",
+	}
 	i.JWKS.Store(new(fmt.Sprintf(`{"keys": [{"kty": "new"}, %s]}`, Must(json.Marshal(i.Key.Public()))(t))))
 }
 
 // Token returns a token for the audience "mayfly" that lasts ten minutes, unless claims say otherwise.
 func (i *Issuer) Token(t TB, claims Claims) string {
 	t.Helper()
-	return SignJWT(t, jose.SigningKey{Algorithm: jose.RS256, Key: i.Key}, nil, Claims{"iss": i.URL, "aud": "mayfly", "exp": time.Now().Unix() + 600}, claims)
+	return SignJWT(t, jose.SigningKey{Algorithm: jose.RS256, Key: i.Key}, nil, Claims{
+		"iss": i.URL, "aud": "mayfly", "exp": time.Now().Unix() + 600,
+	}, claims)
 }
 
 // SignJWT signs the claims after applying the changes to them. A nil value removes a claim.

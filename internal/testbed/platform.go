@@ -35,7 +35,8 @@ var PlatformFaults = map[string]http.HandlerFunc{
 		platformError(w, http.StatusUnauthorized, "authentication_error", "invalid bearer token")
 	},
 	"a proxy's 404": func(w http.ResponseWriter, r *http.Request) {
-		http.Error(w, "not_found_error: no route for "+r.URL.Path+" with "+r.Header.Get("Authorization"), http.StatusNotFound)
+		http.Error(w, "not_found_error: no route for "+r.URL.Path+" with "+r.Header.Get("Authorization"),
+			http.StatusNotFound)
 	},
 	"a missing beta's 404": func(w http.ResponseWriter, _ *http.Request) {
 		platformError(w, http.StatusNotFound, "not_found_error", "Not found")
@@ -47,7 +48,9 @@ var PlatformFaults = map[string]http.HandlerFunc{
 		w.Header().Set("Retry-After", "1")
 		platformError(w, http.StatusTooManyRequests, "rate_limit_error", "slow down")
 	},
-	"529":            func(w http.ResponseWriter, _ *http.Request) { platformError(w, 529, "overloaded_error", "Overloaded") },
+	"529": func(w http.ResponseWriter, _ *http.Request) {
+		platformError(w, 529, "overloaded_error", "Overloaded")
+	},
 	"a portal's 200": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"status": "terminated"}`) },
 	"a redirect": func(w http.ResponseWriter, r *http.Request) {
 		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
@@ -68,8 +71,10 @@ func StartPlatform(t TB) *Platform {
 func (p *Platform) Put(id, agent, environment, status string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.sessions[id] = fmt.Sprintf(`{"type": "session", "id": %q, "status": %q, "environment_id": %q, "archived_at": null, "metadata": {},
-		"agent": {"type": "agent", "id": %q, "version": 3, "system": "You send invoices."}}`, id, status, environment, agent)
+	p.sessions[id] = fmt.Sprintf(`{"type": "session", "id": %q, "status": %q, "environment_id": %q,
+		"archived_at": null, "metadata": {},
+		"agent": {"type": "agent", "id": %q, "version": 3, "system": "You send invoices."}}`,
+		id, status, environment, agent)
 	if status == "" {
 		delete(p.sessions, id)
 	}
@@ -102,7 +107,8 @@ func (p *Platform) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !strings.Contains(r.Header.Get("Anthropic-Beta"), "managed-agents-"):
 		PlatformFaults["a missing beta's 404"](w, r)
 	case r.Method == http.MethodGet && r.URL.Path == workPath+"stats":
-		fmt.Fprint(w, `{"type": "work_queue_stats", "depth": 0, "pending": 0, "oldest_queued_at": null, "workers_polling": 1}`)
+		fmt.Fprint(w,
+			`{"type": "work_queue_stats", "depth": 0, "pending": 0, "oldest_queued_at": null, "workers_polling": 1}`)
 	case strings.HasPrefix(r.URL.Path, workPath):
 		p.serveWork(w, r)
 	case r.Method != http.MethodGet:
@@ -116,5 +122,6 @@ func (p *Platform) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func platformError(w http.ResponseWriter, status int, kind, message string) {
 	w.WriteHeader(status)
-	fmt.Fprintf(w, `{"type": "error", "error": {"type": %q, "message": %q}}`, kind, message) //nolint:gosec // JSON, in a test.
+	//nolint:gosec // JSON, in a test.
+	fmt.Fprintf(w, `{"type": "error", "error": {"type": %q, "message": %q}}`, kind, message)
 }

@@ -66,7 +66,8 @@ func (p *Postgres) Start(t TB, conf, hba, role string) {
 	t.Helper()
 	data := filepath.Join(p.Dir, "data")
 	Write(t, data, "postgresql.conf", fmt.Sprintf(
-		"listen_addresses = '127.0.0.1'\nport = %d\nunix_socket_directories = '%s'\nfsync = off\nssl_cert_file = '%s'\nssl_key_file = '%s'\n%s",
+		"listen_addresses = '127.0.0.1'\nport = %d\nunix_socket_directories = '%s'\nfsync = off\n"+
+			"ssl_cert_file = '%s'\nssl_key_file = '%s'\n%s",
 		p.Port, p.Dir, p.CertFile, p.KeyFile, conf))
 	Write(t, data, "pg_hba.conf", hba+"\nlocal all postgres trust\n")
 	p.Resume(t)
@@ -103,6 +104,7 @@ func (p *Postgres) SQL(t TB, statements string) {
 // WhoAmI logs in with psql and the certificate that `mayfly issue` wrote to dir.
 func (p *Postgres) WhoAmI(t TB, role, dir string) (string, error) {
 	return Run(exec.CommandContext(t.Context(), "psql", "-XAt", "-c", "SELECT current_user", fmt.Sprintf(
-		"host=127.0.0.1 port=%d dbname=postgres user=%s sslmode=verify-ca gssencmode=disable sslrootcert=%s sslcert=%s/cert.pem sslkey=%[4]s/key.pem",
+		"host=127.0.0.1 port=%d dbname=postgres user=%s sslmode=verify-ca gssencmode=disable "+
+			"sslrootcert=%s sslcert=%s/cert.pem sslkey=%[4]s/key.pem",
 		p.Port, role, p.CertFile, dir)))
 }

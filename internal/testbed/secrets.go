@@ -8,7 +8,8 @@ import (
 
 var (
 	secrets sync.Map
-	// secretForms matches Mayfly's tokens, Vault's tokens, webhook secrets, platform keys, signed JWTs and private keys.
+	// secretForms matches Mayfly's tokens, Vault's tokens, webhook secrets, platform keys, signed JWTs and private
+	// keys.
 	secretForms = regexp.MustCompile(`mftok_[\w-]{20}|hv[sb]\.[\w-]{20}|whsec_[\w+/-]{20}|sk-ant-[\w-]{12}|` +
 		`eyJ[\w-]+\.eyJ[\w-]+\.[\w-]{40}|PRIVATE KEY-----\s`)
 )

@@ -44,11 +44,14 @@ func StartSSHD(t TB, hostKey, config string) *SSHD {
 	Program(t, "ssh")
 	s := &SSHD{HostKey: Must(ssh.ParsePrivateKey([]byte(Read(t, hostKey))))(t).PublicKey()}
 	s.Address, s.Port = Address(t)
-	s.KnownHosts = Write(t, dir, "known_hosts", fmt.Sprintf("[127.0.0.1]:%d %s", s.Port, ssh.MarshalAuthorizedKey(s.HostKey)))
-	base := fmt.Sprintf("ListenAddress %s\nHostKey %s\nPidFile none\nAuthorizedKeysFile none\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"+
+	s.KnownHosts = Write(t, dir, "known_hosts",
+		fmt.Sprintf("[127.0.0.1]:%d %s", s.Port, ssh.MarshalAuthorizedKey(s.HostKey)))
+	base := fmt.Sprintf("ListenAddress %s\nHostKey %s\nPidFile none\nAuthorizedKeysFile none\n"+
+		"PasswordAuthentication no\nKbdInteractiveAuthentication no\n"+
 		"StrictModes no\nPermitUserRC no\nMaxStartups 100\nSetEnv HOME=%s\n", s.Address, hostKey, dir)
 	// Newer versions of sshd block an address that keeps failing to log in, as these tests do.
-	if _, err := Run(Command(program, "-t", "-f", Write(t, dir, "sshd_config", base), "-o", "PerSourcePenalties no")); err == nil {
+	trial := Command(program, "-t", "-f", Write(t, dir, "sshd_config", base), "-o", "PerSourcePenalties no")
+	if _, err := Run(trial); err == nil {
 		base += "PerSourcePenalties no\n"
 	} else if _, err := Run(Command(program, "-t", "-f", Write(t, dir, "sshd_config", base))); err != nil {
 		skip(t, fmt.Sprintf("sshd cannot run here; scripts/test prepares it: %v", err))
@@ -65,6 +68,8 @@ func (s *SSHD) Client(t TB, keyFile, command string, options ...string) *exec.Cm
 	t.Helper()
 	args := append([]string{"-F", "none"}, options...)
 	return exec.CommandContext(t.Context(), "ssh", append(args,
-		"-o", "BatchMode=yes", "-o", "IdentitiesOnly=yes", "-o", "IdentityAgent=none", "-o", "StrictHostKeyChecking=yes", "-o", "UpdateHostKeys=no",
-		"-o", "UserKnownHostsFile="+s.KnownHosts, "-i", keyFile, "-p", strconv.Itoa(s.Port), "-l", Login(t), "127.0.0.1", command)...)
+		"-o", "BatchMode=yes", "-o", "IdentitiesOnly=yes", "-o", "IdentityAgent=none",
+		"-o", "StrictHostKeyChecking=yes", "-o", "UpdateHostKeys=no",
+		"-o", "UserKnownHostsFile="+s.KnownHosts, "-i", keyFile, "-p", strconv.Itoa(s.Port), "-l", Login(t),
+		"127.0.0.1", command)...)
 }

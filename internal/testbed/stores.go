@@ -18,11 +18,13 @@ type Stores struct {
 	passFile string
 }
 
-// StartStores starts PostgreSQL with more configuration. It admits an unprivileged user by password. When the test ends, its tables are scanned for secrets.
+// StartStores starts PostgreSQL with more configuration. It admits an unprivileged user by password. When the test
+// ends, its tables are scanned for secrets.
 func StartStores(t TB, conf string) *Stores {
 	t.Helper()
 	p := NewPostgres(t)
-	// This runs once the server has stopped, and so has written its tables. The system's own tables have shorter file names.
+	// This runs once the server has stopped, and so has written its tables. The system's own tables have shorter file
+	// names.
 	t.Cleanup(func() {
 		for _, file := range Must(filepath.Glob(p.Dir + "/data/base/5/[1-9][0-9][0-9][0-9][0-9]"))(t) {
 			if _, err := os.Stat(file + "_init"); err == nil {
@@ -56,7 +58,8 @@ var stores *Stores // stores is set during the second run of OnBothStores.
 // OnBothStores runs a package's tests with [NewStore] returning SQLite stores, and again with PostgreSQL stores.
 func OnBothStores(m interface{ Run() int }) int {
 	status := m.Run()
-	if fuzzing := flag.Lookup("test.fuzz").Value.String() + flag.Lookup("test.list").Value.String(); status != 0 || fuzzing != "" {
+	onlyFuzzingOrListing := flag.Lookup("test.fuzz").Value.String()+flag.Lookup("test.list").Value.String() != ""
+	if status != 0 || onlyFuzzingOrListing {
 		return status
 	}
 	if _, err := exec.LookPath("postgres"); err != nil && os.Getenv("CI") == "" {

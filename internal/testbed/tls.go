@@ -23,8 +23,9 @@ func NewServerCert(t TB, dir string) ServerCert {
 	t.Helper()
 	key := Must(pemkey.GenerateP256())(t)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test server"}, DNSNames: []string{"localhost", "*.test"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+		Subject: pkix.Name{CommonName: "test server"}, DNSNames: []string{"localhost", "*.test"},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore:   time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
 	certPEM := pemkey.Certificates(Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t))
 	keyPEM := Must(pemkey.Encode(key))(t)

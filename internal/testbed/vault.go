@@ -29,7 +29,8 @@ func StartVault(t TB, withTLS bool) *Vault {
 // StartRaftVault starts a Vault with Raft storage, as in production, which takes a few seconds.
 func StartRaftVault(t TB) *Vault {
 	t.Helper()
-	return startVault(t, true, "cluster_addr = \"https://CLUSTER\"\nstorage \"raft\" {\npath = \".\"\nperformance_multiplier = 1\n}")
+	return startVault(t, true,
+		"cluster_addr = \"https://CLUSTER\"\nstorage \"raft\" {\npath = \".\"\nperformance_multiplier = 1\n}")
 }
 
 func startVault(t TB, withTLS bool, storage string) *Vault {
@@ -46,7 +47,9 @@ func startVault(t TB, withTLS bool, storage string) *Vault {
 		Check(t, cfg.ConfigureTLS(&api.TLSConfig{CACert: cert.CertFile}))
 	}
 	cmd := Command(program, "server", "-config", Write(t, dir, "vault.hcl",
-		fmt.Sprintf("%s\napi_addr = %q\ndisable_mlock = true\ntelemetry {prometheus_retention_time = \"0s\"}\nlistener \"tcp\" {\naddress = %q\ncluster_address = %q\n%s\n}\n", strings.Replace(storage, "CLUSTER", cluster, 1), v.Address, address, cluster, listener)))
+		fmt.Sprintf("%s\napi_addr = %q\ndisable_mlock = true\ntelemetry {prometheus_retention_time = \"0s\"}\n"+
+			"listener \"tcp\" {\naddress = %q\ncluster_address = %q\n%s\n}\n",
+			strings.Replace(storage, "CLUSTER", cluster, 1), v.Address, address, cluster, listener)))
 	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir}
 	v.Process = Start(t, cmd)
 

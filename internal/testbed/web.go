@@ -45,7 +45,8 @@ func RunNginx(t TB, dir, conf string) *Process {
 	if os.Geteuid() == 0 {
 		conf = "user root;\n" + conf // Otherwise the workers could not enter the test's folders.
 	}
-	return Start(t, Command(Program(t, "nginx"), "-e", "stderr", "-p", dir, "-c", Write(t, dir, "nginx.conf", "daemon off;\npid nginx.pid;\n"+conf)))
+	return Start(t, Command(Program(t, "nginx"), "-e", "stderr", "-p", dir, "-c",
+		Write(t, dir, "nginx.conf", "daemon off;\npid nginx.pid;\n"+conf)))
 }
 
 // StartHAProxy starts HAProxy in master-worker mode, with frontend as `mayfly
@@ -56,12 +57,14 @@ func StartHAProxy(t TB, frontend string) *Web {
 	w := &Web{ServerCert: NewServerCert(t, dir)}
 	w.Address, _ = Address(t)
 	pair := Write(t, dir, "pair.pem", Read(t, w.CertFile)+Read(t, w.KeyFile))
-	frontend = strings.NewReplacer("bind :443 ", "bind "+w.Address+" ", "/etc/haproxy/server.pem", pair).Replace(frontend)
+	frontend = strings.ReplaceAll(frontend, "bind :443 ", "bind "+w.Address+" ")
+	frontend = strings.ReplaceAll(frontend, "/etc/haproxy/server.pem", pair)
 	if !strings.Contains(frontend, w.Address) {
 		t.Fatalf("the frontend does not bind :443, so it cannot be moved to loopback:\n%s", frontend)
 	}
 	w.Process = Start(t, Command(program, "-W", "-db", "-f", Write(t, dir, "haproxy.cfg",
-		"global\nmaxconn 256\nnbthread 1\ndefaults\nmode http\ntimeout client 1m\ntimeout server 1m\ntimeout connect 1s\nfrontend test\n"+
+		"global\nmaxconn 256\nnbthread 1\ndefaults\nmode http\ntimeout client 1m\n"+
+			"timeout server 1m\ntimeout connect 1s\nfrontend test\n"+
 			frontend+"\nhttp-request return status 200 content-type text/plain string ok\n")))
 	w.AwaitListener(t, w.Address)
 	return w
