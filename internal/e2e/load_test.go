@@ -88,19 +88,6 @@ func (l *load) awaitEachCaller(t *testing.T, n int) {
 	})
 }
 
-// awaitFailure returns once a call has failed.
-func (l *load) awaitFailure(t *testing.T) {
-	t.Helper()
-	Eventually(t, "a call to fail", func() error {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if len(l.failures) == 0 {
-			return fmt.Errorf("all %d calls have succeeded", len(l.serials))
-		}
-		return nil
-	})
-}
-
 // isRecorded stops the load, and checks that every credential that it received is in the ledger.
 func (l *load) isRecorded(t *testing.T, d *deployment) {
 	t.Helper()

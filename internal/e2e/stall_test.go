@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"strings"
 	"syscall"
@@ -92,7 +93,13 @@ func TestAServerReplacesConnectionsThatTheNetworkLost(t *testing.T) {
 	l.await(t, 50)
 
 	link.Fail()
-	l.awaitFailure(t)
+	// The outage lasts until the server has noticed it, and has lost a new connection to it as well.
+	Eventually(t, "the server to connect again", func() error {
+		if link.LostDials() == 0 {
+			return errors.New("no new connection has reached the link")
+		}
+		return nil
+	})
 	link.Restore()
 	restored := time.Now()
 	worksAgain(t, "issuing", restored, func() error { return issue(t, agent, "api") })

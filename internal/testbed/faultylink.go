@@ -12,11 +12,12 @@ type FaultyLink struct {
 	Address string
 
 	// mu guards the fields below.
-	mu       sync.Mutex
-	down     bool
-	epoch    int // Only the connections of the current epoch carry anything.
-	cutAfter int
-	wasCut   chan struct{}
+	mu        sync.Mutex
+	down      bool
+	epoch     int // Only the connections of the current epoch carry anything.
+	cutAfter  int
+	wasCut    chan struct{}
+	lostDials int
 }
 
 // StartFaultyLink starts a relay to a server that the test started.
@@ -41,6 +42,9 @@ func (l *FaultyLink) relay(ctx context.Context, client net.Conn, address string)
 	context.AfterFunc(ctx, func() { _ = client.Close() })
 	l.mu.Lock()
 	down, epoch := l.down, l.epoch
+	if down {
+		l.lostDials++
+	}
 	l.mu.Unlock()
 	if down {
 		return
@@ -102,6 +106,13 @@ func (l *FaultyLink) FailAfter(n int) <-chan struct{} {
 	defer l.mu.Unlock()
 	l.cutAfter, l.wasCut = n, make(chan struct{})
 	return l.wasCut
+}
+
+// LostDials returns how many new connections the link has lost because it was down.
+func (l *FaultyLink) LostDials() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lostDials
 }
 
 // Restore lets new connections through again.
