@@ -23,8 +23,6 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-const callTimeout = 10 * time.Second
-
 // A hostCert is the last host certificate that was written, if any.
 type hostCert struct {
 	*pb.IssueHostCertificateResponse
@@ -44,21 +42,22 @@ func (v validity) check(now time.Time) error {
 	return nil
 }
 
-func (h *hostCert) presentedIn(seen sight) bool {
+// presentedIn reports whether the server was observed to present this certificate.
+func (h *hostCert) presentedIn(seen observed) bool {
 	return len(seen.hostCert) > 0 && bytes.Equal(seen.hostCert, h.GetCertificate())
 }
 
-// renewHostCert writes a new certificate at start-up, at half life, and when another root signs.
+// renewHostCert writes a new certificate at start-up, halfway through its lifetime, and when the host root changes.
 func (g *guard) renewHostCert(ctx context.Context, s *client.State, h *hostCert) error {
-	// Before the first certificate there is no root, so the feed can be behind.
+	// The CA creates the host root for the first certificate, so the feed may not have a host generation yet.
 	sameRoot := s.GetHostGeneration() == 0 || s.GetHostGeneration() == h.GetGeneration()
 	fresh := h.check(time.Now()) == nil && time.Until(h.until) > protocol.HostTTL/2
-	if !g.KeepHostCert || sameRoot && fresh {
+	if !g.KeepHostCert || (sameRoot && fresh) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	request := g.requestServerCertificate
+	request := g.requestTLSCertificate
 	if g.isSSH {
 		request = g.requestSSHCertificate
 	}
@@ -79,7 +78,7 @@ func (g *guard) renewHostCert(ctx context.Context, s *client.State, h *hostCert)
 	if err := g.writeHostCert(file); err != nil {
 		return fmt.Errorf("no new host certificate: %w", err)
 	}
-	*h = hostCert{reply, issued}
+	*h = hostCert{IssueHostCertificateResponse: reply, validity: issued}
 	return invalid
 }
 
@@ -89,7 +88,7 @@ func (g *guard) hasUnexpiredHostCert() bool {
 	return err == nil && time.Now().Before(installed.until)
 }
 
-// validityOf reads the content of a host certificate's file.
+// validityOf returns the validity of a host certificate, given the content of its file.
 func (g *guard) validityOf(file []byte) (validity, error) {
 	if g.isSSH {
 		key, _, _, _, _ := ssh.ParseAuthorizedKey(file)
@@ -98,7 +97,7 @@ func (g *guard) validityOf(file []byte) (validity, error) {
 			return validity{}, errors.New("it is not an SSH certificate")
 		}
 		from, until := int64(cert.ValidAfter), int64(cert.ValidBefore) //nolint:gosec // An overflow reads as expired.
-		return validity{time.Unix(from, 0), time.Unix(until, 0)}, nil
+		return validity{from: time.Unix(from, 0), until: time.Unix(until, 0)}, nil
 	}
 	block, _ := pem.Decode(file)
 	if block == nil {
@@ -108,7 +107,7 @@ func (g *guard) validityOf(file []byte) (validity, error) {
 	if err != nil {
 		return validity{}, err
 	}
-	return validity{cert.NotBefore, cert.NotAfter}, nil
+	return validity{from: cert.NotBefore, until: cert.NotAfter}, nil
 }
 
 func (g *guard) writeHostCert(file []byte) error {
@@ -118,7 +117,7 @@ func (g *guard) writeHostCert(file []byte) error {
 	if g.KeyGroup == "" {
 		return atomicfile.Write(g.HostCert, file, 0o600)
 	}
-	// The file has its group before it has its name, so the server can always read it.
+	// The file gets its group before it is renamed into place, so the server can always read it.
 	staged := g.HostCert + ".new"
 	defer os.Remove(staged)
 	if err := atomicfile.Write(staged, file, 0o600); err != nil {
@@ -147,7 +146,7 @@ func (g *guard) requestSSHCertificate(ctx context.Context) (*pb.IssueHostCertifi
 	if err != nil {
 		return nil, nil, err
 	}
-	// Read here, so that a private key named by mistake is not sent.
+	// The key is parsed here, so that a private key that was named by mistake is never sent to the CA.
 	key, err := pki.ParsePublicKey(text)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", g.HostKey, err)
@@ -163,8 +162,9 @@ func (g *guard) requestSSHCertificate(ctx context.Context) (*pb.IssueHostCertifi
 	return reply, ssh.MarshalAuthorizedKey(cert), nil
 }
 
-// requestServerCertificate puts a new key and its certificate in one file, so that they change together.
-func (g *guard) requestServerCertificate(ctx context.Context) (*pb.IssueHostCertificateResponse, []byte, error) {
+// requestTLSCertificate makes a new key, and returns the CA's reply and the content of the certificate's file.
+// The key and the certificate share one file, so that they change together.
+func (g *guard) requestTLSCertificate(ctx context.Context) (*pb.IssueHostCertificateResponse, []byte, error) {
 	key, err := pemkey.GenerateP256()
 	if err != nil {
 		return nil, nil, err

@@ -34,7 +34,8 @@ func (c *skewedCA) IssueHostCertificate(
 	_ context.Context, req *pb.IssueHostCertificateRequest, _ ...grpc.CallOption,
 ) (*pb.IssueHostCertificateResponse, error) {
 	c.calls++
-	t, now := c.t, time.Now().Add(c.skew)
+	t := c.t
+	now := time.Now().Add(c.skew)
 	from, until := now.Add(-30*time.Second), now.Add(protocol.HostTTL)
 	root := testbed.Must(pemkey.GenerateP256())(t)
 	public := testbed.Must(x509.ParsePKIXPublicKey(req.GetPublicKey()))(t)
@@ -56,7 +57,8 @@ func (c *skewedCA) IssueHostCertificate(
 func TestAHostCertificateThatIsNotValidNowReplacesNoGoodOne(t *testing.T) {
 	for _, kind := range []pki.Kind{pki.X509, pki.SSH} {
 		t.Run(string(kind), func(t *testing.T) {
-			dir, authority := testbed.Dir(t), &skewedCA{t: t, kind: kind}
+			dir := testbed.Dir(t)
+			authority := &skewedCA{t: t, kind: kind}
 			g := &guard{
 				Options: Options{KeepHostCert: true, HostKey: testbed.NewHostKey(t, dir) + ".pub"},
 				Files:   FilesIn(dir, &pb.Destination{Name: "d", Kind: string(kind)}),
@@ -69,22 +71,28 @@ func TestAHostCertificateThatIsNotValidNowReplacesNoGoodOne(t *testing.T) {
 			var restarted hostCert
 			for _, authority.skew = range []time.Duration{10 * time.Minute, -2 * protocol.HostTTL} {
 				testbed.Fails(t, g.renewHostCert(t.Context(), state, &restarted), "clock")
-				testbed.Equal(t, "the good certificate is kept", testbed.Read(t, g.HostCert) == good, true)
+				testbed.Equal(t, "the installed certificate", testbed.Read(t, g.HostCert), good)
 			}
 			authority.skew = 0
 			testbed.Check(t, g.renewHostCert(t.Context(), state, &restarted))
-			testbed.Equal(t, "the certificate is renewed", testbed.Read(t, g.HostCert) != good, true)
+			if testbed.Read(t, g.HostCert) == good {
+				t.Errorf("%s was not renewed once the CA's clock was right", g.HostCert)
+			}
 
-			// A server with no certificate cannot start, so it gets this one, and the guard asks again.
+			// A server with no certificate cannot start, so it gets one that is not valid yet.
+			// Then the guard asks again.
 			testbed.Check(t, os.Remove(g.HostCert))
 			var first hostCert
-			authority.skew, authority.calls = 10*time.Minute, 0
+			authority.skew = 10 * time.Minute
+			authority.calls = 0
 			testbed.Fails(t, g.renewHostCert(t.Context(), state, &first), "clock")
 			early := testbed.Read(t, g.HostCert)
 			authority.skew = 0
 			testbed.Check(t, g.renewHostCert(t.Context(), state, &first))
 			testbed.Check(t, g.renewHostCert(t.Context(), state, &first))
-			testbed.Equal(t, "the early certificate is replaced", testbed.Read(t, g.HostCert) != early, true)
+			if testbed.Read(t, g.HostCert) == early {
+				t.Errorf("%s still holds the certificate that is not valid yet", g.HostCert)
+			}
 			testbed.Equal(t, "requests", authority.calls, 2)
 		})
 	}

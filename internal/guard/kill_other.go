@@ -2,5 +2,5 @@
 
 package guard
 
-// killSession has no sessions to go by here.
+// killSession does nothing, because this system has no Unix sessions by which to find a login's processes.
 func killSession() {}

@@ -14,7 +14,7 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// From OpenSSH's PROTOCOL.krl.
+// These values are from OpenSSH's PROTOCOL.krl, which defines the key revocation list (KRL).
 const (
 	krlMagic        = 0x5353484b524c0a00
 	krlCertificates = 1
@@ -22,30 +22,34 @@ const (
 	krlSerialRange  = 0x21
 )
 
-// keepRevocations keeps sshd's revocation list. sshd reads it at each login,
-// and refuses everyone if it is missing or cut short.
-func (g *guard) keepRevocations(ctx context.Context) error {
+// revocationListLoop keeps sshd's revocation list current until ctx ends. sshd reads the list at each login,
+// and refuses every key if the file is missing or truncated.
+func (g *guard) revocationListLoop(ctx context.Context) {
 	for {
-		s, next := g.State(), protocol.ReportEvery
+		s := g.State()
+		wait := protocol.ReportEvery
 		list, err := revocationList(s.Feed)
 		if err == nil {
-			_, err = update(g.Revoked, list, 0o644)
+			_, err = writeIfChanged(g.Revoked, list, 0o644)
 		}
 		if err != nil {
 			g.log.ErrorContext(ctx, "cannot write the revocation list", "cause", err)
 			problem := fmt.Sprintf("the guard cannot write %s, so revoked certificates may log in: %v", g.Revoked, err)
 			g.Report(func(r *pb.Report) { r.RevocationProblem = strings.ToValidUTF8(problem, "?") })
-			next = retryEvery
+			wait = retryEvery
 		} else {
-			g.Report(func(r *pb.Report) { r.Revision, r.RevocationProblem = s.GetRevision(), "" })
+			g.Report(func(r *pb.Report) {
+				r.Revision = s.GetRevision()
+				r.RevocationProblem = ""
+			})
 		}
-		if !sleep(ctx, next, s.Replaced) {
-			return nil
+		if !awaitNewState(ctx, s, wait) {
+			return
 		}
 	}
 }
 
-// revocationList returns a KRL, which with nothing revoked is its header.
+// revocationList returns the feed's revocations as a KRL. With nothing revoked, the KRL is only a header.
 func revocationList(feed *pb.Feed) ([]byte, error) {
 	list := ssh.Marshal(struct {
 		Magic                uint64
@@ -57,7 +61,7 @@ func revocationList(feed *pb.Feed) ([]byte, error) {
 	var (
 		single []uint64
 		ranges []byte
-		floor  uint64
+		floor  uint64 // every serial below this one is revoked
 	)
 	for _, entry := range feed.GetRevoked() {
 		digits, isFloor := strings.CutPrefix(entry, protocol.AllBelow)
@@ -65,7 +69,7 @@ func revocationList(feed *pb.Feed) ([]byte, error) {
 		last, lastErr := strconv.ParseUint(strings.ReplaceAll(digits, protocol.AnyDigit, "9"), 10, 64)
 		switch {
 		case firstErr != nil || lastErr != nil || first == 0:
-			// No SSH certificate has such a serial. It is of an earlier destination of this name.
+			// No SSH certificate has such a serial. The entry is from an earlier destination with the same name.
 		case isFloor:
 			floor = max(floor, first)
 		case first == last:
@@ -74,15 +78,15 @@ func revocationList(feed *pb.Feed) ([]byte, error) {
 			ranges = append(ranges, serialRange(first, last)...)
 		}
 	}
-	// This section is for any root, so that it is right whichever file sshd reads first.
-	// A certificate of another CA would have to match 12 digits or more.
+	// This section applies to certificates of any root, so it holds even while the roots file is newer or older than
+	// the list. It would revoke a certificate of another CA only if 12 or more digits of the serial matched.
 	if sections := slices.Concat(ranges, serialList(single)); len(sections) > 0 {
 		list = append(list, certificatesOf(nil, sections)...)
 	}
 	if floor <= 1 {
 		return list, nil
 	}
-	// All low serials would catch those of another CA, so this names each root.
+	// A range of all low serials would also revoke certificates of another CA, so these sections name each root.
 	for _, r := range feed.GetRoots() {
 		root, _, _, _, err := ssh.ParseAuthorizedKey([]byte(r.GetText()))
 		if err != nil {
@@ -100,7 +104,8 @@ func krlSection(kind byte, data []byte) []byte {
 	}{kind, data})
 }
 
-// certificatesOf takes a root's key in wire format, or nil for any root.
+// certificatesOf returns a section that revokes certificates of one root.
+// root is the root's key in wire format, or nil for any root.
 func certificatesOf(root, sections []byte) []byte {
 	return krlSection(krlCertificates, append(ssh.Marshal(struct{ Root, Reserved []byte }{Root: root}), sections...))
 }

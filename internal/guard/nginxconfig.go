@@ -26,7 +26,7 @@ type nginxDirective struct {
 var nginxToken = regexp.MustCompile(
 	`(?s)#[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[{};]|(?:\\.|\$\{|[^\s;{])+`)
 
-// readNginxConfig returns the directives of a file, with those of the files that it includes in their place.
+// readNginxConfig returns the directives of a file, with each include replaced by the included directives.
 // A relative include starts from dir.
 func readNginxConfig(file, dir string, depth int) ([]nginxDirective, error) {
 	if depth > maxIncludeDepth {
@@ -36,29 +36,55 @@ func readNginxConfig(file, dir string, depth int) ([]nginxDirective, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, line, counted := string(data), 1, 0
-	open := []nginxDirective{{}} // The file itself, and then the blocks that have not ended.
-	var next nginxDirective
+	return parseNginxConfig(file, string(data), func(pattern string) ([]nginxDirective, error) {
+		var directives []nginxDirective
+		for _, included := range includedFiles(dir, pattern) {
+			more, err := readNginxConfig(included, dir, depth+1)
+			if err != nil {
+				return nil, err
+			}
+			directives = append(directives, more...)
+		}
+		return directives, nil
+	})
+}
+
+// parseNginxConfig returns the directives in a file's text. It replaces each include by what readInclude returns.
+func parseNginxConfig(
+	file, text string, readInclude func(pattern string) ([]nginxDirective, error),
+) ([]nginxDirective, error) {
+	var (
+		open    = []nginxDirective{{}} // the file itself, and then the blocks that have not ended
+		next    nginxDirective         // the directive whose words are being read
+		line    = 1
+		counted int // the offset up to which lines have been counted
+	)
 	for _, span := range nginxToken.FindAllStringIndex(text, -1) {
 		inner := &open[len(open)-1]
 		switch token := text[span[0]:span[1]]; {
 		case token[0] == '#':
 		case token == "{":
-			open, next = append(open, next), nginxDirective{}
+			open = append(open, next)
+			next = nginxDirective{}
 		case token == "}":
 			if outer := len(open) - 2; outer >= 0 {
 				open[outer].block = append(open[outer].block, *inner)
 				open = open[:outer+1]
 			}
 			next = nginxDirective{}
-		case token == ";":
-			directives, err := next.expand(dir, depth)
+		case token == ";" && next.value("include") != "":
+			included, err := readInclude(next.value("include"))
 			if err != nil {
 				return nil, err
 			}
-			inner.block, next = append(inner.block, directives...), nginxDirective{}
+			inner.block = append(inner.block, included...)
+			next = nginxDirective{}
+		case token == ";":
+			inner.block = append(inner.block, next)
+			next = nginxDirective{}
 		default:
-			line, counted = line+strings.Count(text[counted:span[0]], "\n"), span[0]
+			line += strings.Count(text[counted:span[0]], "\n")
+			counted = span[0]
 			if next.words == nil {
 				next.place = fmt.Sprintf("%s line %d", file, line)
 			}
@@ -71,26 +97,7 @@ func readNginxConfig(file, dir string, depth int) ([]nginxDirective, error) {
 	return open[0].block, nil
 }
 
-// expand returns what an include stands for, or else the directive itself.
-func (d nginxDirective) expand(dir string, depth int) (directives []nginxDirective, _ error) {
-	pattern := d.value("include")
-	if pattern == "" {
-		return []nginxDirective{d}, nil
-	}
-	if !filepath.IsAbs(pattern) {
-		pattern = filepath.Join(dir, pattern)
-	}
-	for _, file := range includedFiles([]string{pattern}) {
-		more, err := readNginxConfig(file, dir, depth+1)
-		if err != nil {
-			return nil, err
-		}
-		directives = append(directives, more...)
-	}
-	return directives, nil
-}
-
-// value returns the directive's only argument if it has that name, or else "".
+// value returns the directive's argument if it has the given name and one argument. Otherwise it returns "".
 func (d nginxDirective) value(name string) string {
 	if len(d.words) == 2 && d.words[0] == name {
 		return d.words[1]
@@ -98,7 +105,7 @@ func (d nginxDirective) value(name string) string {
 	return ""
 }
 
-// flatten returns the directives and all that their blocks hold.
+// flatten returns the directives and those in their blocks, at any depth, as one list.
 func flatten(directives []nginxDirective) (all []nginxDirective) {
 	for _, d := range directives {
 		all = append(append(all, d), flatten(d.block)...)
@@ -135,7 +142,7 @@ func (g *guard) guardedServers(file string) (guarded []nginxDirective, _ error) 
 }
 
 // checkNginxConfig fails if a location of the guarded server can admit a request that the guard would refuse.
-// A test request cannot show that for other paths, or for clients at other addresses.
+// A test request cannot show such a fault at other paths, or for clients at other addresses.
 func (g *guard) checkNginxConfig(ctx context.Context) error {
 	directives, err := g.guardedServers(cmp.Or(g.NginxConfig, DefaultNginxConfig))
 	if err != nil {
@@ -145,7 +152,7 @@ func (g *guard) checkNginxConfig(ctx context.Context) error {
 			return err
 		}
 		// nginx may run in a container, whose files the guard cannot see.
-		g.warnOnce.Do(func() { g.log.WarnContext(ctx, "only test requests check nginx", "cause", err) })
+		g.warnNginxConfig.Do(func() { g.log.WarnContext(ctx, "only test requests check nginx", "cause", err) })
 		return nil
 	}
 	for _, d := range directives {

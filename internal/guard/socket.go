@@ -19,30 +19,38 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// CertificateHeader carries nginx's $ssl_client_escaped_cert to the check.
+// CertificateHeader is the header in which nginx sends the client's certificate, $ssl_client_escaped_cert.
 const CertificateHeader = "X-Client-Certificate"
 
+// maxRequest is the size of the largest message that the guard reads from a local program.
 const maxRequest = 1 << 20
 
-// serve answers on the guard's socket: nginx's checks, or the command wrapper.
-func (g *guard) serve(ctx context.Context, group *errgroup.Group) error {
-	_ = os.Remove(g.Socket) // A crashed guard's. The lock says that none is live.
+// serveSocket starts to answer either nginx or the command wrapper on the guard's socket.
+func (g *guard) serveSocket(ctx context.Context, group *errgroup.Group) error {
+	// A guard that crashed may have left its socket. This guard holds the lock, so no other is using the socket.
+	_ = os.Remove(g.Socket)
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", g.Socket)
 	if err != nil {
 		return fmt.Errorf("%w; a socket's path can have about 100 bytes, so check --dir", err)
 	}
-	// nginx's workers and agents' accounts connect. All that they can do is ask about a certificate that they have.
+	// nginx's workers and the agents' accounts must be able to connect.
+	// All that a local user can do with the socket is to ask about a certificate that the user already has.
 	if err := os.Chmod(g.Socket, 0o666); err != nil { //nolint:gosec // See above.
 		return errors.Join(err, listener.Close())
 	}
 	mux := http.NewServeMux()
 	if g.isSSH {
-		mux.HandleFunc("POST /command", g.command)
+		mux.HandleFunc("POST /command", g.handleCommand)
 	} else {
-		mux.HandleFunc("/check", g.check)
+		mux.HandleFunc("/check", g.handleCheck)
+		// Checks read the feed's latest state, so the guard can confirm each revision as soon as it arrives.
 		go g.Each(func(s *client.State) { g.Report(func(r *pb.Report) { r.Revision = s.GetRevision() }) })
 	}
-	server := &http.Server{Handler: http.MaxBytesHandler(mux, maxRequest), ReadHeaderTimeout: callTimeout, MaxHeaderBytes: 64 << 10}
+	server := &http.Server{
+		Handler:           http.MaxBytesHandler(mux, maxRequest),
+		ReadHeaderTimeout: callTimeout,
+		MaxHeaderBytes:    64 << 10,
+	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	group.Go(func() error {
 		if err := server.Serve(listener); ctx.Err() == nil {
@@ -53,8 +61,8 @@ func (g *guard) serve(ctx context.Context, group *errgroup.Group) error {
 	return nil
 }
 
-// check answers nginx's auth_request, for a certificate whose chain nginx has verified.
-func (g *guard) check(w http.ResponseWriter, r *http.Request) {
+// handleCheck answers nginx's auth_request, for a certificate whose chain nginx has verified.
+func (g *guard) handleCheck(w http.ResponseWriter, r *http.Request) {
 	var err error = ca.Errorf(ca.UnknownCaller, "no certificate in the header %s", CertificateHeader)
 	text, _ := url.PathUnescape(r.Header.Get(CertificateHeader))
 	if block, _ := pem.Decode([]byte(text)); block != nil {
@@ -66,16 +74,17 @@ func (g *guard) check(w http.ResponseWriter, r *http.Request) {
 	switch ca.ReasonOf(err) {
 	case "":
 		w.WriteHeader(http.StatusNoContent)
-	case ca.FeedStale: // nginx logs this one, and answers 500.
+	case ca.FeedStale: // nginx logs this status, and answers its client with 500.
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	default:
 		http.Error(w, err.Error(), http.StatusForbidden)
 	}
 }
 
+// checkCertificate fails if the certificate must be refused. version is that of nginx's configuration.
 func (g *guard) checkCertificate(cert *x509.Certificate, version string) error {
-	if cert.Equal(g.probe.pair.Leaf) {
-		g.probe.asked.Store(&version)
+	if cert.Equal(g.testCert.pair.Leaf) {
+		g.testCert.askedVersion.Store(&version)
 		return protocol.RevokedCertificate()
 	}
 	return g.Check(cert)

@@ -8,38 +8,39 @@ import (
 	"io"
 	"net"
 	"os/exec"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/client"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/netconn"
 )
 
-// Banner is the word that sshd adds to its greeting once it has read a configuration
-// that was printed for these files and logins. It holds only short hashes of them.
-func (f Files) Banner(logins []string) string { return f.filesMark() + "-" + ShortHash(logins...) }
+// Banner returns the text that sshd adds to its version banner once it has read a configuration that was printed for
+// these files and logins. Anyone who connects can read the banner, so it holds only short hashes of them.
+func (f Files) Banner(logins []string) string { return f.bannerPrefix() + "-" + ShortHash(logins...) }
 
-// filesMark is the start of the mark. The first release printed no more than this.
-func (f Files) filesMark() string { return "ca-" + ShortHash(f.Roots) }
+// bannerPrefix returns the start of [Files.Banner]. A configuration from the first release has only this prefix.
+func (f Files) bannerPrefix() string { return "ca-" + ShortHash(f.Roots) }
 
 // ShortHash returns eight hex digits that change when the words do.
 func ShortHash(words ...string) string {
 	return ca.Fingerprint([]byte(strings.Join(words, ",")))[7:15]
 }
 
-// lookAtSSHD cannot see sshd's roots, but sshd reads them at each login. So it checks that the
-// running sshd has read the configuration, and checkLogins checks what that configuration says.
-func (g *guard) lookAtSSHD(ctx context.Context, s *client.State) (seen sight, err error) {
+// observeSSHD checks that the running sshd has read its configuration, and notes its host certificate. A client cannot
+// see which roots sshd trusts, but sshd reads the roots file at each login. So it is enough to know that sshd runs with
+// this configuration, in which checkLogins then looks for the roots file.
+func (g *guard) observeSSHD(ctx context.Context, s *client.State) (seen observed, err error) {
 	settings, err := g.sshdSettings(ctx)
 	if err != nil {
 		return seen, err
 	}
 	addendum := settings["versionaddendum"]
-	if !strings.Contains(addendum, g.filesMark()) {
+	if !strings.Contains(addendum, g.bannerPrefix()) {
 		return seen, fmt.Errorf("%s does not have this guard's VersionAddendum, or another such line comes first; %s",
-			g.SSHDConfig, g.printAgain(s, "sshd"))
+			g.SSHDConfig, g.reinstallHint(s, "sshd"))
 	}
 
 	conn, err := dial(ctx, cmp.Or(g.Server, settings["listenaddress"]))
@@ -47,31 +48,27 @@ func (g *guard) lookAtSSHD(ctx context.Context, s *client.State) (seen sight, er
 		return seen, err
 	}
 	defer conn.Close()
-	greeting := bufio.NewReader(conn)
-	line, _ := greeting.ReadSlice('\n')
-	said := string(line)
-	_, _, _, _ = ssh.NewClientConn(overheard{conn, io.MultiReader(strings.NewReader(said), greeting)}, g.Server, &ssh.ClientConfig{HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-		seen.hostCert = key.Marshal()
-		return errSeenEnough
-	}})
-	seen.addendum, seen.port = addendum, settings["port"]
-	seen.unread = !strings.HasSuffix(strings.TrimSpace(said), " "+addendum)
-	if strings.Contains(said, g.filesMark()) {
+	reader := bufio.NewReader(conn)
+	firstLine, _ := reader.ReadSlice('\n')
+	banner := string(firstLine)
+	// The SSH client must read the banner too. The handshake always fails, because the callback stops it.
+	rewound := netconn.ReadAhead{Conn: conn, Reader: io.MultiReader(strings.NewReader(banner), reader)}
+	_, _, _, _ = ssh.NewClientConn(rewound, g.Server, &ssh.ClientConfig{
+		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+			seen.hostCert = key.Marshal()
+			return errStopHandshake
+		},
+	})
+	seen.addendum = addendum
+	seen.port = settings["port"]
+	seen.needsReload = !strings.HasSuffix(strings.TrimSpace(banner), " "+addendum)
+	if strings.Contains(banner, g.bannerPrefix()) {
 		seen.roots = s.Generations()
 	}
 	return seen, nil
 }
 
-// overheard is a connection of which something was read already.
-type overheard struct {
-	net.Conn
-
-	reader io.Reader
-}
-
-func (o overheard) Read(p []byte) (int, error) { return o.reader.Read(p) }
-
-// sshdSettings returns the settings that sshd takes from its configuration, by keyword.
+// sshdSettings runs `sshd -T` with more arguments, and returns the settings that sshd takes from its configuration.
 func (g *guard) sshdSettings(ctx context.Context, more ...string) (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -88,16 +85,16 @@ func (g *guard) sshdSettings(ctx context.Context, more ...string) (map[string]st
 		return nil, fmt.Errorf("`sshd -T -f %s` failed: %w: %.300s; fix that, and start sshd if it is not running",
 			g.SSHDConfig, err, out)
 	}
-	settings := map[string]string{}
-	for line := range strings.Lines(string(out)) {
-		keyword, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		settings[strings.ToLower(keyword)] = value // Releases differ in its case.
-	}
-	return settings, nil
+	return parseSSHDSettings(string(out)), nil
 }
 
-func samePath(a, b string) bool {
-	realA, errA := filepath.EvalSymlinks(a)
-	realB, errB := filepath.EvalSymlinks(b)
-	return a == b || errA == nil && errB == nil && realA == realB
+// parseSSHDSettings returns the values in the output of `sshd -T`, by keyword. It puts the keywords in lower case,
+// because releases of OpenSSH differ in the case that they print.
+func parseSSHDSettings(output string) map[string]string {
+	settings := map[string]string{}
+	for line := range strings.Lines(output) {
+		keyword, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		settings[strings.ToLower(keyword)] = value
+	}
+	return settings
 }

@@ -6,28 +6,28 @@ import (
 	"os"
 	"os/exec"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// maxIncludeDepth is sshd's own limit.
-const maxIncludeDepth = 16
+// sshdConfigDir is the folder from which a relative Include starts.
+const sshdConfigDir = "/etc/ssh"
 
-// A directive is one line of sshd's configuration. `sshd -T` gives the outcome for one
+// An sshdDirective is one line of sshd's configuration. `sshd -T` gives the outcome for one
 // account and one address, so the guard reads the lines to learn which other cases exist.
-type directive struct {
+type sshdDirective struct {
 	place   string // the file and the line number
 	keyword string // in lower case
 	value   string
-	match   []criterion // of the Match blocks that the line is in
+	match   []criterion // the criteria of the Match blocks that the line is in
 }
 
 // A criterion is one condition of a Match line, such as "user" and "deploy,agent-*".
 type criterion struct{ name, patterns string }
 
 // readSSHDConfig returns the directives of a file and of the files that it includes, in order.
-func readSSHDConfig(file string, outer []criterion, depth int) ([]directive, error) {
+// outer holds the criteria of the Match blocks around the Include that led to the file.
+func readSSHDConfig(file string, outer []criterion, depth int) ([]sshdDirective, error) {
 	if depth > maxIncludeDepth {
 		return nil, fmt.Errorf("%s is included too deeply; remove the loop of Include lines", file)
 	}
@@ -35,34 +35,51 @@ func readSSHDConfig(file string, outer []criterion, depth int) ([]directive, err
 	if err != nil {
 		return nil, err
 	}
-	var directives []directive
+	var directives []sshdDirective
 	match := outer
 	for i, line := range strings.Split(string(text), "\n") {
-		words := configWords(line)
+		words := sshdWords(line)
 		if len(words) == 0 {
 			continue
 		}
 		switch keyword, arguments := strings.ToLower(words[0]), words[1:]; keyword {
 		case "match":
-			match = slices.Concat(outer, criteria(arguments))
+			match = slices.Concat(outer, parseCriteria(arguments))
 		case "include":
-			for _, included := range includedFiles(arguments) {
-				more, err := readSSHDConfig(included, match, depth+1)
-				if err != nil {
-					return nil, err
-				}
-				directives = append(directives, more...)
+			included, err := readSSHDIncludes(arguments, match, depth+1)
+			if err != nil {
+				return nil, err
 			}
+			directives = append(directives, included...)
 		default:
-			place := fmt.Sprintf("%s line %d", file, i+1)
-			directives = append(directives, directive{place, keyword, strings.Join(arguments, " "), match})
+			directives = append(directives, sshdDirective{
+				place:   fmt.Sprintf("%s line %d", file, i+1),
+				keyword: keyword,
+				value:   strings.Join(arguments, " "),
+				match:   match,
+			})
 		}
 	}
 	return directives, nil
 }
 
-// configWords splits a line at spaces and equals signs, and drops its quotes and its comment.
-func configWords(line string) []string {
+// readSSHDIncludes returns the directives of the files that the patterns of one Include line match.
+func readSSHDIncludes(patterns []string, outer []criterion, depth int) ([]sshdDirective, error) {
+	var directives []sshdDirective
+	for _, pattern := range patterns {
+		for _, file := range includedFiles(sshdConfigDir, pattern) {
+			more, err := readSSHDConfig(file, outer, depth)
+			if err != nil {
+				return nil, err
+			}
+			directives = append(directives, more...)
+		}
+	}
+	return directives, nil
+}
+
+// sshdWords splits a line at spaces and equals signs, and drops its quotes and its comment.
+func sshdWords(line string) []string {
 	var words []string
 	var word strings.Builder
 	var quote rune
@@ -86,55 +103,40 @@ func configWords(line string) []string {
 	return words
 }
 
-func criteria(words []string) (list []criterion) {
+// parseCriteria reads the words that follow Match.
+func parseCriteria(words []string) (list []criterion) {
 	for len(words) >= 2 {
 		name := strings.ToLower(words[0])
-		if name == "invalid-user" { // It takes no pattern.
+		if name == "invalid-user" { // This criterion takes no pattern.
 			words = words[1:]
 			continue
 		}
-		list = append(list, criterion{name, words[1]})
+		list = append(list, criterion{name: name, patterns: words[1]})
 		words = words[2:]
 	}
 	return list
 }
 
-func includedFiles(patterns []string) (files []string) {
-	for _, pattern := range patterns {
-		if !filepath.IsAbs(pattern) {
-			pattern = filepath.Join("/etc/ssh", pattern)
-		}
-		found, _ := filepath.Glob(pattern) // sshd has accepted the pattern.
-		for _, file := range found {
-			hidden := strings.HasPrefix(filepath.Base(file), ".") && !strings.HasPrefix(filepath.Base(pattern), ".")
-			if !hidden {
-				files = append(files, file)
-			}
-		}
-	}
-	return files
-}
-
 // dependsOnConnection reports whether the directive holds only for some addresses, hosts or ports.
-func (d directive) dependsOnConnection() bool {
+func (d sshdDirective) dependsOnConnection() bool {
 	return slices.ContainsFunc(d.match, func(c criterion) bool { return c.name != "user" && c.name != "group" })
 }
 
-// mayApplyTo reports whether no User criterion rules the account out.
-func (d directive) mayApplyTo(account string) bool {
+// mayApplyTo reports whether the account meets the directive's User criteria. It ignores all other criteria.
+func (d sshdDirective) mayApplyTo(account string) bool {
 	return !slices.ContainsFunc(d.match, func(c criterion) bool {
 		return c.name == "user" && !Matches(strings.Split(c.patterns, ","), account)
 	})
 }
 
-// selects reports whether the account meets the directive's User and Group criteria.
-func (d directive) selects(ctx context.Context, account string) bool {
+// appliesTo reports whether the account meets the directive's User and Group criteria.
+func (d sshdDirective) appliesTo(ctx context.Context, account string) bool {
 	return d.mayApplyTo(account) && !slices.ContainsFunc(d.match, func(c criterion) bool {
 		return c.name == "group" && !inGroup(ctx, account, strings.Split(c.patterns, ","))
 	})
 }
 
-// inGroup reports whether one of the account's groups matches the patterns, and none is ruled out by them.
+// inGroup reports whether one of the account's groups matches the patterns, and no group matches a negated pattern.
 func inGroup(ctx context.Context, account string, patterns []string) bool {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
