@@ -8,11 +8,14 @@ import (
 )
 
 const (
-	routesAtOnce = 200
-	// A grid that is wider or longer than this shows less than the list does.
-	gridAgents, gridDestinations = 12, 100
+	routesPerPage = 200
+
+	// A grid with more columns or rows than these is harder to read than the list of routes.
+	maxGridAgents       = 12
+	maxGridDestinations = 100
 )
 
+// An accessMap is the data of the page that shows which agent may reach which destination.
 type accessMap struct {
 	*pb.ListRoutesResponse
 
@@ -21,22 +24,44 @@ type accessMap struct {
 
 type gridRow struct {
 	Destination string
-	Cells       []*pb.Route // for each agent; nil where no rule is about the pair
+	Cells       []*pb.Route // one for each agent; nil where no rule names both the agent and the destination
 }
 
 func (c *Console) access(r *http.Request) (any, error) {
-	req := &pb.ListRoutesRequest{Agent: field(r, "agent"), Destination: field(r, "destination"), PageSize: routesAtOnce, PageToken: field(r, "page")}
-	reply, err := c.api.ListRoutes(r.Context(), req)
-	m, agents, destinations := accessMap{ListRoutesResponse: reply}, reply.GetAgents(), reply.GetDestinations()
-	whole := req.GetAgent()+req.GetDestination()+req.GetPageToken()+reply.GetNextPageToken() == ""
-	if !whole || len(reply.GetRoutes()) == 0 || len(agents) > gridAgents || len(destinations) > gridDestinations {
-		return m, err
+	req := &pb.ListRoutesRequest{
+		Agent:       filter(r, "agent"),
+		Destination: filter(r, "destination"),
+		PageSize:    routesPerPage,
+		PageToken:   filter(r, "page"),
 	}
+	reply, err := c.api.ListRoutes(r.Context(), req)
+	if err != nil {
+		return nil, err
+	}
+	data := accessMap{ListRoutesResponse: reply}
+	filtered := req.GetAgent() != "" || req.GetDestination() != ""
+	paged := req.GetPageToken() != "" || reply.GetNextPageToken() != ""
+	if !filtered && !paged {
+		data.Grid = newGrid(reply)
+	}
+	return data, nil
+}
+
+// newGrid arranges routes by destination and agent. It returns nil if there are none, or if the grid would be too big.
+func newGrid(reply *pb.ListRoutesResponse) []gridRow {
+	agents := reply.GetAgents()
+	destinations := reply.GetDestinations()
+	if len(reply.GetRoutes()) == 0 || len(agents) > maxGridAgents || len(destinations) > maxGridDestinations {
+		return nil
+	}
+	var grid []gridRow
 	for _, name := range destinations {
-		m.Grid = append(m.Grid, gridRow{name, make([]*pb.Route, len(agents))})
+		grid = append(grid, gridRow{Destination: name, Cells: make([]*pb.Route, len(agents))})
 	}
 	for _, route := range reply.GetRoutes() {
-		m.Grid[slices.Index(destinations, route.GetDestination())].Cells[slices.Index(agents, route.GetAgent())] = route
+		row := slices.Index(destinations, route.GetDestination())
+		column := slices.Index(agents, route.GetAgent())
+		grid[row].Cells[column] = route
 	}
-	return m, nil
+	return grid
 }

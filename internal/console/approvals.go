@@ -11,34 +11,38 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// Each request comes with its session's trail and refusals, at every refresh.
-const approvalsAtOnce = 25
+// approvalsPerPage is small because every refresh fetches each request with its session's trail and refusals.
+const approvalsPerPage = 25
 
-// An approvalsPage is the list of requests, and what the page says of approving one once.
+// An approvalsPage is the list of requests, and the text that explains the button "Approve once".
 type approvalsPage struct {
 	*pb.ListApprovalsResponse
 
 	Once string
 }
 
-// approvals puts the oldest first, so that a new request moves none that is being read.
+// approvals lists the oldest requests first, so that a new request does not move one that is being read.
 func (c *Console) approvals(r *http.Request) (any, error) {
 	reply, err := c.api.ListApprovals(r.Context(), &pb.ListApprovalsRequest{
-		All: field(r, "all") != "", OldestFirst: true, PageSize: approvalsAtOnce, PageToken: field(r, "page"),
+		All:         filter(r, "all") != "",
+		OldestFirst: true,
+		PageSize:    approvalsPerPage,
+		PageToken:   filter(r, "page"),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return approvalsPage{reply, show.OnceWithBroker + " " + show.OnceWithoutBroker}, nil
+	return approvalsPage{ListApprovalsResponse: reply, Once: show.OnceWithBroker + " " + show.OnceWithoutBroker}, nil
 }
 
 func (c *Console) approve(r *http.Request) (notice, error) {
-	// A form that did not arrive whole must not pass for one with no period.
 	req := &pb.ApproveRequest{Id: r.PathValue("id")}
+	// The form must say "once" explicitly, so that a truncated form is not taken as an approval with no period.
 	if text := r.PostFormValue("for"); text != "once" {
 		period, err := duration.Parse(text)
 		if err != nil || period <= 0 {
-			return notice{}, ca.Errorf(ca.BadRequest, "the form names no period").WithHint("reload the page, and use its buttons")
+			return notice{}, ca.Errorf(ca.BadRequest, "the form names no period").
+				WithHint("reload the page, and use its buttons")
 		}
 		req.Period = durationpb.New(period)
 	}

@@ -13,33 +13,43 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-const mostBars, mostTicks = 72, 8
+const (
+	maxBars  = 72
+	maxTicks = 8
+)
 
-// steps are the lengths that a bar can stand for: those that a clock or a calendar shows.
+// steps are the lengths of time that one bar can cover. Each is a round number on a clock or a calendar.
 var steps = []time.Duration{
-	time.Second, 5 * time.Second, 15 * time.Second, time.Minute, 2 * time.Minute, 5 * time.Minute, 15 * time.Minute, 30 * time.Minute,
-	time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, duration.Day, 2 * duration.Day, 7 * duration.Day, 28 * duration.Day, 91 * duration.Day, 364 * duration.Day,
+	time.Second, 5 * time.Second, 15 * time.Second,
+	time.Minute, 2 * time.Minute, 5 * time.Minute, 15 * time.Minute, 30 * time.Minute,
+	time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour,
+	duration.Day, 2 * duration.Day, 7 * duration.Day, 28 * duration.Day, 91 * duration.Day, 364 * duration.Day,
 }
 
-// stepFor returns the shortest of which fewer than most fill d, or else the longest.
-func stepFor(d time.Duration, most int) time.Duration {
+// stepFor returns the shortest step that fits into d fewer than limit times, or else the longest step.
+func stepFor(d time.Duration, limit int) time.Duration {
 	for _, step := range steps {
-		if int(d/step) < most {
+		if int(d/step) < limit {
 			return step
 		}
 	}
 	return steps[len(steps)-1]
 }
 
-// spansOver covers a period with whole steps, or the end of one that is longer than any ledger.
+// spansOver returns a request to count records in whole steps that cover the period.
+// If the period is too long even for the longest step, the steps cover only its end.
 func spansOver(since, until time.Time) *pb.CountRecordsRequest {
-	step := stepFor(until.Sub(since), mostBars)
+	step := stepFor(until.Sub(since), maxBars)
 	end := until.Add(step - 1).Truncate(step)
-	n := min(int(end.Sub(since.Truncate(step))/step), mostBars+1)
-	return &pb.CountRecordsRequest{Since: timestamppb.New(end.Add(-time.Duration(n) * step)), Step: durationpb.New(step), Spans: int32(n)} //nolint:gosec // It is at most 73.
+	n := min(int(end.Sub(since.Truncate(step))/step), maxBars+1)
+	return &pb.CountRecordsRequest{
+		Since: timestamppb.New(end.Add(-time.Duration(n) * step)),
+		Step:  durationpb.New(step),
+		Spans: int32(n), //nolint:gosec // n is at most maxBars+1.
+	}
 }
 
-// A chart has a row for each outcome, with a scale of its own: one refusal among
+// A chart has a row for each outcome, and each row has its own scale, because one refusal among
 // a thousand certificates is what an operator is looking for.
 type chart struct {
 	Step     string
@@ -57,38 +67,61 @@ type chartRow struct {
 	Bars        []bar
 }
 
-// A bar's measures are percentages, since the content policy allows no style in a page.
+// A bar's measures are percentages, because the content security policy allows no inline styles.
 type bar struct {
 	X, Y, Width, Height string
 	Count               int64
 	From, To            *timestamppb.Timestamp
 }
 
-func draw(spans *pb.CountRecordsRequest, counts *pb.CountRecordsResponse) *chart {
-	n, step := float64(spans.GetSpans()), spans.GetStep().AsDuration()
-	edge := func(i float64) *timestamppb.Timestamp {
-		return timestamppb.New(spans.GetSince().AsTime().Add(time.Duration(i * float64(step))))
-	}
-	row := func(outcome ledger.Outcome, counts []int64) chartRow {
-		r := chartRow{Outcome: outcome, Peak: slices.Max(append(counts, 0))}
-		for i, count := range counts {
-			r.Total += count
-			if count > 0 {
-				at, height := float64(i), max(float64(count)/float64(r.Peak), 0.04)
-				r.Bars = append(r.Bars, bar{percent((at + 0.1) / n), percent(1 - height), percent(0.8 / n), percent(height), count, edge(at), edge(at + 1)})
-			}
-		}
-		return r
-	}
+func newChart(spans *pb.CountRecordsRequest, counts *pb.CountRecordsResponse) *chart {
+	from := spanStart(spans, 0)
+	to := spanStart(spans, int(spans.GetSpans()))
 	return &chart{
-		Step: duration.Format(step), From: edge(0), To: edge(n), KeptFrom: counts.GetKeptFrom(), Ticks: ticks(edge(0).AsTime(), edge(n).AsTime()),
-		Rows: []chartRow{row(ledger.Issued, counts.GetIssued()), row(ledger.Refused, counts.GetRefused())},
+		Step:     duration.Format(spans.GetStep().AsDuration()),
+		From:     from,
+		To:       to,
+		KeptFrom: counts.GetKeptFrom(),
+		Ticks:    ticks(from.AsTime(), to.AsTime()),
+		Rows: []chartRow{
+			newChartRow(spans, ledger.Issued, counts.GetIssued()),
+			newChartRow(spans, ledger.Refused, counts.GetRefused()),
+		},
 	}
 }
 
-// ticks are at round times, and clear of the ends, where a label would not fit.
+func newChartRow(spans *pb.CountRecordsRequest, outcome ledger.Outcome, counts []int64) chartRow {
+	const minHeight = 0.04 // A bar for one record must be visible beside a bar for a million.
+	n := float64(spans.GetSpans())
+	row := chartRow{Outcome: outcome, Peak: slices.Max(append(counts, 0))}
+	for i, count := range counts {
+		row.Total += count
+		if count <= 0 {
+			continue
+		}
+		height := max(float64(count)/float64(row.Peak), minHeight)
+		row.Bars = append(row.Bars, bar{
+			X:      percent((float64(i) + 0.1) / n),
+			Y:      percent(1 - height),
+			Width:  percent(0.8 / n),
+			Height: percent(height),
+			Count:  count,
+			From:   spanStart(spans, i),
+			To:     spanStart(spans, i+1),
+		})
+	}
+	return row
+}
+
+// spanStart returns the time at which span number i starts.
+func spanStart(spans *pb.CountRecordsRequest, i int) *timestamppb.Timestamp {
+	return timestamppb.New(spans.GetSince().AsTime().Add(time.Duration(i) * spans.GetStep().AsDuration()))
+}
+
+// ticks returns the labels of the time axis. They are at round times, and not near the ends, where they would not fit.
 func ticks(from, to time.Time) (list []tick) {
-	step, layout := stepFor(to.Sub(from), mostTicks), "2 Jan 15:04"
+	step := stepFor(to.Sub(from), maxTicks)
+	layout := "2 Jan 15:04"
 	if step < time.Minute {
 		layout = time.TimeOnly
 	} else if step >= duration.Day {
@@ -96,7 +129,7 @@ func ticks(from, to time.Time) (list []tick) {
 	}
 	for at := from.Truncate(step); at.Before(to); at = at.Add(step) {
 		if share := float64(at.Sub(from)) / float64(to.Sub(from)); share > 0.06 && share < 0.94 {
-			list = append(list, tick{percent(share), at.Format(layout)})
+			list = append(list, tick{X: percent(share), Text: at.Format(layout)})
 		}
 	}
 	return list

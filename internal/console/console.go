@@ -1,8 +1,11 @@
 // Package console serves an approver's or an operator's pages on loopback.
 //
-// It is one more client of the CA, with the caller's own key, and keeps nothing
-// but the result of its last action. Every page is whole as the server sends it. The one
-// script keeps two of them current, and holds back a click on a button that has just moved.
+// The console is an ordinary client of the CA, which it calls with the caller's own key. It keeps no state but the
+// result of its last action. The server renders every page in full. The only script refreshes two of the pages, and
+// ignores a click on a button that has just moved.
+//
+// Start reading at [Open], and then at the method routes, which lists the pages. security.go decides which requests
+// are let in.
 package console
 
 import (
@@ -27,7 +30,7 @@ const (
 	maxRequest = 16 << 10
 )
 
-// A Console is one caller's pages.
+// A Console serves one caller's pages.
 type Console struct {
 	Caller string // as in "approver/finance"
 
@@ -35,12 +38,12 @@ type Console struct {
 	operator bool
 	domain   string
 	listener net.Listener
-	secret   string
+	secret   string // starts every path, and is new at each start
 	pages    map[string]*template.Template
 	notice   atomic.Pointer[notice]
 }
 
-// Open asks the CA who the caller is, and takes a port on loopback; 0 is any.
+// Open asks the CA who the caller is, and listens on a loopback port. Port 0 means any free port.
 func Open(ctx context.Context, api pb.MayflyServiceClient, port uint16) (*Console, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -50,9 +53,16 @@ func Open(ctx context.Context, api pb.MayflyServiceClient, port uint16) (*Consol
 	}
 	role := policy.Role(status.GetRole())
 	if role != policy.RoleOperator && role != policy.RoleApprover {
-		return nil, ca.Errorf(ca.Forbidden, "the console has no page for the role %s", role).WithHint("give the home of an approver or an operator, with --home")
+		return nil, ca.Errorf(ca.Forbidden, "the console has no page for the role %s", role).
+			WithHint("give the home of an approver or an operator, with --home")
 	}
-	c := &Console{Caller: string(role) + "/" + status.GetName(), api: api, operator: role == policy.RoleOperator, domain: status.GetTrustDomain(), secret: strings.ToLower(rand.Text())}
+	c := &Console{
+		Caller:   string(role) + "/" + status.GetName(),
+		api:      api,
+		operator: role == policy.RoleOperator,
+		domain:   status.GetTrustDomain(),
+		secret:   strings.ToLower(rand.Text()),
+	}
 	c.pages = c.parsePages()
 	if c.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", port)); err != nil {
 		return nil, fmt.Errorf("%w; give another --port, or none", err)
@@ -65,7 +75,12 @@ func (c *Console) URL() string { return c.origin() + c.path("") }
 
 // Serve answers until ctx ends. It logs nothing, since every path holds the secret.
 func (c *Console) Serve(ctx context.Context) error {
-	server := &http.Server{Handler: c.gate(c.routes()), MaxHeaderBytes: 4 * maxRequest, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{
+		Handler:        c.protect(c.routes()),
+		MaxHeaderBytes: 4 * maxRequest,
+		ReadTimeout:    10 * time.Second,
+		IdleTimeout:    time.Minute,
+	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	if err := server.Serve(c.listener); ctx.Err() == nil {
 		return err
@@ -73,27 +88,37 @@ func (c *Console) Serve(ctx context.Context) error {
 	return nil
 }
 
-// routes checks no rights. The CA does, at each call.
+// routes returns the handler of every page and action. It checks no permissions, because the CA does so at each call.
 func (c *Console) routes() http.Handler {
-	mux, first := http.NewServeMux(), "approvals"
+	mux := http.NewServeMux()
+	startPage := "approvals"
 	if c.operator {
-		first = "activity"
+		startPage = "activity"
 	}
 	handle := func(pattern string, h http.Handler) { mux.Handle(strings.Replace(pattern, "/", c.path(""), 1), h) }
-	handle("GET /{$}", http.RedirectHandler(c.path(first), http.StatusSeeOther))
+	handle("GET /{$}", http.RedirectHandler(c.path(startPage), http.StatusSeeOther))
 	handle("GET /static/{file}", http.StripPrefix(c.path(""), http.FileServerFS(files)))
 
-	handle("GET /approvals", c.view(page{file: "approvals", Tab: "approvals", Title: "Approvals", Live: true}, c.approvals))
-	handle("POST /approvals/{id}/approve", c.action("approvals", c.approve))
-	handle("POST /approvals/{id}/deny", c.action("approvals", c.deny))
+	handle("GET /approvals", c.pageHandler(c.approvals,
+		page{file: "approvals", Tab: "approvals", Title: "Approvals", Live: true}))
+	handle("POST /approvals/{id}/approve", c.actionHandler("approvals", c.approve))
+	handle("POST /approvals/{id}/deny", c.actionHandler("approvals", c.deny))
 
-	handle("GET /activity", c.view(page{file: "activity", Tab: "activity", Title: "Activity"}, c.activity))
-	handle("GET /sessions", c.view(page{file: "sessions", Tab: "activity", Title: "Sessions"}, c.sessions))
-	handle("GET /sessions/{id}", c.view(page{file: "session", Tab: "activity", Title: "Session"}, c.session))
-	handle("GET /sessions/{id}/revoke", c.view(page{file: "revoke", Tab: "activity", Title: "Revoke this session?"}, c.askToRevoke))
-	handle("POST /sessions/{id}/revoke", c.action("sessions/{id}", c.revoke))
+	handle("GET /activity", c.pageHandler(c.activity,
+		page{file: "activity", Tab: "activity", Title: "Activity"}))
+	handle("GET /sessions", c.pageHandler(c.sessions,
+		page{file: "sessions", Tab: "activity", Title: "Sessions"}))
+	handle("GET /sessions/{id}", c.pageHandler(c.session,
+		page{file: "session", Tab: "activity", Title: "Session"}))
+	handle("GET /sessions/{id}/revoke", c.pageHandler(c.askToRevoke,
+		page{file: "revoke", Tab: "activity", Title: "Revoke this session?"}))
+	handle("POST /sessions/{id}/revoke", c.actionHandler("sessions/{id}", c.revoke))
 
-	handle("GET /access", c.view(page{file: "access", Tab: "access", Title: "Access map"}, c.access))
-	handle("GET /roots", c.view(page{file: "roots", Tab: "roots", Title: "Roots", Live: true}, c.roots))
-	return http.MaxBytesHandler(http.TimeoutHandler(mux, callTimeout, "The CA did not answer in time. Reload to ask again.\n"), maxRequest)
+	handle("GET /access", c.pageHandler(c.access,
+		page{file: "access", Tab: "access", Title: "Access map"}))
+	handle("GET /roots", c.pageHandler(c.roots,
+		page{file: "roots", Tab: "roots", Title: "Roots", Live: true}))
+
+	timed := http.TimeoutHandler(mux, callTimeout, "The CA did not answer in time. Reload to ask again.\n")
+	return http.MaxBytesHandler(timed, maxRequest)
 }

@@ -3,59 +3,48 @@ package console
 import (
 	"bytes"
 	"crypto/rand"
-	"embed"
 	"errors"
-	"fmt"
-	"html/template"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mayfly-ca/mayfly/ca"
-	"github.com/mayfly-ca/mayfly/internal/plumbing/duration"
-	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-//go:embed pages static
-var files embed.FS
-
-// A page is what the layout is given.
+// A page is the data of the template layout.html.
 type page struct {
 	file       string
 	Tab, Title string
-	Live       bool // the script keeps it current
+	Live       bool // the script refreshes the page
 
 	Caller, Domain string
 	Operator       bool
 	Query          url.Values
 	Notice         *notice
-	Problem        *ca.Error // in place of Data
+	Problem        *ca.Error // why there is no Data
 	Data           any
 }
 
-// A notice is the result of an action, for the page that comes after it. That
-// page's address holds only its id, so no link can make the console say anything.
+// A notice is the result of an action, shown on the next page. The address of that page holds only
+// the notice's id, so a forged link cannot make the console show text of the forger's choice.
 type notice struct {
 	id      string
 	Text    string
-	Values  []*pb.Value // of a request that was decided
+	Values  []*pb.Value // the values of the request that was approved or denied
 	Problem *ca.Error
 }
 
-// view serves a page with what load returns. If that fails, the page keeps its filters and says why.
-func (c *Console) view(p page, load func(*http.Request) (any, error)) http.Handler {
-	p.Caller, p.Domain, p.Operator = c.Caller, c.domain, c.operator
+// pageHandler serves a page with the data that load returns. If load fails, the page shows its filters and the error.
+func (c *Console) pageHandler(load func(*http.Request) (any, error), p page) http.Handler {
+	p.Caller = c.Caller
+	p.Domain = c.domain
+	p.Operator = c.operator
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		p, status := p, http.StatusOK
+		p := p // Each request fills in its own copy.
+		status := http.StatusOK
 		p.Query = r.URL.Query()
 		if n := c.notice.Load(); n != nil && n.id == p.Query.Get("done") {
 			p.Notice = n
@@ -63,7 +52,7 @@ func (c *Console) view(p page, load func(*http.Request) (any, error)) http.Handl
 		if data, err := load(r); err == nil {
 			p.Data = data
 		} else {
-			p.Problem = problem(err)
+			p.Problem = asProblem(err)
 			status = p.Problem.Reason.Meaning().HTTPStatus
 		}
 		var html bytes.Buffer
@@ -77,34 +66,37 @@ func (c *Console) view(p page, load func(*http.Request) (any, error)) http.Handl
 	})
 }
 
-// action changes something and redirects, so that reloading does not do it again.
-func (c *Console) action(then string, do func(*http.Request) (notice, error)) http.Handler {
+// actionHandler calls do and then redirects to nextPage, so that reloading the page does not repeat the action.
+func (c *Console) actionHandler(nextPage string, do func(*http.Request) (notice, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		n, err := do(r)
 		if err != nil {
-			n = notice{Problem: problem(err)}
+			n = notice{Problem: asProblem(err)}
 		}
 		n.id = strings.ToLower(rand.Text()[:8])
 		c.notice.Store(&n)
-		http.Redirect(w, r, c.link(strings.Replace(then, "{id}", url.PathEscape(r.PathValue("id")), 1), "done", n.id), http.StatusSeeOther)
+		path := strings.Replace(nextPage, "{id}", url.PathEscape(r.PathValue("id")), 1)
+		http.Redirect(w, r, c.link(path, "done", n.id), http.StatusSeeOther)
 	})
 }
 
-// problem keeps the text of an error that is not the CA's, such as an unreadable token's: it is the user's own.
-func problem(err error) *ca.Error {
+// asProblem returns an error in the form that pages show. It keeps the text of a local error, such as an unreadable
+// token file, because the console runs as its user and has nothing to hide from that user.
+func asProblem(err error) *ca.Error {
 	if e, ok := errors.AsType[*ca.Error](err); ok {
 		return e
 	}
 	return ca.Errorf(ca.Internal, "%v", err)
 }
 
-// link returns a page's address, with a query of names and values in turn.
+// link returns a page's address, with a query made from pairs, in which names and values alternate.
 func (c *Console) link(path string, pairs ...string) string {
-	return c.path(path) + amend(nil, pairs...)
+	return c.path(path) + amendQuery(nil, pairs...)
 }
 
-// amend returns a query with some values changed, and with none that is empty or was for one page only.
-func amend(query url.Values, pairs ...string) string {
+// amendQuery returns the query with the values in pairs set. It drops empty values,
+// and the values "done" and "page", which apply to one page only.
+func amendQuery(query url.Values, pairs ...string) string {
 	changed := url.Values{}
 	maps.Copy(changed, query)
 	changed.Del("done")
@@ -116,43 +108,7 @@ func amend(query url.Values, pairs ...string) string {
 	return strings.TrimSuffix("?"+changed.Encode(), "?")
 }
 
-// field returns what was typed in a filter. All that it can name is in lower case.
-func field(r *http.Request, name string) string {
+// filter returns the text of the named filter in lower case, as every name and id that a filter can match is.
+func filter(r *http.Request, name string) string {
 	return strings.ToLower(strings.TrimSpace(r.FormValue(name)))
-}
-
-func (c *Console) parsePages() map[string]*template.Template {
-	layout := template.Must(template.New("layout.html").Funcs(template.FuncMap{
-		"link": c.link, "amend": amend, "list": func(items ...any) []any { return items },
-		// html/template keeps anyone's text from being markup, and plain from hiding or reordering what is shown.
-		"plain": show.Plain, "details": show.Details, "title": show.Title, "nextStep": show.NextStep, "join": strings.Join,
-		"lines":  func(text string) []string { return strings.Split(strings.TrimSpace(text), "\n") },
-		"spans":  func(text string) []string { return strings.Split(show.Plain(text), "`") },
-		"odd":    func(i int) bool { return i%2 == 1 },
-		"number": message.NewPrinter(language.English).Sprint,
-		"length": func(d *durationpb.Duration) string { return duration.Format(d.AsDuration()) },
-		"stamp":  show.Time,
-		"clock":  func(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.DateTime) },
-		"within": func(t *timestamppb.Timestamp) string { return roughly(time.Until(t.AsTime())) },
-		"ago":    func(t *timestamppb.Timestamp) string { return roughly(time.Since(t.AsTime())) },
-	}).ParseFS(files, "pages/layout.html", "pages/parts.html"))
-	pages := map[string]*template.Template{}
-	for _, name := range []string{"approvals", "activity", "sessions", "session", "revoke", "access", "roots"} {
-		pages[name] = template.Must(template.Must(layout.Clone()).ParseFS(files, "pages/"+name+".html"))
-	}
-	return pages
-}
-
-// roughly counts in one unit and in no seconds, so that a live page does not change for them.
-func roughly(d time.Duration) string {
-	switch {
-	case d < time.Minute:
-		return "under a minute"
-	case d < 2*time.Hour:
-		return fmt.Sprintf("%d min", d/time.Minute)
-	case d < 2*duration.Day:
-		return fmt.Sprintf("%d hours", d/time.Hour)
-	default:
-		return fmt.Sprintf("%d days", d/duration.Day)
-	}
 }

@@ -11,112 +11,156 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/show"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
 const (
-	holdersAtOnce = 20
-	retiredShown  = 4
+	cardsPerPage = 20
+	retiredShown = 4
 )
 
-type roots struct {
-	Holders                  []*holder
-	Total, Rotating, Failing int
-	Next                     string // the page after this one, if there is any
+type rootsPage struct {
+	Cards                    []*rootsCard
+	Total, Rotating, Failing int    // numbers of cards, on all pages
+	Next                     string // the token of the next page, or "" on the last page
 }
 
-// A holder is a destination or, with no name, the CA itself.
-type holder struct {
-	Name              string
-	Authorities       []timeline
-	Guards            []*pb.Guard
-	Rotating, Failing bool
+// A rootsCard shows the roots and guards of one destination or, if it has no name, the CA's own root.
+type rootsCard struct {
+	Name          string
+	Authorities   []timeline
+	Guards        []*pb.Guard
+	CanHaveGuards bool
+	Rotating      bool
+	Failing       bool // one of the guards is silent or reports a problem
 }
 
-// A timeline is an authority's generations from the making of the oldest until now.
+// A timeline shows an authority's generations, from the creation of the oldest until now.
 type timeline struct {
 	*pb.Authority
 
-	From  *timestamppb.Timestamp
-	Lives []life
-	Steps []step // of a rotation under way
+	From      *timestamppb.Timestamp
+	Lifespans []lifespan
+	Steps     []rotationStep // nil unless a rotation is under way
 }
 
-type life struct {
+// A lifespan is one generation's bar in a timeline. Its measures are percentages.
+type lifespan struct {
 	*pb.Generation
 
 	X, Width string
 }
 
-type step struct{ Name, State string }
+// A rotationStep is a step with its state, which is "done", "next" or "later".
+type rotationStep struct{ Name, State string }
 
 func (c *Console) roots(r *http.Request) (any, error) {
-	name := field(r, "destination")
+	name := filter(r, "destination")
 	guards, err := c.api.ListGuards(r.Context(), &pb.ListGuardsRequest{Destination: name})
 	if err != nil {
 		return nil, err
 	}
-	authorities, err := c.api.ListAuthorities(r.Context(), &pb.ListAuthoritiesRequest{Destination: name, Retired: retiredShown})
+	authorities, err := c.api.ListAuthorities(r.Context(), &pb.ListAuthoritiesRequest{
+		Destination: name,
+		Retired:     retiredShown,
+	})
 	if err != nil {
 		return nil, err
 	}
-	all := holders(authorities.GetAuthorities(), guards.GetGuards())
-	p := roots{Total: len(all)}
-	for _, h := range all {
-		p.Rotating, p.Failing = p.Rotating+one(h.Rotating), p.Failing+one(h.Failing)
+	cards := rootsCards(authorities.GetAuthorities(), guards.GetGuards())
+	p := rootsPage{Total: len(cards)}
+	for _, card := range cards {
+		if card.Rotating {
+			p.Rotating++
+		}
+		if card.Failing {
+			p.Failing++
+		}
 	}
-	skip, _ := strconv.Atoi(field(r, "page"))
-	if p.Holders = all[min(max(skip, 0), len(all)):]; len(p.Holders) > holdersAtOnce {
-		p.Holders, p.Next = p.Holders[:holdersAtOnce], strconv.Itoa(max(skip, 0)+holdersAtOnce)
+	skip, _ := strconv.Atoi(filter(r, "page"))
+	skip = min(max(skip, 0), len(cards))
+	p.Cards = cards[skip:]
+	if len(p.Cards) > cardsPerPage {
+		p.Cards = p.Cards[:cardsPerPage]
+		p.Next = strconv.Itoa(skip + cardsPerPage)
 	}
 	return p, nil
 }
 
-// holders puts first what needs watching, and the CA's own root after the destinations'.
-func holders(authorities []*pb.Authority, guards []*pb.Guard) []*holder {
-	byName, now := map[string]*holder{}, time.Now()
+// rootsCards groups authorities and guards by destination. Cards with a failing guard come first, and then cards with a
+// rotation under way. Among equals, the CA's own root comes after the destinations.
+func rootsCards(authorities []*pb.Authority, guards []*pb.Guard) []*rootsCard {
+	now := time.Now()
+	byName := map[string]*rootsCard{}
 	for _, a := range authorities {
-		h := cmp.Or(byName[a.GetDestination()], &holder{Name: a.GetDestination()})
-		h.Authorities, h.Rotating = append(h.Authorities, plot(a, now)), h.Rotating || a.GetNextStep() != ""
-		byName[h.Name] = h
-	}
-	for _, g := range guards {
-		if h := byName[g.GetDestination()]; h != nil {
-			h.Guards, h.Failing = append(h.Guards, g), h.Failing || g.GetState() == "silent" || g.GetReport().GetProblem() != ""
+		name := a.GetDestination()
+		card := byName[name]
+		if card == nil {
+			card = &rootsCard{Name: name, CanHaveGuards: name != "" && pki.Kind(a.GetKind()).Traits().Guarded}
+			byName[name] = card
+		}
+		card.Authorities = append(card.Authorities, newTimeline(a, now))
+		if a.GetNextStep() != "" {
+			card.Rotating = true
 		}
 	}
-	return slices.SortedFunc(maps.Values(byName), func(a, b *holder) int {
-		return cmp.Or(one(b.Failing)-one(a.Failing), one(b.Rotating)-one(a.Rotating), one(a.Name == "")-one(b.Name == ""), strings.Compare(a.Name, b.Name))
+	for _, g := range guards {
+		card := byName[g.GetDestination()]
+		if card == nil {
+			continue
+		}
+		card.Guards = append(card.Guards, g)
+		if g.GetState() == "silent" || g.GetReport().GetProblem() != "" {
+			card.Failing = true
+		}
+	}
+	return slices.SortedFunc(maps.Values(byName), func(a, b *rootsCard) int {
+		return cmp.Or(
+			trueFirst(a.Failing, b.Failing),
+			trueFirst(a.Rotating, b.Rotating),
+			trueFirst(a.Name != "", b.Name != ""),
+			strings.Compare(a.Name, b.Name),
+		)
 	})
 }
 
-func one(yes bool) int {
-	if yes {
+// trueFirst is a comparison that sorts true before false.
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	default:
 		return 1
 	}
-	return 0
 }
 
-func plot(a *pb.Authority, now time.Time) timeline {
-	const thinnest = 0.015 // A root of a minute's age must show beside one of a year's.
+func newTimeline(a *pb.Authority, now time.Time) timeline {
+	const minWidth = 0.015 // A root that is a minute old must be visible beside a root that is a year old.
 	t := timeline{Authority: a, From: a.GetGenerations()[0].GetCreatedAt()}
-	place := func(at time.Time) float64 {
-		return min(float64(at.Sub(t.From.AsTime()))/float64(max(now.Sub(t.From.AsTime()), 1)), 1)
+	start := t.From.AsTime()
+	// position returns a time's place on the timeline, where 0 is the start and 1 is now.
+	position := func(at time.Time) float64 {
+		return min(float64(at.Sub(start))/float64(max(now.Sub(start), 1)), 1)
 	}
 	for _, g := range a.GetGenerations() {
-		from, to := min(place(g.GetCreatedAt().AsTime()), 1-thinnest), 1.0
+		from := min(position(g.GetCreatedAt().AsTime()), 1-minWidth)
+		to := 1.0
 		if rotation.State(g.GetState()) == rotation.Retired {
-			to = place(g.GetSince().AsTime())
+			to = position(g.GetSince().AsTime())
 		}
-		t.Lives = append(t.Lives, life{g, percent(from), percent(max(to-from, thinnest))})
+		width := max(to-from, minWidth)
+		t.Lifespans = append(t.Lifespans, lifespan{Generation: g, X: percent(from), Width: percent(width)})
 	}
 	switch rotation.Step(a.GetNextStep()) {
 	case rotation.Activate:
-		t.Steps = []step{{"Stage", "done"}, {"Activate", "next"}, {"Retire", "later"}}
+		t.Steps = []rotationStep{{"Stage", "done"}, {"Activate", "next"}, {"Retire", "later"}}
 	case rotation.Retire:
-		t.Steps = []step{{"Stage", "done"}, {"Activate", "done"}, {"Retire", "next"}}
+		t.Steps = []rotationStep{{"Stage", "done"}, {"Activate", "done"}, {"Retire", "next"}}
 		if show.NumberIn(a, rotation.Retiring) > show.NumberIn(a, rotation.Active) {
 			t.Steps[1].Name = "Roll back"
 		}

@@ -12,38 +12,51 @@ import (
 )
 
 func (c *Console) sessions(r *http.Request) (any, error) {
-	return c.api.ListSessions(r.Context(), &pb.ListSessionsRequest{Agent: field(r, "agent"), All: field(r, "all") != "", PageSize: rowsAtOnce, PageToken: field(r, "page")})
+	return c.api.ListSessions(r.Context(), &pb.ListSessionsRequest{
+		Agent:     filter(r, "agent"),
+		All:       filter(r, "all") != "",
+		PageSize:  rowsPerPage,
+		PageToken: filter(r, "page"),
+	})
 }
 
 type sessionPage struct {
 	activity
 
-	Session *pb.Session // nil once the CA has forgotten it, which is long before its records
+	Session *pb.Session // nil once the CA has deleted the session, whose records it keeps much longer
 	Trail   []*pb.Use
 }
 
-// Filter is the query by which the ledger shows this session's records.
+// Filter returns the query with which the ledger shows this session's records.
 func (p sessionPage) Filter() url.Values { return url.Values{"session": {p.Session.GetId()}} }
 
 func (c *Console) session(r *http.Request) (any, error) {
 	id := r.PathValue("id")
-	found, missing := c.api.GetSession(r.Context(), &pb.GetSessionRequest{Id: id})
-	if missing != nil && ca.ReasonOf(missing) != ca.NotFound {
-		return nil, missing
+	found, sessionErr := c.api.GetSession(r.Context(), &pb.GetSessionRequest{Id: id})
+	if sessionErr != nil && ca.ReasonOf(sessionErr) != ca.NotFound {
+		return nil, sessionErr
 	}
-	p, req := sessionPage{Session: found.GetSession(), Trail: found.GetTrail()}, &pb.ListRecordsRequest{Session: id, PageSize: rowsAtOnce, PageToken: field(r, "page")}
+	p := sessionPage{Session: found.GetSession(), Trail: found.GetTrail()}
+	req := &pb.ListRecordsRequest{Session: id, PageSize: rowsPerPage, PageToken: filter(r, "page")}
 	var err error
 	if p.Session == nil {
-		if p.Ledger, err = c.api.ListRecords(r.Context(), req); err == nil && len(p.Ledger.GetRecords()) == 0 {
-			err = missing
+		if p.Ledger, err = c.api.ListRecords(r.Context(), req); err != nil {
+			return nil, err
 		}
-		return p, err
+		if len(p.Ledger.GetRecords()) == 0 {
+			return p, sessionErr
+		}
+		return p, nil
 	}
-	since, until := p.Session.GetStartedAt().AsTime(), cmp.Or(p.Session.GetEndedAt(), p.Session.GetExpiresAt()).AsTime()
+
+	// The chart covers the session's life so far, and at least a minute.
+	since := p.Session.GetStartedAt().AsTime()
+	until := cmp.Or(p.Session.GetEndedAt(), p.Session.GetExpiresAt()).AsTime()
 	if now := time.Now(); until.After(now) {
 		until = now
 	}
-	p.activity, err = c.readLedger(r.Context(), req, since, since.Add(max(until.Sub(since)+time.Second, time.Minute)))
+	length := max(until.Sub(since)+time.Second, time.Minute)
+	p.activity, err = c.readLedger(r.Context(), req, since, since.Add(length))
 	return p, err
 }
 
@@ -52,6 +65,8 @@ func (c *Console) askToRevoke(r *http.Request) (any, error) {
 }
 
 func (c *Console) revoke(r *http.Request) (notice, error) {
-	reply, err := c.api.Revoke(r.Context(), &pb.RevokeRequest{Target: &pb.RevokeRequest_Session{Session: r.PathValue("id")}})
+	reply, err := c.api.Revoke(r.Context(), &pb.RevokeRequest{
+		Target: &pb.RevokeRequest_Session{Session: r.PathValue("id")},
+	})
 	return notice{Text: "The session is ended.\n" + show.RevocationResult(reply.GetDestinations())}, err
 }

@@ -1,9 +1,9 @@
-// Keeps a page current by fetching it again. The server renders; this only moves nodes.
+// Keeps a page current by fetching it again. The server renders the page, and this script only moves nodes.
 
 const refreshEvery = 1500;
 const answerWithin = 10000;
 // An agent chooses when its request appears and how long its card is, and so could
-// bring its own button under the pointer. A button that has just moved waits this long.
+// bring its own button under the pointer. A button that has just moved is disabled for this long.
 const settleFor = 800;
 
 /** @type {number | undefined} */
@@ -20,7 +20,7 @@ function holdButtons() {
 
 document.addEventListener("submit", (event) => {
   if (event.submitter?.hasAttribute("aria-disabled")) event.preventDefault();
-  else holdButtons(); // The second half of a double click.
+  else holdButtons(); // Ignore the second click of a double click.
 });
 
 /** @param {Node | undefined} node */
@@ -28,7 +28,7 @@ const idOf = (node) => (node instanceof Element ? node.id : "");
 
 /**
  * Makes old look like fresh, and keeps the nodes that it can, with their focus and
- * their choices. An element with an id never becomes another.
+ * their selected options. An element with an id is never reused for another id.
  * @param {ChildNode} old
  * @param {ChildNode} fresh
  */
@@ -48,8 +48,9 @@ function morph(old, fresh) {
 }
 
 /**
- * Keeps the place of each request that has left, or the next would slide under the eye
- * of whoever is reading, and may look the same. They go once nobody can be.
+ * Keeps a placeholder for each request that is no longer listed. Otherwise the next request, which may look
+ * the same, would slide into the place that the approver is reading. The placeholders are dropped once
+ * the page is hidden or no request is left.
  * @param {Document} page
  */
 function keepPlaces(page) {
@@ -75,7 +76,7 @@ function show(page) {
   const problem = page?.getElementById("problem");
   if (!stale || !main) return;
   const before = places();
-  // What was last seen is worth more than an error, unless it was one too.
+  // Keep the last good content in place of an error, unless the page already shows an error.
   if (page && fresh && (!problem || document.getElementById("problem"))) {
     stale.hidden = true;
     keepPlaces(page);
@@ -83,7 +84,7 @@ function show(page) {
     document.title = page.title;
   } else {
     const text = `This page is out of date. ${problem?.textContent ?? "The console, or the CA, does not answer. If the console has stopped, start it again and open its new address."}`;
-    if (stale.textContent !== text) stale.textContent = text; // Or a screen reader would say it each time.
+    if (stale.textContent !== text) stale.textContent = text; // A screen reader announces every assignment.
     stale.hidden = false;
   }
   if (places() !== before) holdButtons();
