@@ -11,12 +11,11 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// Enroll fills the home from a token, which spend sends with the given key.
+// Enroll fills the home from an enrolment token. It calls register to send the token and a key to the CA.
 //
-// Each token gets a new key. It is on disk before it is used, so a retry after
-// a lost reply or a crash brings the same one, and it replaces the home's key
-// only once the CA has taken it.
-func (d Dir) Enroll(token ca.Token, spend func(crypto.Signer) error) error {
+// Each token gets a new key. The key is on disk before it is sent, so a retry after a lost reply or a crash sends the
+// same key. The new key replaces the home's key only once the CA has accepted it.
+func (d Dir) Enroll(token ca.Token, register func(crypto.Signer) error) error {
 	server, err := d.Server()
 	if err != nil {
 		return err
@@ -24,25 +23,28 @@ func (d Dir) Enroll(token ca.Token, spend func(crypto.Signer) error) error {
 	_, err = d.Key()
 	hasKey := !errors.Is(err, fs.ErrNotExist)
 	if hasKey && server.Enrolment == "" {
-		return fmt.Errorf("%s holds a key from `mayfly keygen`, which enrolling would replace; give the session a home of its own with --home", d)
+		return fmt.Errorf("%s holds a key from `mayfly keygen`, which enrolling would replace; "+
+			"give the session a home of its own with --home", d)
 	}
 
 	enrolment := strings.TrimPrefix(ca.Fingerprint([]byte(token.Hash())), "sha256:")[:16]
 	name := "enrolling-" + enrolment + ".pem"
-	if _, err := os.Stat(d.path(name)); err != nil && hasKey && server.Enrolment == enrolment {
-		name = identityFile // This token has filled the home before.
+	_, err = os.Stat(d.path(name))
+	hasPendingKey := err == nil
+	if !hasPendingKey && hasKey && server.Enrolment == enrolment {
+		name = identityFile // The home has already enrolled with this token, so it sends the same key again.
 	}
 	key, err := d.ensureKey(name)
 	if err != nil {
 		return err
 	}
-	if err := spend(key); err != nil {
+	if err := register(key); err != nil {
 		if name != identityFile && ca.ReasonOf(err).Refusal() {
 			_ = os.Remove(d.path(name))
 		}
 		return err
 	}
-	// A crash between these two leaves the new CA with the old key, which a retry mends.
+	// A crash between the next two steps leaves the home with the new CA's address and the old key. A retry fixes that.
 	if err := d.SetServer(Server{Address: token.Address, Pins: token.Pins, Enrolment: enrolment}); err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package home keeps a caller's folder: its key, the CA's address, and the pins
-// by which it knows the CA.
+// Package home reads and writes a home: the folder that holds one caller's private key, the CA's address, and the pins
+// by which the caller recognises the CA. Start reading at [Dir]. [Dir.Enroll] fills a home from an enrolment token.
 package home
 
 import (
@@ -28,14 +28,14 @@ const (
 	maxFile      = 1 << 20
 )
 
-// A Dir is a home.
+// A Dir is the path of a home.
 type Dir string
 
 // Server is where the CA is and how to recognise it.
 type Server struct {
 	Address string   `json:"address"`
 	Pins    []string `json:"pins"`
-	// Enrolment stands for the token that filled this home, if one did.
+	// Enrolment is a short hash of the token with which this home was enrolled, or "" if it was not enrolled.
 	Enrolment string `json:"enrolment,omitempty"`
 }
 
@@ -60,7 +60,7 @@ func (d Dir) path(name string) string { return filepath.Join(string(d), name) }
 // Key returns the home's key. If it has none, the error is [fs.ErrNotExist].
 func (d Dir) Key() (crypto.Signer, error) { return d.readKey(identityFile) }
 
-// EnsureKey returns the home's key, which it makes if there is none.
+// EnsureKey returns the home's key, and first creates the key if there is none.
 func (d Dir) EnsureKey() (crypto.Signer, error) { return d.ensureKey(identityFile) }
 
 func (d Dir) readKey(name string) (crypto.Signer, error) {
@@ -96,36 +96,40 @@ func (d Dir) ensureKey(name string) (crypto.Signer, error) {
 	}
 	err = atomicfile.Create(d.path(name), append(text, pemkey.Certificates(cert)...), 0o600)
 	if errors.Is(err, fs.ErrExist) {
-		return d.readKey(name) // Another process was first.
+		return d.readKey(name) // Another process created the key first.
 	}
 	return key, err
 }
 
-// Certificate wraps a key for TLS. The CA reads nothing of it but the key.
+// Certificate returns a self-signed TLS client certificate for the key. The CA reads only the certificate's public key.
 func Certificate(key crypto.Signer) ([]byte, error) {
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "Mayfly caller"},
-		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Subject:     pkix.Name{CommonName: "Mayfly caller"},
+		NotBefore:   time.Unix(0, 0),
+		NotAfter:    time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
 	return x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 }
 
-// Server returns the home's CA, or the zero Server if it has none yet.
+// Server returns the address and pins of the home's CA, or the zero Server if the home has none yet.
 func (d Dir) Server() (s Server, err error) {
 	text, err := textfile.ReadFile(d.path(serverFile), maxFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return s, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return s, err
 	}
 	if err := json.Unmarshal(text, &s); err != nil {
-		return s, fmt.Errorf("%s is damaged: %w; remove it, and run `mayfly keygen --address ADDRESS --pin PIN`", d.path(serverFile), err)
+		return s, fmt.Errorf("%s is damaged: %w; remove it, and run `mayfly keygen --address ADDRESS --pin PIN`",
+			d.path(serverFile), err)
 	}
 	return s, nil
 }
 
-// SetServer stores the home's CA.
+// SetServer stores the address and pins of the home's CA.
 func (d Dir) SetServer(s Server) error {
 	text, err := json.MarshalIndent(s, "", "  ")
 	if err != nil {
@@ -134,8 +138,8 @@ func (d Dir) SetServer(s Server) error {
 	return atomicfile.Write(d.path(serverFile), append(text, '\n'), 0o600)
 }
 
-// ReplacePins stores the current pins if the home still has the old ones. A
-// home that cannot be written keeps working until the CA retires its root.
+// ReplacePins stores the current pins if the home still has the old pins. It ignores errors,
+// because a home that cannot be written keeps working until the CA retires its old root.
 func (d Dir) ReplacePins(old, current []string) {
 	if s, err := d.Server(); err == nil && slices.Equal(s.Pins, old) {
 		s.Pins = current

@@ -9,14 +9,15 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-func named(a *pb.Authority) *rotation.Authority {
+// authorityOf returns enough of the state machine's form of an authority to name it and its commands.
+func authorityOf(a *pb.Authority) *rotation.Authority {
 	return &rotation.Authority{Purpose: rotation.Purpose(a.GetPurpose()), Destination: a.GetDestination()}
 }
 
-// Title says whose roots these are.
-func Title(a *pb.Authority) string { return named(a).String() }
+// Title returns the name of an authority, which says whose roots it holds.
+func Title(a *pb.Authority) string { return authorityOf(a).String() }
 
-// NumberIn returns the number of the generation in that state, or 0.
+// NumberIn returns the number of the generation in the given state, or 0 if there is none.
 func NumberIn(a *pb.Authority, state rotation.State) int32 {
 	for _, g := range a.GetGenerations() {
 		if rotation.State(g.GetState()) == state {
@@ -26,17 +27,22 @@ func NumberIn(a *pb.Authority, state rotation.State) int32 {
 	return 0
 }
 
-// NextStep says who takes a rotation on, and how. It is "" if there is none under way.
+// NextStep says who must take the next step of a rotation, and how. It returns "" if no rotation is under way.
 func NextStep(a *pb.Authority) string {
-	name, command := a.GetDestination(), named(a).Command
-	switch next, byHand := rotation.Step(a.GetNextStep()), a.GetWait().GetForOperator(); {
+	next := rotation.Step(a.GetNextStep())
+	command := authorityOf(a).Command
+	operatorActivates := next == rotation.Activate && a.GetWait().GetForOperator()
+	switch {
 	case next == "":
 		return ""
-	case next == rotation.Activate && byHand && a.GetKind() == string(pki.JWT):
-		return fmt.Sprintf("Give `mayfly trust %s`, which has both keys, to every verifier that holds a copy. Then, from %s on, run `%s`. If they all fetch the keys, `fetched: true` in the policy leaves that to the CA.",
-			name, cmp.Or(Time(a.GetWait().GetUntil()), "now"), command(next))
-	case next == rotation.Activate && byHand:
-		return fmt.Sprintf("On every server of %s, install the output of `mayfly trust %[1]s`, which has both roots, and reload. Then run `%s`.", name, command(next))
+	case operatorActivates && pki.Kind(a.GetKind()).Traits().PublishedRoots:
+		return fmt.Sprintf("Give `mayfly trust %s`, which has both keys, to every verifier that holds a copy. "+
+			"Then, from %s on, run `%s`. "+
+			"If they all fetch the keys, `fetched: true` in the policy leaves that to the CA.",
+			a.GetDestination(), cmp.Or(Time(a.GetWait().GetUntil()), "now"), command(next))
+	case operatorActivates:
+		return fmt.Sprintf("On every server of %s, install the output of `mayfly trust %[1]s`, "+
+			"which has both roots, and reload. Then run `%s`.", a.GetDestination(), command(next))
 	case !a.GetDriven():
 		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(rotation.Auto))
 	default:

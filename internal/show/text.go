@@ -1,4 +1,5 @@
-// Package show words the API's messages for people, alike in a terminal and in the console.
+// Package show turns the API's messages into text for people, so that the command line and the console use the same
+// words. Start reading at [Plain], through which any text from an agent must pass before it is shown.
 package show
 
 import (
@@ -17,12 +18,12 @@ import (
 
 const brailleBlank = '\u2800'
 
-// Plain makes text safe to look at. It spells out whatever could move a cursor or
-// turn a line around, and whatever counts as printable but leaves no mark.
+// Plain makes untrusted text safe to display. It escapes each character that could move the cursor or reverse the
+// direction of a line, and each that counts as printable but is invisible.
 func Plain(text string) string {
 	var b strings.Builder
 	for _, r := range text {
-		if strconv.IsPrint(r) && !unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) && r != brailleBlank {
+		if strconv.IsPrint(r) && !isInvisible(r) {
 			b.WriteRune(r)
 		} else {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
@@ -31,7 +32,11 @@ func Plain(text string) string {
 	return b.String()
 }
 
-// Lines is [Plain] for text that has lines of its own.
+func isInvisible(r rune) bool {
+	return unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) || r == brailleBlank
+}
+
+// Lines is [Plain] for text whose line breaks must be kept.
 func Lines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i := range lines {
@@ -42,7 +47,7 @@ func Lines(text string) string {
 
 var shellSafe = regexp.MustCompile(`^[\w./:@+=,-]+$`)
 
-// Word quotes text for a command that the user will paste.
+// Word quotes text as one word of a shell command that the user will paste.
 func Word(text string) string {
 	if shellSafe.MatchString(text) {
 		return text
@@ -50,7 +55,8 @@ func Word(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// Pairs writes "key=value" in the order of the keys, quoting a value that could pass for more.
+// Pairs returns "key=value" for each value that is not empty, in the order of the keys.
+// It quotes a value that could be mistaken for several pairs.
 func Pairs(m map[string]string) string {
 	var words []string
 	for _, key := range slices.Sorted(maps.Keys(m)) {
@@ -63,7 +69,7 @@ func Pairs(m map[string]string) string {
 	return strings.Join(words, " ")
 }
 
-// Time writes t in UTC, and nothing for nil.
+// Time formats t in UTC, or returns "" if t is nil.
 func Time(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
@@ -71,7 +77,7 @@ func Time(t *timestamppb.Timestamp) string {
 	return t.AsTime().UTC().Format(time.RFC3339)
 }
 
-// Age returns how long ago t was, in whole days once it is more than one.
+// Age returns how long ago t was, in whole days once that is more than a day.
 func Age(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
