@@ -54,11 +54,17 @@ func TestMain(m *testing.M) { os.Exit(OnBothStores(m)) }
 
 func newFixture(t *testing.T, source string) *fixture {
 	t.Helper()
+	return openFixture(t, emptyStore(t), newKey(t), source)
+}
+
+// emptyStore returns the location of a new store.
+func emptyStore(t *testing.T) string {
+	t.Helper()
 	location := NewStore(t)
 	if !store.IsPostgres(location) {
 		Check(t, os.WriteFile(location, Must(emptySQLite())(t), 0o600))
 	}
-	return openFixture(t, location, source)
+	return location
 }
 
 // emptySQLite returns a database file that has its tables and no rows. Copying it is cheaper than migrating a new one.
@@ -79,13 +85,13 @@ var emptySQLite = sync.OnceValues(func() ([]byte, error) {
 	return os.ReadFile(path)
 })
 
-func openFixture(t *testing.T, location, source string) *fixture {
+func openFixture(t *testing.T, location string, operator pki.PublicKey, source string) *fixture {
 	t.Helper()
 	f := &fixture{
 		t:        t,
 		dir:      Dir(t),
 		location: location,
-		operator: newKey(t),
+		operator: operator,
 		clock:    new(atomic.Int64),
 		uptime:   new(atomic.Int64),
 		platform: platform{},

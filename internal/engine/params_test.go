@@ -63,6 +63,7 @@ func TestNoValueAddsAWordAnOptionOrAPrincipal(t *testing.T) {
 
 func TestAnExpressionThatFailsRefuses(t *testing.T) {
 	t.Parallel()
+	f := newFixture(t, "")
 	for _, rule := range []string{
 		`{assert: "value != session.anchors.absent"}`,
 		`{bind: session.anchors.absent}`,
@@ -70,7 +71,7 @@ func TestAnExpressionThatFailsRefuses(t *testing.T) {
 		// The next expression costs too much.
 		`{assert: "value.split('').all(a, value.split('').all(b, value.split('').all(c, true)))"}`,
 	} {
-		f := newFixture(t, withParams("    params: {p: "+rule+"}\n    how: {login: a}"))
+		Check(t, f.apply(withParams("    params: {p: "+rule+"}\n    how: {login: a}")))
 		value := strings.Repeat("secret", 170)
 		_, err := f.issue(f.agent("bot", 0), engine.Request{Destination: "host", Params: params{"p": value}})
 		FailsWith(t, err, ca.ParamRefused, "cannot be checked")

@@ -37,7 +37,7 @@ func (f *fixture) backUp() (restore func() (*fixture, *engine.Recovery)) {
 
 func TestEachRecoveryFromOneSnapshotRevokesAllThatCameBefore(t *testing.T) {
 	t.Parallel()
-	f := openFixture(t, filepath.Join(Dir(t), "db"), basePolicy) // Only SQLite is in a folder.
+	f := openFixture(t, filepath.Join(Dir(t), "db"), newKey(t), basePolicy) // Only SQLite is in a folder.
 	f, _ = f.backUp()()
 	restore := f.backUp()
 	earlier := map[string][]string{}

@@ -40,9 +40,8 @@ type apiFixture struct {
 func serve(t *testing.T) *apiFixture {
 	t.Helper()
 	adminKey, financeKey := newSigner(t), newSigner(t)
-	base := newFixture(t, "")
-	base.operator = Must(pki.NewPublicKey(adminKey.Public()))(t)
-	s := &apiFixture{fixture: base.replica(), policy: fmt.Sprintf(`
+	operator := Must(pki.NewPublicKey(adminKey.Public()))(t)
+	s := &apiFixture{fixture: openFixture(t, emptyStore(t), operator, ""), policy: fmt.Sprintf(`
 destinations: {api: {kind: x509}, host: {kind: ssh, hosts: [a.test, b.test]}, pay: {kind: jwt, audience: a}}
 agents: {bot: {}, other: {}}
 approvers: {finance: {key: %s}}
