@@ -45,11 +45,13 @@ func TestKeysAsPeopleSaveThem(t *testing.T) {
 	t.Parallel()
 	key := newP256(t)
 	want, csr := Must(pki.NewPublicKey(key.Public()))(t), GreedyCSR(t, key)
-	for _, form := range slices.Concat(asSaved(t, armour("CERTIFICATE REQUEST", csr)), []string{string(csr), armour("NEW CERTIFICATE REQUEST", csr)}) {
+	forms := append(asSaved(t, armour("CERTIFICATE REQUEST", csr)), string(csr), armour("NEW CERTIFICATE REQUEST", csr))
+	for _, form := range forms {
 		Equal(t, "key of the CSR", Must(pki.ParseCSR([]byte(form)))(t).String(), want.String())
 	}
 	openSSH := string(ssh.MarshalAuthorizedKey(Must(ssh.NewPublicKey(key.Public()))(t)))
-	for _, form := range slices.Concat(asSaved(t, armour("PUBLIC KEY", want.DER())), asSaved(t, openSSH), []string{string(want.DER())}) {
+	forms = slices.Concat(asSaved(t, armour("PUBLIC KEY", want.DER())), asSaved(t, openSSH))
+	for _, form := range append(forms, string(want.DER())) {
 		Equal(t, "public key", Must(pki.ParsePublicKey([]byte(form)))(t).String(), want.String())
 	}
 	Equal(t, "caller's key", Must(pki.ParseCallerKey(want.String()))(t).Fingerprint(), want.Fingerprint())
@@ -65,10 +67,13 @@ func TestKeyStrength(t *testing.T) {
 		Must(pki.ParsePublicKey(Must(x509.MarshalPKIXPublicKey(rsaOf(bits, 65537)))(t)))(t)
 	}
 	for mistake, key := range map[string]any{
-		"RSA of 1024 bits": rsaOf(1024, 65537), "RSA of 2047 bits": rsaOf(2047, 65537), "RSA of 4097 bits": rsaOf(4097, 65537), "not a valid RSA key": rsaOf(2048, 1),
-		"P-224":       Must(ecdsa.GenerateKey(elliptic.P224(), rand.Reader))(t).Public(),
-		"P-521":       Must(ecdsa.GenerateKey(elliptic.P521(), rand.Reader))(t).Public(),
-		"unsupported": Must(ecdh.X25519().GenerateKey(rand.Reader))(t).Public(),
+		"RSA of 1024 bits":    rsaOf(1024, 65537),
+		"RSA of 2047 bits":    rsaOf(2047, 65537),
+		"RSA of 4097 bits":    rsaOf(4097, 65537),
+		"not a valid RSA key": rsaOf(2048, 1),
+		"P-224":               Must(ecdsa.GenerateKey(elliptic.P224(), rand.Reader))(t).Public(),
+		"P-521":               Must(ecdsa.GenerateKey(elliptic.P521(), rand.Reader))(t).Public(),
+		"unsupported":         Must(ecdh.X25519().GenerateKey(rand.Reader))(t).Public(),
 	} {
 		_, err := pki.ParsePublicKey(Must(x509.MarshalPKIXPublicKey(key))(t))
 		FailsWith(t, err, ca.BadKey, mistake, "use P-256")
@@ -109,7 +114,9 @@ func TestBadKeyFilesAreNamedForWhatTheyAre(t *testing.T) {
 		FailsWith(t, err, ca.BadKey, c[0])
 		if conversion.MatchString(err.Error()) {
 			converted := followHints(t, Write(t, Dir(t), "file", c[1]), err)
-			Equal(t, "the key after conversion", pemkey.Same(converted.Key(), key.Public()), true)
+			if !pemkey.Same(converted.Key(), key.Public()) {
+				t.Errorf("%s: the key after conversion is %v, want %v", c[0], converted.Key(), key.Public())
+			}
 		}
 	}
 
@@ -129,12 +136,18 @@ func TestBadKeyFilesAreNamedForWhatTheyAre(t *testing.T) {
 func FuzzParseKey(f *testing.F) {
 	key := newP256(f)
 	public, csr := Must(pki.NewPublicKey(key.Public()))(f), GreedyCSR(f, key)
-	for _, seed := range append(asSaved(f, armour("CERTIFICATE REQUEST", csr)), string(csr), string(public.DER()), public.String(),
-		armour("PUBLIC KEY", public.DER()), string(ssh.MarshalAuthorizedKey(Must(ssh.NewPublicKey(key.Public()))(f)))) {
+	openSSH := string(ssh.MarshalAuthorizedKey(Must(ssh.NewPublicKey(key.Public()))(f)))
+	seeds := []string{string(csr), string(public.DER()), public.String(), armour("PUBLIC KEY", public.DER()), openSSH}
+	for _, seed := range append(seeds, asSaved(f, armour("CERTIFICATE REQUEST", csr))...) {
 		f.Add([]byte(seed))
 	}
+	parsers := []func([]byte) (pki.PublicKey, error){
+		pki.ParseCSR,
+		pki.ParsePublicKey,
+		func(b []byte) (pki.PublicKey, error) { return pki.ParseCallerKey(string(b)) },
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, parse := range []func([]byte) (pki.PublicKey, error){pki.ParseCSR, pki.ParsePublicKey, func(b []byte) (pki.PublicKey, error) { return pki.ParseCallerKey(string(b)) }} {
+		for _, parse := range parsers {
 			if key, err := parse(data); err != nil {
 				FailsWith(t, err, ca.BadKey)
 			} else {
@@ -148,9 +161,13 @@ func FuzzParseToken(f *testing.F) {
 	f.Add(ca.Token{Address: "ca:1", Pins: []string{"sha256:00"}, Secret: "s"}.Encode() + "\r\n")
 	f.Add("mftok_e30")
 	f.Fuzz(func(t *testing.T, text string) {
-		if token, err := ca.ParseToken(text); err != nil {
+		token, err := ca.ParseToken(text)
+		if err != nil {
 			FailsWith(t, err, ca.TokenInvalid)
-		} else if again := Must(ca.ParseToken(token.Encode()))(t); again.Hash() != token.Hash() || len(again.Pins) == 0 {
+			return
+		}
+		again := Must(ca.ParseToken(token.Encode()))(t)
+		if again.Hash() != token.Hash() || len(again.Pins) == 0 {
 			t.Fatalf("%v came back as %v", token, again)
 		}
 	})

@@ -20,7 +20,8 @@ func repeat(n int, format string) string {
 	return text.String()
 }
 
-// withNames starts a policy in which *agents and *destinations stand for all of those. Its first grant covers one pair.
+// withNames starts a policy in which *agents and *destinations stand for all of those.
+// Its first grant covers one pair.
 func withNames(agents, destinations int) string {
 	return "agents: {first: {}, " + repeat(agents, "a#: {}, ") + "}\n" +
 		"destinations: {first: {kind: x509}, " + repeat(destinations, "d#: {kind: x509}, ") + "}\n" +
@@ -51,7 +52,10 @@ func withDistinctNames() string {
 // slowestPolicies take the longest to reach a limit on work, so only the benchmark has them.
 func slowestPolicies() []largePolicy {
 	return []largePolicy{
-		{name: "many slow classes", source: withAssertions(800, "value.matches('(?i)#"+repeat(40, "[B-\U0001e900]")+"')")},
+		{
+			name:   "many slow classes",
+			source: withAssertions(800, "value.matches('(?i)#"+repeat(40, "[B-\U0001e900]")+"')"),
+		},
 		{name: "many long expressions", source: withAssertions(900, "# in ["+repeat(2000, "1,")+"1]")},
 		{name: "distinct shadowed grants", source: withDistinctNames() + repeat(31, "- {name: g#, "+everyPair+"}\n")},
 	}
@@ -69,7 +73,11 @@ func largePolicies() []largePolicy {
 		{"values that multiply", chain(8, ".map(x,["+repeat(40, "x,")+"x])"), "could build"},
 		{"many slow patterns", withAssertions(20, "value.matches('#"+repeat(400, "a{1000}")+"')"), "too much work"},
 		{"many usual expressions", withAssertions(3000, "value.matches('^t#/[a-z0-9.]{1,63}$') && value != 'a'"), ""},
-		{"shadowed grants", withNames(5000, 1000) + repeat(31, "- {name: g#, "+everyPair+"}\n"), "g1 can never be reached"},
+		{
+			"shadowed grants",
+			withNames(5000, 1000) + repeat(31, "- {name: g#, "+everyPair+"}\n"),
+			"g1 can never be reached",
+		},
 		{"a last grant for everything", withDistinctNames() + "- {name: rest, " + everyPair + "}\n", ""},
 		{"requirements of many agents", withNames(20_000, 10_000) + "- {name: all, " + everyPair + "}\n" +
 			"- {name: last, who: *agents, what: first, requires: *destinations}\n" +
@@ -137,7 +145,8 @@ func TestOneFileUnderManyNamesIsNotReadWithoutEnd(t *testing.T) {
 
 func TestAStoredPolicyIsNotLinted(t *testing.T) {
 	for want, source := range map[string]string{
-		"comes before it":          edit(t, "denials:", "  - {name: late, who: invoice-bot, what: billing-api}\ndenials:"),
+		"comes before it": edit(t, "denials:",
+			"  - {name: late, who: invoice-bot, what: billing-api}\ndenials:"),
 		"would refuse billing-api": edit(t, "how: {ttl: 2m}", "requires: [billing-api]"),
 		"would hold at all times":  edit(t, "how: {ttl: 2m}", "when: {zone: UTC}"),
 		"would refuse everything":  edit(t, "freeze\n    what: [build-host]", "freeze"),

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	key     = "mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ"
+	key = "mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-" +
+		"Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ"
 	hostKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOEJvO+8fgsUnAeR/0xdDUcQFbnwB84kUPSxQUocI308"
 	good    = `destinations:
   billing-api: {kind: x509, hosts: [billing.internal], port: 443}
@@ -40,7 +41,8 @@ denials:
 )
 
 func parse(source string) (*policy.Policy, error) {
-	return policyfile.Parse("p.yaml", []byte(source), policyfile.Options{Environments: policy.Set{"prod": true}, ReadFile: policyfile.Sent(nil)})
+	opts := policyfile.Options{Environments: policy.Set{"prod": true}, ReadFile: policyfile.Sent(nil)}
+	return policyfile.Parse("p.yaml", []byte(source), opts)
 }
 
 func edit(t *testing.T, old, replacement string) string {
@@ -62,25 +64,53 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"billing.internal", "bücher.example", "ASCII name (xn--"},
 		{"billing.internal", "\u212a.example", "is not a host"},
 		{"billing.internal", "'a*.internal'", "whole first label"},
-		{"  invoice-bot: {}", "  invoice-bot: {}\n  Other: {}", `p.yaml:6: "Other" cannot name an agent; write it in lower case`},
+		{
+			"  invoice-bot: {}",
+			"  invoice-bot: {}\n  Other: {}",
+			`p.yaml:6: "Other" cannot name an agent; write it in lower case`,
+		},
 		{"  invoice-bot: {}", "  invoice-bot: {}\n  " + strings.Repeat("a", 64) + ": {}", "use 1 to 63"},
 		{"  invoice-bot: {}", "  invoice-bot: {}\n  invoice-bot: {}", `p.yaml:6: "invoice-bot" is already on line 5`},
 		{"invoice-bot: {}", "invoice-bot: {admin: true}", `unknown key "admin"`},
-		{"invoice-bot: {}", "invoice-bot: {platform_ids: [a]}\n  other: {platform_ids: [a]}", "already that of invoice-bot"},
+		{
+			"invoice-bot: {}",
+			"invoice-bot: {platform_ids: [a]}\n  other: {platform_ids: [a]}",
+			"already that of invoice-bot",
+		},
 		{"invoice-bot: {}", "invoice-bot: {workloads: [{issuer: ci, claims: {sub: a}}]}", `lacks "instance"`},
-		{"invoice-bot: {}", "invoice-bot: {workloads: [{issuer: ci, claims: {sub: a}, instance: jti}]}", "new in each token"},
-		{"invoice-bot: {}", "invoice-bot: {workloads: [{issuer: ci, claims: {sub: 'repo:*'}, instance: run_id}]}", "no wildcard"},
-		{"invoice-bot: {}", "invoice-bot: {workloads: [{issuer: ci, claims: {}, instance: run_id}]}", "would fit everyone"},
+		{
+			"invoice-bot: {}",
+			"invoice-bot: {workloads: [{issuer: ci, claims: {sub: a}, instance: jti}]}",
+			"new in each token",
+		},
+		{
+			"invoice-bot: {}",
+			"invoice-bot: {workloads: [{issuer: ci, claims: {sub: 'repo:*'}, instance: run_id}]}",
+			"no wildcard",
+		},
+		{
+			"invoice-bot: {}",
+			"invoice-bot: {workloads: [{issuer: ci, claims: {}, instance: run_id}]}",
+			"would fit everyone",
+		},
 		{"kind: x509", "kind: jwt", `billing-api lacks "audience"`},
 		{"kind: ssh", "kind: jwt, audience: a", "has no login"},
 		{"kind: ssh", "kind: ssh, audience: a", "is for destinations of kind jwt"},
 		{key, key[:40], "p.yaml:7: this is not a caller's public key"},
 		{"[prod]", "[prd]", `p.yaml:7: unknown environment "prd"; did you mean "prod"?`},
-		{"who: [invoice-bot]", "who: [invoice-bots]", `p.yaml:10: unknown agent "invoice-bots"; did you mean "invoice-bot"?`},
+		{
+			"who: [invoice-bot]",
+			"who: [invoice-bots]",
+			`p.yaml:10: unknown agent "invoice-bots"; did you mean "invoice-bot"?`,
+		},
 		{"who: [invoice-bot]", "who: ['*']", "choose from invoice-bot"},
 		{"who: [invoice-bot]", "who: []", "p.yaml:10: this list is empty"},
 		{"    who: [invoice-bot]\n", "", `p.yaml:9: an entry of grants lacks "who"`},
-		{"what: [billing-api]", "what: [biling-api]", `p.yaml:11: unknown destination "biling-api"; did you mean "billing-api"?`},
+		{
+			"what: [billing-api]",
+			"what: [biling-api]",
+			`p.yaml:11: unknown destination "biling-api"; did you mean "billing-api"?`,
+		},
 		{"ttl: 2m", "ttl: 120", "write a number and a unit"},
 		{"ttl: 2m", "ttl: 9s", "from 10s to 1h"},
 		{"ttl: 2m", "ttl: 61m", "from 10s to 1h"},
@@ -97,15 +127,18 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"deploy", "deploy, source_address: []", "this list is empty"},
 		{"deploy", "deploy, source_address: [10.1.2.3/8]", "write 10.1.2.3 or 10.0.0.0/8"},
 		{"name: builds", "name: invoices", "p.yaml:13: the rule on line 9 is also named invoices"},
-		{"denials:", "  - {name: late, who: [invoice-bot], what: [billing-api]}\ndenials:", "p.yaml:17: grant late can never be reached, since the first match decides and invoices comes before it"},
+		{
+			"denials:", "  - {name: late, who: [invoice-bot], what: [billing-api]}\ndenials:",
+			"p.yaml:17: grant late can never be reached, since the first match decides and invoices comes before it",
+		},
 		{"freeze\n    what: [build-host]", "freeze", "would refuse everything"},
 		{"freeze\n    what: [build-host]", "freeze\n    what:", "this list is empty"},
 		{"how: {ttl: 2m}", "when: {days: [mon, tues]}", `unknown day "tues"`},
 		{"how: {ttl: 2m}", "when: {days: []}", "this list is empty"},
 		{"how: {ttl: 2m}", "when: {zone: UTC}", "would hold at all times"},
-		{"how: {ttl: 2m}", "when: {hours: 8-20}", "not a stretch of hours"},
+		{"how: {ttl: 2m}", "when: {hours: 8-20}", "not a range of hours"},
 		{"how: {ttl: 2m}", "when: {hours: 08:00-08:00}", "two different times"},
-		{"how: {ttl: 2m}", "when: {hours: 08:00-24:30}", "not a stretch of hours"},
+		{"how: {ttl: 2m}", "when: {hours: 08:00-24:30}", "not a range of hours"},
 		{"how: {ttl: 2m}", "when: {days: mon, zone: Local}", "not a time zone"},
 		{"how: {ttl: 2m}", "when: {days: mon, zone: Europe/Atlantis}", "not a time zone"},
 		{"how: {ttl: 2m}", "where: []", "this list is empty"},
@@ -121,7 +154,11 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		{"grants:", "approvers: {finance: {key: " + key + "}}\ngrants:", "already the key of worker"},
 		{"how: {ttl: 2m}", "params: {a-b: {}}", "letters, digits and _"},
 		{"how: {ttl: 2m}", "params: {n: {type: integer}}", "unknown type"},
-		{"how: {ttl: 2m}", "params: {n: {assert: 'value <= 5'}}", "p.yaml:12: this is not valid CEL, at character 7: found no matching overload"},
+		{
+			"how: {ttl: 2m}",
+			"params: {n: {assert: 'value <= 5'}}",
+			"p.yaml:12: this is not valid CEL, at character 7: found no matching overload",
+		},
 		{"how: {ttl: 2m}", "params: {n: {type: int, assert: 'value <= session.anchors.cap'}}", "until int()"},
 		{"how: {ttl: 2m}", "params: {n: {assert: 'value =='}}", "not valid CEL"},
 		{"how: {ttl: 2m}", "params: {n: {assert: value}}", "must be true or false"},
@@ -177,30 +214,39 @@ func TestAPolicyAsPeopleSaveIt(t *testing.T) {
 	Equal(t, "default ttl", want.Grants[1].TTL, 5*time.Minute)
 	for _, source := range []string{
 		"\ufeff" + strings.ReplaceAll(good, "\n", "\r\n"), "---\n" + good + "---\n", strings.TrimSpace(good),
-		edit(t, "x509", "X509"), edit(t, "billing.internal", "Billing.INTERNAL."), edit(t, "443", `"443"`), edit(t, "2m", "120S"),
+		edit(t, "x509", "X509"), edit(t, "billing.internal", "Billing.INTERNAL."),
+		edit(t, "443", `"443"`), edit(t, "2m", "120S"),
 		edit(t, "invoice-bot: {}", "invoice-bot:"), edit(t, "who: [invoice-bot]", "who: invoice-bot"),
-		strings.NewReplacer("agents: [invoice-bot]", "agents: &all [invoice-bot]", "who: [invoice-bot]", "who: *all").Replace(good),
+		strings.NewReplacer("agents: [invoice-bot]", "agents: &all [invoice-bot]", "who: [invoice-bot]", "who: *all").
+			Replace(good),
 	} {
 		got := Must(parse(source))(t)
 		for i, line := range []int{9, 13} {
 			got.Grants[i].Line, got.Denials[0].Line = line, 18
 		}
-		Equal(t, "the policy", fmt.Sprint(*got.Destinations["billing-api"], *got.Grants[0], *got.Grants[1], *got.Denials[0]),
-			fmt.Sprint(*want.Destinations["billing-api"], *want.Grants[0], *want.Grants[1], *want.Denials[0]))
+		Equal(
+			t,
+			"the policy",
+			fmt.Sprint(*got.Destinations["billing-api"], *got.Grants[0], *got.Grants[1], *got.Denials[0]),
+			fmt.Sprint(*want.Destinations["billing-api"], *want.Grants[0], *want.Grants[1], *want.Denials[0]),
+		)
 	}
 }
 
 func TestExampleCases(t *testing.T) {
-	p := Must(parse(edit(t, "how: {ttl: 2m}", "when: {days: mon}\n    params: {to: {bind: session.anchors.to}, n: {type: int, assert: value < 5}}")))(t)
+	const terms = "when: {days: mon}\n    params: {to: {bind: session.anchors.to}, n: {type: int, assert: value < 5}}"
+	p := Must(parse(edit(t, "how: {ttl: 2m}", terms)))(t)
 	const cases = `cases:
-  - {name: small, agent: invoice-bot, destination: billing-api, at: 2027-01-04T09:00:00Z, anchors: {to: acme}, params: {n: 4, to: evil}, expect: granted, values: {to: acme}}
+  - {name: small, agent: invoice-bot, destination: billing-api, at: 2027-01-04T09:00:00Z, anchors: {to: acme},
+     params: {n: 4, to: evil}, expect: granted, values: {to: acme}}
   - {name: frozen, agent: invoice-bot, destination: build-host, expect: refused, rule: freeze, reason: NOT_GRANTED}
 `
 	Equal(t, "cases", Must(policyfile.RunCases(p, "c.yaml", []byte(cases)))(t), 2)
 	for _, c := range [][3]string{
-		{"n: 4", "n: 5", `c.yaml:2: case "small" fails: it has expect: "granted", and the policy gives "refused"; it is refused by invoices on line 13`},
+		{"n: 4", "n: 5", `c.yaml:2: case "small" fails: it has expect: "granted", and the policy gives "refused"; ` +
+			`it is refused by invoices on line 13`},
 		{"values: {to: acme}", "values: {to: evil}", `values.to: "evil", and the policy gives "acme"`},
-		{"rule: freeze", "rule: builds", `c.yaml:3: case "frozen" fails`},
+		{"rule: freeze", "rule: builds", `c.yaml:4: case "frozen" fails`},
 		{"at: 2027-01-04T09:00:00Z, ", "", "depends on the time"},
 		{"build-host", "bild-host", `did you mean "build-host"`},
 		{"expect: refused, ", "", `lacks "expect"`},
@@ -215,14 +261,25 @@ func TestDiff(t *testing.T) {
 	before := Must(parse(good))(t)
 	diff := func(source string) string { return fmt.Sprint(policyfile.Diff(before, Must(parse(source))(t))) }
 	Equal(t, "a new layout", diff("# hello\n"+edit(t, "how: {ttl: 2m}", "how:\n      ttl: '2m'")), "[]")
-	Equal(t, "a change", diff(edit(t, "ttl: 2m", "login: app")), "[{change grant invoices how.login: (unset) -> app; how.ttl: 2m -> (unset)}]")
+	Equal(
+		t,
+		"a change",
+		diff(edit(t, "ttl: 2m", "login: app")),
+		"[{change grant invoices how.login: (unset) -> app; how.ttl: 2m -> (unset)}]",
+	)
 	Equal(t, "a new name", diff(strings.ReplaceAll(good, "billing-api", "billing")),
-		"[{add destination billing hosts: [billing.internal]; kind: x509; port: 443} {remove destination billing-api } {change grant invoices what: [billing-api] -> [billing]}]")
+		"[{add destination billing hosts: [billing.internal]; kind: x509; port: 443} "+
+			"{remove destination billing-api } {change grant invoices what: [billing-api] -> [billing]}]")
 	first := good[strings.Index(good, "  - name: invoices"):strings.Index(good, "  - name: builds")]
 	Equal(t, "a new order", diff(strings.Replace(edit(t, first, ""), "denials:", first+"denials:", 1)),
 		"[{change grant builds its place in the order} {change grant invoices its place in the order}]")
 	for _, bare := range []string{"{note: {}}", "{note: }"} {
-		Equal(t, "a parameter with no rule", diff(edit(t, "how: {ttl: 2m}", "how: {ttl: 2m}\n    params: "+bare)), "[{change grant invoices params.note: (unset) -> {}}]")
+		Equal(
+			t,
+			"a parameter with no rule",
+			diff(edit(t, "how: {ttl: 2m}", "how: {ttl: 2m}\n    params: "+bare)),
+			"[{change grant invoices params.note: (unset) -> {}}]",
+		)
 	}
 	Equal(t, "changes in the first policy", len(policyfile.Diff(&policy.Policy{}, before)), 7)
 }
@@ -263,11 +320,15 @@ func TestRequirementsInACircleAreALoadError(t *testing.T) {
 }
 
 func TestOnlyTheCertificatesOfAServerCAAreKept(t *testing.T) {
-	server, source := NewServerCert(t, Dir(t)), []byte(edit(t, "port: 443", "server_ca: ca.pem"))
+	server := NewServerCert(t, Dir(t))
+	source := []byte(edit(t, "port: 443", "server_ca: ca.pem"))
 	cert := Read(t, server.CertFile)
-	p := Must(policyfile.Stored(source, map[string]string{"ca.pem": "\ufeff" + strings.ReplaceAll(Read(t, server.KeyFile)+cert, "\n", "\r\n")}))(t)
-	Equal(t, "what agents get, and what is stored", [2]string{p.Destinations["billing-api"].ServerCA, p.Files["ca.pem"]}, [2]string{cert, cert})
-	for _, damaged := range []string{"", Read(t, server.KeyFile), cert + cert[:200], strings.Replace(cert, "MI", "XX", 1)} {
+	bundle := "\ufeff" + strings.ReplaceAll(Read(t, server.KeyFile)+cert, "\n", "\r\n")
+	p := Must(policyfile.Stored(source, map[string]string{"ca.pem": bundle}))(t)
+	Equal(t, "what agents get", p.Destinations["billing-api"].ServerCA, cert)
+	Equal(t, "what is stored", p.Files["ca.pem"], cert)
+	damagedFiles := []string{"", Read(t, server.KeyFile), cert + cert[:200], strings.Replace(cert, "MI", "XX", 1)}
+	for _, damaged := range damagedFiles {
 		_, err := policyfile.Stored(source, map[string]string{"ca.pem": damaged})
 		Fails(t, err, "no PEM certificate, or a damaged one")
 	}

@@ -16,13 +16,18 @@ import (
 )
 
 func pair(content string) []atomicfile.File {
-	return []atomicfile.File{{Name: "cert", Data: []byte(content), Perm: 0o644}, {Name: "key", Data: []byte(content), Perm: 0o600}}
+	return []atomicfile.File{
+		{Name: "cert", Data: []byte(content), Perm: 0o644},
+		{Name: "key", Data: []byte(content), Perm: 0o600},
+	}
 }
 
 func TestWriteSetsTheModeAndCreateReplacesNothing(t *testing.T) {
 	path := filepath.Join(Dir(t), "file")
 	Check(t, atomicfile.Create(path, []byte("one"), 0o644))
-	Equal(t, "a second Create", errors.Is(atomicfile.Create(path, []byte("two"), 0o644), fs.ErrExist), true)
+	if err := atomicfile.Create(path, []byte("two"), 0o644); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("a second Create returned %v, want fs.ErrExist", err)
+	}
 	Equal(t, "content", Read(t, path), "one")
 	Check(t, atomicfile.Write(path, []byte("three"), 0o600))
 	Equal(t, "mode", Must(os.Stat(path))(t).Mode(), 0o600)
@@ -42,8 +47,11 @@ func TestASetChangesAtOneInstant(t *testing.T) {
 	}()
 	for len(done) == 0 {
 		for _, order := range [][2]string{{"cert", "key"}, {"key", "cert"}} {
-			if before, between, after := Read(t, dir, order[0]), Read(t, dir, order[1]), Read(t, dir, order[0]); before == after && between != before {
-				t.Fatalf("%s %s stood beside %s %s", order[0], before, order[1], between)
+			before := Read(t, dir, order[0])
+			between := Read(t, dir, order[1])
+			after := Read(t, dir, order[0])
+			if before == after && between != before {
+				t.Fatalf("%s %s was read beside %s %s", order[0], before, order[1], between)
 			}
 		}
 	}
@@ -65,8 +73,9 @@ func TestASetLosesNoOtherFile(t *testing.T) {
 	Equal(t, "what was in the way", Read(t, aside[0]), "the user's own")
 
 	Must(atomicfile.WriteSet(dir, "s", pair("newer")[0]))(t)
-	_, err := os.Lstat(filepath.Join(dir, "key"))
-	Equal(t, "an old key is gone from beside a new certificate", errors.Is(err, fs.ErrNotExist), true)
+	if _, err := os.Lstat(filepath.Join(dir, "key")); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("Lstat of an old key beside a new certificate returned %v, want fs.ErrNotExist", err)
+	}
 	Equal(t, "the other set", Read(t, dir, "id"), "another set")
 }
 
@@ -113,7 +122,9 @@ func TestAWriteThatFailsAtAnyStepChangesNothing(t *testing.T) {
 				step, applied := try/2, try%2 == 1
 				err := atomicfile.WriteSetFailing(dir, "s", step, applied, pair("new")...)
 				if err == nil {
-					Equal(t, "at least six steps were failed", step >= 6, true)
+					if step < 6 {
+						t.Errorf("only %d steps were made to fail, want at least 6", step)
+					}
 					break
 				}
 				Equal(t, "the error", err.Error(), atomicfile.ErrInjected.Error())

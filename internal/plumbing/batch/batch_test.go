@@ -27,7 +27,9 @@ func TestThoseWhoWaitShareABatchAndItsError(t *testing.T) {
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		Equal(t, "a caller who gives up", errors.Is(q.Do(ctx, 6), context.DeadlineExceeded), true)
+		if err := q.Do(ctx, 6); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a caller who gives up got %v, want the context's error", err)
+		}
 
 		time.Sleep(time.Minute)
 		synctest.Wait()

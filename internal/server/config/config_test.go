@@ -1,13 +1,16 @@
 package config_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mayfly-ca/mayfly/internal/server/config"
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
+
+const key = "mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-" +
+	"Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ"
 
 const good = `trust_domain: Acme.example
 listen: 127.0.0.1:7443
@@ -18,7 +21,7 @@ keys:
     mount: mayfly/
     auth: {kubernetes: {role: ca}}
 operators:
-  admin: {key: mfpub_MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEyjF2i8V_FDnpCsM4GkQAwi-Tinq5NxyfTWNHKEnRR0LvjQxQvAFSexl0O_IJc3TwM2-s-zdRZ7MBmvn0E3LFwQ}
+  admin: {key: ` + key + `}
 environments:
   prod: {secrets: [{file: a}, {env: B}, {vault: {path: mayfly/prod}}]}
   staging:
@@ -32,11 +35,20 @@ issuers:
 func TestDefaults(t *testing.T) {
 	c := Must(config.Parse("/etc/m/mayfly.yaml", []byte("\ufeff"+strings.ReplaceAll(good, "\n", "\r\n"))))(t)
 	secrets := c.Environments["prod"].Secrets
-	Equal(t, "settings", strings.Join([]string{c.TrustDomain, c.Address, c.Store.Text, c.Vault.Mount, c.Vault.Auth.Mount, secrets[0].File, secrets[2].String()}, " "),
-		`acme.example 127.0.0.1:7443 /etc/m/mayfly.db mayfly kubernetes /etc/m/a field "secret" of Vault secret secret/mayfly/prod`)
+	Equal(t, "the trust domain", c.TrustDomain, "acme.example")
+	Equal(t, "the address", c.Address, "127.0.0.1:7443")
+	Equal(t, "the URL", c.URL(), "https://127.0.0.1")
+	Equal(t, "the store", c.Store.Text, "/etc/m/mayfly.db")
+	Equal(t, "Vault's mount", c.Vault.Mount, "mayfly")
+	Equal(t, "the mount for signing in", c.Vault.Auth.Mount, "kubernetes")
+	Equal(t, "a secret in a file", secrets[0].File, "/etc/m/a")
+	Equal(t, "a secret in Vault", secrets[2].String(), `field "secret" of Vault secret secret/mayfly/prod`)
+	Equal(t, "the overlap", c.Environments["prod"].Overlap, time.Hour)
+	Equal(t, "a token's longest lifetime", c.Issuers[0].MaxLifetime, 24*time.Hour)
 	platform := c.Environments["staging"].Platform
-	Equal(t, "settings", fmt.Sprint(c.URL(), " ", platform.URL, " ", platform.Key.KV.Field, " ", platform.SweepEvery, c.Environments["prod"].Overlap, c.Issuers[0].MaxLifetime),
-		"https://127.0.0.1 https://api.anthropic.com key 5m0s 1h0m0s 24h0m0s")
+	Equal(t, "the platform's URL", platform.URL, "https://api.anthropic.com")
+	Equal(t, "the field of the platform's key", platform.Key.KV.Field, "key")
+	Equal(t, "the time between sweeps", platform.SweepEvery, 5*time.Minute)
 	Contains(t, c.Vault.Auth.Secret.File, "serviceaccount/token")
 }
 
@@ -79,7 +91,9 @@ func TestAMistakeIsNamedWithItsLineAndRemedy(t *testing.T) {
 		Contains(t, good, c[0])
 		_, err := config.Parse("m.yaml", []byte(strings.Replace(good, c[0], c[1], 1)))
 		Fails(t, err, c[2])
-		Equal(t, "a secret in "+err.Error(), strings.Contains(err.Error(), "hunter2"), false)
+		if strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("the message quotes a secret: %v", err)
+		}
 	}
 }
 
@@ -97,7 +111,12 @@ func FuzzParse(f *testing.F) {
 		c, err := config.Parse("m.yaml", []byte(source))
 		if err != nil {
 			Fails(t, err, "m.yaml")
-		} else if (c.Vault == nil) == (c.KeyFolder == "") || c.TrustDomain == "" || c.Address == "" || c.Store.Text+c.Store.Env+c.Store.File == "" || len(c.Operators) == 0 || c.Operators.ByKey("") != nil {
+			return
+		}
+		hasOneKeyHolder := (c.Vault == nil) != (c.KeyFolder == "")
+		hasStore := c.Store.Text+c.Store.Env+c.Store.File != ""
+		hasOperators := len(c.Operators) > 0 && c.Operators.ByKey("") == nil
+		if !hasOneKeyHolder || !hasStore || !hasOperators || c.TrustDomain == "" || c.Address == "" {
 			t.Fatalf("an incomplete configuration loaded: %+v", c)
 		}
 	})
