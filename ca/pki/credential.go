@@ -12,29 +12,27 @@ const Backdate = 30 * time.Second
 
 // A Signer is a root's key, or the key of an intermediate under that root.
 type Signer struct {
-	Root         *Root
-	Intermediate *x509.Certificate // nil if Key is the root's own
-	Key          crypto.Signer
+	Root         *Root             // This is the root that verifiers trust.
+	Intermediate *x509.Certificate // This is nil if Key is the root's own key.
+	Key          crypto.Signer     // This key signs the credential.
 }
 
 // A Leaf is all that goes into an agent's credential. Each kind uses the fields that it can carry.
 type Leaf struct {
-	TrustDomain, Agent, Session string
-	Destination                 string
-	Serial                      string // decimal or hex; see [Traits]
-	IssuedAt, ExpiresAt         time.Time
+	TrustDomain, Agent, Session string    // These make up the SPIFFE ID.
+	Destination                 string    // This names the destination that the credential opens.
+	Serial                      string    // This is decimal or hex; see [Traits.ShortSerials].
+	IssuedAt, ExpiresAt         time.Time // The credential is valid from [Backdate] before IssuedAt.
 
-	Key   PublicKey
-	Login string
+	Key   PublicKey // This is the agent's key, which a certificate certifies.
+	Login string    // This is the SSH principal or the X.509 common name.
 
-	// These are the options of an SSH certificate.
-	Command       string
-	Extensions    []string
-	SourceAddress []string
+	Command       string   // This is an SSH certificate's forced command.
+	Extensions    []string // These are an SSH certificate's extensions.
+	SourceAddress []string // These are the networks from which sshd accepts an SSH certificate.
 
-	// These are claims of a JWT.
-	Issuer, Audience string
-	Params           map[string]any
+	Issuer, Audience string         // These are a JWT's iss and aud claims.
+	Params           map[string]any // These are the values of the grant's parameters, which a JWT carries.
 }
 
 func (l *Leaf) spiffeID() *url.URL {
@@ -43,19 +41,19 @@ func (l *Leaf) spiffeID() *url.URL {
 
 // A Host is all that goes into a server's host certificate.
 type Host struct {
-	Destination         string
-	Names               []string // the first is the guard's name
-	Key                 PublicKey
-	IssuedAt, ExpiresAt time.Time
+	Destination         string    // This names the server's destination.
+	Names               []string  // These are the names to certify. The first is the guard's name.
+	Key                 PublicKey // This is the server's key.
+	IssuedAt, ExpiresAt time.Time // The certificate is valid from [Backdate] before IssuedAt.
 }
 
 // Signed is a finished credential. It has one of Chain, SSH and JWT.
 type Signed struct {
-	Serial    string
-	ExpiresAt time.Time // earlier than was asked if the signer's certificate expires first
+	Serial    string    // This is the serial by which the credential can be revoked.
+	ExpiresAt time.Time // This is earlier than was asked if the signer's certificate expires first.
 
-	Chain  [][]byte // the leaf, then the intermediate if there is one
-	SSH    []byte   // the certificate in wire format
-	JWT    string
-	Claims []byte // the JWT's payload, which [SignClaims] can sign again
+	Chain  [][]byte // This is an X.509 leaf, then the intermediate if there is one, in DER.
+	SSH    []byte   // This is an SSH certificate in wire format.
+	JWT    string   // This is a JWT in compact form.
+	Claims []byte   // This is the JWT's payload, which [SignClaims] can sign again.
 }

@@ -22,7 +22,7 @@ const MaxKeySize = 64 << 10
 
 // A keyFile is what a caller sent as a CSR or as a public key.
 type keyFile struct {
-	isCSR  bool // the caller said so
+	isCSR  bool // The caller sent the file as a CSR, whatever it really holds.
 	data   []byte
 	blocks []*pem.Block
 }
@@ -90,7 +90,7 @@ func ParseCSR(data []byte) (PublicKey, error) {
 	if err != nil {
 		return PublicKey{}, f.explain(err)
 	}
-	// The key first: a signature by a huge one is slow to check.
+	// Check the key first, because a signature by a huge key is slow to verify.
 	key, err := NewPublicKey(csr.PublicKey)
 	if err != nil {
 		return PublicKey{}, err
@@ -167,7 +167,7 @@ func parseOpenSSH(data []byte) (crypto.PublicKey, error) {
 	if _, _, _, _, err := ssh.ParseAuthorizedKey(rest); err == nil {
 		return nil, formatError("it holds more than one key")
 	}
-	// A certificate is no key, and a security key's certificate would need another type.
+	// Refuse a certificate. Refuse a FIDO security key too, because its certificate would need another type.
 	plain, ok := key.(ssh.CryptoPublicKey)
 	if !ok || strings.HasPrefix(key.Type(), "sk-") {
 		return nil, formatError(key.Type() + " is not a plain key")

@@ -36,7 +36,7 @@ func convertHint(command string) string {
 	return "run `" + command + " > " + output + "`, and give that file with --public-key"
 }
 
-// decodeHint is the hint for a command that takes a wrapping off the file.
+// decodeHint is the hint for a command that decodes the file, such as from base64.
 func (f *keyFile) decodeHint(command string) string {
 	if f.isCSR {
 		return "run `" + command + " > decoded.csr`, and give that file"
@@ -154,9 +154,9 @@ func (f *keyFile) explainContent(err error) error {
 	case says("ecdsa: invalid uncompressed public key"):
 		return f.unreadable("the key's point is in compressed or hybrid form", convertHint(rewriteCurve))
 	case says("x509: unsupported elliptic curve"):
-		return unfitKey("on an unsupported curve, such as secp256k1 or a Brainpool curve")
+		return unacceptableKey("on an unsupported curve, such as secp256k1 or a Brainpool curve")
 	case says("x509: unknown public key algorithm"):
-		return unfitKey(unsupportedType)
+		return unacceptableKey(unsupportedType)
 	case !f.isCSR && len(f.blocks) > 0 && !says("asn1:"):
 		return f.unreadable(fmt.Sprintf("%.200q", err), publicKeyHint)
 	case !f.isCSR:

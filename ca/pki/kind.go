@@ -16,7 +16,7 @@ import (
 // A Kind is the sort of credential that a destination takes.
 type Kind string
 
-// The kinds.
+// These are the kinds.
 const (
 	X509 Kind = "x509"
 	SSH  Kind = "ssh"
@@ -48,6 +48,7 @@ func (k Kind) Traits() Traits {
 
 // A Profile is all that differs between the kinds. Its methods for roots and signing are called only if it has a root.
 type Profile interface {
+	// Traits returns the facts about the kind.
 	Traits() Traits
 	// CertifyRoot returns the self-signed certificate of a new root, or nil if the kind's roots are bare keys.
 	CertifyRoot(name RootName, key crypto.Signer, now time.Time) ([]byte, error)
@@ -91,23 +92,23 @@ func (t Traits) HasRoot() bool { return t.RootAlgorithm != "" }
 
 // A RootName says what a root is for. It goes into the root's subject or comment.
 type RootName struct {
-	Purpose     string // "ca", "clients" or "hosts"
-	Destination string // "" for the CA's own root
-	Generation  int
-	ForClients  bool // the root certifies clients, and otherwise servers
+	Purpose     string // This is "ca", "clients" or "hosts".
+	Destination string // This is "" for the CA's own root.
+	Generation  int    // This is the root's number in its authority.
+	ForClients  bool   // The root certifies clients if this is true, and otherwise servers.
 }
 
 // A Root is the public half of a root, ready for use.
 type Root struct {
-	Text        string            // its part of a trust file
-	Certificate *x509.Certificate // for X.509
-	keyID       string            // for a JWT's header
+	Text        string            // This is the root's part of a trust file.
+	Certificate *x509.Certificate // Only an X.509 root has a certificate.
+	keyID       string            // This goes in a JWT's header.
 }
 
 // Servers is what the policy says of a destination's servers.
 type Servers struct {
-	Hosts    []string
-	Port     int
-	ServerCA string   // PEM
-	HostKeys []string // lines as in a .pub file
+	Hosts    []string // These are the names or addresses of the servers.
+	Port     int      // This is 0 if the policy gives no port.
+	ServerCA string   // This holds, in PEM, the certificates that vouch for TLS servers.
+	HostKeys []string // These are the keys of SSH servers, as lines of a .pub file.
 }

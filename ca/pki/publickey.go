@@ -24,48 +24,54 @@ type PublicKey struct {
 	der []byte
 }
 
-// NewPublicKey accepts P-256, P-384, Ed25519, and RSA of 2048 to 4096 bits.
+// NewPublicKey accepts P-256, P-384, Ed25519, and RSA of 2048 to 4096 bits. For any other key it returns an error of
+// reason [ca.BadKey].
 func NewPublicKey(key crypto.PublicKey) (PublicKey, error) {
-	var unfit string
+	if err := checkKey(key); err != nil {
+		return PublicKey{}, err
+	}
+	der, err := x509.MarshalPKIXPublicKey(key)
+	return PublicKey{key: key, der: der}, err
+}
+
+func checkKey(key crypto.PublicKey) error {
 	switch k := key.(type) {
 	case ed25519.PublicKey:
 		// Anyone can sign for a point of small order, such as the key of all zeros.
-		if p, err := new(edwards25519.Point).SetBytes(k); err != nil || p.MultByCofactor(p).Equal(edwards25519.NewIdentityPoint()) == 1 {
-			unfit = "not a valid Ed25519 key"
+		point, err := new(edwards25519.Point).SetBytes(k)
+		if err != nil || point.MultByCofactor(point).Equal(edwards25519.NewIdentityPoint()) == 1 {
+			return unacceptableKey("not a valid Ed25519 key")
 		}
 	case *ecdsa.PublicKey:
 		if k.Curve != elliptic.P256() && k.Curve != elliptic.P384() {
-			unfit = "on the curve " + k.Params().Name
+			return unacceptableKey("on the curve " + k.Params().Name)
 		}
 	case *rsa.PublicKey:
 		if bits := k.N.BitLen(); bits < 2048 || bits > 4096 {
-			unfit = fmt.Sprintf("RSA of %d bits", bits)
-		} else if k.E < 3 || k.E%2 == 0 || k.N.Bit(0) == 0 {
-			unfit = "not a valid RSA key"
+			return unacceptableKey(fmt.Sprintf("RSA of %d bits", bits))
+		}
+		if k.E < 3 || k.E%2 == 0 || k.N.Bit(0) == 0 {
+			return unacceptableKey("not a valid RSA key")
 		}
 	default:
-		unfit = unsupportedType
+		return unacceptableKey(unsupportedType)
 	}
-	if unfit != "" {
-		return PublicKey{}, unfitKey(unfit)
-	}
-	der, err := x509.MarshalPKIXPublicKey(key)
-	return PublicKey{key, der}, err
+	return nil
 }
 
 const unsupportedType = "of an unsupported type, such as DSA, Ed448, X25519 or RSA-PSS"
 
-func unfitKey(why string) error {
+func unacceptableKey(why string) error {
 	return ca.Errorf(ca.BadKey, "the key is %s", why).WithHint("use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits")
 }
 
-// Key returns the key as package crypto knows it.
+// Key returns the key as one of the standard library's types.
 func (k PublicKey) Key() crypto.PublicKey { return k.key }
 
 // DER returns the key's SubjectPublicKeyInfo.
 func (k PublicKey) DER() []byte { return k.der }
 
-// Fingerprint returns what the CA knows the key by.
+// Fingerprint returns the SHA-256 of the key's DER, by which the CA identifies the key.
 func (k PublicKey) Fingerprint() string { return ca.Fingerprint(k.der) }
 
 // String returns the key as one word, the form that the policy and the
@@ -74,7 +80,7 @@ func (k PublicKey) String() string {
 	return callerKeyPrefix + base64.RawURLEncoding.EncodeToString(k.der)
 }
 
-// ParseCallerKey reads the form that [PublicKey.TypeString] writes.
+// ParseCallerKey reads the form that [PublicKey.String] writes.
 func ParseCallerKey(s string) (PublicKey, error) {
 	encoded, ok := strings.CutPrefix(s, callerKeyPrefix)
 	der, err := base64.RawURLEncoding.DecodeString(encoded)

@@ -63,7 +63,8 @@ func (t *IdentityToken) CheckEmail(claims []string) error {
 		return ca.Errorf(ca.UnknownCaller, "issuer %s says that the token's email address is not verified", t.Issuer).
 			WithHint("verify the address with the issuer, and get a new token")
 	default:
-		return ca.Errorf(ca.UnknownCaller, "the token has no email_verified claim, so its email address does not count").
+		return ca.Errorf(ca.UnknownCaller,
+			"the token has no email_verified claim, so its email address does not count").
 			WithHint("have an operator use another claim, such as sub, or set `trust_email: true` for issuer %s "+
 				"in mayfly.yaml if it verifies every address", t.Issuer)
 	}

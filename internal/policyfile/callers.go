@@ -14,6 +14,8 @@ import (
 
 const maxCalls = 1_000_000
 
+var ratePeriods = map[string]time.Duration{"s": time.Second, "m": time.Minute, "h": time.Hour}
+
 func (l *loader) agent(name string, v yamlfile.Value) {
 	l.Agents[name] = true
 	f := v.Fields("platform_ids", "workloads", "rate_limit", "max_pending", "approval_ttl")
@@ -24,7 +26,7 @@ func (l *loader) agent(name string, v yamlfile.Value) {
 	for _, item := range f["platform_ids"].List() {
 		id := item.String()
 		if other, taken := l.PlatformAgents[id]; taken {
-			item.Errorf("this id is already that of %s; keep one", other)
+			item.Errorf("this id is already that of %s; give each id to one agent", other)
 		} else if id != "" && !protocol.ValidPlatformID(id) {
 			item.Errorf("%.80q is not a platform's id; write one such as agent_011CZkYp", id)
 		}
@@ -42,8 +44,10 @@ func limits(f yamlfile.Fields) policy.Limits {
 	if text := f["rate_limit"].String(); text != "" {
 		calls, unit, _ := strings.Cut(strings.ToLower(strings.ReplaceAll(text, " ", "")), "/")
 		limits.Calls, _ = strconv.Atoi(calls)
-		if limits.Per = map[string]time.Duration{"s": time.Second, "m": time.Minute, "h": time.Hour}[unit]; limits.Per == 0 || limits.Calls < 1 || limits.Calls > maxCalls {
-			f["rate_limit"].Errorf("%.80q is not a rate; write 1 to %d calls per s, m or h, as in 600/m", text, maxCalls)
+		limits.Per = ratePeriods[unit]
+		if limits.Per == 0 || limits.Calls < 1 || limits.Calls > maxCalls {
+			f["rate_limit"].Errorf("%.80q is not a rate; write 1 to %d calls per s, m or h, as in 600/m",
+				text, maxCalls)
 		}
 	}
 	return limits
@@ -51,22 +55,30 @@ func limits(f yamlfile.Fields) policy.Limits {
 
 func (l *loader) workload(agent string, v yamlfile.Value) {
 	f := v.Fields("issuer!", "claims!", "instance!", "anchors", "ttl")
-	w := &policy.Workload{Agent: agent, Identity: readIdentity(f, l.Issuers), Anchors: map[string]string{}, TTL: f["ttl"].Duration(time.Second, protocol.MaxSessionTTL)}
+	w := &policy.Workload{
+		Agent:    agent,
+		Identity: readIdentity(f, l.Issuers),
+		Anchors:  map[string]string{},
+		TTL:      f["ttl"].Duration(time.Second, protocol.MaxSessionTTL),
+	}
 	for _, claim := range f["instance"].List() {
 		name := claim.String()
 		w.Instance = append(w.Instance, name)
 		switch name {
 		case "jti", "iat", "nbf", "exp":
-			claim.Errorf("%s is new in each token, so a run could enrol again and again; name what stays, such as /kubernetes.io/pod/uid or run_id", name)
+			claim.Errorf("%s is new in each token, so a run could enrol again and again; "+
+				"name a claim that stays the same, such as /kubernetes.io/pod/uid or run_id", name)
 		}
 	}
 	if f["instance"].Empty() {
-		f["instance"].Errorf("this list is empty; name the claim that tells one run from another, such as /kubernetes.io/pod/uid or run_id")
+		f["instance"].Errorf("this list is empty; name the claim that tells one run from another, " +
+			"such as /kubernetes.io/pod/uid or run_id")
 	}
 	for name, claim := range f["anchors"].Entries() {
 		w.Anchors[name.String()] = claim.String()
 		if !protocol.ValidAnchorName(name.String()) || len(w.Anchors) > policy.MaxAnchors {
-			name.Errorf("a session has up to %d anchors, each named with 1 to 63 letters, digits, _ and -", policy.MaxAnchors)
+			name.Errorf("a session has up to %d anchors, each named with 1 to 63 letters, digits, _ and -",
+				policy.MaxAnchors)
 		}
 	}
 	l.Workloads = append(l.Workloads, w)
@@ -75,11 +87,12 @@ func (l *loader) workload(agent string, v yamlfile.Value) {
 func (l *loader) controlPlane(name, v yamlfile.Value) {
 	f := v.Fields("key", "issuer", "claims", "agents", "environments")
 	plane := l.principal(policy.RoleControlPlane, name, v, f)
-	plane.Agents, plane.Environments = references(f["agents"], "agent", l.Agents), policy.Set{}
+	plane.Agents = references(f["agents"], "agent", l.Agents)
 	if l.Environments != nil {
 		plane.Environments = references(f["environments"], "environment", l.Environments)
 		return
 	}
+	plane.Environments = policy.Set{}
 	for _, e := range f["environments"].List() {
 		plane.Environments[ReadName(e, "an environment")] = true
 	}
@@ -87,9 +100,10 @@ func (l *loader) controlPlane(name, v yamlfile.Value) {
 
 func (l *loader) principal(role policy.Role, name, v yamlfile.Value, f yamlfile.Fields) *policy.Principal {
 	p := ReadPrincipal(role, name, v, f, l.Issuers)
-	if other, taken := l.keys[p.Key]; taken && p.Key != "" {
+	if other, taken := l.keyOwners[p.Key]; taken && p.Key != "" {
 		f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each caller", other)
 	}
-	l.keys[p.Key], l.Principals = p.Name, append(l.Principals, p)
+	l.keyOwners[p.Key] = p.Name
+	l.Principals = append(l.Principals, p)
 	return p
 }

@@ -19,8 +19,8 @@ func CasesFiles(policyFile string) []string {
 	return []string{stem + ".test.yaml", stem + ".test.yml"}
 }
 
-// RunCases asks p about each case of a file, and returns how many there are. Its
-// error has a line for each that is ill-formed or that gets another answer.
+// RunCases evaluates each case of a file against p, and returns the number of cases. Its error has a line for each
+// case that is malformed or that does not get the answer it expects.
 func RunCases(p *policy.Policy, name string, source []byte) (int, error) {
 	file, top, err := yamlfile.Parse(name, source)
 	if err != nil {
@@ -33,7 +33,10 @@ func RunCases(p *policy.Policy, name string, source []byte) (int, error) {
 	cases := list.List()
 	for _, v := range cases {
 		before := file.Mistakes()
-		f := v.Fields("name!", "agent!", "destination!", "anchors", "params", "why", "at", "from", "issued", "holding", "pins", "expect!", "rule", "reason", "values", "login", "command")
+		f := v.Fields(
+			"name!", "agent!", "destination!", "anchors", "params", "why", "at", "from", "issued", "holding", "pins",
+			"expect!", "rule", "reason", "values", "login", "command",
+		)
 		if s := scenario(p, f); file.Mistakes() == before {
 			runCase(p, v, f, s)
 		}
@@ -44,7 +47,14 @@ func RunCases(p *policy.Policy, name string, source []byte) (int, error) {
 	return len(cases), nil
 }
 
-func texts(v yamlfile.Value) map[string]string {
+func stringList(v yamlfile.Value) (list []string) {
+	for _, item := range v.List() {
+		list = append(list, item.String())
+	}
+	return list
+}
+
+func stringMap(v yamlfile.Value) map[string]string {
 	m := map[string]string{}
 	for key, value := range v.Entries() {
 		m[key.String()] = value.String()
@@ -53,18 +63,24 @@ func texts(v yamlfile.Value) map[string]string {
 }
 
 func scenario(p *policy.Policy, f yamlfile.Fields) *policy.Scenario {
-	s := &policy.Scenario{Pins: texts(f["pins"]), Input: policy.Input{
-		Session:     &policy.Session{ID: policy.ExampleSession, Agent: f["agent"].String(), Anchors: texts(f["anchors"])},
-		Destination: f["destination"].String(), Why: f["why"].String(), Params: texts(f["params"]),
-	}}
-	// A mistyped name is refused, so its case would pass whatever the policy said.
+	s := &policy.Scenario{
+		Pins: stringMap(f["pins"]),
+		Input: policy.Input{
+			Session: &policy.Session{
+				ID:      policy.ExampleSession,
+				Agent:   f["agent"].String(),
+				Anchors: stringMap(f["anchors"]),
+			},
+			Destination: f["destination"].String(),
+			Why:         f["why"].String(),
+			Params:      stringMap(f["params"]),
+		},
+		Issued:  stringList(f["issued"]),
+		Holding: stringList(f["holding"]),
+	}
+	// Any policy refuses a mistyped name, so a case that expects a refusal would pass without testing anything.
 	references(f["agent"], "agent", p.Agents)
 	references(f["destination"], "destination", p.Destinations)
-	for key, list := range map[string]*[]string{"issued": &s.Issued, "holding": &s.Holding} {
-		for _, item := range f[key].List() {
-			*list = append(*list, item.String())
-		}
-	}
 	var err error
 	if s.At, err = time.Parse(time.RFC3339, cmp.Or(f["at"].String(), "2000-01-01T00:00:00Z")); err != nil {
 		f["at"].Errorf("this is not a time; write one with its zone, such as 2027-01-31T09:00:00+01:00")
@@ -89,24 +105,47 @@ func runCase(p *policy.Policy, v yamlfile.Value, f yamlfile.Fields, s *policy.Sc
 		v.Errorf("the answer depends on the address; give this case one, as in from: 10.1.2.3")
 		return
 	}
-	want := map[string]string{"expect": f["expect"].OneOf("answer", string(policy.Granted), string(policy.NeedsApproval), string(policy.Refused))}
-	got := map[string]string{"expect": string(e.Verdict), "rule": e.Rule, "login": e.Login, "command": e.Command}
+	for _, c := range comparisons(f, e) {
+		if c.want != "" && c.want != c.got {
+			v.Errorf("case %.200q fails: it has %s: %.200q, and the policy gives %.200q; it is %s",
+				f["name"].String(), c.key, c.want, c.got, describeAnswer(e))
+			return
+		}
+	}
+}
+
+// A comparison is what a case expects under one key, and what the policy gave. An empty want accepts anything.
+type comparison struct{ key, want, got string }
+
+func comparisons(f yamlfile.Fields, e *policy.Explanation) []comparison {
+	verdict := f["expect"].OneOf("answer", string(policy.Granted), string(policy.NeedsApproval), string(policy.Refused))
+	var reason ca.Reason
+	if e.ToAgent != nil {
+		reason = e.ToAgent.Reason
+	}
+	list := []comparison{
+		{"expect", verdict, string(e.Verdict)},
+		{"rule", f["rule"].String(), e.Rule},
+		{"reason", strings.ToUpper(f["reason"].String()), string(reason)},
+		{"login", f["login"].String(), e.Login},
+		{"command", f["command"].String(), e.Command},
+	}
+	for name, text := range stringMap(f["values"]) {
+		list = append(list, comparison{"values." + name, text, e.Values.Get(name).Text})
+	}
+	return list
+}
+
+func describeAnswer(e *policy.Explanation) string {
 	answer := string(e.Verdict)
 	if e.Rule != "" {
 		answer += fmt.Sprintf(" by %s on line %d", e.Rule, e.Line)
 	}
 	if e.ToAgent != nil {
-		got["reason"], answer = string(e.ToAgent.Reason), answer+": "+strings.TrimSuffix(e.ToAgent.Message+" ("+e.Detail+")", " ()")
+		answer += ": " + e.ToAgent.Message
 	}
-	want["rule"], want["login"], want["command"], want["reason"] = f["rule"].String(), f["login"].String(), f["command"].String(), strings.ToUpper(f["reason"].String())
-	keys := []string{"expect", "rule", "reason", "login", "command"}
-	for name, text := range texts(f["values"]) {
-		keys, want["values."+name], got["values."+name] = append(keys, "values."+name), text, e.Values.Get(name).Text
+	if e.Detail != "" {
+		answer += " (" + e.Detail + ")"
 	}
-	for _, key := range keys {
-		if want[key] != "" && want[key] != got[key] {
-			v.Errorf("case %.200q fails: it has %s: %.200q, and the policy gives %.200q; it is %s", f["name"].String(), key, want[key], got[key], answer)
-			return
-		}
-	}
+	return answer
 }

@@ -22,53 +22,69 @@ const (
 	maxCost = 50_000
 )
 
-var celTypes = map[policy.ParamType]*cel.Type{policy.TypeString: cel.StringType, policy.TypeInt: cel.IntType, policy.TypeDouble: cel.DoubleType, policy.TypeBool: cel.BoolType}
+var celTypes = map[policy.ParamType]*cel.Type{
+	policy.TypeString: cel.StringType,
+	policy.TypeInt:    cel.IntType,
+	policy.TypeDouble: cel.DoubleType,
+	policy.TypeBool:   cel.BoolType,
+}
 
-var textOrder = []string{overloads.LessString, overloads.LessEqualsString, overloads.GreaterString, overloads.GreaterEqualsString}
+// stringOrderings are CEL's <, <=, > and >= on strings.
+var stringOrderings = []string{
+	overloads.LessString, overloads.LessEqualsString, overloads.GreaterString, overloads.GreaterEqualsString,
+}
 
 var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(
-		cel.Variable("session.id", cel.StringType), cel.Variable("session.agent", cel.StringType),
-		cel.Variable("session.anchors", cel.MapType(cel.StringType, cel.StringType)), cel.Variable("destination", cel.StringType),
-		ext.Strings(), cel.CrossTypeNumericComparisons(true), cel.ExtendedValidations(), cel.ParserExpressionSizeLimit(maxExpression),
+		cel.Variable("session.id", cel.StringType),
+		cel.Variable("session.agent", cel.StringType),
+		cel.Variable("session.anchors", cel.MapType(cel.StringType, cel.StringType)),
+		cel.Variable("destination", cel.StringType),
+		ext.Strings(),
+		cel.CrossTypeNumericComparisons(true),
+		cel.ExtendedValidations(),
+		cel.ParserExpressionSizeLimit(maxExpression),
 	)
 })
 
-// A compiler does each piece of work once, as large policies repeat themselves.
+// A compiler compiles the CEL expressions of one policy. It caches its work, because large policies repeat themselves.
 type compiler struct {
-	envs        map[string]*cel.Env    // by what they declare
-	expressions map[[2]string]compiled // by that, and their source
-	stored      bool                   // The limits of admit do not apply.
+	envs        map[string]*cel.Env    // The key lists the declared variables.
+	expressions map[[2]string]compiled // The key is that of envs, and the source.
+	stored      bool                   // The policy is a stored one, so checkComplexity is skipped.
 	work        int                    // It counts towards maxCompileWork.
 	exhausted   bool                   // An expression has passed that limit.
 }
 
 type compiled struct {
-	run   policy.Expression
-	gives policy.ParamType
-	err   error
+	run        policy.Expression
+	resultType policy.ParamType
+	err        error
 }
 
-// compile returns the expression at v and the type that it gives. It may read
-// the parameters and, unless that type is "", a value.
-func (l *loader) compile(v yamlfile.Value, value policy.ParamType, params []*policy.Param) (policy.Expression, policy.ParamType) {
+// compile returns the expression at v and the type of its result. The expression may read the parameters.
+// Unless valueType is "", it may also read the variable value, which has that type.
+func (l *loader) compile(
+	v yamlfile.Value, valueType policy.ParamType, params []*policy.Param,
+) (policy.Expression, policy.ParamType) {
 	if l.compiler.exhausted {
 		return nil, policy.TypeString // The expression that passed the limit has reported it.
 	}
-	result := l.compiler.expression(v.String(), value, params)
+	result := l.compiler.expression(v.String(), valueType, params)
 	if result.err != nil {
 		v.Errorf("%v", result.err)
 		return nil, policy.TypeString
 	}
-	return result.run, result.gives
+	return result.run, result.resultType
 }
 
-func (c *compiler) expression(source string, value policy.ParamType, params []*policy.Param) compiled {
-	declared, variables := string(value), []cel.EnvOption{}
-	if value != "" {
-		variables = append(variables, cel.Variable("value", celTypes[value]))
+func (c *compiler) expression(source string, valueType policy.ParamType, params []*policy.Param) compiled {
+	declared := string(valueType)
+	var variables []cel.EnvOption
+	if valueType != "" {
+		variables = append(variables, cel.Variable("value", celTypes[valueType]))
 	}
-	// One that reads no parameter is shared by all grants, whichever they have.
+	// An expression that reads no parameter is shared by all grants, whatever their parameters are.
 	if strings.Contains(source, "params") {
 		for _, p := range params {
 			declared += " " + p.Name + ":" + string(p.Type)
@@ -98,7 +114,7 @@ func (c *compiler) compile(env *cel.Env, source string) compiled {
 		return compiled{err: notCEL(issues)}
 	}
 	if !c.stored {
-		if err := c.admit(source, parsed.NativeRep()); err != nil {
+		if err := c.checkComplexity(source, parsed.NativeRep()); err != nil {
 			return compiled{err: err}
 		}
 	}
@@ -113,29 +129,34 @@ func notCEL(issues *cel.Issues) error {
 	first := issues.Errors()[0]
 	message := strings.ReplaceAll(strings.TrimSuffix(first.Message, " (in container '')"), "\n", " ")
 	return fmt.Errorf("this is not valid CEL, at character %d: %.200s; it can read value (in assert), params.NAME, "+
-		"destination, session.id, session.agent and session.anchors.NAME, which is text until int() or double() converts it",
+		"destination, session.id, session.agent and session.anchors.NAME, "+
+		"which is text until int() or double() converts it",
 		first.Location.Column()+1, message)
 }
+
+func ordersStrings(overload string) bool { return slices.Contains(stringOrderings, overload) }
 
 // build makes a checked expression ready to run.
 func build(env *cel.Env, ast *cel.Ast) (c compiled) {
 	// As text, "49999999" is less than "5000".
 	for _, reference := range ast.NativeRep().ReferenceMap() {
-		if slices.ContainsFunc(reference.OverloadIDs, func(id string) bool { return slices.Contains(textOrder, id) }) {
-			return compiled{err: errors.New("this compares text by the alphabet, in which 90 is more than 500; give the parameter type: int, and convert the other side with int(), double() or timestamp()")}
+		if slices.ContainsFunc(reference.OverloadIDs, ordersStrings) {
+			return compiled{err: errors.New("this compares text by the alphabet, in which 90 is more than 500; " +
+				"give the parameter type: int, and convert the other side with int(), double() or timestamp()")}
 		}
 	}
 	for name, t := range celTypes {
 		if ast.OutputType().IsExactType(t) {
-			c.gives = name
+			c.resultType = name
 		}
 	}
-	if c.gives == "" {
-		return compiled{err: fmt.Errorf("this gives %s; make it give a string, an int, a double or a bool", ast.OutputType())}
+	if c.resultType == "" {
+		err := fmt.Errorf("this gives %s; make it give a string, an int, a double or a bool", ast.OutputType())
+		return compiled{err: err}
 	}
 	program, err := env.Program(ast, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
-		return compiled{err: fmt.Errorf("this expression would always fail: %w; mend it", err)}
+		return compiled{err: fmt.Errorf("this expression would always fail: %w; fix it", err)}
 	}
 	c.run = func(f *policy.Facts) (any, error) {
 		result, _, err := program.Eval(activation{f})
@@ -147,6 +168,7 @@ func build(env *cel.Env, ast *cel.Ast) (c compiled) {
 	return c
 }
 
+// An activation gives CEL the values of the variables.
 type activation struct{ *policy.Facts }
 
 func (a activation) Parent() cel.Activation { return nil }

@@ -37,17 +37,19 @@ type complexity struct {
 	patternWork  int
 }
 
-// admit refuses an expression that is past a limit, or that takes the policy past its limit.
-func (c *compiler) admit(source string, parsed *ast.AST) error {
+// checkComplexity refuses an expression that is past a limit, or that takes the policy past its limit.
+func (c *compiler) checkComplexity(source string, parsed *ast.AST) error {
 	root := ast.NavigateAST(parsed)
 	var m complexity
 	m.visit(root)
 	nesting := m.constantNest + m.builders
 	switch {
 	case m.computedKeys > maxComputedKeys:
-		return fmt.Errorf("this expression has more than %d maps whose keys are not constants; use lists", maxComputedKeys)
+		return fmt.Errorf("this expression has more than %d maps whose keys are not constants; use lists",
+			maxComputedKeys)
 	case nesting > maxNesting:
-		return fmt.Errorf("this expression combines or nests more than %d lists, maps and macros; simplify it", maxNesting)
+		return fmt.Errorf("this expression combines or nests more than %d lists, maps and macros; simplify it",
+			maxNesting)
 	case valueSize(root, map[string]int{}) > maxValueSize:
 		return fmt.Errorf("this expression could build more than %d values; chain fewer macros", maxValueSize)
 	}

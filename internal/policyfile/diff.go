@@ -14,15 +14,15 @@ import (
 
 // A Change is one difference between two policies.
 type Change struct {
-	Action  string // add, change or remove
-	Section string
+	Action  string // This is "add", "change" or "remove".
+	Section string // This is the sort of entry, such as "grant".
 	Name    string
-	Detail  string
+	Detail  string // This lists the settings that differ.
 }
 
 type section struct {
 	key, title string
-	list       bool // of rules, which carry their name inside
+	list       bool // The section is a list of rules, each with a key "name". Otherwise it is a mapping by name.
 }
 
 var sections = []section{
@@ -34,10 +34,15 @@ var sections = []section{
 	{"denials", "denial", true},
 }
 
-// An outline is a section's entries, each flattened.
+// An outline holds a section's entries by name, each flattened by [yamlfile.Value.Flatten].
 type outline struct {
 	order   []string
 	entries map[string]map[string]string
+}
+
+func (o *outline) add(name string, fields map[string]string) {
+	o.order = append(o.order, name)
+	o.entries[name] = fields
 }
 
 // Diff compares the files that two policies were read from, so that no setting
@@ -54,15 +59,17 @@ func Diff(before, after *policy.Policy) []Change {
 			if s.key == "grants" && moved[name] {
 				details = append(details, "its place in the order")
 			}
+			change := Change{Action: "change", Section: s.title, Name: name, Detail: strings.Join(details, "; ")}
 			if !existed {
-				changes = append(changes, Change{"add", s.title, name, strings.Join(details, "; ")})
-			} else if len(details) > 0 {
-				changes = append(changes, Change{"change", s.title, name, strings.Join(details, "; ")})
+				change.Action = "add"
+			}
+			if !existed || len(details) > 0 {
+				changes = append(changes, change)
 			}
 		}
 		for _, name := range was.order {
 			if is.entries[name] == nil {
-				changes = append(changes, Change{"remove", s.title, name, ""})
+				changes = append(changes, Change{Action: "remove", Section: s.title, Name: name})
 			}
 		}
 	}
@@ -75,11 +82,10 @@ func outlines(p *policy.Policy) map[string]outline {
 	_, top, _ := yamlfile.Parse("", p.Source)
 	for key, v := range top.Entries() {
 		o := outline{entries: map[string]map[string]string{}}
-		add := func(name string, fields map[string]string) { o.order, o.entries[name] = append(o.order, name), fields }
 		if slices.ContainsFunc(sections, func(s section) bool { return s.key == key.String() && s.list }) {
 			for _, rule := range v.List() {
 				fields := rule.Flatten()
-				add(fields["name"], fields)
+				o.add(fields["name"], fields)
 				delete(fields, "name")
 			}
 		} else {
@@ -88,7 +94,7 @@ func outlines(p *policy.Policy) map[string]outline {
 				if file, ok := p.Files[fields["server_ca"]]; ok {
 					fields["server_ca"] += fmt.Sprintf(" (%.15s)", ca.Fingerprint([]byte(file)))
 				}
-				add(name.String(), fields)
+				o.add(name.String(), fields)
 			}
 		}
 		all[key.String()] = o
@@ -103,18 +109,20 @@ func differences(old, current map[string]string, existed bool) (details []string
 		if !existed {
 			details = append(details, path+": "+current[path])
 		} else if old[path] != current[path] {
-			details = append(details, fmt.Sprintf("%s: %s -> %s", path, cmp.Or(old[path], "(unset)"), cmp.Or(current[path], "(unset)")))
+			was, is := cmp.Or(old[path], "(unset)"), cmp.Or(current[path], "(unset)")
+			details = append(details, fmt.Sprintf("%s: %s -> %s", path, was, is))
 		}
 	}
 	return details
 }
 
-// reordered returns the entries whose place has changed among those that both have.
+// reordered returns the entries whose place has changed among the entries that both outlines have.
 func reordered(was, is outline) policy.Set {
 	kept := func(o, other outline) []string {
 		return slices.DeleteFunc(slices.Clone(o.order), func(name string) bool { return other.entries[name] == nil })
 	}
-	moved, before := policy.Set{}, kept(was, is)
+	moved := policy.Set{}
+	before := kept(was, is)
 	for i, name := range kept(is, was) {
 		moved[name] = before[i] != name
 	}

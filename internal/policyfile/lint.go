@@ -7,14 +7,15 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/plumbing/yamlfile"
 )
 
-// checkReach refuses each grant that no request can get to; section is the list of grants in the
-// file. It needs a policy with no other mistake, in which every name is known.
-func (l *loader) checkReach(section yamlfile.Value) {
-	grants, linter := section.List(), policy.NewLinter(l.Policy)
+// checkReachable refuses each grant that no request can reach. Section is the file's list of grants.
+// The policy must have no other mistake, so that every name in it is known.
+func (l *loader) checkReachable(section yamlfile.Value) {
+	grants := section.List()
+	linter := policy.NewLinter(l.Policy)
 	for i, g := range l.Grants {
 		if earlier := linter.ShadowedBy(i); earlier != nil {
-			grants[i].Errorf("grant %s can never be reached, since the first match decides and %s comes before it; move it up or remove it",
-				g.Name, strings.Join(earlier[:min(len(earlier), 5)], " or "))
+			grants[i].Errorf("grant %s can never be reached, since the first match decides and %s comes before it; "+
+				"move it up or remove it", g.Name, strings.Join(earlier[:min(len(earlier), 5)], " or "))
 		}
 		if linter.Exhausted() {
 			grants[i].Errorf("it is too much work to check that grant %s and those before it can be reached; "+
@@ -23,7 +24,9 @@ func (l *loader) checkReach(section yamlfile.Value) {
 		}
 	}
 	for _, i := range linter.Unsatisfiable() {
-		grants[i].Errorf("grant %s can never be reached, since its agents cannot first get all that it requires; grant them that, or break the circle", l.Grants[i].Name)
+		grants[i].Errorf("grant %s can never be reached, "+
+			"since its agents cannot first get all that it requires; "+
+			"grant them what it requires, or break the circle of requirements", l.Grants[i].Name)
 	}
 	if linter.Exhausted() {
 		section.Errorf("it is too much work to check that each `requires` can be met; " +

@@ -1,7 +1,10 @@
-// Package policyfile reads a policy file into a [ca.Policy], and compares two.
+// Package policyfile reads a policy's YAML into a [policy.Policy]. It also compares two policies ([Diff]), and runs the
+// example cases that are kept beside a policy ([RunCases]).
 //
-// Loading is strict. A key or a name that it does not know is an error, since a
-// restriction that was ignored would be a grant.
+// Loading is strict. A key or a name that the loader does not know is an error, because ignoring a restriction would
+// grant more than the author meant.
+//
+// Start reading at [Parse] and loader.load, which calls one method for each section of the file.
 package policyfile
 
 import (
@@ -18,35 +21,48 @@ import (
 
 // Options say what a policy is checked against.
 type Options struct {
-	// These are those of mayfly.yaml. Where one is nil, any name passes.
+	// Environments and Issuers hold the names that mayfly.yaml defines. A nil set accepts any name.
 	Environments, Issuers policy.Set
 	// ReadFile returns a file that the policy names.
 	ReadFile func(name string) ([]byte, error)
 }
 
+// A loader builds one policy. It notes each mistake on the yamlfile.Value that has it, and carries on.
 type loader struct {
 	*policy.Policy
 	Options
-	ruleLines map[string]int    // where each rule's name was defined
-	keys      map[string]string // fingerprint → whose it is
+
+	ruleLines map[string]int    // This has the line of each rule, by the rule's name.
+	keyOwners map[string]string // This has the name of each caller, by the fingerprint of its key.
 	approvers policy.Set
-	zones     map[string]*time.Location
-	windows   map[string]*policy.Window
-	networks  map[string][]netip.Prefix
 	compiler  compiler
 	stored    bool // See [Stored].
-	bytesRead int  // of the files that the policy names
+	bytesRead int  // This is the total size of the files that the policy names.
+
+	// Grants that say the same thing share one value from these maps.
+	zones    map[string]*time.Location
+	windows  map[string]*policy.Window
+	networks map[string][]netip.Prefix
 }
 
 func newLoader(source []byte, opts Options) *loader {
 	return &loader{
 		Policy: &policy.Policy{
-			Source: source, Files: map[string]string{}, Destinations: map[string]*policy.Destination{},
-			Agents: policy.Set{}, PlatformAgents: map[string]string{}, Limits: map[string]policy.Limits{},
+			Source:         source,
+			Files:          map[string]string{},
+			Destinations:   map[string]*policy.Destination{},
+			Agents:         policy.Set{},
+			PlatformAgents: map[string]string{},
+			Limits:         map[string]policy.Limits{},
 		},
-		Options: opts, ruleLines: map[string]int{}, keys: map[string]string{}, approvers: policy.Set{},
-		zones: map[string]*time.Location{}, windows: map[string]*policy.Window{}, networks: map[string][]netip.Prefix{},
-		compiler: compiler{envs: map[string]*cel.Env{}, expressions: map[[2]string]compiled{}},
+		Options:   opts,
+		ruleLines: map[string]int{},
+		keyOwners: map[string]string{},
+		approvers: policy.Set{},
+		compiler:  compiler{envs: map[string]*cel.Env{}, expressions: map[[2]string]compiled{}},
+		zones:     map[string]*time.Location{},
+		windows:   map[string]*policy.Window{},
+		networks:  map[string][]netip.Prefix{},
 	}
 }
 
@@ -96,7 +112,8 @@ func (l *loader) load(file *yamlfile.File, top yamlfile.Value) (*policy.Policy, 
 		l.controlPlane(name, v)
 	}
 	for name, v := range f["approvers"].Entries() {
-		l.approvers[l.principal(policy.RoleApprover, name, v, v.Fields("key", "issuer", "claims")).Name] = true
+		approver := l.principal(policy.RoleApprover, name, v, v.Fields("key", "issuer", "claims"))
+		l.approvers[approver.Name] = true
 	}
 	for _, v := range f["grants"].List() {
 		l.Grants = append(l.Grants, l.grant(v))
@@ -105,7 +122,7 @@ func (l *loader) load(file *yamlfile.File, top yamlfile.Value) (*policy.Policy, 
 		l.Denials = append(l.Denials, l.denial(v))
 	}
 	if file.Mistakes() == 0 && !l.stored {
-		l.checkReach(f["grants"])
+		l.checkReachable(f["grants"])
 	}
 	if err := file.Err(); err != nil {
 		return nil, badPolicy(err)
@@ -128,8 +145,9 @@ func references[T any](v yamlfile.Value, what string, defined map[string]T) poli
 	return names
 }
 
-// shared keeps one copy of what many grants say alike, which then stays in the processor's cache.
-func shared[T any](seen map[string]T, text string, value T) T {
+// intern returns the first value that was seen for the text. Grants that say the same thing then share one copy,
+// which stays in the processor's cache.
+func intern[T any](seen map[string]T, text string, value T) T {
 	if _, ok := seen[text]; !ok {
 		seen[text] = value
 	}

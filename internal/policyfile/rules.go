@@ -12,18 +12,26 @@ import (
 
 const maxQuota = 1_000_000
 
-var extensions = []string{"permit-pty", "permit-port-forwarding", "permit-agent-forwarding", "permit-x11-forwarding", "permit-user-rc"}
+var extensions = []string{
+	"permit-pty", "permit-port-forwarding", "permit-agent-forwarding", "permit-x11-forwarding", "permit-user-rc",
+}
 
 func (l *loader) rule(f yamlfile.Fields) policy.Rule {
-	r := policy.Rule{Name: ReadName(f["name"], "a rule"), Line: f["name"].Line(), Who: scope(f["who"], "agent", l.Agents), What: scope(f["what"], "destination", l.Destinations)}
+	r := policy.Rule{
+		Name: ReadName(f["name"], "a rule"),
+		Line: f["name"].Line(),
+		Who:  scope(f["who"], "agent", l.Agents),
+		What: scope(f["what"], "destination", l.Destinations),
+	}
 	if line, taken := l.ruleLines[r.Name]; taken && r.Name != "" {
-		f["name"].Errorf("the rule on line %d is also named %s; the ledger tells rules apart by name, so rename one", line, r.Name)
+		f["name"].Errorf("the rule on line %d is also named %s; the ledger tells rules apart by name, so rename one",
+			line, r.Name)
 	}
 	l.ruleLines[r.Name] = f["name"].Line()
 	return r
 }
 
-// scope reads a list of names. Only a key that was left out gives nil.
+// scope reads a list of names. It returns nil, which means all names to a rule, only if the key was left out.
 func scope[T any](v yamlfile.Value, what string, defined map[string]T) policy.Set {
 	if !v.Present() {
 		return nil
@@ -39,7 +47,11 @@ func (l *loader) denial(v yamlfile.Value) *policy.Denial {
 	if f["name"].Present() && !f["who"].Present() && !f["what"].Present() && !f["after"].Present() {
 		l.lintf(v, "this denial would refuse everything; give it who, what or after")
 	}
-	return &policy.Denial{Rule: l.rule(f), After: scope(f["after"], "destination", l.Destinations), Tripwire: f["tripwire"].Bool()}
+	return &policy.Denial{
+		Rule:     l.rule(f),
+		After:    scope(f["after"], "destination", l.Destinations),
+		Tripwire: f["tripwire"].Bool(),
+	}
 }
 
 func (l *loader) grant(v yamlfile.Value) *policy.Grant {
@@ -56,15 +68,17 @@ func (l *loader) grant(v yamlfile.Value) *policy.Grant {
 		Confirm:     scope(how["confirm"], "approver", l.approvers),
 		TTL:         cmp.Or(how["ttl"].Duration(policy.MinTTL, policy.MaxTTL), policy.DefaultTTL),
 	}
-	g.Where = shared(l.networks, fmt.Sprint(g.Where), g.Where)
-	g.Login, g.Command = login(how["login"], g.Params), command(how["command"], g.Params)
+	g.Where = intern(l.networks, fmt.Sprint(g.Where), g.Where)
+	g.Login = login(how["login"], g.Params)
+	g.Command = command(how["command"], g.Params)
 	for name := range g.Requires {
 		if g.What[name] {
-			l.lintf(f["requires"], "this grant would refuse %s until the session has had %[1]s; give that a grant of its own", name)
+			l.lintf(f["requires"], "this grant would refuse %s until the session has had %[1]s; "+
+				"give that destination a grant of its own", name)
 		}
 	}
 	for _, e := range how["extensions"].List() {
-		// OpenSSH spells this one with a capital.
+		// OpenSSH spells permit-X11-forwarding with a capital X.
 		g.Extensions = append(g.Extensions, strings.Replace(e.OneOf("SSH extension", extensions...), "x11", "X11", 1))
 	}
 	for _, network := range how["source_address"].Networks() {

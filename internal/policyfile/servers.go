@@ -19,7 +19,7 @@ const (
 	maxServerCAs = 32 << 20 // This is for all the files that one policy names.
 )
 
-// Beside reads the files that a policy names from the disk, relative to the policy's own.
+// Beside returns an [Options.ReadFile] that reads from the disk. A relative name starts at the policy file's folder.
 func Beside(policyFile string) func(string) ([]byte, error) {
 	return func(name string) ([]byte, error) {
 		if !filepath.IsAbs(name) {
@@ -29,7 +29,8 @@ func Beside(policyFile string) func(string) ([]byte, error) {
 	}
 }
 
-// Sent reads them from what came with the policy. The CA never opens a path that it is sent.
+// Sent returns an [Options.ReadFile] that reads from the files that were sent with the policy.
+// The CA never opens a path that a caller sends.
 func Sent(files map[string]string) func(string) ([]byte, error) {
 	return func(name string) ([]byte, error) {
 		text, ok := files[name]
@@ -40,8 +41,8 @@ func Sent(files map[string]string) func(string) ([]byte, error) {
 	}
 }
 
-// serverCA keeps the certificates of the file that v names, and nothing else of
-// it: a server's bundle may hold its key, and agents are shown the result.
+// serverCA returns the certificates in the file that v names, and drops the rest of the file.
+// A server's bundle may hold its private key, and agents are shown the result.
 func (l *loader) serverCA(v yamlfile.Value) string {
 	name := v.String()
 	if _, seen := l.Files[name]; seen || name == "" {
@@ -58,7 +59,8 @@ func (l *loader) serverCA(v yamlfile.Value) string {
 	}
 	l.bytesRead += len(rest)
 	if l.bytesRead > maxServerCAs && !l.stored {
-		v.Errorf("the policy's server_ca files are larger than %d MiB together; have destinations share a file", maxServerCAs>>20)
+		v.Errorf("the policy's server_ca files are larger than %d MiB together; "+
+			"have destinations share a file", maxServerCAs>>20)
 		return ""
 	}
 	want := strings.Count(string(rest), "-----BEGIN CERTIFICATE-----")
@@ -69,7 +71,8 @@ func (l *loader) serverCA(v yamlfile.Value) string {
 		}
 	}
 	if want == 0 || len(certificates) != want {
-		v.Errorf("server_ca %.80q has no PEM certificate, or a damaged one; copy it again, or convert it with `openssl x509 -inform der`", name)
+		v.Errorf("server_ca %.80q has no PEM certificate, or a damaged one; "+
+			"copy it again, or convert it with `openssl x509 -inform der`", name)
 	}
 	l.Files[name] = string(pemkey.Certificates(certificates...))
 	return l.Files[name]
@@ -82,12 +85,25 @@ func hostKeys(list yamlfile.Value) (lines []string) {
 	}
 	for _, v := range list.List() {
 		text := strings.TrimSpace(v.String())
-		key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(text))
-		if _, isCert := key.(*ssh.Certificate); err == nil && !isCert && !strings.Contains(text, "\n") && !strings.HasPrefix(text, "@") && !strings.HasPrefix(text, "cert-authority") {
+		if key := plainHostKey(text); key != nil {
 			lines = append(lines, string(ssh.MarshalAuthorizedKey(key)))
 		} else if text != "" {
-			v.Errorf("this is not one plain host key; paste the line in the server's /etc/ssh/ssh_host_ed25519_key.pub")
+			v.Errorf("this is not one plain host key; " +
+				"paste the line in the server's /etc/ssh/ssh_host_ed25519_key.pub")
 		}
 	}
 	return lines
+}
+
+// plainHostKey returns nil unless the text is one line with one key. A certificate is refused, and so is a line that
+// is marked as a certificate authority or as revoked.
+func plainHostKey(text string) ssh.PublicKey {
+	if strings.Contains(text, "\n") || strings.HasPrefix(text, "@") || strings.HasPrefix(text, "cert-authority") {
+		return nil
+	}
+	key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(text))
+	if _, isCertificate := key.(*ssh.Certificate); err != nil || isCertificate {
+		return nil
+	}
+	return key
 }

@@ -15,8 +15,9 @@ import (
 
 var (
 	dayNames = []string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}
-	dayWords = append(slices.Clip(dayNames), "sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
-	hours    = regexp.MustCompile(`^([01]?\d|2[0-3]):([0-5]\d) ?- ?([01]?\d|2[0-4]):([0-5]\d)$`)
+	dayWords = slices.Concat(dayNames,
+		[]string{"sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"})
+	hours = regexp.MustCompile(`^([01]?\d|2[0-3]):([0-5]\d) ?- ?([01]?\d|2[0-4]):([0-5]\d)$`)
 )
 
 func (l *loader) window(v yamlfile.Value) *policy.Window {
@@ -36,15 +37,17 @@ func (l *loader) window(v yamlfile.Value) *policy.Window {
 	}
 	for _, item := range f["days"].List() {
 		day := weekday(item)
-		days, names = append(days, day), append(names, dayNames[day])
+		days = append(days, day)
+		names = append(names, dayNames[day])
 	}
 	if days == nil {
-		days, names = []time.Weekday{0, 1, 2, 3, 4, 5, 6}, []string{"any day"}
+		days = []time.Weekday{0, 1, 2, 3, 4, 5, 6}
+		names = []string{"any day"}
 	}
 	from, to := minutes(f["hours"])
 	zone := l.zone(f["zone"])
 	text := strings.Join(names, ",") + " " + cmp.Or(f["hours"].String(), "00:00-24:00") + " " + zone.String()
-	return shared(l.windows, text, policy.NewWindow(days, from, to, zone, text))
+	return intern(l.windows, text, policy.NewWindow(days, from, to, zone, text))
 }
 
 func weekday(v yamlfile.Value) time.Weekday {
@@ -52,6 +55,7 @@ func weekday(v yamlfile.Value) time.Weekday {
 	return time.Weekday(max(position, 0) % len(dayNames))
 }
 
+// minutes reads a range of hours, and returns its ends as minutes after midnight.
 func minutes(v yamlfile.Value) (from, to int) {
 	text := cmp.Or(v.String(), "00:00-24:00")
 	if m := hours.FindStringSubmatch(text); m != nil {
@@ -62,7 +66,8 @@ func minutes(v yamlfile.Value) (from, to int) {
 		from, to = number(1)*60+number(2), number(3)*60+number(4)
 	}
 	if from == to || to > 24*60 {
-		v.Errorf("%.80q is not a stretch of hours; write two different times with a plain hyphen, such as \"08:00-20:00\" or, across midnight, \"22:00-06:00\"", text)
+		v.Errorf("%.80q is not a range of hours; write two different times with a plain hyphen, "+
+			"such as \"08:00-20:00\" or, across midnight, \"22:00-06:00\"", text)
 	}
 	return from, to
 }
@@ -72,7 +77,7 @@ func (l *loader) zone(v yamlfile.Value) *time.Location {
 	if zone := l.zones[name]; zone != nil {
 		return zone
 	}
-	// Local would differ from one server to the next.
+	// The zone "Local" is refused, because it would differ from one server to the next.
 	zone, err := time.LoadLocation(name)
 	if err != nil || strings.HasPrefix(strings.ToLower(name), "local") {
 		v.Errorf("%.80q is not a time zone; write UTC or an IANA name, with its capitals, such as Europe/Madrid", name)

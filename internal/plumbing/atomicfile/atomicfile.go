@@ -1,5 +1,6 @@
 // Package atomicfile writes files so that a reader, or a crash, finds either
-// the old content or the new, and never a part.
+// the old content or the new, and never a part. [Write] does that for one file,
+// and [WriteSet] for several files that must change together, such as a key and its certificate.
 package atomicfile
 
 import (
@@ -11,7 +12,7 @@ import (
 	"runtime"
 )
 
-// Write replaces path durably. The file gets perm whatever it had before.
+// Write replaces path durably. The file gets the mode perm, whatever mode it had before.
 func Write(path string, data []byte, perm fs.FileMode) error {
 	return write(path, perm, content(data), os.Rename)
 }
@@ -34,7 +35,7 @@ func content(data []byte) func(io.Writer) error {
 	}
 }
 
-// Writable fails unless files could be made in dir, which need not exist yet. It leaves nothing.
+// Writable fails unless files could be made in dir, which need not exist yet. It leaves no file behind.
 func Writable(dir string) error {
 	f, err := os.CreateTemp(dir, ".tmp-*")
 	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
@@ -52,7 +53,7 @@ func write(path string, perm fs.FileMode, fill func(io.Writer) error, place func
 		return err
 	}
 	defer os.Remove(f.Name())
-	if err := errors.Join(fill(f), f.Chmod(perm), f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(fillAndSync(f, perm, fill), f.Close()); err != nil {
 		return err
 	}
 	if err := place(f.Name(), path); err != nil {
@@ -61,9 +62,19 @@ func write(path string, perm fs.FileMode, fill func(io.Writer) error, place func
 	return syncDir(dir)
 }
 
+func fillAndSync(f *os.File, perm fs.FileMode, fill func(io.Writer) error) error {
+	if err := fill(f); err != nil {
+		return err
+	}
+	if err := f.Chmod(perm); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
 func syncDir(dir string) error {
 	if runtime.GOOS == "windows" {
-		return nil // It syncs no folder, and journals a rename.
+		return nil // Windows cannot sync a folder, and its file system journals a rename.
 	}
 	d, err := os.Open(dir)
 	if err != nil {

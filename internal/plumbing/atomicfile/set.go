@@ -12,16 +12,15 @@ import (
 	"time"
 )
 
-// No version of a set is removed within this long of being written: another writer
-// may be about to link it, or a reader be opening it. An older one goes as soon as
-// it is replaced.
+// linger is the age below which an old version of a set is not removed, because another writer may be about to link
+// it, or a reader may be opening it. An older version is removed as soon as it is replaced.
 const linger = 10 * time.Second
 
 // A File is one member of a set.
 type File struct {
 	Name string
 	Data []byte
-	Perm fs.FileMode // unless the set already has a file of this name
+	Perm fs.FileMode // This is used only if the set has no file of this name yet.
 }
 
 // WriteSet makes files appear in dir together, in place of those that the named
@@ -45,7 +44,7 @@ func WriteSet(dir, set string, files ...File) (movedAside []string, err error) {
 	if err := runSteps(w.plan(files)); err != nil {
 		return nil, err
 	}
-	tidy(w.root, set)
+	removeStale(w.root, set)
 	return w.movedAside, nil
 }
 
@@ -54,7 +53,7 @@ type setWriter struct {
 	// root keeps every change inside the folder, whose owner may be another user and could replace a link in it.
 	root       *os.Root
 	set        string
-	version    string // the name of the new hidden folder
+	version    string // This is the name of the new hidden folder.
 	movedAside []string
 }
 
@@ -120,7 +119,13 @@ func (w *setWriter) writeMember(member File) error {
 		return err
 	}
 	_, err = f.Write(member.Data)
-	return errors.Join(err, w.setAccess(f, member.Name, member.Perm), f.Sync(), f.Close())
+	if err == nil {
+		err = w.setAccess(f, member.Name, member.Perm)
+	}
+	if err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
 }
 
 // openUpVersion lets everyone into the hidden folder, whatever the umask. Each file's own mode guards it.
@@ -192,7 +197,8 @@ func InSet(path, set string) bool {
 	return err == nil && target == filepath.Join("."+set, filepath.Base(path))
 }
 
-// CanKeepAccess fails if [WriteSet] could not give new files the access that the set's files have. It leaves nothing.
+// CanKeepAccess fails if [WriteSet] could not give new files the access that the set's files have.
+// It leaves no file behind.
 func CanKeepAccess(dir, set string) error {
 	w, err := openSet(dir, set)
 	if err != nil {
@@ -229,9 +235,9 @@ func AccessWarnings(dir, set string, files ...File) (warnings []string) {
 	return warnings
 }
 
-// tidy removes old versions, and names that the current set no longer has.
+// removeStale removes old versions, and names that the current set no longer has.
 // What it fails to remove, the next write will.
-func tidy(root *os.Root, set string) {
+func removeStale(root *os.Root, set string) {
 	entries, _ := fs.ReadDir(root.FS(), ".")
 	current, _ := root.Readlink("." + set)
 	for _, e := range entries {

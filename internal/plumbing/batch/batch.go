@@ -10,21 +10,21 @@ import (
 	"sync"
 )
 
-// A Queue runs one batch at a time. Whatever arrives meanwhile forms the next,
-// so a lone caller never waits for company.
+// A Queue runs one batch at a time. The items that arrive meanwhile form the next batch, so a caller that is alone
+// never waits for a batch to fill.
 type Queue[T any] struct {
 	limit int
 	run   func([]T) error
 
-	mu      sync.Mutex
-	waiting []*group[T] // oldest first; only the last has room
+	mu      sync.Mutex  // It guards waiting, running and the items of each waiting group.
+	waiting []*group[T] // The oldest group is first. Only the last can have room.
 	running bool
 }
 
 type group[T any] struct {
 	items []T
 	done  chan struct{}
-	err   error // set before done is closed
+	err   error // This is set before done is closed.
 }
 
 // New returns a queue that hands run at most limit items at once.
@@ -33,7 +33,7 @@ func New[T any](limit int, run func([]T) error) *Queue[T] {
 }
 
 // Do adds item to a batch and returns that batch's error. If ctx ends first the
-// item may still be run, so the caller must leave it alone.
+// item may still be run, so the caller must not touch the item again.
 func (q *Queue[T]) Do(ctx context.Context, item T) error {
 	q.mu.Lock()
 	if n := len(q.waiting); n == 0 || len(q.waiting[n-1].items) == q.limit {
@@ -78,7 +78,8 @@ func Recover(err *error) {
 // next takes the oldest group once it has stopped growing. Yielding lets
 // callers that are ready to run join it, and costs an idle process nothing.
 func (q *Queue[T]) next() *group[T] {
-	for seen := 0; ; {
+	seen := 0
+	for {
 		runtime.Gosched()
 		q.mu.Lock()
 		if len(q.waiting) == 0 {
@@ -92,7 +93,8 @@ func (q *Queue[T]) next() *group[T] {
 			q.mu.Unlock()
 			continue
 		}
-		q.waiting[0], q.waiting = nil, q.waiting[1:]
+		q.waiting[0] = nil // Let the garbage collector have the group once it is done.
+		q.waiting = q.waiting[1:]
 		q.mu.Unlock()
 		return g
 	}

@@ -1,4 +1,5 @@
-// Package child runs an agent's command beside a broker that it cannot look into.
+// Package child runs an agent's command as a child of the broker, in such a way that the command cannot read the
+// broker's memory. The broker calls [Shield] and then [Run].
 package child
 
 import (
@@ -12,7 +13,7 @@ import (
 	"syscall"
 )
 
-// A shell's statuses for a command that did not start.
+// These are a shell's exit statuses for a command that did not start.
 const (
 	cannotRun = 126
 	notFound  = 127
@@ -26,7 +27,8 @@ func StatusOf(err error) int {
 	return cannotRun
 }
 
-// ExitStatus returns the status that a shell would for a command that has ended: 128 more than a signal that ended it.
+// ExitStatus returns the status that a shell would report for a command that has ended.
+// If a signal ended the command, that is 128 plus the signal's number.
 func ExitStatus(state *os.ProcessState) int {
 	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		return 128 + int(status.Signal())
@@ -34,49 +36,52 @@ func ExitStatus(state *os.ProcessState) int {
 	return state.ExitCode()
 }
 
-// A User is whom a command runs as.
+// A User is the account that a command runs as.
 type User struct {
 	Name, Home string
 	UID, GID   uint32
 	Groups     []uint32
 }
 
-// LookupUser takes a name or a number. A number needs no account, as in a container, and is then the group too.
+// LookupUser finds a user by name or by number. A number need not have an account, as is common in a container.
+// The same number is then used for the group.
 func LookupUser(name string) (*User, error) {
 	account, err := user.Lookup(name)
-	if _, notANumber := id(name); notANumber == nil {
-		if account, err = user.LookupId(name); err != nil {
-			account, err = &user.User{Uid: name, Gid: name, Username: name, HomeDir: "/"}, nil
+	if _, parseErr := parseID(name); parseErr == nil {
+		account, err = user.LookupId(name)
+		if err != nil {
+			account = &user.User{Uid: name, Gid: name, Username: name, HomeDir: "/"}
+			err = nil
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("there is no user %.63q; give the name of an account, or a number", name)
 	}
-	uid, uidErr := id(account.Uid)
-	gid, gidErr := id(account.Gid)
+	uid, uidErr := parseID(account.Uid)
+	gid, gidErr := parseID(account.Gid)
 	u := &User{Name: account.Username, Home: account.HomeDir, UID: uid, GID: gid}
-	groups, _ := account.GroupIds() // Without them it can only do less.
+	groups, _ := account.GroupIds() // If the groups cannot be read, the command only has fewer rights.
 	for _, group := range groups {
-		if n, err := id(group); err == nil {
+		if n, err := parseID(group); err == nil {
 			u.Groups = append(u.Groups, n)
 		}
 	}
 	return u, errors.Join(uidErr, gidErr)
 }
 
-// LookupGroup takes a name or a number.
+// LookupGroup finds a group by name or by number.
 func LookupGroup(name string) (uint32, error) {
 	if group, err := user.LookupGroup(name); err == nil {
 		name = group.Gid
 	}
-	gid, err := id(name)
+	gid, err := parseID(name)
 	if err != nil {
 		return 0, fmt.Errorf("there is no group %.63q; give the name of one, or a number", name)
 	}
 	return gid, nil
 }
 
-func id(text string) (uint32, error) {
+func parseID(text string) (uint32, error) {
 	n, err := strconv.ParseUint(text, 10, 31)
 	return uint32(n), err
 }

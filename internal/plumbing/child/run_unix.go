@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Run runs cmd, as the user unless that is nil, and passes signals on. It returns
-// the status that a shell would.
+// Run runs cmd, forwards signals to it, and returns the exit status that a shell would report.
+// Unless as is nil, the command runs as that user.
 func Run(cmd *exec.Cmd, as *User) (int, error) {
-	// What confine sets is the thread's, which so ends with this goroutine.
+	// The settings of confine belong to this thread. It is never unlocked, so that it ends with this goroutine.
 	runtime.LockOSThread()
 	cmd.SysProcAttr = new(syscall.SysProcAttr)
 	if as != nil {
@@ -26,7 +26,7 @@ func Run(cmd *exec.Cmd, as *User) (int, error) {
 	}
 	signals := make(chan os.Signal, 16)
 	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
-		if !signal.Ignored(s) { // As under nohup, which must hold for the command too.
+		if !signal.Ignored(s) { // A signal that is ignored, as under nohup, must stay ignored in the command.
 			signal.Notify(signals, s)
 		}
 	}
@@ -35,8 +35,10 @@ func Run(cmd *exec.Cmd, as *User) (int, error) {
 	}
 	go func() {
 		for s := range signals {
-			// The terminal sends these to the command too, and a second Ctrl-C often means "quit at once".
-			if s != unix.SIGINT && s != unix.SIGQUIT || !inForeground() {
+			// The terminal sends SIGINT and SIGQUIT to the command too.
+			// They are not sent again, because a second Ctrl-C often means "quit at once".
+			fromTerminal := (s == unix.SIGINT || s == unix.SIGQUIT) && inForeground()
+			if !fromTerminal {
 				_ = cmd.Process.Signal(s)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 // Day is 24 hours.
 const Day = 24 * time.Hour
 
-// Parse reads what [time.ParseDuration] does, or a whole number of days such as "7d".
+// Parse reads anything that [time.ParseDuration] reads, or a whole number of days such as "7d".
 func Parse(s string) (time.Duration, error) {
 	text := strings.ToLower(strings.TrimSpace(s))
 	if number, ok := strings.CutSuffix(text, "d"); ok {
@@ -42,7 +42,7 @@ func Format(d time.Duration) string {
 	return text
 }
 
-// Moment reads a time, which is in UTC unless it has a zone, or how long before now.
+// Moment reads a date, a time, or a length of time that says how long before now. A time with no zone is in UTC.
 func Moment(s string, now time.Time) (time.Time, error) {
 	if ago, err := Parse(s); err == nil {
 		return now.Add(-ago.Abs()), nil
@@ -52,5 +52,6 @@ func Moment(s string, now time.Time) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, errors.New("write how long ago (90s, 2h, 7d), a date (2027-01-31), or a time with its zone (2027-01-31T09:00:00Z)")
+	return time.Time{}, errors.New("write how long ago (90s, 2h, 7d), a date (2027-01-31), " +
+		"or a time with its zone (2027-01-31T09:00:00Z)")
 }

@@ -1,5 +1,4 @@
-// Package fetch makes the HTTP calls by which the CA reaches outside.
-// None follows a redirect or reads without a limit.
+// Package fetch makes the CA's outgoing HTTP calls. No call follows a redirect or reads without a limit.
 package fetch
 
 import (
@@ -20,7 +19,7 @@ import (
 // timeout bounds one call.
 const timeout = 5 * time.Second
 
-// Transport trusts the certificates in rootsFile or, if that is "", the system's.
+// Transport returns a transport that trusts the certificates in rootsFile or, if that is "", the system's roots.
 func Transport(rootsFile string) (*http.Transport, error) {
 	t := &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12},
@@ -35,12 +34,14 @@ func Transport(rootsFile string) (*http.Transport, error) {
 	}
 	t.TLSClientConfig.RootCAs = x509.NewCertPool()
 	if !t.TLSClientConfig.RootCAs.AppendCertsFromPEM(roots) {
-		return nil, fmt.Errorf("%s holds no PEM certificate; give the CA that signed the server's own certificate", rootsFile)
+		return nil, fmt.Errorf("%s holds no PEM certificate; give the CA that signed the server's own certificate",
+			rootsFile)
 	}
 	return t, nil
 }
 
-// Secure reports whether nobody on the way can read or answer a call to address.
+// Secure reports whether address is an HTTPS URL or an HTTP URL on loopback, so that nobody on the network can read
+// or answer a call to it.
 func Secure(address string) bool {
 	u, err := url.Parse(address)
 	if err != nil || u.Hostname() == "" || u.User != nil || u.Fragment != "" {
@@ -57,17 +58,24 @@ type Reply struct {
 	Body   []byte
 }
 
-// Get fails if the body is longer than limit. Any status is a reply.
-func Get(ctx context.Context, transport http.RoundTripper, address string, header http.Header, limit int64) (*Reply, error) {
+// Get makes a GET request. It fails if the body is longer than limit bytes, but not because of the HTTP status.
+func Get(
+	ctx context.Context, transport http.RoundTripper, address string, header http.Header, limit int64,
+) (*Reply, error) {
 	return do(ctx, transport, http.MethodGet, address, header, nil, limit)
 }
 
 // Post is [Get] for a request with a body.
-func Post(ctx context.Context, transport http.RoundTripper, address string, header http.Header, body []byte, limit int64) (*Reply, error) {
+func Post(
+	ctx context.Context, transport http.RoundTripper, address string, header http.Header, body []byte, limit int64,
+) (*Reply, error) {
 	return do(ctx, transport, http.MethodPost, address, header, bytes.NewReader(body), limit)
 }
 
-func do(ctx context.Context, transport http.RoundTripper, method, address string, header http.Header, content io.Reader, limit int64) (*Reply, error) {
+func do(
+	ctx context.Context, transport http.RoundTripper, method, address string, header http.Header,
+	content io.Reader, limit int64,
+) (*Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, method, address, content)
@@ -84,5 +92,5 @@ func do(ctx context.Context, transport http.RoundTripper, method, address string
 	if int64(len(body)) > limit {
 		err = fmt.Errorf("the reply is larger than %d KiB", limit>>10)
 	}
-	return &Reply{resp.StatusCode, resp.Header, body}, err
+	return &Reply{Status: resp.StatusCode, Header: resp.Header, Body: body}, err
 }

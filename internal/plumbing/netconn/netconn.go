@@ -29,4 +29,5 @@ type ReadAhead struct {
 	Reader io.Reader
 }
 
+// Read reads from c.Reader.
 func (c ReadAhead) Read(p []byte) (int, error) { return c.Reader.Read(p) }

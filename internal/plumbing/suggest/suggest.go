@@ -1,4 +1,4 @@
-// Package suggest words the remedy for a mistyped name.
+// Package suggest writes the hint for a mistyped name.
 package suggest
 
 import (
@@ -11,15 +11,15 @@ import (
 
 const (
 	maxListed = 12
-	maxTyped  = 80 // nothing longer is a slip of the hand
+	maxTyped  = 80 // A longer word is not taken for a typing mistake.
 )
 
-// From names the known word that typed is closest to or, if none is close,
-// lists the known ones.
+// From returns a hint that names the known word closest to typed. If no word is close, the hint lists the known words.
 func From(typed string, known []string) string {
 	known = slices.Sorted(slices.Values(known))
 	word := strings.ToLower(typed)
-	best, distance := "", len(word)/3+2
+	best := ""
+	distance := len(word)/3 + 2 // A word must be closer than this to be suggested.
 	for _, k := range known {
 		if len(word) > maxTyped {
 			break

@@ -1,4 +1,4 @@
-// Package syncmap gives [sync.Map] types.
+// Package syncmap is [sync.Map] with typed keys and values.
 package syncmap
 
 import "sync"

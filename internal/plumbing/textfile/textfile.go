@@ -1,4 +1,4 @@
-// Package textfile reads what people save: UTF-8 with or without a byte-order
+// Package textfile reads text as editors save it: UTF-8 with or without a byte-order
 // mark, or UTF-16 with one.
 package textfile
 
@@ -11,8 +11,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Decode follows a byte-order mark and drops it. Anything else, DER included,
-// comes back as it is.
+// Decode converts text that starts with a byte-order mark to UTF-8 with no mark.
+// Any other data, DER included, is returned unchanged.
 func Decode(data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return text, err
@@ -23,14 +23,15 @@ func NewReader(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
-// Read decodes all of r, which errors call name, and refuses more than limit bytes.
+// Read decodes all of r, and refuses more than limit bytes. Errors refer to r by name.
 func Read(r io.Reader, name string, limit int) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return nil, err
 	}
 	if len(data) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %d KiB; check that it is the right file", name, limit>>10)
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB; check that it is the right file",
+			name, limit>>10)
 	}
 	return Decode(data)
 }

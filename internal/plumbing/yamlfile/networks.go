@@ -16,7 +16,7 @@ func (v Value) Networks() (list []netip.Prefix) {
 func (v Value) network() netip.Prefix {
 	text := v.String()
 	prefix, err := netip.ParsePrefix(text)
-	if addr, failure := netip.ParseAddr(text); failure == nil && addr.Zone() == "" {
+	if addr, addrErr := netip.ParseAddr(text); addrErr == nil && addr.Zone() == "" {
 		prefix, err = addr.Prefix(addr.BitLen())
 	}
 	switch {

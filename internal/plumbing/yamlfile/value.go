@@ -15,17 +15,17 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/plumbing/suggest"
 )
 
-// A Value is a place in a file. The zero Value is absent.
+// A Value is a scalar, a list or a mapping in a file. The zero Value is absent: it stands for a key that was left out.
 type Value struct {
 	file *File
 	node *yaml.Node
 	line int
-	key  string // what messages call it
-	path string // the fixed keys that lead to it, with dots between
+	key  string // Messages call the value by this key.
+	path string // These are the fixed keys that lead to the value, joined by dots.
 }
 
 func (f *File) value(n *yaml.Node, key, path string) Value {
-	v := Value{f, n, n.Line, key, path}
+	v := Value{file: f, node: n, line: n.Line, key: key, path: path}
 	if n.Alias != nil {
 		v.node = n.Alias
 	}
@@ -50,7 +50,7 @@ func (v Value) Errorf(format string, args ...any) {
 	}
 }
 
-// Unknown notes that v is no known what, and suggests one that is.
+// Unknown notes that v is not one of the known names, and suggests the closest. What is a noun such as "agent".
 func (v Value) Unknown(what string, known iter.Seq[string]) {
 	if !v.Present() || v.file.full() {
 		return
@@ -106,34 +106,45 @@ type Fields map[string]Value
 // Fields reads a mapping that may have the known keys and no other. A key that
 // ends in "!" is required.
 func (v Value) Fields(known ...string) Fields {
-	fields, clean := Fields{}, true
+	fields := Fields{}
+	hasUnknownKey := false
 	for key, value := range v.Entries() {
-		if name := key.node.Value; slices.ContainsFunc(known, func(k string) bool { return strings.TrimSuffix(k, "!") == name }) {
-			value.path = feature{path: v.path, key: name}.String()
-			fields[name] = value
+		name := key.node.Value
+		if !slices.ContainsFunc(known, func(k string) bool { return keyName(k) == name }) {
+			hasUnknownKey = true
+			key.Unknown("key", keyNames(known))
 			continue
 		}
-		clean = false
-		key.Unknown("key", slices.Values(strings.Fields(strings.ReplaceAll(strings.Join(known, " "), "!", ""))))
+		value.path = feature{path: v.path, key: name}.String()
+		fields[name] = value
 	}
-	if v.Present() {
-		for _, k := range known {
-			name := strings.TrimSuffix(k, "!")
-			v.file.note(feature{path: v.path, key: name}, fields[name].Present())
-		}
+	if !v.Present() {
+		return fields
 	}
 	// A required key that was mistyped is one mistake, not two.
-	if clean && v.Present() && (v.node.Kind == yaml.MappingNode || isNull(v.node)) {
-		for _, k := range known {
-			if name, required := strings.CutSuffix(k, "!"); required && !fields[name].Present() {
-				v.Errorf("%s lacks %q; add it", v.Label(), name)
-			}
+	checkRequired := !hasUnknownKey && (v.node.Kind == yaml.MappingNode || isNull(v.node))
+	for _, k := range known {
+		name, required := strings.CutSuffix(k, "!")
+		v.file.note(feature{path: v.path, key: name}, fields[name].Present())
+		if checkRequired && required && !fields[name].Present() {
+			v.Errorf("%s lacks %q; add it", v.Label(), name)
 		}
 	}
 	return fields
 }
 
-// List reads a list. An empty value is an empty list, and a lone word a list of one.
+// keyName drops the "!" that marks a required key.
+func keyName(known string) string { return strings.TrimSuffix(known, "!") }
+
+func keyNames(known []string) iter.Seq[string] {
+	names := make([]string, len(known))
+	for i, k := range known {
+		names[i] = keyName(k)
+	}
+	return slices.Values(names)
+}
+
+// List reads a list. An empty value is an empty list, and a single scalar a list of one.
 func (v Value) List() []Value {
 	switch {
 	case !v.Present() || isNull(v.node) || v.file.full():
@@ -144,7 +155,8 @@ func (v Value) List() []Value {
 		v.Errorf("%s must be a list; write [a, b], or start each entry with \"- \"", v.Label())
 		return nil
 	}
-	list, key := make([]Value, len(v.node.Content)), "an entry of "+v.key
+	list := make([]Value, len(v.node.Content))
+	key := "an entry of " + v.key
 	for i, n := range v.node.Content {
 		list[i] = v.file.value(n, key, v.path)
 	}
@@ -206,7 +218,8 @@ func (v Value) Duration(low, high time.Duration) time.Duration {
 	text := v.String()
 	d, err := duration.Parse(text)
 	if text != "" && (err != nil || d < low || d > high) {
-		v.Errorf("%s cannot be %.80q; write a number and a unit (s, m, h or d), from %s to %s", v.Label(), text, duration.Format(low), duration.Format(high))
+		v.Errorf("%s cannot be %.80q; write a number and a unit (s, m, h or d), from %s to %s",
+			v.Label(), text, duration.Format(low), duration.Format(high))
 		return 0
 	}
 	return d
@@ -214,7 +227,7 @@ func (v Value) Duration(low, high time.Duration) time.Duration {
 
 // Flatten returns everything under a mapping by dotted path, each value on one
 // line, for comparing two files whatever their layout. A key with nothing under
-// it counts, as "{}": that is enough to grant a parameter.
+// it counts, as "{}", because such a key can have a meaning.
 func (v Value) Flatten() map[string]string {
 	flat := map[string]string{}
 	if !v.Present() || v.node.Kind != yaml.MappingNode {

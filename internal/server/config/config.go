@@ -1,4 +1,5 @@
-// Package config reads mayfly.yaml, which says how a server runs.
+// Package config reads mayfly.yaml, which says how a server runs: its listeners, store, keys, operators, OIDC issuers
+// and environments. Start reading at [Parse]. docs/config.md describes each setting.
 package config
 
 import (
@@ -24,41 +25,41 @@ import (
 
 // Config is a deployment's settings, with every path made absolute.
 type Config struct {
-	Dir            string // the folder of the file
+	Dir            string // This is the folder that holds the file.
 	TrustDomain    string
-	Listen         string
-	Addresses      []string      // at which callers reach Listen, here and on other replicas
-	Address        string        // the same, with commas between
-	Store          secret.Source // the path of an SQLite file, or a URL of PostgreSQL's
-	Metrics        string        // where that listener is; "" for none
+	Listen         string        // The gRPC listener binds to this address.
+	Addresses      []string      // Callers reach the gRPC listener at these, on this server and on other replicas.
+	Address        string        // This is Addresses joined by commas.
+	Store          secret.Source // This gives the path of an SQLite file, or a PostgreSQL URL.
+	Metrics        string        // The metrics listener binds to this address. It is "" if there is none.
 	MaxConnections int
 
 	// Exactly one of these is set.
 	KeyFolder string
 	Vault     *vault.Config
 
-	HTTPS          *HTTPS // nil for no such listener
+	HTTPS          *HTTPS // This is nil if there is no HTTPS listener.
 	TrustedProxies []netip.Prefix
-	Announce       *Announce // nil for none
+	Announce       *Announce // This is nil if requests for approval are not announced.
 	Operators      policy.Principals
 	Issuers        []authn.IssuerConfig
 	Environments   map[string]environment.Config
 
-	// ReplaceUnsafeRoot comes from the command line; see [ca.Config].
+	// ReplaceUnsafeRoot comes from the command line; see [engine.Config].
 	ReplaceUnsafeRoot bool
 }
 
-// defaultMaxConnections is for each of the two listeners.
+// defaultMaxConnections applies to the gRPC listener and to the HTTPS listener separately.
 const defaultMaxConnections = 20_000
 
 // HTTPS is the listener for JSON, webhooks and JWKS.
 type HTTPS struct {
 	Listen    string
-	URL       string // at which callers reach it
-	Cert, Key string // files; "" for the CA's own certificate
+	URL       string // Callers reach the listener at this URL.
+	Cert, Key string // These are paths. If they are "", the listener serves the CA's own certificate.
 }
 
-// Announce is the webhook that tells of each request for approval.
+// Announce is the webhook that the CA calls for each request for approval.
 type Announce struct {
 	URL, CACert string
 	Secret      environment.Source
@@ -83,7 +84,10 @@ func Parse(path string, source []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := top.Fields("trust_domain!", "listen!", "address", "https", "store!", "keys!", "operators!", "issuers", "environments", "trusted_proxies", "announce", "metrics", "max_connections")
+	f := top.Fields(
+		"trust_domain!", "listen!", "address", "https", "store!", "keys!", "operators!",
+		"issuers", "environments", "trusted_proxies", "announce", "metrics", "max_connections",
+	)
 	c := &Config{Dir: dir, TrustDomain: trustDomain(f["trust_domain"]), Environments: map[string]environment.Config{}}
 	c.readAddresses(f["listen"], f["address"])
 	if f["https"].Present() {
@@ -105,26 +109,40 @@ func Parse(path string, source []byte) (*Config, error) {
 	for name, v := range f["issuers"].Entries() {
 		c.readIssuer(name, v)
 	}
-	for name, v := range f["operators"].Entries() {
+	c.readOperators(f["operators"])
+	for name, v := range f["environments"].Entries() {
+		c.Environments[policyfile.ReadName(name, "an environment")] = c.readEnvironment(v)
+	}
+	c.TrustedProxies = f["trusted_proxies"].Networks()
+	if f["announce"].Present() {
+		c.Announce = c.readAnnounce(f["announce"])
+	}
+	return c, file.Err()
+}
+
+// readOperators needs the issuers to have been read.
+func (c *Config) readOperators(operators yamlfile.Value) {
+	issuers := c.PolicyOptions().Issuers
+	for name, v := range operators.Entries() {
 		f := v.Fields("key", "issuer", "claims")
-		p := policyfile.ReadPrincipal(policy.RoleOperator, name, v, f, c.PolicyOptions().Issuers)
+		p := policyfile.ReadPrincipal(policy.RoleOperator, name, v, f, issuers)
 		if other := c.Operators.ByKey(p.Key); other != nil && p.Key != "" {
 			f["key"].Errorf("this is already the key of %s; run `mayfly keygen` for each operator", other.Name)
 		}
 		c.Operators = append(c.Operators, p)
 	}
 	if len(c.Operators) == 0 {
-		f["operators"].Errorf("with no operator nobody can apply a policy; add one with the key from `mayfly keygen`")
+		operators.Errorf("with no operator nobody can apply a policy; add one with the key from `mayfly keygen`")
 	}
-	for name, v := range f["environments"].Entries() {
-		c.Environments[policyfile.ReadName(name, "an environment")] = c.readEnvironment(v)
+}
+
+func (c *Config) readAnnounce(v yamlfile.Value) *Announce {
+	f := v.Fields("url!", "secret!", "ca_cert")
+	return &Announce{
+		URL:    secureURL(f["url"]),
+		CACert: c.path(f["ca_cert"]),
+		Secret: c.readSource(f["secret"], "secret"),
 	}
-	c.TrustedProxies = f["trusted_proxies"].Networks()
-	if f["announce"].Present() {
-		f := f["announce"].Fields("url!", "secret!", "ca_cert")
-		c.Announce = &Announce{URL: secureURL(f["url"]), CACert: c.path(f["ca_cert"]), Secret: c.readSource(f["secret"], "secret")}
-	}
-	return c, file.Err()
 }
 
 // PolicyOptions returns the names that a policy may use.
@@ -139,27 +157,28 @@ func (c *Config) PolicyOptions() policyfile.Options {
 	return opts
 }
 
-// URL returns what the issuer of each JWT starts with.
+// URL returns the CA's public URL, which is the start of the iss claim of each JWT.
 func (c *Config) URL() string {
 	if c.HTTPS != nil {
 		return c.HTTPS.URL
 	}
-	return "https://" + c.first()
+	return "https://" + c.firstAddress()
 }
 
-// notAPath also knows a URL with a slip in it, and libpq's other form.
+// notAPath matches a store that is meant for PostgreSQL: a URL, even a mistyped one, or libpq's key=value form.
 var notAPath = regexp.MustCompile(`(?i)://|^postgres(ql)?:|:.*@|\b(host|user|password|dbname) *=`)
 
 func (c *Config) readStore(v yamlfile.Value) {
 	if len(v.Flatten()) > 0 {
 		f := v.Fields("env", "file")
-		c.Store = secret.Source{Env: variable(f["env"]), File: c.path(f["file"])}
+		c.Store = secret.Source{Env: envName(f["env"]), File: c.path(f["file"])}
 		if len(f) > 1 {
 			v.Errorf("store takes either env or file")
 		}
 		return
 	}
-	if c.Store.Text = v.String(); notAPath.MatchString(c.Store.Text) {
+	c.Store.Text = v.String()
+	if notAPath.MatchString(c.Store.Text) {
 		if err := store.CheckURL(c.Store.Text); err != nil {
 			v.Errorf("%v; or name where the URL is, as in {env: DATABASE_URL}", err)
 		}
@@ -168,11 +187,12 @@ func (c *Config) readStore(v yamlfile.Value) {
 	}
 }
 
-// Location returns where the store is. It may hold a password.
+// Location returns the store's path or URL, which may hold a password.
 func (c *Config) Location() (string, error) {
 	location, err := c.Store.Read()
 	if err == nil && c.Store.Text == "" && !store.IsPostgres(location) {
-		return "", fmt.Errorf("%s does not hold a URL that starts with postgres://; put the store's there", c.Store)
+		return "", fmt.Errorf("%s does not hold a URL that starts with postgres://; "+
+			"put the store's URL there", c.Store)
 	}
 	return location, err
 }
@@ -190,15 +210,16 @@ func trustDomain(v yamlfile.Value) string {
 	name := strings.ToLower(v.String())
 	td, err := spiffeid.TrustDomainFromString(name)
 	// X.509 parsers refuse a URI whose host has an empty label.
-	if name != "" && (err != nil || len(name) > 255 || strings.Contains("."+td.Name()+".", "..")) {
+	hasEmptyLabel := strings.Contains("."+td.Name()+".", "..")
+	if name != "" && (err != nil || len(name) > 255 || hasEmptyLabel) {
 		v.Errorf("%.80q cannot be a trust domain; write a name such as acme.example", name)
 	}
 	return td.Name()
 }
 
-// variable reads the name of an environment variable. People paste the secret
-// in its place, so a mistake is not quoted.
-func variable(v yamlfile.Value) string {
+// envName reads the name of an environment variable. The message for a mistake does not quote the text, because people
+// paste the secret itself here.
+func envName(v yamlfile.Value) string {
 	name := v.String()
 	if strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != "" {
 		v.Errorf("this must be the name of an environment variable, in capitals and with no $, and not its value")

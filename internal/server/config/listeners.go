@@ -11,11 +11,13 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// hostPort checks an address that v gives, and returns it as callers will spell it, or "" after a mistake.
+// hostPort checks the address given, which is part of v, and returns its canonical form, or "" after a mistake.
 func hostPort(v yamlfile.Value, given string) string {
 	text := strings.ToLower(strings.TrimSpace(given))
 	host, port, err := net.SplitHostPort(text)
-	if n, _ := strconv.Atoi(port); text != "" && (err != nil || n < 1 || n > 65535 || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' })) {
+	number, _ := strconv.Atoi(port)
+	valid := err == nil && number >= 1 && number <= 65535 && !strings.ContainsFunc(host, illegalInHost)
+	if text != "" && !valid {
 		v.Errorf("%.80q is not an address; write host:port, such as 127.0.0.1:7443", text)
 		return ""
 	}
@@ -24,6 +26,8 @@ func hostPort(v yamlfile.Value, given string) string {
 	}
 	return text
 }
+
+func illegalInHost(r rune) bool { return r <= ' ' || r > '~' || r == '/' }
 
 func listener(v yamlfile.Value) string { return hostPort(v, v.String()) }
 
@@ -54,16 +58,21 @@ func (c *Config) addAddress(v yamlfile.Value, address string) {
 	c.Addresses = append(c.Addresses, address)
 }
 
-// first returns the address that URLs are made from.
-func (c *Config) first() string {
+// firstAddress returns the address that URLs are made from.
+func (c *Config) firstAddress() string {
 	first, _, _ := strings.Cut(c.Address, ",")
 	return first
 }
 
 func (c *Config) readHTTPS(v yamlfile.Value) {
 	f := v.Fields("listen!", "url", "cert", "key")
-	h := &HTTPS{URL: strings.TrimSuffix(strings.ToLower(f["url"].String()), "/"), Cert: c.path(f["cert"]), Key: c.path(f["key"])}
-	if h.Listen = listener(f["listen"]); h.Listen == c.Listen {
+	h := &HTTPS{
+		URL:    strings.TrimSuffix(strings.ToLower(f["url"].String()), "/"),
+		Cert:   c.path(f["cert"]),
+		Key:    c.path(f["key"]),
+		Listen: listener(f["listen"]),
+	}
+	if h.Listen == c.Listen {
 		f["listen"].Errorf("gRPC listens there; choose another port")
 	}
 	if f["cert"].Present() != f["key"].Present() {
@@ -71,7 +80,7 @@ func (c *Config) readHTTPS(v yamlfile.Value) {
 	}
 	c.HTTPS = h
 	if h.URL == "" {
-		host, _, _ := net.SplitHostPort(c.first())
+		host, _, _ := net.SplitHostPort(c.firstAddress())
 		_, port, _ := net.SplitHostPort(h.Listen)
 		h.URL = strings.TrimSuffix("https://"+net.JoinHostPort(host, port), ":443")
 		return
@@ -81,6 +90,7 @@ func (c *Config) readHTTPS(v yamlfile.Value) {
 		_, err = protocol.ParseHost(u.Hostname())
 	}
 	if err != nil || h.URL != "https://"+u.Host || strings.HasPrefix(u.Host, "*") {
-		f["url"].Errorf("%.80q is not where callers reach this listener; write a URL with no path, such as https://ca.acme.example", h.URL)
+		f["url"].Errorf("%.80q is not where callers reach this listener; "+
+			"write a URL with no path, such as https://ca.acme.example", h.URL)
 	}
 }

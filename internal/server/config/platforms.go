@@ -43,25 +43,34 @@ func (c *Config) readEnvironment(v yamlfile.Value) environment.Config {
 func (c *Config) readPlatform(v yamlfile.Value) *environment.Platform {
 	f := v.Fields("environment_id!", "key!", "url", "ca_cert", "sweep_every")
 	p := &environment.Platform{
-		URL: strings.TrimSuffix(cmp.Or(secureURL(f["url"]), platform.DefaultURL), "/"), CACert: c.path(f["ca_cert"]),
-		EnvironmentID: f["environment_id"].String(), Key: c.readSource(f["key"], "key"),
-		SweepEvery: cmp.Or(f["sweep_every"].Duration(time.Second, duration.Day), defaultSweepEvery),
+		URL:           strings.TrimSuffix(cmp.Or(secureURL(f["url"]), platform.DefaultURL), "/"),
+		CACert:        c.path(f["ca_cert"]),
+		EnvironmentID: f["environment_id"].String(),
+		Key:           c.readSource(f["key"], "key"),
+		SweepEvery:    cmp.Or(f["sweep_every"].Duration(time.Second, duration.Day), defaultSweepEvery),
 	}
-	if p.EnvironmentID != "" && !protocol.ValidPlatformID(p.EnvironmentID) || strings.HasPrefix(p.EnvironmentID, "sk-ant-") {
+	malformed := p.EnvironmentID != "" && !protocol.ValidPlatformID(p.EnvironmentID)
+	isAPIKey := strings.HasPrefix(p.EnvironmentID, "sk-ant-")
+	if malformed || isAPIKey {
 		f["environment_id"].Errorf("this is not an environment's id; write one such as env_011CZkZ9")
 	}
 	for name, other := range c.Environments {
 		if other.Platform != nil && other.Platform.EnvironmentID == p.EnvironmentID {
-			f["environment_id"].Errorf("environment %s has this id too, so a platform's session could get two here; keep one", name)
+			f["environment_id"].Errorf("environment %s has this id too, "+
+				"so one session on the platform could get two sessions in Mayfly; keep one", name)
 		}
 	}
 	return p
 }
 
-// readSource reads where a secret is. In Vault, its field is by default the one given.
-func (c *Config) readSource(v yamlfile.Value, field string, more ...string) environment.Source {
-	f := v.Fields(append([]string{"file", "env", "vault"}, more...)...)
-	s := environment.Source{Source: secret.Source{File: c.path(f["file"]), Env: variable(f["env"])}, Raw: f["raw"].Bool()}
+// readSource reads where a secret is kept. DefaultField is for a secret in Vault whose entry names no field.
+// MoreKeys lists further keys that the entry may have.
+func (c *Config) readSource(v yamlfile.Value, defaultField string, moreKeys ...string) environment.Source {
+	f := v.Fields(append([]string{"file", "env", "vault"}, moreKeys...)...)
+	s := environment.Source{
+		Source: secret.Source{File: c.path(f["file"]), Env: envName(f["env"])},
+		Raw:    f["raw"].Bool(),
+	}
 	delete(f, "raw")
 	if len(f) != 1 {
 		v.Errorf("a secret is one of {file: PATH}, {env: NAME} and {vault: {path: PATH}}, and is never written here")
@@ -70,7 +79,7 @@ func (c *Config) readSource(v yamlfile.Value, field string, more ...string) envi
 		f["file"].Errorf("this looks like the secret itself; put it in a file, and give that file's path")
 	}
 	if f["vault"].Present() {
-		s.KV = c.readKV(f["vault"], field)
+		s.KV = c.readKV(f["vault"], defaultField)
 	}
 	return s
 }
@@ -78,8 +87,12 @@ func (c *Config) readSource(v yamlfile.Value, field string, more ...string) envi
 func (c *Config) readIssuer(name, v yamlfile.Value) {
 	f := v.Fields("url!", "audience!", "jwks_url", "jwks_file", "ca_cert", "max_lifetime", "trust_email")
 	issuer := authn.IssuerConfig{
-		Name: policyfile.ReadName(name, "an issuer"), URL: secureURL(f["url"]), Audience: f["audience"].String(),
-		JWKSURL: secureURL(f["jwks_url"]), JWKSFile: c.path(f["jwks_file"]), CACert: c.path(f["ca_cert"]),
+		Name:        policyfile.ReadName(name, "an issuer"),
+		URL:         secureURL(f["url"]),
+		Audience:    f["audience"].String(),
+		JWKSURL:     secureURL(f["jwks_url"]),
+		JWKSFile:    c.path(f["jwks_file"]),
+		CACert:      c.path(f["ca_cert"]),
 		MaxLifetime: cmp.Or(f["max_lifetime"].Duration(time.Minute, 31*duration.Day), duration.Day),
 		TrustEmail:  f["trust_email"].Bool(),
 	}
@@ -87,7 +100,8 @@ func (c *Config) readIssuer(name, v yamlfile.Value) {
 		f["jwks_file"].Errorf("the keys come from either jwks_url or jwks_file; remove one")
 	}
 	if strings.HasPrefix(issuer.URL, c.URL()+engine.JWTPath) {
-		f["url"].Errorf("this is one of this CA's own destinations, whose credentials must not open the CA; remove it")
+		f["url"].Errorf("this is one of this CA's own destinations, " +
+			"whose credentials must not open the CA; remove it")
 	}
 	for _, other := range c.Issuers {
 		if other.URL == issuer.URL && other.Audience == issuer.Audience {
