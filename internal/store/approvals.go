@@ -7,7 +7,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
-const approvalColumns = "seq, id, session, agent, destination, rule, params, login, command, approvers, terms, why, state, period, decided_by, requested_at, expires_at, announced"
+const approvalColumns = "seq, id, session, agent, destination, rule, params, login, command, " +
+	"approvers, terms, why, state, period, decided_by, requested_at, expires_at, announced"
 
 func (q queries) Approvals(ctx context.Context, f engine.ApprovalFilter) (list []*engine.Approval, err error) {
 	by := newestFirst
@@ -23,7 +24,7 @@ func (q queries) Approvals(ctx context.Context, f engine.ApprovalFilter) (list [
 		)
 		err := rows.Scan(&a.Seq, &a.ID, &a.Session, &a.Agent, &a.Destination, &a.Rule, &values, &a.Login, &a.Command,
 			&approvers, &a.Digest, &a.Why, &a.State, &a.Period, &a.DecidedBy,
-			instant{&a.RequestedAt}, instant{&a.ExpiresAt}, &a.Announced)
+			timeColumn{&a.RequestedAt}, timeColumn{&a.ExpiresAt}, &a.Announced)
 		if err != nil {
 			return err
 		}
@@ -67,10 +68,13 @@ func (q queries) approvalConditions(f engine.ApprovalFilter) (where conditions) 
 }
 
 func (t *tx) PutApproval(ctx context.Context, a *engine.Approval) error {
-	return t.write(ctx, "INSERT INTO approvals ("+approvalColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
-		ON CONFLICT (seq) DO UPDATE SET state = excluded.state, period = excluded.period, decided_by = excluded.decided_by, expires_at = excluded.expires_at`,
-		a.Seq, a.ID, a.Session, a.Agent, a.Destination, a.Rule, asJSON(a.Values), a.Login, a.Command, asJSON(a.Approvers), a.Digest, a.Why,
-		string(a.State), a.Period, a.DecidedBy, micros(a.RequestedAt), micros(a.ExpiresAt), a.Announced)
+	const upsert = "INSERT INTO approvals (" + approvalColumns + `)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
+		ON CONFLICT (seq) DO UPDATE SET state = excluded.state, period = excluded.period,
+			decided_by = excluded.decided_by, expires_at = excluded.expires_at`
+	return t.write(ctx, upsert, a.Seq, a.ID, a.Session, a.Agent, a.Destination, a.Rule, asJSON(a.Values),
+		a.Login, a.Command, asJSON(a.Approvers), a.Digest, a.Why, string(a.State), a.Period, a.DecidedBy,
+		micros(a.RequestedAt), micros(a.ExpiresAt), a.Announced)
 }
 
 func (t *tx) MarkAnnounced(ctx context.Context, id string) error {

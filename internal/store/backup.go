@@ -12,24 +12,25 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// A backup is an SQLite file, whichever store it is of. It keeps the schema that the store had, so the release that
-// wrote the store can still open it.
+// A backup is an SQLite file, even if the store is on PostgreSQL. The backup keeps the store's schema version, so
+// the release that wrote the store can still open the backup.
 
-// restoredTable is an empty table in every backup. It stays in a restored store until the recovery, and so keeps a
-// server from starting there even if the keys were restored too.
 const (
+	// restoredTable is an empty table in every backup. It stays in a restored store until `mayfly recover` has run, and
+	// stops a server from starting on that store even if the keys were restored too.
 	restoredTable       = "from_backup"
 	createRestoredTable = "CREATE TABLE IF NOT EXISTS " + restoredTable + " (unused BIGINT)"
 
+	// existingFile has the options that open an SQLite file without creating it.
 	existingFile = "mode=rw&_pragma=busy_timeout(5000)"
 )
 
 var errNoDeployment = errors.New("it holds no deployment; check `store` in mayfly.yaml")
 
-// Backup copies the store at location, as it is at one moment, into a new file. It changes nothing in the store, and
-// holds up no commit.
+// Backup copies a snapshot of the store at location into a new file. It changes nothing in the store, and holds up no
+// commit.
 func Backup(ctx context.Context, location, file string) error {
-	// SQLite would make the file readable by all.
+	// SQLite would create the file readable by everyone.
 	f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -43,8 +44,10 @@ func Backup(ctx context.Context, location, file string) error {
 	if err != nil {
 		return fmt.Errorf("copy the database %s: %w", Name(location), err)
 	}
-	err = withFile(ctx, file, func(t *tx) error { return t.write(ctx, createRestoredTable) })
-	return errors.Join(err, f.Sync())
+	if err := withFile(ctx, file, func(t *tx) error { return t.write(ctx, createRestoredTable) }); err != nil {
+		return err
+	}
+	return f.Sync()
 }
 
 // withFile runs a transaction on an SQLite file that no server uses, and does not migrate the file.
@@ -57,7 +60,8 @@ func withFile(ctx context.Context, file string, f func(*tx) error) error {
 	return errors.Join(err, db.disconnect())
 }
 
-// copySQLite reads in one transaction. SQLite's backup API would start again at each of the server's commits.
+// copySQLite uses VACUUM INTO, which reads in one transaction. SQLite's backup API would start again whenever the
+// server commits.
 func copySQLite(ctx context.Context, path, file string) error {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return errNoDeployment
@@ -84,7 +88,7 @@ func copyPostgres(ctx context.Context, location, file string) error {
 	}
 	conn, err := pgx.ConnectConfig(ctx, cfg.ConnConfig)
 	if err != nil {
-		return unreachable(cfg.ConnConfig, err)
+		return explainConnectError(cfg.ConnConfig, err)
 	}
 	defer conn.Close(ctx)
 	const begin = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
@@ -134,28 +138,4 @@ func (t *tx) loadTable(ctx context.Context, from *pgx.Conn, table string) error 
 		}
 		return t.write(ctx, insert, values...)
 	})
-}
-
-// migrateTo gives an empty database the schema of one version.
-func (t *tx) migrateTo(ctx context.Context, version int) error {
-	return t.migrate(ctx, firstMigrations{migrations, version})
-}
-
-// firstMigrations hides the migrations after a version.
-type firstMigrations struct {
-	fs.FS
-
-	version int
-}
-
-func (f firstMigrations) Glob(pattern string) ([]string, error) {
-	names, err := fs.Glob(f.FS, pattern)
-	if err != nil {
-		return nil, err
-	}
-	if f.version > len(names) {
-		return nil, fmt.Errorf("a later Mayfly wrote it (schema %d; this one knows %d), "+
-			"so run that release or a newer one", f.version, len(names))
-	}
-	return names[:f.version], nil
 }

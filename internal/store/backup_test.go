@@ -36,7 +36,9 @@ func TestTheFirstReleasesDatabaseSurvivesBackupAndRestoreUnchanged(t *testing.T)
 	first, restored, second := filepath.Join(dir, "first"), NewStore(t), filepath.Join(dir, "second")
 
 	Check(t, Backup(ctx, released, first))
-	Equal(t, "the backup has keys", len(Must(CheckBackup(ctx, first))(t).Keys) > 1, true)
+	if keys := Must(CheckBackup(ctx, first))(t).Keys; len(keys) < 2 {
+		t.Errorf("the backup names the keys %v, want the ledger's key and at least one root", keys)
+	}
 	Check(t, Restore(ctx, first, restored))
 	Check(t, Backup(ctx, restored, second))
 	Must(CheckBackup(ctx, second))(t)

@@ -17,11 +17,12 @@ import (
 // BackupContents is what [CheckBackup] found.
 type BackupContents struct {
 	LastRecord int64
-	// Keys are those that a server would need from the key holder.
+	// Keys are the keys that a server would need from its key holder.
 	Keys []pki.Key
 }
 
-// CheckBackup has SQLite check a backup's tables and indexes, and holds each record against the last checkpoint.
+// CheckBackup has SQLite check a backup's tables and indexes, and then verifies every record against the last
+// checkpoint.
 func CheckBackup(ctx context.Context, file string) (*BackupContents, error) {
 	var contents *BackupContents
 	rollBack := errors.New("roll back")
@@ -29,7 +30,7 @@ func CheckBackup(ctx context.Context, file string) (*BackupContents, error) {
 		if err := t.checkIntegrity(ctx); err != nil {
 			return err
 		}
-		// The queries need the current schema. Rolling back leaves the file with its own.
+		// The queries need the current schema. The rollback leaves the file with the schema that it had.
 		if err := t.migrate(ctx, migrations); err != nil {
 			return err
 		}
@@ -45,36 +46,36 @@ func CheckBackup(ctx context.Context, file string) (*BackupContents, error) {
 }
 
 func (q queries) checkIntegrity(ctx context.Context) error {
-	var verdict string
-	if err := q.one(ctx, "PRAGMA integrity_check(1)", nil, &verdict); err != nil {
+	var result string
+	if err := q.one(ctx, "PRAGMA integrity_check(1)", nil, &result); err != nil {
 		return err
 	}
-	if verdict != "ok" {
-		return fmt.Errorf("the database is damaged: %s", verdict)
+	if result != "ok" {
+		return fmt.Errorf("the database is damaged: %s", result)
 	}
 	return nil
 }
 
 func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
-	seal, err := s.CheckpointKey(ctx)
+	checkpointKey, err := s.CheckpointKey(ctx)
 	if err != nil {
 		return nil, err
-	} else if seal == nil {
+	} else if checkpointKey == nil {
 		return nil, errNoDeployment
 	}
 	head, err := s.Head(ctx)
 	if err != nil {
 		return nil, err
 	}
-	signed, err := s.lastSigned(ctx, seal)
+	signed, err := s.lastSigned(ctx, checkpointKey)
 	if err != nil {
 		return nil, err
 	}
-	whole, err := s.hashRecords(ctx, head)
+	rebuilt, err := s.hashRecords(ctx, head)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := ledger.Extend(s.Tree(ctx), head.Seq, signed, whole); err != nil {
+	if _, err := ledger.Extend(s.Tree(ctx), head.Seq, signed, rebuilt); err != nil {
 		return nil, fmt.Errorf("the ledger was changed: %w", err)
 	}
 
@@ -82,7 +83,7 @@ func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
 	if err != nil {
 		return nil, err
 	}
-	contents := &BackupContents{LastRecord: head.Seq, Keys: []pki.Key{seal.Key}}
+	contents := &BackupContents{LastRecord: head.Seq, Keys: []pki.Key{checkpointKey.Key}}
 	for _, a := range authorities {
 		for _, g := range a.Generations {
 			if g.State != rotation.Retired {
@@ -93,15 +94,18 @@ func (s *Store) checkContents(ctx context.Context) (*BackupContents, error) {
 	return contents, nil
 }
 
-// lastSigned verifies the last checkpoint, which is always by the current key, and returns it. If there is none, it
-// returns that of an empty ledger.
-func (s *Store) lastSigned(ctx context.Context, seal *engine.CheckpointKey) (ledger.Checkpoint, error) {
+// lastSigned verifies and returns the last checkpoint, which is always signed by the current key. If there is no
+// checkpoint, it returns the zero Checkpoint, which stands for an empty ledger.
+func (s *Store) lastSigned(ctx context.Context, checkpointKey *engine.CheckpointKey) (ledger.Checkpoint, error) {
 	last, err := s.LastCheckpoint(ctx)
-	if err != nil || last == nil {
+	if err != nil {
 		return ledger.Checkpoint{}, err
 	}
-	public, _ := seal.Key.Public.(ed25519.PublicKey)
-	key, err := ledger.NewKey("mayfly/"+seal.Key.Name, public)
+	if last == nil {
+		return ledger.Checkpoint{}, nil
+	}
+	public, _ := checkpointKey.Key.Public.(ed25519.PublicKey)
+	key, err := ledger.NewKey("mayfly/"+checkpointKey.Key.Name, public)
 	if err != nil {
 		return ledger.Checkpoint{}, err
 	}
@@ -112,7 +116,7 @@ func (s *Store) lastSigned(ctx context.Context, seal *engine.CheckpointKey) (led
 	return checkpoint, nil
 }
 
-// hashRecords builds the tree again from the records that were not pruned.
+// hashRecords rebuilds the Merkle tree from the records that were not pruned, and returns its checkpoint.
 func (s *Store) hashRecords(ctx context.Context, head engine.Head) (ledger.Checkpoint, error) {
 	tree := ledger.Tree{Size: head.Pruned}
 	// The hashes that tlog asks for are the right edge of the tree.

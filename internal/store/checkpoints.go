@@ -14,11 +14,7 @@ func (q queries) Checkpoints(ctx context.Context, after, through int64) ([]ledge
 }
 
 func (q queries) LastCheckpoint(ctx context.Context) (*ledger.Signed, error) {
-	list, err := q.checkpoints(ctx, "ORDER BY size DESC LIMIT 1")
-	if len(list) == 0 || err != nil {
-		return nil, err
-	}
-	return &list[0], nil
+	return firstValue(q.checkpoints(ctx, "ORDER BY size DESC LIMIT 1"))
 }
 
 func (q queries) checkpoints(ctx context.Context, clause string, args ...any) (list []ledger.Signed, err error) {
@@ -33,36 +29,43 @@ func (t *tx) PutCheckpoint(ctx context.Context, c ledger.Signed) error {
 	return t.write(ctx, "INSERT INTO checkpoints (size, note) VALUES ($1, $2) ON CONFLICT DO NOTHING", c.Size, c.Note)
 }
 
-// CheckpointKey reads with one query, so that it never sees half of a key's replacement.
+// CheckpointKey reads the current key and the retired keys in one query, so that it never sees half of a replacement.
+// The table "seal" holds the current key.
 func (q queries) CheckpointKey(ctx context.Context) (*engine.CheckpointKey, error) {
 	const query = `SELECT key_name, key_version, seal.public_key, secret,
 			COALESCE(retired.name, ''), retired.public_key, COALESCE(retired.last_size, 0)
 		FROM seal LEFT JOIN retired_ledger_keys AS retired ON TRUE ORDER BY retired.last_size`
-	var seal engine.CheckpointKey
+	var stored *engine.CheckpointKey
 	err := q.each(ctx, query, nil, func(rows row) error {
 		var (
 			retired         engine.RetiredLedgerKey
 			der, retiredDER []byte
 		)
-		key := &seal.Key
-		err := rows.Scan(&key.Name, &key.Version, &der, &seal.Secret, &retired.Name, &retiredDER, &retired.LastSize)
+		if stored == nil {
+			stored = &engine.CheckpointKey{}
+		}
+		key := &stored.Key
+		err := rows.Scan(&key.Name, &key.Version, &der, &stored.Secret, &retired.Name, &retiredDER, &retired.LastSize)
 		if err != nil {
 			return err
 		}
-		if key.Public, err = x509.ParsePKIXPublicKey(der); err != nil || retired.Name == "" {
+		if key.Public, err = x509.ParsePKIXPublicKey(der); err != nil {
 			return err
 		}
+		if retired.Name == "" {
+			return nil // The outer join found no retired key.
+		}
 		retired.Public, err = x509.ParsePKIXPublicKey(retiredDER)
-		seal.Retired = append(seal.Retired, retired)
+		stored.Retired = append(stored.Retired, retired)
 		return err
 	})
-	if err != nil || seal.Key.Name == "" {
+	if err != nil {
 		return nil, err
 	}
-	return &seal, nil
+	return stored, nil
 }
 
-// PutCheckpointKey never changes the secret once there is one, and never forgets a retired key.
+// PutCheckpointKey never changes a secret that is already stored, and never deletes a retired key.
 func (t *tx) PutCheckpointKey(ctx context.Context, s *engine.CheckpointKey) error {
 	for _, retired := range s.Retired {
 		der, err := t.marshalKey(retired.Public)
@@ -89,7 +92,7 @@ func (t *tx) PutCheckpointKey(ctx context.Context, s *engine.CheckpointKey) erro
 func (t *tx) marshalKey(key crypto.PublicKey) ([]byte, error) {
 	der, err := x509.MarshalPKIXPublicKey(key)
 	if err != nil {
-		t.failure = err
+		return nil, t.fail(err)
 	}
-	return der, err
+	return der, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -13,9 +14,9 @@ import (
 )
 
 const (
-	// sessionSettings are set for the session, so no later change to the server's defaults reaches them. A commit must
-	// be durable. A replica that freezes or vanishes must not keep its locks, and a live one must. Older versions of
-	// PostgreSQL lack some of these settings, and the join leaves those out.
+	// sessionSettings are set for each session, so that no later change to PostgreSQL's defaults affects them. They
+	// make commits durable. They also make a replica that freezes or vanishes lose its locks, while a live replica
+	// keeps them. Older versions of PostgreSQL lack some of these settings, and the join leaves those out.
 	sessionSettings = `SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
 		('synchronous_commit',
 			CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END),
@@ -26,21 +27,21 @@ const (
 		('tcp_keepalives_count', '5'),
 		('tcp_user_timeout', '15s'),
 		('jit', 'off')) AS wanted (name, value) USING (name)`
-	// It waits a moment for the lock of a server that has just gone.
-	lockAlone = `SET LOCAL lock_timeout = '1s';
+	// takeExclusiveLock waits one second, in case the lock belongs to a server that has only just stopped.
+	takeExclusiveLock = `SET LOCAL lock_timeout = '1s';
 		SELECT pg_advisory_lock(hashtext('mayfly alone'), hashtext(current_schema()))`
 
 	forever = 100 * 365 * 24 * time.Hour
 )
 
 var (
-	errNotAlone = errors.New("another Mayfly has it open, and a key folder serves only one; " +
+	errSecondServer = errors.New("another Mayfly has it open, and a key folder serves only one; " +
 		"stop that one or, for replicas, keep the keys in Vault")
 	errPooled = errors.New("it is behind a pooler in transaction mode, which does not keep the prepared statements, " +
 		"settings and locks of a connection; connect directly, or put the pooler in session mode")
 )
 
-func openPostgres(ctx context.Context, location string, alone bool) (backend, error) {
+func openPostgres(ctx context.Context, location string, exclusive bool) (backend, error) {
 	cfg, err := parseURL(location)
 	if err != nil {
 		return nil, err
@@ -50,7 +51,7 @@ func openPostgres(ctx context.Context, location string, alone bool) (backend, er
 	}
 	p := &postgres{}
 	p.space.db = p
-	// The connections that are idle were probably lost too.
+	// When one connection is lost, the idle connections have probably been lost too.
 	w := &watchdog{config: cfg.ConnConfig.Copy(), onLost: func() { p.readers.Reset() }}
 	cfg.ConnConfig.DialFunc = w.dial
 	cfg.MaxConns = readers - 1 // The watchdog takes one connection.
@@ -61,17 +62,18 @@ func openPostgres(ctx context.Context, location string, alone bool) (backend, er
 	if p.readers, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
 		return nil, err
 	}
-	if p.writer, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), writerConfig(cfg, alone)); err != nil {
+	if p.writer, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), writerConfig(cfg, exclusive)); err != nil {
 		return nil, err
 	}
-	if err := p.writer.Ping(ctx); errors.Is(err, errNotAlone) {
-		return nil, errors.Join(errNotAlone, p.close())
+	if err := p.writer.Ping(ctx); errors.Is(err, errSecondServer) {
+		return nil, errors.Join(errSecondServer, p.close())
 	} else if err != nil {
-		return nil, errors.Join(unreachable(cfg.ConnConfig, err), p.close())
+		return nil, errors.Join(explainConnectError(cfg.ConnConfig, err), p.close())
 	}
 	return p, nil
 }
 
+// setUpSession prepares a new connection, and returns the tag by which the watchdog finds its backend.
 func setUpSession(ctx context.Context, conn *pgx.Conn) (tag int32, _ error) {
 	if _, err := conn.Exec(ctx, sessionSettings); err != nil {
 		return 0, err
@@ -79,10 +81,13 @@ func setUpSession(ctx context.Context, conn *pgx.Conn) (tag int32, _ error) {
 	return tagBackend(ctx, conn)
 }
 
-// writerConfig is that of the one connection that commits. It is never recycled, as it may hold the one-server lock.
-func writerConfig(readers *pgxpool.Config, alone bool) *pgxpool.Config {
+// writerConfig returns the configuration of the one connection that commits. The pool never recycles this connection,
+// because it may hold the exclusive lock.
+func writerConfig(readers *pgxpool.Config, exclusive bool) *pgxpool.Config {
 	cfg := readers.Copy()
-	cfg.MaxConns, cfg.MaxConnLifetime, cfg.MaxConnIdleTime = 1, forever, forever
+	cfg.MaxConns = 1
+	cfg.MaxConnLifetime = forever
+	cfg.MaxConnIdleTime = forever
 	var lastTag atomic.Int32
 	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		tag, err := setUpSession(ctx, conn)
@@ -96,26 +101,26 @@ func writerConfig(readers *pgxpool.Config, alone bool) *pgxpool.Config {
 			}
 		}
 		lastTag.Store(tag)
-		if !alone {
+		if !exclusive {
 			return nil
 		}
 		const lockNotAvailable = "55P03"
-		if _, err = conn.Exec(ctx, lockAlone); hasCode(err, lockNotAvailable) {
-			return fmt.Errorf("%w (%w)", errNotAlone, err)
+		if _, err = conn.Exec(ctx, takeExclusiveLock); hasCode(err, lockNotAvailable) {
+			return fmt.Errorf("%w (%w)", errSecondServer, err)
 		}
 		return err
 	}
 	return cfg
 }
 
-// checkSessionMode fails unless each connection has a backend to itself. A pooler in transaction mode either gives two
-// idle connections the same backend, or gives one connection another backend each time.
+// checkSessionMode fails unless each connection has a backend process to itself. A pooler in transaction mode either
+// gives two idle connections the same backend, or gives one connection a different backend each time.
 func checkSessionMode(ctx context.Context, cfg *pgx.ConnConfig) error {
 	var conns [2]*pgconn.PgConn
 	for i := range conns {
 		conn, err := pgconn.ConnectConfig(ctx, &cfg.Config)
 		if err != nil {
-			return unreachable(cfg, err)
+			return explainConnectError(cfg, err)
 		}
 		defer conn.Close(ctx)
 		conns[i] = conn
@@ -126,17 +131,42 @@ func checkSessionMode(ctx context.Context, cfg *pgx.ConnConfig) error {
 	for _, conn := range []*pgconn.PgConn{conns[0], conns[0], conns[1]} {
 		results, err := conn.Exec(ctx, "SELECT pg_backend_pid()").ReadAll()
 		if err != nil {
-			return unreachable(cfg, err)
+			return explainConnectError(cfg, err)
 		}
 		pids = append(pids, string(results[0].Rows[0][0]))
 	}
-	if pids[0] != pids[1] || pids[0] == pids[2] {
+	backendChanged := pids[0] != pids[1]
+	backendShared := pids[0] == pids[2]
+	if backendChanged || backendShared {
 		return errPooled
 	}
 	return nil
 }
 
-// hasCode reports whether err is PostgreSQL's, with this SQLSTATE.
+// explainConnectError turns a failure to connect into one line with a remedy. pgx lists every attempt on a line of its
+// own, and silently skips a passfile that it cannot use.
+func explainConnectError(c *pgx.ConnConfig, err error) error {
+	const invalidPassword = "28P01"
+	switch {
+	case !hasCode(err, invalidPassword):
+		oneLine := strings.Join(strings.Fields(err.Error()), " ")
+		return fmt.Errorf("%s; check `store` in mayfly.yaml, "+
+			"and that the database exists and takes this user, over TLS unless it is local", oneLine)
+	case c.Password == "":
+		host := c.Host
+		if strings.HasPrefix(host, "/") {
+			host = "localhost" // A passfile uses this name for a Unix socket.
+		}
+		return fmt.Errorf("PostgreSQL wants a password, and there is none; set PGPASSWORD, "+
+			"or give the URL a ?passfile= that this user can read, with the line %s:%d:%s:%s:PASSWORD",
+			host, c.Port, c.Database, c.User)
+	default:
+		return fmt.Errorf("PostgreSQL refused the password of %s; "+
+			"correct it in the first of these that has a password: the URL, PGPASSWORD, the passfile", c.User)
+	}
+}
+
+// hasCode reports whether err is an error from PostgreSQL with this SQLSTATE.
 func hasCode(err error, code string) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && refusal.Code == code

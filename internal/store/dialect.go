@@ -45,8 +45,8 @@ func (q queries) least(a, b string) string {
 	return q.pick(dialectSQL{sqlite: "MIN", postgres: "LEAST"}) + "(" + a + ", " + b + ")"
 }
 
-// storable replaces what PostgreSQL's text cannot hold. Its refusal would fail
-// the whole commit, and so let one caller fail the requests of others.
+// storable replaces, in place, the NULs and the invalid UTF-8 that PostgreSQL's text type cannot hold. PostgreSQL would
+// otherwise fail the whole commit, and one caller could then make the requests of others fail.
 func storable(args []any) []any {
 	for i, arg := range args {
 		if text, ok := arg.(string); ok && (strings.IndexByte(text, 0) >= 0 || !utf8.ValidString(text)) {

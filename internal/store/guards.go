@@ -32,7 +32,9 @@ func (q queries) guards(ctx context.Context, where string, args ...any) (list []
 			hosts, report []byte
 			key           sql.NullString
 		)
-		if err := rows.Scan(&g.ID, &g.Destination, &hosts, instant{&g.AddedAt}, &g.Removed, &g.TokenHash, instant{&g.TokenExpiresAt}, &key, &report); err != nil {
+		err := rows.Scan(&g.ID, &g.Destination, &hosts, timeColumn{&g.AddedAt}, &g.Removed,
+			&g.TokenHash, timeColumn{&g.TokenExpiresAt}, &key, &report)
+		if err != nil {
 			return err
 		}
 		g.Key = key.String
@@ -46,20 +48,24 @@ func (q queries) guards(ctx context.Context, where string, args ...any) (list []
 }
 
 func (t *tx) PutGuard(ctx context.Context, g *engine.Guard) error {
-	return t.write(ctx, "INSERT INTO guards ("+guardColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-		ON CONFLICT (id) DO UPDATE SET removed = excluded.removed, caller_key = excluded.caller_key, report = excluded.report`,
-		g.ID, g.Destination, asJSON(g.Hosts), micros(g.AddedAt), g.Removed, g.TokenHash, micros(g.TokenExpiresAt), orNull(g.Key), asJSON(g.Report))
+	const upsert = "INSERT INTO guards (" + guardColumns + `) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+		ON CONFLICT (id)
+		DO UPDATE SET removed = excluded.removed, caller_key = excluded.caller_key, report = excluded.report`
+	return t.write(ctx, upsert, g.ID, g.Destination, asJSON(g.Hosts), micros(g.AddedAt), g.Removed,
+		g.TokenHash, micros(g.TokenExpiresAt), orNull(g.Key), asJSON(g.Report))
 }
 
 func (t *tx) PutCommand(ctx context.Context, c *engine.Command) error {
-	return t.write(ctx, "INSERT INTO commands (id, serial, destination, agent, session, keep_until) VALUES ($1, $2, $3, $4, $5, $6)",
-		c.ID, c.Serial, c.Destination, c.Agent, c.Session, micros(c.Until))
+	const insert = `INSERT INTO commands (id, serial, destination, agent, session, keep_until)
+		VALUES ($1, $2, $3, $4, $5, $6)`
+	return t.write(ctx, insert, c.ID, c.Serial, c.Destination, c.Agent, c.Session, micros(c.Until))
 }
 
 func (t *tx) TakeCommand(ctx context.Context, destination string, id int64) (c *engine.Command, err error) {
-	err = t.each(ctx, "DELETE FROM commands WHERE id = $1 AND destination = $2 RETURNING serial, agent, session, keep_until", []any{id, destination}, func(rows row) error {
+	const take = "DELETE FROM commands WHERE id = $1 AND destination = $2 RETURNING serial, agent, session, keep_until"
+	err = t.each(ctx, take, []any{id, destination}, func(rows row) error {
 		c = &engine.Command{ID: id, Destination: destination}
-		return rows.Scan(&c.Serial, &c.Agent, &c.Session, instant{&c.Until})
+		return rows.Scan(&c.Serial, &c.Agent, &c.Session, timeColumn{&c.Until})
 	})
 	return c, err
 }

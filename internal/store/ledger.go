@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 
@@ -35,7 +34,7 @@ var insertRecord = dialectSQL{
 	postgres: "INSERT INTO ledger (" + recordColumns + ") VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
 }
 
-// Head implements [ca.Store].
+// Head implements [engine.Store].
 func (s *Store) Head(ctx context.Context) (engine.Head, error) { return s.readHead(ctx, selectHead) }
 
 func (t *tx) Head(context.Context) (engine.Head, error) { return t.head, t.failure }
@@ -43,51 +42,79 @@ func (t *tx) Head(context.Context) (engine.Head, error) { return t.head, t.failu
 // readHead runs a query for headColumns, and scans any further columns into more.
 func (q queries) readHead(ctx context.Context, query string, more ...any) (h engine.Head, err error) {
 	places := []any{
-		&h.Seq, instant{&h.Time}, instant{&h.Settled}, &h.Pruned, &h.Series, &h.Epoch,
+		&h.Seq, timeColumn{&h.Time}, timeColumn{&h.Settled}, &h.Pruned, &h.Series, &h.Epoch,
 		&h.PolicyVersion, &h.RootVersion, &h.RevocationVersion, &h.ResetVersion,
 	}
 	err = q.one(ctx, query, nil, append(places, more...)...)
 	return h, err
 }
 
-// A filing is the columns that a record is found by.
-type filing struct {
-	seq, time, mention, expiresAt                int64
+// indexColumns are the columns by which a record is searched. They copy fields of the record.
+type indexColumns struct {
+	seq, time, expiresAt                         int64
 	outcome, agent, session, destination, serial string
+	// mention is 0 in the record that creates a certificate, and seq in any other. A unique index on the serial and
+	// mention therefore lets each serial be created once, and mentioned any number of times.
+	mention int64
 }
 
-func file(r *ledger.Record) filing {
-	f := filing{r.Seq, micros(r.Time), r.Seq, micros(r.ExpiresAt), string(r.Outcome), r.Agent, r.Session, r.Destination, r.Serial}
-	if r.MakesCertificate() {
-		f.mention = 0
+func indexColumnsOf(r *ledger.Record) indexColumns {
+	c := indexColumns{
+		seq:         r.Seq,
+		time:        micros(r.Time),
+		expiresAt:   micros(r.ExpiresAt),
+		outcome:     string(r.Outcome),
+		agent:       r.Agent,
+		session:     r.Session,
+		destination: r.Destination,
+		serial:      r.Serial,
 	}
-	return f
+	if !r.MakesCertificate() {
+		c.mention = r.Seq
+	}
+	return c
 }
 
-func (t *tx) Append(ctx context.Context, records []ledger.Record, h engine.Head) (err error) {
+// describe reports whether the columns are those of the record with this JSON.
+func (c indexColumns) describe(record []byte) bool {
+	var r ledger.Record
+	if err := json.Unmarshal(record, &r); err != nil {
+		return false
+	}
+	return indexColumnsOf(&r) == c
+}
+
+func (t *tx) Append(ctx context.Context, records []ledger.Record, h engine.Head) error {
+	t.head = h
+	if err := t.appendRecords(ctx, records); err != nil {
+		return t.fail(err)
+	}
+	const update = `UPDATE head SET seq = $1, time = $2, settled = $3, pruned = $4, series = $5, epoch = $6,
+		policy = $7, roots = $8, standing = $9, resets = $10, edge = $11 WHERE id = 1`
+	return t.write(ctx, update, h.Seq, micros(h.Time), micros(h.Settled), h.Pruned, h.Series, h.Epoch,
+		h.PolicyVersion, h.RootVersion, h.RevocationVersion, h.ResetVersion, t.edge)
+}
+
+func (t *tx) appendRecords(ctx context.Context, records []ledger.Record) (err error) {
+	if len(records) == 0 {
+		return nil
+	}
 	hashes := make([]tlog.Hash, len(records))
-	for i := 0; i < len(records) && err == nil; i++ {
-		hashes[i], err = t.insert(ctx, &records[i])
+	for i := range records {
+		if hashes[i], err = t.insert(ctx, &records[i]); err != nil {
+			return err
+		}
 	}
-	if err == nil && len(records) > 0 {
-		err = t.grow(ctx, records[0].Seq-1, hashes)
-	}
-	if err == nil {
-		err = t.write(ctx, `UPDATE head SET seq = $1, time = $2, settled = $3, pruned = $4, series = $5, epoch = $6,
-			policy = $7, roots = $8, standing = $9, resets = $10, edge = $11 WHERE id = 1`,
-			h.Seq, micros(h.Time), micros(h.Settled), h.Pruned, h.Series, h.Epoch,
-			h.PolicyVersion, h.RootVersion, h.RevocationVersion, h.ResetVersion, t.edge)
-	}
-	t.head, t.failure = h, cmp.Or(t.failure, err)
-	return err
+	return t.addToTree(ctx, records[0].Seq-1, hashes)
 }
 
+// insert stores one record, and returns its hash.
 func (t *tx) insert(ctx context.Context, r *ledger.Record) (tlog.Hash, error) {
 	text, err := json.Marshal(r)
 	if err != nil {
 		return tlog.Hash{}, err
 	}
-	c := file(r)
+	c := indexColumnsOf(r)
 	err = t.write(ctx, t.pick(insertRecord), c.seq, c.time, c.outcome,
 		orNull(c.agent), orNull(c.session), orNull(c.destination), orNull(c.serial),
 		c.mention, c.expiresAt, string(text))
@@ -100,32 +127,35 @@ func (t *tx) insert(ctx context.Context, r *ledger.Record) (tlog.Hash, error) {
 	return tlog.RecordHash(text), err
 }
 
-// Entries implements [ca.Store].
+// Entries implements [engine.Store].
 func (s *Store) Entries(ctx context.Context, after, through int64) (entries []ledger.Entry, err error) {
-	through, from := min(through, after+entriesAtOnce), tlog.StoredHashIndex(0, after)
-	hashes, err := s.hashes(ctx, from, tlog.StoredHashIndex(0, through-1))
+	through = min(through, after+entriesAtOnce)
+	firstIndex := tlog.StoredHashIndex(0, after)
+	hashes, err := s.hashes(ctx, firstIndex, tlog.StoredHashIndex(0, through-1))
 	if err != nil {
 		return nil, err
 	}
+	const query = `SELECT seq, time, mention, expires_at, outcome,
+			COALESCE(agent, ''), COALESCE(session, ''), COALESCE(destination, ''), COALESCE(serial, ''), record
+		FROM ledger WHERE seq > $1 AND seq <= $2 ORDER BY seq`
 	size := 0
-	err = s.each(ctx, `SELECT seq, time, mention, expires_at, outcome, COALESCE(agent, ''), COALESCE(session, ''), COALESCE(destination, ''), COALESCE(serial, ''), record
-		FROM ledger WHERE seq > $1 AND seq <= $2 ORDER BY seq`, []any{after, through}, func(rows row) error {
+	err = s.each(ctx, query, []any{after, through}, func(rows row) error {
 		var (
-			f filing
+			c indexColumns
 			e ledger.Entry
-			r ledger.Record
 		)
-		if err := rows.Scan(&f.seq, &f.time, &f.mention, &f.expiresAt, &f.outcome, &f.agent, &f.session, &f.destination, &f.serial, &e.Record); err != nil {
+		err := rows.Scan(&c.seq, &c.time, &c.mention, &c.expiresAt, &c.outcome,
+			&c.agent, &c.session, &c.destination, &c.serial, &e.Record)
+		if err != nil {
 			return err
 		}
-		if i := tlog.StoredHashIndex(0, f.seq-1) - from; i < int64(len(hashes)) {
+		e.Seq = c.seq
+		if i := tlog.StoredHashIndex(0, c.seq-1) - firstIndex; i < int64(len(hashes)) {
 			e.Hash = hashes[i]
 		}
-		// One that does not match its hash is for the reader to find. This it could not.
-		e.Seq = f.seq
-		if tlog.RecordHash(e.Record) == e.Hash && (json.Unmarshal(e.Record, &r) != nil || file(&r) != f) {
-			return ca.Errorf(ca.LedgerBroken, "record %d was changed: it is filed under other values than it holds, so a search would miss it", f.seq).
-				WithHint("keep a copy of the database, and find out who can write to it")
+		// A verifier finds a record that does not match its hash. It cannot see the index columns, so check those here.
+		if tlog.RecordHash(e.Record) == e.Hash && !c.describe(e.Record) {
+			return errIndexColumnsChanged(c.seq)
 		}
 		entries = append(entries, e)
 		if size += len(e.Record); size >= engine.PageBytes {
@@ -134,4 +164,10 @@ func (s *Store) Entries(ctx context.Context, after, through int64) (entries []le
 		return nil
 	})
 	return entries, unlessPageFull(err)
+}
+
+func errIndexColumnsChanged(seq int64) error {
+	return ca.Errorf(ca.LedgerBroken,
+		"record %d was changed: its index columns differ from its content, so a search would miss it", seq).
+		WithHint("keep a copy of the database, and find out who can write to it")
 }

@@ -7,7 +7,8 @@ import (
 	"io/fs"
 )
 
-// A released migration is never edited: the next change is the next file.
+// migrations are written for SQLite, and [postgresTokens] adapts them to PostgreSQL. Never edit a released migration:
+// put each change in a new file.
 //
 //go:embed migrations/*.sql
 var migrations embed.FS
@@ -23,8 +24,8 @@ var startMigrating = dialectSQL{
 	postgres: "SELECT pg_advisory_xact_lock(hashtext('mayfly')); " + createMigrationsTable,
 }
 
-// migrate runs the migrations that the database has not had. They share the
-// transaction, so a crash leaves the old schema whole, and of replicas that start together one runs them.
+// migrate runs the migrations that the database has not had yet. They all run in this transaction, so a crash leaves
+// the old schema intact. If several replicas start together, only one of them runs the migrations.
 func (t *tx) migrate(ctx context.Context, files fs.FS) error {
 	names, err := fs.Glob(files, "migrations/*.sql")
 	if err != nil {
@@ -38,7 +39,7 @@ func (t *tx) migrate(ctx context.Context, files fs.FS) error {
 		return err
 	}
 	if version > len(names) {
-		return fmt.Errorf("a later Mayfly wrote it (schema %d; this one knows %d), so run that release or a newer one", version, len(names))
+		return errLaterSchema(version, len(names))
 	}
 	for _, name := range names[version:] {
 		script, err := fs.ReadFile(files, name)
@@ -55,4 +56,32 @@ func (t *tx) migrate(ctx context.Context, files fs.FS) error {
 		}
 	}
 	return nil
+}
+
+// migrateTo gives an empty database the schema of one version.
+func (t *tx) migrateTo(ctx context.Context, version int) error {
+	return t.migrate(ctx, firstMigrations{migrations, version})
+}
+
+// firstMigrations hides the migrations after a version.
+type firstMigrations struct {
+	fs.FS
+
+	version int
+}
+
+func (f firstMigrations) Glob(pattern string) ([]string, error) {
+	names, err := fs.Glob(f.FS, pattern)
+	if err != nil {
+		return nil, err
+	}
+	if f.version > len(names) {
+		return nil, errLaterSchema(f.version, len(names))
+	}
+	return names[:f.version], nil
+}
+
+func errLaterSchema(found, known int) error {
+	return fmt.Errorf("a later Mayfly wrote it (schema %d; this one knows %d), so run that release or a newer one",
+		found, known)
 }

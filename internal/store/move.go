@@ -10,18 +10,23 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// CopyTo copies every row of an SQLite store into an empty one on PostgreSQL, in
-// one transaction, and reports each table. It goes by the schema, so it misses no later one.
+// copyAtOnce is the number of rows in one COPY statement.
+const copyAtOnce = 5000
+
+// CopyTo copies every row of an SQLite store into an empty PostgreSQL store in one transaction, and calls done after
+// each table. It takes the list of tables from the schema, so it also copies tables that later migrations add.
 func (s *Store) CopyTo(ctx context.Context, target *Store, done func(table string, rows int64)) error {
 	return target.transact(ctx, func(t *tx) error { return s.copyInto(ctx, t, done) })
 }
 
-// tables lists those of an SQLite database, in the order of their making, which is that of their references.
+// tables lists the tables of an SQLite database in the order of their creation. Each table therefore comes after the
+// tables to which it refers.
 func (q queries) tables(ctx context.Context) ([]string, error) {
 	return q.texts(ctx, `SELECT name FROM sqlite_schema
 		WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'migrations' ORDER BY rowid`)
 }
 
+// columns lists the columns of an SQLite table.
 func (q queries) columns(ctx context.Context, table string) ([]string, error) {
 	return q.texts(ctx, "SELECT name FROM pragma_table_info($1)", table)
 }
@@ -37,7 +42,7 @@ func (q queries) copyInto(ctx context.Context, t *tx, done func(table string, ro
 	if n, err := t.count(ctx, "DELETE FROM head WHERE seq = 0"); err != nil {
 		return err
 	} else if n == 0 {
-		return errors.New("that database holds a deployment already; give an empty one")
+		return errors.New("that database holds a deployment already; give an empty database")
 	}
 	tables, err := q.tables(ctx)
 	if err != nil {
@@ -64,18 +69,23 @@ func (q queries) copyTable(ctx context.Context, t *tx, to *pipeline, table strin
 	if err != nil {
 		return 0, err
 	}
-	booleans, err := t.texts(ctx, "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass($1) AND atttypid = to_regtype('boolean')", table)
+	// SQLite stores a boolean as an integer, which COPY does not convert.
+	const booleanColumns = `SELECT CAST(attname AS TEXT) FROM pg_attribute
+		WHERE attrelid = to_regclass($1) AND atttypid = to_regtype('boolean')`
+	booleans, err := t.texts(ctx, booleanColumns, table)
 	if err != nil {
 		return 0, err
 	}
 	var page [][]any
 	flush := func() error {
 		n, err := to.conn.CopyFrom(ctx, pgx.Identifier{table}, columns, pgx.CopyFromRows(page))
-		copied, page = copied+n, page[:0]
+		copied += n
+		page = page[:0]
 		return err
 	}
 	err = q.each(ctx, "SELECT "+strings.Join(columns, ", ")+" FROM "+table, nil, func(r row) error {
-		values, places := make([]any, len(columns)), make([]any, len(columns))
+		values := make([]any, len(columns))
+		places := make([]any, len(columns))
 		for i := range places {
 			places[i] = &values[i]
 		}
@@ -87,13 +97,15 @@ func (q queries) copyTable(ctx context.Context, t *tx, to *pipeline, table strin
 				values[i] = n != 0
 			}
 		}
-		if page = append(page, storable(values)); len(page) < 10*entriesAtOnce {
+		page = append(page, storable(values))
+		if len(page) < copyAtOnce {
 			return nil
 		}
 		return flush()
 	})
-	if err == nil {
-		err = flush()
+	if err != nil {
+		return 0, err
 	}
+	err = flush()
 	return copied, err
 }

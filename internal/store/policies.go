@@ -6,8 +6,9 @@ import (
 )
 
 func (q queries) PolicySource(ctx context.Context, version int) (source []byte, files map[string]string, err error) {
-	encoded := "null"
-	if err := q.one(ctx, "SELECT source, files FROM policies WHERE version = $1", []any{version}, &source, &encoded); err != nil {
+	const query = "SELECT source, files FROM policies WHERE version = $1"
+	encoded := "null" // This stays if there is no such version.
+	if err := q.one(ctx, query, []any{version}, &source, &encoded); err != nil {
 		return nil, nil, err
 	}
 	err = json.Unmarshal([]byte(encoded), &files)
@@ -15,5 +16,6 @@ func (q queries) PolicySource(ctx context.Context, version int) (source []byte, 
 }
 
 func (t *tx) PutPolicy(ctx context.Context, version int, source []byte, files map[string]string) error {
-	return t.write(ctx, "INSERT INTO policies (version, source, files) VALUES ($1, $2, $3)", version, source, asJSON(files))
+	const insert = "INSERT INTO policies (version, source, files) VALUES ($1, $2, $3)"
+	return t.write(ctx, insert, version, source, asJSON(files))
 }

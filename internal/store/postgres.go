@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,11 +11,12 @@ import (
 
 const (
 	connectTimeout = 2 * time.Second
-	// answerTimeout bounds the wait for a server that has gone silent, or for the head's lock.
+	// answerTimeout limits the wait for a PostgreSQL server that has gone silent, and for the lock on the head.
 	answerTimeout = 30 * time.Second
 )
 
-// A postgres has a pool that reads, and a connection that writes, which no reader can take from it.
+// A postgres is the PostgreSQL [backend]. It has a pool of connections that read, and a separate connection that
+// writes, so that busy readers cannot hold up a commit.
 type postgres struct {
 	readers, writer *pgxpool.Pool
 	space           tableReserve
@@ -27,23 +26,6 @@ func (p *postgres) reserve() reserve { return &p.space }
 
 func (*postgres) pick(text dialectSQL) string { return text.postgres }
 
-// unreachable words a failure to connect. pgx lists every try, and skips a passfile that it cannot use without a word.
-func unreachable(c *pgx.ConnConfig, err error) error {
-	const invalidPassword = "28P01"
-	switch {
-	case !hasCode(err, invalidPassword):
-		return fmt.Errorf("%s; check `store` in mayfly.yaml, and that the database exists and takes this user, over TLS unless it is local", strings.Join(strings.Fields(err.Error()), " "))
-	case c.Password == "":
-		host := c.Host
-		if strings.HasPrefix(host, "/") {
-			host = "localhost" // It is how a passfile names a socket.
-		}
-		return fmt.Errorf("PostgreSQL wants a password, and there is none; set PGPASSWORD, or give the URL a ?passfile= that this user can read, with the line %s:%d:%s:%s:PASSWORD", host, c.Port, c.Database, c.User)
-	default:
-		return fmt.Errorf("PostgreSQL refused the password of %s; mend it in the first of these that has one: the URL, PGPASSWORD, the passfile", c.User)
-	}
-}
-
 func (p *postgres) close() error {
 	p.readers.Close()
 	p.writer.Close()
@@ -51,7 +33,6 @@ func (p *postgres) close() error {
 }
 
 func (p *postgres) each(ctx context.Context, query string, args []any, scan func(row) error) error {
-	// Not the caller's ctx: ending a query early costs the connection.
 	wait, cancel := context.WithTimeout(ctx, connectTimeout+time.Second)
 	defer cancel()
 	conn, err := p.readers.Acquire(wait)
@@ -59,12 +40,13 @@ func (p *postgres) each(ctx context.Context, query string, args []any, scan func
 		return err
 	}
 	defer conn.Release()
+	// The query ignores the caller's cancellation, because pgx closes a connection whose query is cancelled.
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
 	rows, _ := conn.Query(ctx, query, storable(args)...)
 	err = scanAll(rows, scan)
 	if conn.Conn().IsClosed() {
-		p.readers.Reset() // The server has gone, so the others are dead too.
+		p.readers.Reset() // The server has gone, so the pool's other connections are dead too.
 	}
 	return err
 }
@@ -79,14 +61,14 @@ func scanAll(rows pgx.Rows, scan func(row) error) error {
 	return rows.Err()
 }
 
-// A pipeline sends its writes along with the next question, so a commit of any
-// number of plain requests takes two round trips.
+// A pipeline is a [transaction] on PostgreSQL. It queues its writes and sends them with the next statement that needs
+// an answer, so a commit of any number of ordinary requests takes two round trips.
 type pipeline struct {
 	conn    *pgxpool.Conn
 	waiting pgx.Batch
 }
 
-// begin reads what is committed, so that whoever gets the head's lock sees all that came before.
+// begin uses READ COMMITTED, so that a transaction which gets the lock on the head sees every earlier commit.
 func (p *postgres) begin(ctx context.Context) (transaction, error) {
 	conn, err := p.writer.Acquire(ctx)
 	if err != nil {
@@ -138,7 +120,7 @@ func (t *pipeline) script(ctx context.Context, text string) error {
 }
 
 func (t *pipeline) end(ctx context.Context, commit bool) (err error) {
-	defer t.conn.Release() // Which closes a connection that is still in a transaction.
+	defer t.conn.Release() // Release closes a connection that is still in a transaction.
 	if commit {
 		t.queue("COMMIT", nil).Exec(func(tag pgconn.CommandTag) error {
 			if tag.String() != "COMMIT" {
@@ -150,7 +132,7 @@ func (t *pipeline) end(ctx context.Context, commit bool) (err error) {
 			return nil
 		}
 	}
-	// Rolling back after a failed commit keeps the connection, and with it the one-server lock.
+	// A rollback after a failed commit keeps the connection open, and the connection may hold the exclusive lock.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
 	if t.conn.Conn().PgConn().TxStatus() != 'I' {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"strings"
 	"sync"
@@ -16,7 +17,7 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// postgresURL returns an empty store during the run on PostgreSQL, and nothing during the run on SQLite.
+// postgresURL returns the location of an empty store, and whether this run of the tests is on PostgreSQL.
 func postgresURL(t *testing.T) (url string, ok bool) {
 	t.Helper()
 	url = NewStore(t)
@@ -41,7 +42,23 @@ func commitNothing(ctx context.Context, s *Store) error {
 	return s.Update(ctx, func(engine.Tx) error { return nil })
 }
 
-func TestTheOneServerLockIsNeverLetGo(t *testing.T) {
+// awaitIdle waits until PostgreSQL reports that the backend with this process id has been idle for a time.
+func awaitIdle(t *testing.T, url, pid string, idle time.Duration) {
+	t.Helper()
+	conn := connect(t, url)
+	const query = `SELECT CAST(extract(epoch FROM clock_timestamp() - state_change) AS FLOAT8)
+		FROM pg_stat_activity WHERE CAST(pid AS TEXT) = $1`
+	Eventually(t, "the backend to be idle", func() error {
+		var seconds float64
+		Check(t, conn.QueryRow(t.Context(), query, pid).Scan(&seconds))
+		if seconds < idle.Seconds() {
+			return fmt.Errorf("it has been idle for %.2fs, want %s", seconds, idle)
+		}
+		return nil
+	})
+}
+
+func TestTheExclusiveLockIsNeverReleased(t *testing.T) {
 	t.Parallel()
 	url, ok := postgresURL(t)
 	if !ok {
@@ -51,14 +68,14 @@ func TestTheOneServerLockIsNeverLetGo(t *testing.T) {
 	defer s.Close()
 	const backend = "SELECT CAST(pg_backend_pid() AS TEXT)"
 	first := askWriter(t, s, backend)
-	time.Sleep(100 * time.Millisecond)
+	awaitIdle(t, url, first, 100*time.Millisecond)
 	Equal(t, "the backend after its lifetime", askWriter(t, s, backend), first)
 
 	Fails(t, s.transact(t.Context(), func(tx *tx) error { return tx.write(t.Context(), "UPDATE head SET id = 2") }))
 	Equal(t, "the backend after a failed commit", askWriter(t, s, backend), first)
 
-	// The lock's holder has been silent for long, but it is in no transaction, so it is not taken for dead.
-	time.Sleep(abandonedAfter)
+	// The lock's holder has been silent for a long time, but it is not in a transaction, so it is not disconnected.
+	awaitIdle(t, url, first, abandonedAfter)
 	_, err := OpenExclusive(t.Context(), url)
 	Fails(t, err, "another Mayfly has it open")
 	Equal(t, "the backend after a second server tried", askWriter(t, s, backend), first)
@@ -74,9 +91,12 @@ func TestCommitsStayDurableWhenTheDefaultChangesLater(t *testing.T) {
 	stores.SQL(t, "ALTER SYSTEM SET synchronous_commit = off")
 	stores.SQL(t, "ALTER SYSTEM SET work_mem = '5MB'")
 	stores.SQL(t, "SELECT pg_reload_conf()")
-	for deadline := time.Now().Add(Patience); askWriter(t, s, "SHOW work_mem") != "5MB"; {
-		Equal(t, "the reload came in time", time.Now().Before(deadline), true)
-	}
+	Eventually(t, "PostgreSQL to reload its settings", func() error {
+		if got := askWriter(t, s, "SHOW work_mem"); got != "5MB" {
+			return fmt.Errorf("work_mem is %s", got)
+		}
+		return nil
+	})
 	Equal(t, "synchronous_commit", askWriter(t, s, "SHOW synchronous_commit"), "on")
 }
 
@@ -96,7 +116,7 @@ func TestOnlyASilentMayflyIsDisconnected(t *testing.T) {
 			conn := connect(t, url)
 			Must(conn.Exec(t.Context(), "BEGIN; UPDATE head SET id = 1"))(t)
 			locked()
-			time.Sleep(4500 * time.Millisecond)
+			time.Sleep(4500 * time.Millisecond) // The silence is what is tested: it must outlast abandonedAfter.
 			_, err := conn.Exec(t.Context(), "COMMIT")
 			return err
 		},

@@ -15,15 +15,15 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// queries reads, outside a transaction or inside.
+// queries has the methods that read. They work both inside a transaction and outside.
 type queries struct{ reader }
 
-// one scans the query's row into dest, and leaves dest alone if there is none.
+// one scans the query's row into dest. If there is no row, it leaves dest unchanged.
 func (q queries) one(ctx context.Context, query string, args []any, dest ...any) error {
 	return q.each(ctx, query, args, func(rows row) error { return rows.Scan(dest...) })
 }
 
-// texts returns the query's one column.
+// texts returns the values of a query that has one text column.
 func (q queries) texts(ctx context.Context, query string, args ...any) (list []string, err error) {
 	err = q.each(ctx, query, args, func(rows row) error {
 		list = append(list, "")
@@ -35,6 +35,7 @@ func (q queries) texts(ctx context.Context, query string, args ...any) (list []s
 // errPageFull ends a query whose rows have filled a page.
 var errPageFull = errors.New("the page is full")
 
+// unlessPageFull returns err, or nil if err only says that the page is full.
 func unlessPageFull(err error) error {
 	if errors.Is(err, errPageFull) {
 		return nil
@@ -80,7 +81,7 @@ func (c *conditions) page(by order, before int64, limit int) string {
 	return c.clause() + " ORDER BY " + string(by) + " LIMIT " + c.bind(limit)
 }
 
-// orNull keeps an empty value out of an index.
+// orNull turns an empty string into NULL, which keeps the row out of partial and unique indexes.
 func orNull(s string) any {
 	if s == "" {
 		return nil
@@ -88,6 +89,7 @@ func orNull(s string) any {
 	return s
 }
 
+// micros returns a time as it is stored: in microseconds since 1970, with 0 for the zero time.
 func micros(t time.Time) int64 {
 	if t.IsZero() {
 		return 0
@@ -95,28 +97,49 @@ func micros(t time.Time) int64 {
 	return t.UnixMicro()
 }
 
-// instant scans a column that micros wrote.
-type instant struct{ to *time.Time }
+// A timeColumn scans a column that holds the result of [micros].
+type timeColumn struct{ to *time.Time }
 
-func (i instant) Scan(column any) error {
+func (c timeColumn) Scan(column any) error {
 	var n sql.NullInt64
 	err := n.Scan(column)
-	*i.to = (time.Time{})
+	*c.to = time.Time{}
 	if n.Int64 != 0 {
-		*i.to = time.UnixMicro(n.Int64).UTC()
+		*c.to = time.UnixMicro(n.Int64).UTC()
 	}
 	return err
 }
 
+// first returns the first result of a query, or nil if there is none.
 func first[T any](list []*T, err error) (*T, error) {
-	if err != nil || len(list) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	return list[0], nil
+	var found *T
+	if len(list) > 0 {
+		found = list[0]
+	}
+	return found, nil
 }
 
-// asJSON encodes what cannot fail to encode.
-func asJSON[T []string | map[string]string | engine.Report | policy.Values | *engine.IdempotencyRecord | *ledger.Record](v T) string {
-	text, _ := json.Marshal(v) //nolint:errchkjson // See above.
+// firstValue is like [first], for a query that returns values and not pointers.
+func firstValue[T any](list []T, err error) (*T, error) {
+	if err != nil {
+		return nil, err
+	}
+	var found *T
+	if len(list) > 0 {
+		found = &list[0]
+	}
+	return found, nil
+}
+
+// jsonColumn lists the types that are stored as JSON. None of them can fail to encode.
+type jsonColumn interface {
+	[]string | map[string]string | engine.Report | policy.Values | *engine.IdempotencyRecord | *ledger.Record
+}
+
+func asJSON[T jsonColumn](v T) string {
+	text, _ := json.Marshal(v) //nolint:errchkjson // No jsonColumn fails to encode.
 	return string(text)
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// countRefusal keeps r as the latest of its sort, without a command's text, which can be long.
+// countRefusal counts a refusal, and keeps r as the session's latest refusal with the same destination, reason, field
+// and check. It leaves out the text of a command, which can be long.
 func (t *tx) countRefusal(ctx context.Context, r ledger.Record) error {
 	r.Details = maps.Clone(r.Details)
 	delete(r.Details, "command")
@@ -20,7 +21,7 @@ func (t *tx) countRefusal(ctx context.Context, r ledger.Record) error {
 		r.Destination, string(r.Reason), r.Details["field"], r.Details["check"], r.Seq, asJSON(&r), r.Session)
 }
 
-// Refusals implements [ca.Store].
+// Refusals implements [engine.Store].
 func (s *Store) Refusals(ctx context.Context, session int64) (latest []ledger.Record, total int, err error) {
 	const query = "SELECT count, record FROM refusals WHERE session = $1 ORDER BY seq DESC"
 	err = s.each(ctx, query, []any{session}, func(rows row) error {

@@ -13,7 +13,7 @@ func (q queries) Replicas(ctx context.Context) (list []engine.Replica, err error
 			r        engine.Replica
 			features []byte
 		)
-		if err := rows.Scan(&r.ID, &r.Name, &r.Beat, instant{&r.Clock}, &features); err != nil {
+		if err := rows.Scan(&r.ID, &r.Name, &r.Beat, timeColumn{&r.Clock}, &features); err != nil {
 			return err
 		}
 		err := json.Unmarshal(features, &r.Features)

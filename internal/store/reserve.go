@@ -8,23 +8,25 @@ import (
 
 const (
 	mebibyte = 1 << 20
-	// reserveSize is the disk space that only operators, guards' reports and the CA's own upkeep may use.
+	// reserveSize is the disk space that only operators, guards' reports and the CA's own maintenance may use.
 	reserveSize = 32 * mebibyte
 )
 
-// A reserve is disk space that a backend holds, and gives up when the disk is full.
+// A reserve is disk space that a backend sets aside, and releases when the disk is full.
 type reserve interface {
-	// cover runs a transaction, and gives up space for it or for its retry. The caller holds Store.writing.
-	cover(ctx context.Context, transact func() error) error
-	// maintain takes back what space it can, and looks at what is left. The caller holds Store.writing.
+	// wrapTransaction calls transact, and releases space for that transaction or for the client's retry. The caller
+	// holds Store.writing.
+	wrapTransaction(ctx context.Context, transact func() error) error
+	// maintain refills the reserve as far as it can, and measures the space left. The caller holds Store.writing.
 	maintain(ctx context.Context)
-	// problem returns, without I/O, what an operator should know, or nil.
+	// problem returns the error or the warning that an operator should see, or nil. It does no I/O.
 	problem() error
-	// inUse reports, without I/O, that the disk is full.
+	// inUse reports whether the disk is full, so that writes are using the reserve. It does no I/O.
 	inUse() bool
 }
 
-// MaintainReserve implements [ca.Reserve]. If the database does not answer in time, it reports what was last known.
+// MaintainReserve implements [engine.Reserve]. If the database does not answer in time, it reports the last known
+// state.
 func (s *Store) MaintainReserve(ctx context.Context) error {
 	done := make(chan struct{})
 	go func() {
@@ -42,13 +44,13 @@ func (s *Store) MaintainReserve(ctx context.Context) error {
 	return s.backend.reserve().problem()
 }
 
-// OnReserve implements [ca.Reserve].
+// OnReserve implements [engine.Reserve].
 func (s *Store) OnReserve() bool { return s.backend.reserve().inUse() }
 
 // WithReserve lets a small write use the reserve, in case its file is on the same disk as an SQLite store.
 func (s *Store) WithReserve(write func() error) error {
-	if e, ok := s.backend.(*sqlite); ok {
-		return e.space.lend(write)
+	if db, ok := s.backend.(*sqlite); ok {
+		return db.space.lend(write)
 	}
 	return write()
 }

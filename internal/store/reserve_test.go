@@ -20,7 +20,9 @@ func TestDeletingRowsEndsTheUseOfTheReserve(t *testing.T) {
 		for _, entry := range Must(os.ReadDir(dir))(t) {
 			free -= Must(entry.Info())(t).Size()
 		}
-		Equal(t, "the files fit on the disk", free >= 0, true)
+		if free < 0 {
+			t.Fatalf("the files are %d bytes too large for the disk", -free)
+		}
 		return free, nil
 	}
 	run := func(query string, args ...any) {
@@ -29,7 +31,7 @@ func TestDeletingRowsEndsTheUseOfTheReserve(t *testing.T) {
 	FailsWith(t, s.MaintainReserve(ctx), ca.DiskFull, "less than 32 MiB")
 	run("CREATE TABLE bulk (text TEXT)")
 	for !s.OnReserve() {
-		run("INSERT INTO bulk VALUES (?)", strings.Repeat("x", mebibyte))
+		run("INSERT INTO bulk VALUES ($1)", strings.Repeat("x", mebibyte))
 	}
 	FailsWith(t, s.MaintainReserve(ctx), ca.DiskFull, "disk is full")
 
@@ -55,9 +57,11 @@ func TestAReplicaLearnsThatAnotherGaveUpTheReserve(t *testing.T) {
 	runOutOfSpace(first)
 	runOutOfSpace(second)
 	Check(t, commitNothing(ctx, first))
-	Equal(t, "on reserve after both failed once", first.OnReserve() || second.OnReserve(), false)
+	Equal(t, "the first is on reserve after both failed once", first.OnReserve(), false)
+	Equal(t, "the second is on reserve after both failed once", second.OnReserve(), false)
 
 	runOutOfSpace(first)
 	Check(t, commitNothing(ctx, second))
-	Equal(t, "on reserve after one failed again", first.OnReserve() && second.OnReserve(), true)
+	Equal(t, "the first is on reserve after it failed again", first.OnReserve(), true)
+	Equal(t, "the second is on reserve after the first failed again", second.OnReserve(), true)
 }

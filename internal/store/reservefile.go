@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	// The disk counts as full below fullBelow, and then until there is roomyFrom, so that the state does not flap.
-	// Both count the reserve, the free space, and the pages that SQLite can use again.
-	fullBelow = reserveSize + 4*mebibyte
-	roomyFrom = reserveSize + 8*mebibyte
-	// logRoom is needed outside the database file, for the write-ahead log of one large commit.
+	// The disk counts as full once the space falls below fullBelow, and until it reaches recoveredFrom again. The gap
+	// stops the state from flapping. The space is the sum of the reserve, the free space and SQLite's reusable pages.
+	fullBelow     = reserveSize + 4*mebibyte
+	recoveredFrom = reserveSize + 8*mebibyte
+	// logRoom is the space that the write-ahead log of one large commit needs outside the database file.
 	logRoom = 8 * mebibyte
 	// lentAtOnce is half of the reserve, so that the other half is still held if the CA is killed during a write.
 	lentAtOnce = reserveSize / 2
-	// warnBelow is the least room that goes without a warning. A large database wants a quarter of its own size.
+	// The CA warns when the space left is below warnBelow, or below a quarter of the database's size if that is more.
 	warnBelow = 256 * mebibyte
 
 	makeRoom = "make room on it, or run `mayfly audit export` to another disk and then `mayfly audit prune`"
@@ -38,7 +38,7 @@ type fileReserve struct {
 	freeSpace func() (int64, error)
 
 	mu        sync.Mutex // held to change the file's size
-	borrowers int        // writes for which the file has shrunk
+	borrowers int        // the number of running writes for which the file has shrunk
 
 	full    atomic.Bool
 	warning atomic.Pointer[error]
@@ -64,7 +64,7 @@ func (r *fileReserve) problem() error {
 	return nil
 }
 
-func (r *fileReserve) cover(ctx context.Context, transact func() error) error {
+func (r *fileReserve) wrapTransaction(ctx context.Context, transact func() error) error {
 	if !r.borrow() {
 		return transact()
 	}
@@ -75,11 +75,11 @@ func (r *fileReserve) cover(ctx context.Context, transact func() error) error {
 		// After a checkpoint SQLite writes its log from the start, so the log does not grow into the reserve.
 		_ = r.db.writer.script(ctx, "PRAGMA wal_checkpoint(PASSIVE)")
 	}
-	_ = r.measure(ctx) // Upkeep reports a failure.
+	_ = r.measure(ctx) // The next maintain reports any failure.
 	return err
 }
 
-// lend runs a write that is no transaction.
+// lend runs a write that is not a transaction, and lets it use the reserve if the disk is nearly full.
 func (r *fileReserve) lend(write func() error) error {
 	if r.borrow() {
 		defer r.giveBack()
@@ -87,7 +87,7 @@ func (r *fileReserve) lend(write func() error) error {
 	return write()
 }
 
-// borrow shrinks the file if the disk is nearly full, and reports whether it is.
+// borrow shrinks the file if the disk is nearly full. If it returns true, the caller must call giveBack.
 func (r *fileReserve) borrow() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -95,7 +95,7 @@ func (r *fileReserve) borrow() bool {
 		if free, err := r.freeSpace(); err != nil || free >= reserveSize {
 			return false
 		}
-		// If there is no reserve, the write takes its chance.
+		// If there is no reserve file, the write goes ahead and may fail.
 		if info, err := os.Stat(r.path); err == nil {
 			_ = os.Truncate(r.path, max(info.Size()-lentAtOnce, 0))
 		}
@@ -109,7 +109,7 @@ func (r *fileReserve) giveBack() {
 	defer r.mu.Unlock()
 	r.borrowers--
 	if r.borrowers == 0 {
-		_ = r.fill(0) // Upkeep tries again, and reports a failure.
+		_ = r.fill(0) // The next maintain tries again, and reports any failure.
 	}
 }
 
@@ -120,12 +120,13 @@ func (r *fileReserve) maintain(ctx context.Context) {
 		err = r.fill(os.O_CREATE)
 	}
 	r.mu.Unlock()
-	if err = errors.Join(err, r.measure(context.WithoutCancel(ctx))); err != nil {
+	measureErr := r.measure(context.WithoutCancel(ctx))
+	if err = errors.Join(err, measureErr); err != nil {
 		r.warning.Store(new(errNoReserve(err)))
 	}
 }
 
-// fill grows the file to its size, or as far as the disk allows. The caller holds mu.
+// fill grows the file to reserveSize, or as far as the disk allows. The caller holds mu.
 func (r *fileReserve) fill(flag int) error {
 	f, err := os.OpenFile(r.path, os.O_WRONLY|flag, 0o600)
 	if err != nil {
@@ -161,7 +162,7 @@ func writeZeros(f *os.File, offset, length int64) error {
 	return err
 }
 
-// measure decides whether the disk is full, or worth a warning.
+// measure updates whether the disk counts as full, and the warning about low space.
 func (r *fileReserve) measure(ctx context.Context) error {
 	const query = "SELECT page_count * page_size, freelist_count * page_size " +
 		"FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
@@ -174,15 +175,16 @@ func (r *fileReserve) measure(ctx context.Context) error {
 		return err
 	}
 	// Pruning does not shrink the file. It frees pages inside it.
-	room, needed := onDisk+reusable, int64(fullBelow)
+	room := onDisk + reusable
+	needed := int64(fullBelow)
 	if r.full.Load() {
-		needed = roomyFrom
+		needed = recoveredFrom
 	}
 	r.full.Store(room < needed || onDisk < logRoom)
 
 	var warning error
 	if left := max(room-reserveSize, 0); left < max(warnBelow, (size-reusable)/4) {
-		// The figure is a power of two, because each new message is logged.
+		// The figure is rounded up to a power of two, because every change of the message is logged.
 		rounded := 1 << bits.Len64(uint64(left/mebibyte))
 		warning = ca.Errorf(ca.DiskFull, "the database has less than %d MiB of disk left, and then agents are refused",
 			rounded).WithHint(makeRoom)

@@ -12,14 +12,15 @@ import (
 const (
 	diskFullCode = "53100"
 
-	// The margin is given up first, and lets agents go on while `status` warns. The reserve is given up second.
+	// The margin is released first. Agents are then still served, and `mayfly status` warns. The reserve is released
+	// second.
 	marginTable  = "disk_margin"
 	reserveTable = "disk_reserve"
-	// The probe is filled along with them and dropped again. It shows that there is room beside them.
+	// The probe is filled along with those two tables and then dropped, to show that they leave some space free.
 	probeTable = "disk_probe"
 	probeSize  = 8 * mebibyte
 
-	// refillEvery keeps tries that fail, each of which fills the disk for a moment, from coming often.
+	// refillEvery is the least time between refills, because each refill that fails fills the disk for a moment.
 	refillEvery = 3 * time.Second
 
 	// An unlogged table costs no write-ahead log and no space on a standby. PostgreSQL empties it after a crash, so it
@@ -35,24 +36,25 @@ const (
 		"and then `VACUUM FULL ledger` in the database"
 )
 
-// A tableReserve is two tables that only take up space. PostgreSQL tells no ordinary role how much of its disk is free,
-// so the only sign is a write that fails. That drops a table, and the client's retry finds room. Which tables are
-// there is also how replicas tell each other.
+// A tableReserve is two tables that do nothing but take up space. PostgreSQL does not tell an ordinary role how much of
+// its disk is free, so the only sign of a full disk is a write that fails. After such a write one table is dropped, and
+// the client's retry finds room. Other replicas learn the state from which of the tables exist.
 type tableReserve struct {
 	db *postgres
 
-	marginSpent, reserveSpent atomic.Bool
-	failure                   atomic.Pointer[error] // why the last refill failed, unless that was for lack of space
-	lastRefill                time.Time             // guarded by Store.writing
+	marginReleased  atomic.Bool
+	reserveReleased atomic.Bool
+	failure         atomic.Pointer[error] // why the last refill failed, unless that was for lack of space
+	lastRefill      time.Time             // guarded by Store.writing
 }
 
-func (r *tableReserve) inUse() bool { return r.reserveSpent.Load() }
+func (r *tableReserve) inUse() bool { return r.reserveReleased.Load() }
 
 func (r *tableReserve) problem() error {
-	if r.reserveSpent.Load() {
+	if r.reserveReleased.Load() {
 		return errDiskFull(makeRoomInPostgres)
 	}
-	if r.marginSpent.Load() {
+	if r.marginReleased.Load() {
 		return ca.Errorf(ca.DiskFull, "the database's disk is nearly full, and agents will be refused when it is").
 			WithHint(makeRoomInPostgres)
 	}
@@ -62,37 +64,38 @@ func (r *tableReserve) problem() error {
 	return nil
 }
 
-func (r *tableReserve) cover(ctx context.Context, transact func() error) error {
+func (r *tableReserve) wrapTransaction(ctx context.Context, transact func() error) error {
 	err := transact()
 	if hasCode(err, diskFullCode) {
 		r.release(ctx)
-	} else if err == nil && r.marginSpent.Load() && !r.reserveSpent.Load() {
-		// Another replica may give up the reserve at any moment, and this one must not use it for agents.
-		if held, err := holds(ctx, r.db, reserveTable); err == nil && !held {
-			r.reserveSpent.Store(true)
+	} else if err == nil && r.marginReleased.Load() && !r.reserveReleased.Load() {
+		// Another replica may release the reserve at any moment, and this replica must not use that space for agents.
+		if filled, err := isFilled(ctx, r.db, reserveTable); err == nil && !filled {
+			r.reserveReleased.Store(true)
 		}
 	}
 	return err
 }
 
-// release drops the next table. It goes by what this replica knew, so replicas that fail together drop the same one.
+// release drops the next table. It chooses by this replica's last known state, so replicas that fail together all drop
+// the same table.
 func (r *tableReserve) release(ctx context.Context) {
 	tables := marginTable
-	if r.marginSpent.Swap(true) {
+	if r.marginReleased.Swap(true) {
 		tables += ", " + reserveTable
-		r.reserveSpent.Store(true)
+		r.reserveReleased.Store(true)
 	}
 	r.lastRefill = time.Now()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
-	// If this fails, so does the next commit, which tries again.
+	// If the drop fails, the next commit fails too, and calls release again.
 	_, _ = r.db.writer.Exec(ctx, shortLockTimeout+"DROP TABLE IF EXISTS "+tables)
 }
 
 func (r *tableReserve) maintain(ctx context.Context) {
 	missing, err := missingTables(ctx, r.db)
 	if err != nil {
-		return // Upkeep reports a database that is away.
+		return // The engine's maintenance reports a database that cannot be reached.
 	}
 	if len(missing) > 0 {
 		if time.Since(r.lastRefill) < refillEvery {
@@ -106,21 +109,24 @@ func (r *tableReserve) maintain(ctx context.Context) {
 		return
 	}
 	r.failure.Store(nil)
-	r.marginSpent.Store(len(missing) > 0)
-	r.reserveSpent.Store(missing[reserveTable])
+	r.marginReleased.Store(len(missing) > 0)
+	r.reserveReleased.Store(missing[reserveTable])
 }
 
-// refill fills all the tables that are missing or none, and returns those that are missing afterwards.
+// refill fills either all the missing tables or none of them, and returns the tables that are still missing.
 func (r *tableReserve) refill(ctx context.Context) (missing map[string]bool, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
 	err = runTransaction(ctx, r.db, func(t *tx) error {
-		// With the head locked, no replica commits while a refill that does not fit has the disk full.
+		// A refill that does not fit fills the disk for a moment. Locking the head stops replicas from committing then.
 		if err := t.write(ctx, "SELECT FROM head FOR UPDATE"); err != nil {
 			return err
 		}
-		if missing, err = missingTables(ctx, t.reader); err != nil || len(missing) == 0 {
+		if missing, err = missingTables(ctx, t.reader); err != nil {
 			return err
+		}
+		if len(missing) == 0 {
+			return nil
 		}
 		script := shortLockTimeout
 		for table := range missing {
@@ -137,17 +143,17 @@ func (r *tableReserve) refill(ctx context.Context) (missing map[string]bool, err
 func missingTables(ctx context.Context, db reader) (map[string]bool, error) {
 	missing := map[string]bool{}
 	for _, table := range []string{marginTable, reserveTable} {
-		if held, err := holds(ctx, db, table); err != nil {
+		if filled, err := isFilled(ctx, db, table); err != nil {
 			return nil, err
-		} else if !held {
+		} else if !filled {
 			missing[table] = true
 		}
 	}
 	return missing, nil
 }
 
-// holds reports whether a table is there, and was not emptied by a crash or a failover.
-func holds(ctx context.Context, db reader, table string) (held bool, _ error) {
-	err := queries{db}.one(ctx, "SELECT COALESCE(pg_relation_size(to_regclass($1)), 0) > 0", []any{table}, &held)
-	return held, err
+// isFilled reports whether a table exists, and has not been emptied by a crash or a failover.
+func isFilled(ctx context.Context, db reader, table string) (filled bool, _ error) {
+	err := queries{db}.one(ctx, "SELECT COALESCE(pg_relation_size(to_regclass($1)), 0) > 0", []any{table}, &filled)
+	return filled, err
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
 )
 
-// Restore makes the store at location from a file that [Backup] wrote, whole or not at all. It overwrites nothing.
+// Restore creates the store at location from a file that [Backup] wrote. It restores everything or nothing, and never
+// overwrites a store.
 func Restore(ctx context.Context, file, location string) error {
 	backup := &sqlite{}
-	defer backup.disconnect() //nolint:errcheck // It was only read.
+	defer backup.disconnect() //nolint:errcheck // The backup was only read.
 	version, err := backup.openBackup(ctx, file)
 	if err != nil {
 		return fmt.Errorf("read the backup %s: %w", file, err)
@@ -29,12 +30,13 @@ func Restore(ctx context.Context, file, location string) error {
 	return nil
 }
 
-// openBackup returns the version of the backup's schema.
+// openBackup opens a backup for reading and checks it. It returns the version of the backup's schema.
 func (s *sqlite) openBackup(ctx context.Context, file string) (version int, _ error) {
 	if _, err := os.Stat(file); err != nil {
 		return 0, fmt.Errorf("%w; give a folder that `mayfly backup` wrote", err)
 	}
-	q, err := queries{s}, s.connect(ctx, file, "mode=ro")
+	q := queries{s}
+	err := s.connect(ctx, file, "mode=ro")
 	if err == nil {
 		err = q.checkIntegrity(ctx)
 	}
@@ -44,7 +46,7 @@ func (s *sqlite) openBackup(ctx context.Context, file string) (version int, _ er
 	if isBackup, err := hasTable(ctx, s, restoredTable); err != nil {
 		return 0, err
 	} else if !isBackup {
-		return 0, errors.New("it is no backup; give a folder that `mayfly backup` wrote")
+		return 0, errors.New("it is not a backup; give a folder that `mayfly backup` wrote")
 	}
 	err = q.one(ctx, schemaVersion, nil, &version)
 	return version, err
@@ -103,7 +105,7 @@ func hasTable(ctx context.Context, db backend, name string) (exists bool, _ erro
 	return exists, err
 }
 
-// NeedsRecovery reports whether the store was restored from a backup, with no [Store.MarkRecovered] since.
+// NeedsRecovery reports whether the store was restored from a backup, and [Store.MarkRecovered] has not run since.
 func (s *Store) NeedsRecovery(ctx context.Context) (bool, error) {
 	return hasTable(ctx, s.backend, restoredTable)
 }

@@ -8,11 +8,16 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/engine"
 )
 
-// skew keeps a certificate revoked past its expiry, for a server whose clock is behind.
+// skew is how long a certificate stays revoked after it expires, for the sake of servers whose clocks are behind.
 const skew = 5 * time.Minute
 
-// scopeColumns are named alike in the ledger, in commands and in serial_ranges.
-var scopeColumns = map[engine.Scope]string{engine.ByAgent: "agent", engine.BySession: "session", engine.BySerial: "serial", engine.ByDestination: "destination"}
+// scopeColumns has the column for each scope. The tables ledger, commands and serial_ranges use the same names.
+var scopeColumns = map[engine.Scope]string{
+	engine.ByAgent:       "agent",
+	engine.BySession:     "session",
+	engine.BySerial:      "serial",
+	engine.ByDestination: "destination",
+}
 
 func (q queries) Blocks(ctx context.Context) (list []engine.Target, err error) {
 	err = q.each(ctx, "SELECT scope, name FROM blocks ORDER BY scope, name", nil, func(rows row) error {
@@ -88,15 +93,15 @@ func (t *tx) RevokeCertificates(
 		_ = t.write(ctx, "DELETE FROM "+ranges, target.Name)
 	}
 
-	var reach []engine.RevocationResult
+	var results []engine.RevocationResult
 	query := "SELECT destination, COUNT(*) FROM commands WHERE " + ofTarget + " GROUP BY destination"
 	err := t.each(ctx, query, []any{target.Name}, func(rows row) error {
 		var r engine.RevocationResult
 		err := rows.Scan(&r.Destination, &r.Commands)
-		reach = append(reach, r)
+		results = append(results, r)
 		return err
 	})
-	return reach, err
+	return results, err
 }
 
 func (t *tx) DropSerials(ctx context.Context, destination string) error {
@@ -117,40 +122,44 @@ func (t *tx) IsRevoked(ctx context.Context, entries []string) (revoked bool, err
 	return revoked, err
 }
 
-// ValidCertificates implements [ca.Store].
-func (s *Store) ValidCertificates(ctx context.Context, of engine.Target, before int64, at time.Time) ([]engine.RevocationResult, error) {
-	// No certificate that is older than the longest lifetime can be valid.
+// ValidCertificates implements [engine.Store].
+func (s *Store) ValidCertificates(
+	ctx context.Context, of engine.Target, before int64, at time.Time,
+) ([]engine.RevocationResult, error) {
+	// A certificate that was issued more than the longest lifetime ago cannot be valid.
 	oldest, err := s.FirstFrom(ctx, at.Add(-policy.MaxTTL-skew))
 	if err != nil {
 		return nil, err
 	}
-	var reach []engine.RevocationResult
+	var results []engine.RevocationResult
 	query := "SELECT destination, COUNT(*), MAX(expires_at) FROM ledger WHERE " + scopeColumns[of.By] + " = $1" +
 		" AND seq >= $2 AND seq < $3 AND expires_at > $4 AND mention = 0" +
 		" AND " + s.unindexed("session") + " IS NOT NULL GROUP BY " + s.unindexed("destination")
 	err = s.each(ctx, query, []any{of.Name, oldest, before, micros(at)}, func(rows row) error {
 		var r engine.RevocationResult
-		err := rows.Scan(&r.Destination, &r.Certificates, instant{&r.LastExpiry})
-		reach = append(reach, r)
+		err := rows.Scan(&r.Destination, &r.Certificates, timeColumn{&r.LastExpiry})
+		results = append(results, r)
 		return err
 	})
-	return reach, err
+	return results, err
 }
 
-// RevokedOf implements [ca.Store].
+// RevokedOf implements [engine.Store].
 func (s *Store) RevokedOf(ctx context.Context, session *engine.Session) ([]string, error) {
 	return s.texts(ctx, `SELECT serial FROM revoked WHERE session = $1
 		UNION SELECT serial FROM revoked WHERE session = '' AND agent = $2 ORDER BY serial`, session.ID, session.Agent)
 }
 
-// Revocations implements [ca.Store].
-func (s *Store) Revocations(ctx context.Context, destination string, from engine.Revocation, limit int) ([]engine.Revocation, error) {
+// Revocations implements [engine.Store].
+func (s *Store) Revocations(
+	ctx context.Context, destination string, from engine.Revocation, limit int,
+) ([]engine.Revocation, error) {
 	const query = `SELECT serial, revision, revoked_at, keep_until FROM revoked
 		WHERE destination = $1 AND (revision, serial) > ($2, $3) ORDER BY revision, serial LIMIT $4`
 	var list []engine.Revocation
 	err := s.each(ctx, query, []any{destination, from.Revision, from.Serials, limit}, func(rows row) error {
 		var r engine.Revocation
-		err := rows.Scan(&r.Serials, &r.Revision, instant{&r.At}, instant{&r.KeepUntil})
+		err := rows.Scan(&r.Serials, &r.Revision, timeColumn{&r.At}, timeColumn{&r.KeepUntil})
 		list = append(list, r)
 		return err
 	})

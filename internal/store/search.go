@@ -64,19 +64,16 @@ func (s *Store) Records(ctx context.Context, f ledger.RecordFilter) ([]ledger.Re
 	return s.records(ctx, f.MaxBytes, clause, where.args...)
 }
 
-// Certificate implements [ca.Store].
+// Certificate implements [engine.Store].
 func (s *Store) Certificate(ctx context.Context, serial string) (*ledger.Record, error) {
-	records, err := s.records(ctx, 0, " WHERE serial = $1 AND mention = 0", serial)
-	if len(records) == 0 || err != nil {
-		return nil, err
-	}
-	return &records[0], nil
+	return firstValue(s.records(ctx, 0, " WHERE serial = $1 AND mention = 0", serial))
 }
 
-// records stops once they have maxBytes, unless that is 0.
-func (q queries) records(ctx context.Context, maxBytes int, clause string, args ...any) (records []ledger.Record, err error) {
+// records returns the records that a clause selects. Unless maxBytes is 0, it stops once their sizes reach maxBytes.
+func (q queries) records(ctx context.Context, maxBytes int, clause string, args ...any) ([]ledger.Record, error) {
+	var records []ledger.Record
 	size := 0
-	err = q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows row) error {
+	err := q.each(ctx, "SELECT record FROM ledger"+clause, args, func(rows row) error {
 		var text []byte
 		if err := rows.Scan(&text); err != nil {
 			return err
@@ -94,23 +91,26 @@ func (q queries) records(ctx context.Context, maxBytes int, clause string, args 
 	return records, unlessPageFull(err)
 }
 
-// Tallies implements [ca.Store]. Nearly every record is of an issue, so those are
-// not read: they are what is left of a span once the others are taken away.
+// Tallies implements [engine.Store]. Nearly every record has the outcome "issued", so those records are not read. Their
+// number is the length of a span less the number of other records in it.
 func (s *Store) Tallies(ctx context.Context, f ledger.RecordFilter, edges []time.Time) ([]ledger.Tally, error) {
 	head, err := s.Head(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tallies, from := make([]ledger.Tally, len(edges)-1), head.Pruned+1
+	tallies := make([]ledger.Tally, len(edges)-1)
+	from := head.Pruned + 1
 	for i, edge := range edges {
-		to, err := s.firstWithin(ctx, edge, from, head.Seq+1)
-		if err == nil && i > 0 && from < to {
-			tallies[i-1], err = s.tally(ctx, f, from, to)
-		}
-		from = to
+		to, err := s.searchByTime(ctx, edge, from, head.Seq+1)
 		if err != nil {
 			return nil, err
 		}
+		if i > 0 && from < to {
+			if tallies[i-1], err = s.tally(ctx, f, from, to); err != nil {
+				return nil, err
+			}
+		}
+		from = to
 	}
 	return tallies, nil
 }
@@ -140,27 +140,30 @@ func (s *Store) tally(ctx context.Context, f ledger.RecordFilter, from, to int64
 	return ledger.Tally{Issued: total - otherCount, Refused: refused}, err
 }
 
-// FirstFrom implements [ca.Store].
+// FirstFrom implements [engine.Store].
 func (q queries) FirstFrom(ctx context.Context, from time.Time) (int64, error) {
 	head, err := q.readHead(ctx, selectHead)
 	if err != nil {
 		return 0, err
 	}
-	return q.firstWithin(ctx, from, 1, head.Seq+1)
+	return q.searchByTime(ctx, from, 1, head.Seq+1)
 }
 
-// firstWithin returns the first seq from low on that is no older than from, or else high. Time
-// never goes back along the ledger, so halving finds it, and no write pays for an index.
-func (q queries) firstWithin(ctx context.Context, from time.Time, low, high int64) (_ int64, err error) {
-	for err == nil && low < high {
+// searchByTime returns the first seq, at least low and below high, whose record is no older than from. It returns high
+// if there is none. Time never goes back along the ledger, so a binary search works and no write pays for an index.
+func (q queries) searchByTime(ctx context.Context, from time.Time, low, high int64) (int64, error) {
+	const query = "SELECT time FROM ledger WHERE seq >= $1 ORDER BY seq LIMIT 1"
+	for low < high {
 		middle := low + (high-low)/2
 		var at time.Time
-		err = q.one(ctx, "SELECT time FROM ledger WHERE seq >= $1 ORDER BY seq LIMIT 1", []any{middle}, instant{&at})
+		if err := q.one(ctx, query, []any{middle}, timeColumn{&at}); err != nil {
+			return 0, err
+		}
 		if at.Before(from) {
 			low = middle + 1
 		} else {
 			high = middle
 		}
 	}
-	return low, err
+	return low, nil
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-const sessionColumns = "seq, id, agent, anchors, started_by, starter, started_at, expires_at, ended_at, token_hash, token_expires_at, token_spent, caller_key, environment, platform_session"
+const sessionColumns = "seq, id, agent, anchors, started_by, starter, started_at, expires_at, ended_at, " +
+	"token_hash, token_expires_at, token_spent, caller_key, environment, platform_session"
 
 func (q queries) Session(ctx context.Context, id string) (*engine.Session, error) {
 	return first(q.sessions(ctx, " WHERE id = $1", id))
@@ -24,7 +25,7 @@ func (q queries) SessionByToken(ctx context.Context, hash string) (*engine.Sessi
 	return first(q.sessions(ctx, " WHERE token_hash = $1", hash))
 }
 
-// Sessions implements [ca.Store].
+// Sessions implements [engine.Store].
 func (s *Store) Sessions(ctx context.Context, f engine.SessionFilter) ([]*engine.Session, error) {
 	var where conditions
 	if f.Agents != nil {
@@ -34,7 +35,7 @@ func (s *Store) Sessions(ctx context.Context, f engine.SessionFilter) ([]*engine
 		where.add("environment = " + where.bind(f.Environment))
 	}
 	if !f.LiveAt.IsZero() {
-		// No session that started longer ago than the longest lasts can be live.
+		// A session that started more than the longest lifetime ago cannot be live.
 		oldest, err := s.FirstFrom(ctx, f.LiveAt.Add(-protocol.MaxSessionTTL))
 		if err != nil {
 			return nil, err
@@ -55,8 +56,9 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 			anchors, starter []byte
 			key              sql.NullString
 		)
-		err := rows.Scan(&s.Seq, &s.ID, &s.Agent, &anchors, &s.StartedBy, &starter, instant{&s.StartedAt}, instant{&s.ExpiresAt}, instant{&s.EndedAt},
-			&s.TokenHash, instant{&s.TokenExpiresAt}, &s.TokenUsed, &key, &s.Environment, &s.PlatformSession)
+		err := rows.Scan(&s.Seq, &s.ID, &s.Agent, &anchors, &s.StartedBy, &starter,
+			timeColumn{&s.StartedAt}, timeColumn{&s.ExpiresAt}, timeColumn{&s.EndedAt},
+			&s.TokenHash, timeColumn{&s.TokenExpiresAt}, &s.TokenUsed, &key, &s.Environment, &s.PlatformSession)
 		if err != nil {
 			return err
 		}
@@ -71,10 +73,13 @@ func (q queries) sessions(ctx context.Context, clause string, args ...any) (list
 }
 
 func (t *tx) PutSession(ctx context.Context, s *engine.Session) error {
-	return t.write(ctx, "INSERT INTO sessions ("+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+	const upsert = "INSERT INTO sessions (" + sessionColumns + `)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
 		ON CONFLICT (seq) DO UPDATE SET ended_at = excluded.ended_at, caller_key = excluded.caller_key,
-		token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at, token_spent = excluded.token_spent`,
-		s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, asJSON(s.StarterIDs), micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
+			token_hash = excluded.token_hash, token_expires_at = excluded.token_expires_at,
+			token_spent = excluded.token_spent`
+	return t.write(ctx, upsert, s.Seq, s.ID, s.Agent, asJSON(s.Anchors), s.StartedBy, asJSON(s.StarterIDs),
+		micros(s.StartedAt), micros(s.ExpiresAt), micros(s.EndedAt),
 		s.TokenHash, micros(s.TokenExpiresAt), s.TokenUsed, orNull(s.Key), s.Environment, s.PlatformSession)
 }
 
@@ -89,4 +94,14 @@ func (q queries) RevokedSessions(ctx context.Context, after int64) ([]string, er
 
 func (q queries) AgentsWithSessions(ctx context.Context) ([]string, error) {
 	return q.texts(ctx, "SELECT DISTINCT agent FROM sessions WHERE ended_at = 0")
+}
+
+func (t *tx) Origin(ctx context.Context, origin string) (session string, known bool, err error) {
+	err = t.one(ctx, "SELECT session, TRUE FROM origins WHERE origin = $1", []any{origin}, &session, &known)
+	return session, known, err
+}
+
+func (t *tx) PutOrigin(ctx context.Context, origin, session string, until time.Time) error {
+	const insert = "INSERT INTO origins (origin, session, keep_until) VALUES ($1, $2, $3)"
+	return t.write(ctx, insert, origin, session, micros(until))
 }

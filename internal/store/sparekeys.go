@@ -7,7 +7,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/pki"
 )
 
-// SpareKey implements [ca.Store].
+// SpareKey implements [engine.Store].
 func (s *Store) SpareKey(ctx context.Context, label string) (key *pki.Key, err error) {
 	const query = "SELECT key_name, key_version, public_key FROM spare_keys WHERE label = $1 ORDER BY key_name LIMIT 1"
 	err = s.each(ctx, query, []any{label}, func(rows row) (err error) {

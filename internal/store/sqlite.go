@@ -16,17 +16,18 @@ import (
 )
 
 const (
-	// FULL is what makes a commit in WAL mode outlast a power cut, and on macOS
-	// fullfsync is too. A write waits a second for another program's lock.
-	writeOptions = "_pragma=busy_timeout(1000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)" +
-		"&_pragma=foreign_keys(1)&_pragma=cache_size(-2048)&_pragma=wal_autocheckpoint(4000)&_pragma=temp_store(MEMORY)"
+	// With synchronous(FULL), a commit in WAL mode survives a power cut. On macOS that also takes fullfsync.
+	// A write waits one second for another program's lock.
+	writeOptions = "_pragma=busy_timeout(1000)&_pragma=journal_mode(WAL)" +
+		"&_pragma=synchronous(FULL)&_pragma=fullfsync(1)&_pragma=foreign_keys(1)" +
+		"&_pragma=cache_size(-2048)&_pragma=wal_autocheckpoint(4000)&_pragma=temp_store(MEMORY)"
 	readOptions = "_pragma=busy_timeout(1000)&_pragma=query_only(1)"
 	readers     = 8
 )
 
-// An sqlite has one connection that writes, and a pool that reads.
+// An sqlite is the SQLite [backend]. It has one connection that writes, and a pool of connections that read.
 type sqlite struct {
-	*statements // of the pool
+	*statements // for the pool that reads
 
 	writer  sqliteWriter
 	lock    *flock.Flock // nil unless this process has the file open
@@ -43,29 +44,31 @@ func openSQLite(ctx context.Context, path string) (_ backend, err error) {
 			err = errors.Join(err, s.close())
 		}
 	}()
-	// SQLite would make the file readable by all, and gives its journals the same mode.
-	// Only a new file is touched: closing an old one would drop this process's locks on it.
+	// SQLite would create the file readable by everyone, and it gives its journals the file's mode. An existing file is
+	// not opened here, because closing it would drop this process's locks on it.
 	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 		_ = f.Close()
 	} else if !errors.Is(err, os.ErrExist) {
 		return nil, err
 	}
-	if path, err = filepath.Abs(path); err == nil {
-		path, err = filepath.EvalSymlinks(path)
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
 	}
-	if err != nil {
+	if path, err = filepath.EvalSymlinks(path); err != nil {
 		return nil, err
 	}
 	lock, err := lockSQLite(path)
 	if err != nil {
 		return nil, err
 	}
-	s.lock, s.space = lock, newFileReserve(s, path)
-	// Opening makes the write-ahead log and its index, which need room.
-	return s, s.space.lend(func() error { return s.connect(ctx, path, writeOptions) })
+	s.lock = lock
+	s.space = newFileReserve(s, path)
+	// Opening creates the write-ahead log and its index, which need disk space.
+	err = s.space.lend(func() error { return s.connect(ctx, path, writeOptions) })
+	return s, err
 }
 
-// lockSQLite keeps a second server out, because a server takes its own commits for all that there are.
+// lockSQLite keeps a second server out, because a server on SQLite assumes that it makes every commit itself.
 func lockSQLite(path string) (*flock.Flock, error) {
 	lock := flock.New(path + ".lock")
 	if locked, err := lock.TryLock(); err != nil {
@@ -112,8 +115,9 @@ func (s *sqlite) close() error {
 	if s.lock == nil {
 		return nil
 	}
-	// Closing moves the write-ahead log into the database, which needs room.
-	err := errors.Join(s.space.lend(s.disconnect), s.lock.Unlock())
+	// Closing moves the write-ahead log into the database, which needs disk space.
+	disconnectErr := s.space.lend(s.disconnect)
+	err := errors.Join(disconnectErr, s.lock.Unlock())
 	s.lock = nil
 	return err
 }
@@ -126,11 +130,12 @@ func (s *sqlite) disconnect() (err error) {
 	return err
 }
 
-// begin takes SQLite's one write lock, and the head with it.
+// begin takes SQLite's only write lock, which also locks the head.
 func (s *sqlite) begin(ctx context.Context) (transaction, error) {
 	return s.writer, s.writer.write(ctx, "BEGIN IMMEDIATE", nil)
 }
 
+// An sqliteWriter is the connection that writes. It serves as every [transaction] in turn.
 type sqliteWriter struct {
 	*statements
 
@@ -143,7 +148,7 @@ func (w sqliteWriter) write(ctx context.Context, query string, args []any) error
 }
 
 func (w sqliteWriter) count(ctx context.Context, query string, args []any) (int64, error) {
-	stmt, err := w.get(ctx, query) //nolint:sqlclosecheck // It is kept.
+	stmt, err := w.get(ctx, query) //nolint:sqlclosecheck // The statement is kept for later calls.
 	if err != nil {
 		return 0, err
 	}
@@ -165,11 +170,11 @@ func (w sqliteWriter) end(ctx context.Context, commit bool) (err error) {
 			return nil
 		}
 	}
-	_ = w.write(context.WithoutCancel(ctx), "ROLLBACK", nil) // On a full disk SQLite has done so.
+	_ = w.write(context.WithoutCancel(ctx), "ROLLBACK", nil) // On a full disk, SQLite has rolled back already.
 	return err
 }
 
-// statements prepares each query once.
+// statements runs queries on a connection or a pool, and prepares each query only once.
 type statements struct {
 	on interface {
 		PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
@@ -192,7 +197,7 @@ func (s *statements) get(ctx context.Context, query string) (*sql.Stmt, error) {
 }
 
 func (s *statements) each(ctx context.Context, query string, args []any, scan func(row) error) error {
-	stmt, err := s.get(ctx, query) //nolint:sqlclosecheck // It is kept.
+	stmt, err := s.get(ctx, query) //nolint:sqlclosecheck // The statement is kept for later calls.
 	if err != nil {
 		return err
 	}

@@ -38,17 +38,22 @@ func TestTheDatabaseIsPrivateAndDurable(t *testing.T) {
 	}
 	var mode string
 	var synchronous int
-	Check(t, queries{s.backend.(*sqlite).writer}.one(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous", nil, &mode, &synchronous))
+	writer := queries{s.backend.(*sqlite).writer}
+	Check(t, writer.one(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous", nil, &mode, &synchronous))
 	if mode != "wal" || synchronous != 2 {
 		t.Fatalf("journal mode %s, synchronous %d", mode, synchronous)
 	}
 }
 
-func TestAFailureThatIsIgnoredStillDoomsTheCommit(t *testing.T) {
+func TestAFailureThatIsIgnoredStillFailsTheCommit(t *testing.T) {
 	s, ctx := open(t, NewStore(t)), t.Context()
 	err := s.Update(ctx, func(tx engine.Tx) error {
 		Check(t, tx.PutPolicy(ctx, 1, []byte("x"), nil))
-		_ = tx.Append(ctx, []ledger.Record{{Seq: 1, Outcome: ledger.Issued, Serial: "7"}, {Seq: 2, Outcome: ledger.Issued, Serial: "7"}}, engine.Head{Seq: 2})
+		sameSerial := []ledger.Record{
+			{Seq: 1, Outcome: ledger.Issued, Serial: "7"},
+			{Seq: 2, Outcome: ledger.Issued, Serial: "7"},
+		}
+		_ = tx.Append(ctx, sameSerial, engine.Head{Seq: 2})
 		_ = tx.PutPolicy(ctx, 2, []byte("y"), nil)
 		return nil
 	})
@@ -78,17 +83,31 @@ func TestMigrations(t *testing.T) {
 	if run("CREATE TABLE later (x TEXT); nonsense") == nil {
 		t.Fatal("a broken migration passed")
 	}
-	Check(t, run("CREATE TABLE later (x TEXT)")) // The failed one left nothing.
-	Check(t, run("CREATE TABLE later (x TEXT)")) // And this runs once.
+	Check(t, run("CREATE TABLE later (x TEXT)")) // The failed migration left no table behind.
+	Check(t, run("CREATE TABLE later (x TEXT)")) // The migration does not run a second time.
 
 	Check(t, s.Close())
 	_, err := Open(ctx, path)
 	Fails(t, err, "a later Mayfly wrote it")
 }
 
+// selects reports whether a filter selects a record, without the help of SQL.
+func selects(f ledger.RecordFilter, r ledger.Record) bool {
+	matches := func(want, got string) bool { return want == "" || want == got }
+	return matches(f.Agent, r.Agent) &&
+		matches(f.Session, r.Session) &&
+		matches(f.Destination, r.Destination) &&
+		matches(string(f.Outcome), string(r.Outcome)) &&
+		!r.Time.Before(f.Since) &&
+		(f.Until.IsZero() || r.Time.Before(f.Until)) &&
+		(f.Before == 0 || r.Seq < f.Before)
+}
+
 func TestFiltersAgreeWithAPlainScan(t *testing.T) {
 	s, ctx := open(t, NewStore(t)), t.Context()
-	start, outcomes, names := time.Unix(1e9, 0).UTC(), []ledger.Outcome{ledger.Issued, ledger.Refused, ledger.Changed, ""}, []string{"a", "b", ""}
+	start := time.Unix(1e9, 0).UTC()
+	outcomes := []ledger.Outcome{ledger.Issued, ledger.Refused, ledger.Changed, ""}
+	names := []string{"a", "b", ""}
 	var all []ledger.Record
 	for i := range 300 {
 		all = append(all, ledger.Record{
@@ -101,17 +120,20 @@ func TestFiltersAgreeWithAPlainScan(t *testing.T) {
 
 	Seed(t)
 	name := rapid.SampledFrom(names)
-	moment := rapid.OneOf(rapid.Just(time.Time{}), rapid.Map(rapid.IntRange(-2, 46), func(n int) time.Time { return start.Add(time.Duration(n) * time.Second) }))
+	afterStart := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
+	moment := rapid.OneOf(rapid.Just(time.Time{}), rapid.Map(rapid.IntRange(-2, 46), afterStart))
 	rapid.Check(t, func(t *rapid.T) {
 		f := ledger.RecordFilter{
-			Agent: name.Draw(t, "agent"), Session: name.Draw(t, "session"), Destination: name.Draw(t, "destination"), Outcome: rapid.SampledFrom(outcomes).Draw(t, "outcome"),
-			Since: moment.Draw(t, "since"), Until: moment.Draw(t, "until"), Before: rapid.Int64Range(0, 310).Draw(t, "before"), Limit: rapid.IntRange(1, 50).Draw(t, "limit"),
+			Agent:       name.Draw(t, "agent"),
+			Session:     name.Draw(t, "session"),
+			Destination: name.Draw(t, "destination"),
+			Outcome:     rapid.SampledFrom(outcomes).Draw(t, "outcome"),
+			Since:       moment.Draw(t, "since"),
+			Until:       moment.Draw(t, "until"),
+			Before:      rapid.Int64Range(0, 310).Draw(t, "before"),
+			Limit:       rapid.IntRange(1, 50).Draw(t, "limit"),
 		}
-		differs := func(want, got string) bool { return want != "" && want != got }
-		want := slices.DeleteFunc(slices.Clone(all), func(r ledger.Record) bool {
-			return differs(f.Agent, r.Agent) || differs(f.Session, r.Session) || differs(f.Destination, r.Destination) || differs(string(f.Outcome), string(r.Outcome)) ||
-				r.Time.Before(f.Since) || !f.Until.IsZero() && !r.Time.Before(f.Until) || f.Before > 0 && r.Seq >= f.Before
-		})
+		want := slices.DeleteFunc(slices.Clone(all), func(r ledger.Record) bool { return !selects(f, r) })
 		got, err := s.Records(ctx, f)
 		if want = want[:min(len(want), f.Limit)]; err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Fatalf("got %d records (%v), want %d", len(got), err, len(want))
@@ -138,16 +160,28 @@ func TestPostgresCommitsDurablyWhateverItsDefault(t *testing.T) {
 func TestARemotePostgresIsVerifiedUnlessTheURLSaysOtherwise(t *testing.T) {
 	t.Setenv("PGSSLMODE", "")
 	for url, want := range map[string]bool{
-		"postgres://db.test/x": true, "postgres://db.test/x?user=a": true, "postgres://localhost,db.test/x": true,
-		"postgres://db.test/x?sslmode=prefer": false, "postgres://127.0.0.1/x": false, "postgres:///x?host=/run/postgresql": false,
+		"postgres://db.test/x":                true,
+		"postgres://db.test/x?user=a":         true,
+		"postgres://localhost,db.test/x":      true,
+		"postgres://db.test/x?sslmode=prefer": false,
+		"postgres://127.0.0.1/x":              false,
+		"postgres:///x?host=/run/postgresql":  false,
 	} {
 		c := Must(parseURL(url))(t).ConnConfig
-		Equal(t, url, c.TLSConfig != nil && !c.TLSConfig.InsecureSkipVerify, want)
+		verified := c.TLSConfig != nil && !c.TLSConfig.InsecureSkipVerify
+		Equal(t, url+" is verified", verified, want)
 	}
-	for _, url := range []string{"postgres://u:hunter2@db.test/x", "postgres://db.test/x?password=hunter2", "postgres://u:1/hunter2@db.test/x", "postgres://u:hunter2%@db.test/x"} {
+	for _, url := range []string{
+		"postgres://u:hunter2@db.test/x",
+		"postgres://db.test/x?password=hunter2",
+		"postgres://u:1/hunter2@db.test/x",
+		"postgres://u:hunter2%@db.test/x",
+	} {
 		_, parsed := parseURL(url)
 		Fails(t, CheckURL(url))
-		Equal(t, "the password is shown", strings.Contains(fmt.Sprint(CheckURL(url), Name(url), parsed), "hunter2"), false)
+		if shown := fmt.Sprint(CheckURL(url), Name(url), parsed); strings.Contains(shown, "hunter2") {
+			t.Errorf("the password of %s is shown in %q", url, shown)
+		}
 	}
 }
 

@@ -22,9 +22,10 @@ const (
 	// abandonedAfter is how long a server may be silent in a transaction before another server disconnects it.
 	abandonedAfter = 3 * time.Second
 
-	// Each of a server's connections holds an advisory lock with a random tag. The lock tells it from an
-	// administrator's or a restore's, which may have the same role and are never disconnected. The tag finds its
-	// backend. A process id would not do: a pooler gives the backend to another client later.
+	// Each of a server's connections holds an advisory lock with a random tag. The lock distinguishes the connection
+	// from those of an administrator or a restore, which may have the same role and are never disconnected. The tag
+	// identifies the connection's backend process. A process id would not do, because a pooler later gives that backend
+	// to another client.
 	takeTag = `SELECT pg_advisory_lock_shared(hashtext('mayfly server'), $1)`
 	tagged  = `FROM pg_stat_activity JOIN pg_locks USING (pid)
 		WHERE locktype = 'advisory' AND classid = CAST(hashtext('mayfly server') AS oid)`
@@ -33,19 +34,19 @@ const (
 		AND state_change < clock_timestamp() - make_interval(secs => $1), FALSE)`
 )
 
-// A watchdog ends two kinds of wait that PostgreSQL's timeouts and TCP's do not:
+// A watchdog ends two kinds of wait that neither PostgreSQL's nor TCP's timeouts end:
 //
 //   - The connection is lost, and neither end was told. Each end then waits for the other.
 //   - The query needs a lock, and the holder died after PostgreSQL had read a part of its commit. That backend counts
 //     as active, so idle_in_transaction_session_timeout does not apply.
 //
-// A timeout would take a slow query for either, so the watchdog asks PostgreSQL, on a new connection. It needs no
-// privilege, because a role may see and end its own backends. Ending a backend is always safe: its transaction either
-// has committed or rolls back.
+// A timeout could not tell these from a slow query, so the watchdog asks PostgreSQL on a new connection. It needs no
+// privilege, because a role may see and end its own backends. Ending a backend is always safe: its transaction has
+// either committed or will roll back.
 type watchdog struct {
 	config *pgx.ConnConfig // for the watchdog's own connections, which nothing watches
 	onLost func()
-	asking sync.Mutex // held while the watchdog has a connection, so that it has one at most
+	asking sync.Mutex // held while the watchdog has a connection, so that it never has two
 }
 
 // A watchedConn calls the watchdog when a read stalls.
@@ -75,7 +76,7 @@ func tagBackend(ctx context.Context, conn *pgx.Conn) (tag int32, _ error) {
 	if !ok {
 		return 0, fmt.Errorf("cannot watch a connection of type %T", socket)
 	}
-	tag = 1 + rand.Int32N(math.MaxInt32) //nolint:gosec // It is no secret.
+	tag = 1 + rand.Int32N(math.MaxInt32) //nolint:gosec // The tag is not a secret.
 	if _, err := conn.Exec(ctx, takeTag, tag); err != nil {
 		return 0, err
 	}
@@ -83,7 +84,7 @@ func tagBackend(ctx context.Context, conn *pgx.Conn) (tag int32, _ error) {
 	return tag, nil
 }
 
-// terminate ends the backend with a tag, if there is one, and so frees its locks.
+// terminate ends the backend that has the tag, if there is such a backend, and so frees its locks.
 func terminate(ctx context.Context, conn *pgx.Conn, tag int32) error {
 	_, err := conn.Exec(ctx, "SELECT pg_terminate_backend(pid) "+tagged+" AND CAST(objid AS BIGINT) = $1", tag)
 	return err
@@ -103,7 +104,8 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 // watch runs for as long as one read is stalled.
 func (c *watchedConn) watch(stalled func() bool) {
 	if c.tag.Load() == 0 {
-		// This is a handshake or a request to cancel. Either holds a place in the pool, and neither may take long.
+		// A connection without a tag is in its handshake, or carries a request to cancel. Both take up a place in the
+		// pool, and neither may take long.
 		time.Sleep(c.watchdog.config.ConnectTimeout - stalledAfter)
 		if stalled() {
 			_ = c.Close()
@@ -117,7 +119,8 @@ func (c *watchedConn) watch(stalled func() bool) {
 	}
 }
 
-// examine asks PostgreSQL why a connection gets no answer, and removes the cause if that is a lost connection.
+// examine asks PostgreSQL why a connection gets no answer. If the connection is lost, examine closes it. If the query
+// waits for a lock, examine ends the backends of servers that have gone silent in a transaction.
 func (w *watchdog) examine(c *watchedConn, stalled func() bool) error {
 	w.asking.Lock()
 	defer w.asking.Unlock()
@@ -139,10 +142,12 @@ func (w *watchdog) examine(c *watchedConn, stalled func() bool) error {
 	gone := errors.Is(err, pgx.ErrNoRows)
 	if (silent || gone) && stalled() {
 		w.onLost()
-		return errors.Join(c.Close(), terminate(ctx, conn, c.tag.Load()))
+		closeErr := c.Close()
+		terminateErr := terminate(ctx, conn, c.tag.Load())
+		return errors.Join(closeErr, terminateErr)
 	}
 	if blocked {
-		// Not only the backend in front: the one that holds up the queue may be further ahead.
+		// End every silent backend, because the one that holds up the queue may not be directly ahead of this query.
 		const evict = "SELECT pg_terminate_backend(pid) " + tagged +
 			" AND datname = current_database() AND xact_start IS NOT NULL AND " + isSilent
 		_, err = conn.Exec(ctx, evict, abandonedAfter.Seconds())
