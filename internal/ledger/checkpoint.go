@@ -11,7 +11,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 )
 
-// A Checkpoint stands for the first Size records.
+// A Checkpoint is the Merkle root of the ledger's first Size records.
 type Checkpoint struct {
 	Size int64
 	Root tlog.Hash
@@ -23,13 +23,13 @@ type Signed struct {
 	Note string
 }
 
-// A Key verifies one ledger's checkpoints. Its name is their first line.
+// A Key verifies one ledger's checkpoints. The key's name is the first line of each checkpoint.
 type Key struct {
 	verifier note.Verifier
 	text     string
 }
 
-// NewKey returns the key of that name.
+// NewKey returns the Key with this name and public key.
 func NewKey(name string, public ed25519.PublicKey) (*Key, error) {
 	text, err := note.NewEd25519VerifierKey(name, public)
 	if err != nil {
@@ -38,13 +38,13 @@ func NewKey(name string, public ed25519.PublicKey) (*Key, error) {
 	return ParseKey(text)
 }
 
-// ParseKey reads what [Key.TypeString] wrote.
+// ParseKey reads what [Key.String] wrote.
 func ParseKey(text string) (*Key, error) {
 	verifier, err := note.NewVerifier(text)
 	if err != nil {
 		return nil, errors.New("this is not a ledger's key, which starts with mayfly/ledger-")
 	}
-	return &Key{verifier, text}, nil
+	return &Key{verifier: verifier, text: text}, nil
 }
 
 func (k *Key) String() string { return k.text }
@@ -78,19 +78,23 @@ func (s signer) Sign(message []byte) ([]byte, error) { return s.sign(message) }
 // Sign signs a checkpoint.
 func (k *Key) Sign(c Checkpoint, sign SignFunc) (Signed, error) {
 	text, err := k.signAs(k.verifier.Name(), c, sign)
-	return Signed{c.Size, text}, err
+	return Signed{Size: c.Size, Note: text}, err
 }
 
+// signAs signs a checkpoint with origin as its first line. The origin says what the signature is for.
 func (k *Key) signAs(origin string, c Checkpoint, sign SignFunc) (string, error) {
-	text, err := note.Sign(&note.Note{Text: fmt.Sprintf("%s\n%d\n%s\n", origin, c.Size, c.Root)}, signer{k.verifier, sign})
+	body := fmt.Sprintf("%s\n%d\n%s\n", origin, c.Size, c.Root)
+	text, err := note.Sign(&note.Note{Text: body}, signer{k.verifier, sign})
 	return string(text), err
 }
 
-// Open returns the checkpoint that k signed. An editor may have changed its line ends.
+// Open verifies that k signed a checkpoint, and returns it. It accepts line endings that an editor has changed.
 func (k *Key) Open(text string) (Checkpoint, error) { return k.openAs(k.verifier.Name(), text) }
 
+// openAs verifies what [Key.signAs] signed with the same origin.
 func (k *Key) openAs(origin, text string) (c Checkpoint, err error) {
-	n, err := note.Open([]byte(strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))+"\n"), note.VerifierList(k.verifier))
+	text = strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n")) + "\n"
+	n, err := note.Open([]byte(text), note.VerifierList(k.verifier))
 	if err != nil {
 		return c, errors.New("it was changed, or is not signed by this ledger's key")
 	}
@@ -98,13 +102,14 @@ func (k *Key) openAs(origin, text string) (c Checkpoint, err error) {
 	if len(lines) != 4 || lines[0] != origin {
 		return c, errors.New("it was signed for something else")
 	}
-	if c.Size, err = strconv.ParseInt(lines[1], 10, 63); err == nil {
-		c.Root, err = tlog.ParseHash(lines[2])
+	if c.Size, err = strconv.ParseInt(lines[1], 10, 63); err != nil {
+		return c, err
 	}
+	c.Root, err = tlog.ParseHash(lines[2])
 	return c, err
 }
 
-// SizeOf returns the size that a checkpoint claims, before anyone knows whose it is.
+// SizeOf returns the size that a signed checkpoint claims. It does not verify the signature.
 func SizeOf(text string) (int64, error) {
 	if words := strings.Fields(text); len(words) > 3 {
 		if size, err := strconv.ParseInt(words[1], 10, 63); err == nil && size > 0 {

@@ -17,19 +17,20 @@ type RetiredKey struct {
 
 // Keys are all the keys that a ledger has had.
 //
-// A key is retired because it was lost or could have been copied, so it signs nothing
-// about its successor. The current key vouches for the retired ones, and never the reverse.
+// A key is retired because it was lost or could have been copied, so it does not sign its successor. The current key
+// vouches for the retired keys, and never the reverse.
 type Keys struct {
 	Current *Key
 	Retired []RetiredKey // oldest first
 }
 
-// Open returns a checkpoint that was signed by the key in use at its size.
+// Open verifies a signed checkpoint with the key that was in use at the checkpoint's size, and returns the checkpoint.
 func (k Keys) Open(text string) (Checkpoint, error) {
 	size, _ := SizeOf(text)
 	return k.at(size).Open(text)
 }
 
+// at returns the key that was in use when the ledger had size records.
 func (k Keys) at(size int64) *Key {
 	for _, retired := range k.Retired {
 		if size <= retired.LastSize {
@@ -62,8 +63,8 @@ func (k Keys) changes() []KeyChange {
 	return changes
 }
 
-// An ExportKey is a key in memory that signs manifests while the ledger's key cannot be
-// reached. The ledger's key has certified it for that alone: it can sign no checkpoint.
+// An ExportKey is a key in memory that signs the manifests of exports while the ledger's key cannot be reached. The
+// ledger's key has certified it for that purpose only, so it cannot sign a checkpoint.
 type ExportKey struct {
 	key         *Key
 	sign        SignFunc
@@ -94,7 +95,7 @@ func (k *Key) NewExportKey(sign SignFunc) (*ExportKey, error) {
 	return &ExportKey{key: key, sign: own.Sign, certificate: string(certificate)}, nil
 }
 
-// openExportKey returns the key that k certified.
+// openExportKey verifies that k signed the certificate of an export key, and returns the export key.
 func (k *Key) openExportKey(certificate string) (*Key, error) {
 	n, err := note.Open([]byte(certificate), note.VerifierList(k.verifier))
 	if err != nil {

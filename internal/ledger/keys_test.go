@@ -11,17 +11,17 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// succeed makes b claim that its key replaced old's after a record.
-func (b *book) succeed(old *book, lastSize int64) *book {
+// succeed makes b claim that its key replaced the key of old after the record lastSize.
+func (b *testLedger) succeed(old *testLedger, lastSize int64) *testLedger {
 	b.retired = append(slices.Clone(old.retired), ledger.RetiredKey{Key: old.key, LastSize: lastSize})
 	copy(b.checkpoints, old.checkpoints[:lastSize/10])
 	return b
 }
 
 func TestAKeyChangeVerifiesOnlyForWhoeverKnowsTheNewKey(t *testing.T) {
-	first := newBook(t, 1, 50, "bot")
-	second := newBook(t, 2, 50, "bot").succeed(first, 20)
-	third := newBook(t, 3, 50, "bot").succeed(second, 40)
+	first := newLedger(t, 1, 50, "bot")
+	second := newLedger(t, 2, 50, "bot").succeed(first, 20)
+	third := newLedger(t, 3, 50, "bot").succeed(second, 40)
 	early, late := first.checkpoints[0].Note, third.checkpoints[4].Note
 	whole := third.export(t, 0, 50, 0)
 	parts := []string{first.export(t, 0, 20, 0), second.export(t, 20, 30, 0), third.export(t, 30, 50, 0)}
@@ -47,30 +47,30 @@ func TestAKeyChangeVerifiesOnlyForWhoeverKnowsTheNewKey(t *testing.T) {
 	Fails(t, verify("", parts...), "key changed after record 20")
 	Fails(t, verify(early, parts...), "key changed after record 20")
 	Fails(t, verify(late, parts[0]), "not signed by this ledger's key")
-	Fails(t, verifyWith(&ledger.Verifier{Trusted: newBook(t, 4, 0, "").key}, whole), "another key")
+	Fails(t, verifyWith(&ledger.Verifier{Trusted: newLedger(t, 4, 0, "").key}, whole), "another key")
 }
 
-func TestANewKeyVouchesForNoOtherPast(t *testing.T) {
-	first := newBook(t, 1, 50, "bot")
-	second, rewritten := newBook(t, 2, 50, "bot").succeed(first, 20), newBook(t, 2, 50, "bob").succeed(first, 20)
+func TestANewKeyCannotVouchForARewrittenHistory(t *testing.T) {
+	first := newLedger(t, 1, 50, "bot")
+	second, rewritten := newLedger(t, 2, 50, "bot").succeed(first, 20), newLedger(t, 2, 50, "bob").succeed(first, 20)
 	trusting := func(saved string) *ledger.Verifier { return &ledger.Verifier{Trusted: second.key, Saved: saved} }
 	Fails(t, verifyWith(trusting(""), rewritten.export(t, 0, 50, 0)), "a record from 1 to 10 was changed")
 	Fails(t, verifyWith(trusting(first.checkpoints[0].Note), rewritten.export(t, 30, 50, 10)), "not those of the saved")
 
-	// A retired key counts for nothing past its last checkpoint.
+	// A retired key is not accepted for any checkpoint after its last.
 	whole := second.export(t, 0, 50, 0)
 	Fails(t, verifyWith(trusting(first.checkpoints[2].Note), whole), "not signed by this ledger's key")
 	Fails(t, verifyWith(trusting(""), strings.Replace(whole, `"last_size":20`, `"last_size":30`, 1)), "the manifest")
 	keyless := regexp.MustCompile(`\[\{"key":"[^"]*"`).ReplaceAllString(whole, `[{"key":null`)
 	Fails(t, verify("", keyless), "first line was changed")
 
-	// Nor can the change be hidden.
+	// The change of key cannot be hidden.
 	hidden := regexp.MustCompile(`,"retired_keys":\[.*?\]`).ReplaceAllString(second.export(t, 30, 50, 0), "")
 	Fails(t, verify("", strings.Replace(hidden, `"mayfly_ledger":2`, `"mayfly_ledger":1`, 1)), "the manifest")
 }
 
 func TestAnExportKeySignsBothEndsOfAnExport(t *testing.T) {
-	b, stranger := newBook(t, 1, 50, "bot"), newBook(t, 2, 50, "bot")
+	b, stranger := newLedger(t, 1, 50, "bot"), newLedger(t, 2, 50, "bot")
 	key := Must(b.key.NewExportKey(b.sign))(t)
 	export := b.write(t, 50, ledger.Export{ExportKey: key, Omitted: 7})
 	v := &ledger.Verifier{Trusted: b.key, Saved: b.checkpoints[0].Note}

@@ -3,7 +3,6 @@ package ledger_test
 import (
 	"bytes"
 	"crypto/ed25519"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,8 +15,8 @@ import (
 	. "github.com/mayfly-ca/mayfly/internal/testbed"
 )
 
-// A book is a ledger in memory, with a checkpoint after every tenth record.
-type book struct {
+// A testLedger is a ledger in memory, with a checkpoint after every tenth record.
+type testLedger struct {
 	key         *ledger.Key
 	retired     []ledger.RetiredKey
 	private     ed25519.PrivateKey
@@ -26,8 +25,8 @@ type book struct {
 	checkpoints []ledger.Signed
 }
 
-func newBook(t TB, seed byte, size int64, text string) *book {
-	b := &book{private: ed25519.NewKeyFromSeed(bytes.Repeat([]byte{seed}, ed25519.SeedSize))}
+func newLedger(t TB, seed byte, size int64, text string) *testLedger {
+	b := &testLedger{private: ed25519.NewKeyFromSeed(bytes.Repeat([]byte{seed}, ed25519.SeedSize))}
 	b.key = Must(ledger.NewKey("mayfly/test", b.private.Public().(ed25519.PublicKey)))(t)
 	var tree ledger.Tree
 	for seq := int64(1); seq <= size; seq++ {
@@ -35,31 +34,36 @@ func newBook(t TB, seed byte, size int64, text string) *book {
 		b.entries = append(b.entries, ledger.Entry{Seq: seq, Hash: tlog.RecordHash(record), Record: record})
 		b.stored = append(b.stored, Must(tree.Add(tlog.RecordHash(record)))(t)...)
 		c := Must(tree.Checkpoint())(t)
-		if Equal(t, "the root", c.Root, Must(tlog.TreeHash(seq, b))(t)); seq%10 == 0 {
+		Equal(t, "the root", c.Root, Must(tlog.TreeHash(seq, b))(t))
+		if seq%10 == 0 {
 			b.checkpoints = append(b.checkpoints, Must(b.key.Sign(c, b.sign))(t))
 		}
 	}
 	return b
 }
 
-func (b *book) sign(message []byte) ([]byte, error) { return ed25519.Sign(b.private, message), nil }
+func (b *testLedger) sign(message []byte) ([]byte, error) {
+	return ed25519.Sign(b.private, message), nil
+}
 
-func (b *book) ReadHashes(indexes []int64) (hashes []tlog.Hash, _ error) {
+func (b *testLedger) ReadHashes(indexes []int64) (hashes []tlog.Hash, _ error) {
 	for _, i := range indexes {
 		hashes = append(hashes, b.stored[i])
 	}
 	return hashes, nil
 }
 
-func (b *book) export(t TB, after, through, known int64) string {
+func (b *testLedger) export(t TB, after, through, known int64) string {
 	return b.write(t, through, ledger.Export{Sign: b.sign, After: after, Known: known})
 }
 
-func (b *book) write(t TB, through int64, e ledger.Export) string {
-	e.Keys, e.Last = ledger.Keys{Current: b.key, Retired: b.retired}, b.checkpoints[through/10-1]
+func (b *testLedger) write(t TB, through int64, e ledger.Export) string {
+	e.Keys = ledger.Keys{Current: b.key, Retired: b.retired}
+	e.Last = b.checkpoints[through/10-1]
 	var out strings.Builder
 	w := Must(ledger.NewWriter(&out, b, e))(t)
-	Check(t, errors.Join(w.Write(b.entries[e.After:through], b.checkpoints[e.After/10:through/10]), w.Flush()))
+	Check(t, w.Write(b.entries[e.After:through], b.checkpoints[e.After/10:through/10]))
+	Check(t, w.Flush())
 	return out.String()
 }
 
@@ -78,17 +82,19 @@ func verifyWith(v *ledger.Verifier, exports ...string) error {
 
 func TestAnyChangeToAnExportIsFoundAtItsPlace(t *testing.T) {
 	Seed(t)
-	b := newBook(t, 1, 50, "bot")
+	b := newLedger(t, 1, 50, "bot")
 	rapid.Check(t, func(t *rapid.T) {
 		after := rapid.Int64Range(0, 30).Draw(t, "after")
 		export, seq := b.export(t, after, 50, 0), rapid.Int64Range(after+1, 49).Draw(t, "seq")
-		Check(t, verify("", export, "\ufeff"+strings.ReplaceAll(export, "\n", "\r\n")+"\n", strings.TrimSpace(export)))
+		fromWindows := "\ufeff" + strings.ReplaceAll(export, "\n", "\r\n") + "\n"
+		Check(t, verify("", export, fromWindows, strings.TrimSpace(export)))
 		lines := slices.Collect(strings.Lines(export))
 		i := slices.IndexFunc(lines, func(l string) bool { return strings.Contains(l, fmt.Sprintf(`"seq":%d,`, seq)) })
 		before, rest := strings.Join(lines[:i], ""), strings.Join(lines[i+1:], "")
+		twoRecords := strings.Replace(lines[i], `"record":`, `"record":{},"record":`, 1)
 		for want, changed := range map[string]string{
 			"was changed":             before + strings.Replace(lines[i], "bot", "bob", 1) + rest,
-			"was changed ":            before + strings.Replace(lines[i], `"record":`, `"record":{},"record":`, 1) + rest,
+			"was changed ":            before + twoRecords + rest,
 			" was changed":            before + strings.Replace(lines[i], `"record":`, `"Record":`, 1) + rest,
 			"is missing or was moved": before + rest,
 			"is missing or":           before + lines[i+1] + lines[i] + strings.Join(lines[i+2:], ""),
@@ -97,31 +103,34 @@ func TestAnyChangeToAnExportIsFoundAtItsPlace(t *testing.T) {
 		} {
 			Fails(t, verify("", changed), fmt.Sprintf("line %d: record %d %s", i+1, seq, strings.TrimSpace(want)))
 		}
-		// With its hash mended, it is found at the next checkpoint.
+		// A changed record whose hash was changed to match is found at the next checkpoint.
 		forged := fmt.Sprintf(`{"seq":%d,"agent":"bob"}`, seq)
-		Fails(t, verify("", before+fmt.Sprintf(`{"hash":"%s","record":%s}`+"\n", tlog.RecordHash([]byte(forged)), forged)+rest),
+		forgedLine := fmt.Sprintf(`{"hash":"%s","record":%s}`+"\n", tlog.RecordHash([]byte(forged)), forged)
+		Fails(t, verify("", before+forgedLine+rest),
 			fmt.Sprintf("a record from %d to %d was changed", max(after, (seq-1)/10*10)+1, (seq+9)/10*10))
 	})
 }
 
 func TestNeitherEndOfAnExportCanBeCutOff(t *testing.T) {
-	b := newBook(t, 1, 50, "bot")
+	b := newLedger(t, 1, 50, "bot")
 	whole, late := b.export(t, 0, 50, 0), b.export(t, 20, 50, 0)
 	_, lateRecords, _ := strings.Cut(late, "\n")
 	header, _, _ := strings.Cut(whole, "\n")
 	lateStart, _, _ := strings.Cut(late, `"manifest"`)
 	_, manifest, _ := strings.Cut(header, `"manifest"`)
-	Fails(t, verify("", lateStart+`"manifest"`+manifest+"\n"+lateRecords), "line 1: the manifest does not hold")
+	Fails(t, verify("", lateStart+`"manifest"`+manifest+"\n"+lateRecords), "line 1: the manifest is not valid")
 	Fails(t, verify("", lateRecords), "line 1: this is not the first line")
 	Fails(t, verify("", whole[:strings.LastIndex(whole, `{"checkpoint"`)]), "the last checkpoint was cut off")
 	Fails(t, verify("", whole+lateRecords), "this was added")
-	Fails(t, verify("", strings.Replace(whole, `"key"`, `"record":{"seq":99},"key"`, 1)), "line 1: the first line was changed")
-	Fails(t, verify("", strings.Replace(whole, `{"checkpoint"`, `{"note":"x","checkpoint"`, 1)), "the checkpoint after record 10 was changed")
+	longerHeader := strings.Replace(whole, `"key"`, `"record":{"seq":99},"key"`, 1)
+	Fails(t, verify("", longerHeader), "line 1: the first line was changed")
+	longerCheckpoint := strings.Replace(whole, `{"checkpoint"`, `{"note":"x","checkpoint"`, 1)
+	Fails(t, verify("", longerCheckpoint), "the checkpoint after record 10 was changed")
 	Fails(t, verify("", ""), "nothing here")
 }
 
-func TestASavedCheckpointFindsAnotherPast(t *testing.T) {
-	b, rewritten, stranger := newBook(t, 1, 50, "bot"), newBook(t, 1, 50, "bob"), newBook(t, 2, 50, "bot")
+func TestASavedCheckpointFindsARewrittenHistory(t *testing.T) {
+	b, rewritten, stranger := newLedger(t, 1, 50, "bot"), newLedger(t, 1, 50, "bob"), newLedger(t, 2, 50, "bot")
 	saved := b.checkpoints[1].Note
 	Check(t, verify(strings.ReplaceAll(saved, "\n", "\r\n"), b.export(t, 0, 50, 0)))
 	Check(t, verify(saved, b.export(t, 0, 30, 0), b.export(t, 30, 50, 0)))
@@ -141,11 +150,11 @@ func TestASavedCheckpointFindsAnotherPast(t *testing.T) {
 }
 
 func FuzzVerify(f *testing.F) {
-	b := newBook(f, 1, 20, "bot")
+	b := newLedger(f, 1, 20, "bot")
 	f.Add(b.export(f, 0, 20, 0))
 	f.Add(b.export(f, 13, 20, 10))
 	f.Add(b.write(f, 20, ledger.Export{ExportKey: Must(b.key.NewExportKey(b.sign))(f), Omitted: 1}))
-	f.Add(newBook(f, 2, 20, "bot").succeed(b, 10).export(f, 0, 20, 0))
+	f.Add(newLedger(f, 2, 20, "bot").succeed(b, 10).export(f, 0, 20, 0))
 	f.Fuzz(func(t *testing.T, export string) {
 		v := &ledger.Verifier{Trusted: b.key}
 		if verifyWith(v, export) != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/pki"
 )
 
-// An Outcome sorts ledger records.
+// An Outcome is the broad class of a record, by which the ledger is searched and counted.
 type Outcome string
 
 // The outcomes.
@@ -19,8 +19,8 @@ const (
 	Changed  Outcome = "changed"
 )
 
-// A Record is one entry of the ledger. Its JSON is the stored form: fields may
-// be added, never renamed. The API's Record documents each.
+// A Record is one entry of the ledger. Its JSON is what is stored and hashed, so fields may be added but never renamed.
+// The API's Record message documents each field.
 type Record struct {
 	Seq           int64             `json:"seq"`
 	Time          time.Time         `json:"time"`
@@ -43,13 +43,13 @@ type Record struct {
 	Details       map[string]string `json:"details,omitempty"`
 }
 
-// MakesCertificate reports whether r is the record of a certificate's making.
-// Only one may have its serial; others, such as a revocation, mention it.
+// MakesCertificate reports whether r records the creation of a certificate. Each serial has only one such record. Other
+// records, such as a revocation, may mention the serial.
 func (r *Record) MakesCertificate() bool {
 	return r.Outcome == Issued || r.Event == EventIntermediateCreate
 }
 
-// AddDetails adds details, given as name and value in turn, and leaves out those that are empty.
+// AddDetails adds details, given as alternating names and values. It leaves out the details whose value is empty.
 func (r *Record) AddDetails(pairs ...string) {
 	for pair := range slices.Chunk(pairs, 2) {
 		if pair[1] == "" {
@@ -62,18 +62,7 @@ func (r *Record) AddDetails(pairs ...string) {
 	}
 }
 
-// A RecordFilter selects records. A zero field selects all.
-type RecordFilter struct {
-	Agent, Session, Destination, Serial string
-	Outcome                             Outcome
-	Since, Until                        time.Time
-	Before                              int64 // only records with a lower Seq
-	After                               int64 // only those with a higher one, and oldest first
-	Limit                               int
-	MaxBytes                            int // unless 0, the list ends with the record whose Size takes the sum to this
-}
-
-// Size returns the bytes of the record's details. All the rest of it is short.
+// Size returns the number of bytes in the record's details. The record's other fields are all short.
 func (r *Record) Size() (bytes int) {
 	for name, value := range r.Details {
 		bytes += len(name) + len(value)
@@ -81,5 +70,17 @@ func (r *Record) Size() (bytes int) {
 	return bytes
 }
 
-// A Tally is how many records of one span of time have each of two outcomes.
+// A RecordFilter selects records. A field with its zero value does not restrict them.
+type RecordFilter struct {
+	Agent, Session, Destination, Serial string
+	Outcome                             Outcome
+	Since, Until                        time.Time
+	Before                              int64 // only records with a lower Seq
+	After                               int64 // only records with a higher Seq, listed oldest first
+	Limit                               int
+	// MaxBytes, unless it is 0, ends the list with the record that brings the sum of [Record.Size] to this many bytes.
+	MaxBytes int
+}
+
+// A Tally counts the issued and the refused records in one span of time.
 type Tally struct{ Issued, Refused int64 }

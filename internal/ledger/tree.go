@@ -1,6 +1,3 @@
-// Package ledger makes the ledger provable: a Merkle tree over its records (RFC
-// 6962), signed checkpoints of that tree, and an export that is verified with no
-// server. docs/ledger.md has the formats.
 package ledger
 
 import (
@@ -10,16 +7,17 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 )
 
-// A Tree is all that it takes to add to one and to know its root: the hash of
-// each complete subtree on its right edge, largest first.
+// A Tree is the right edge of a Merkle tree: the hash of each complete subtree on that edge, largest first. The edge is
+// enough to add a record and to compute the root.
 type Tree struct {
 	Size int64
 	Edge []tlog.Hash
 }
 
-// treeAt returns the tree as it was at a size.
+// treeAt returns the stored tree as it was when it had size records.
 func treeAt(size int64, stored tlog.HashReader) (t Tree, err error) {
 	t.Size = size
+	// The hashes that tlog asks for are the right edge of the tree.
 	_, err = tlog.TreeHash(size, tlog.HashReaderFunc(func(indexes []int64) ([]tlog.Hash, error) {
 		t.Edge, err = stored.ReadHashes(indexes)
 		return t.Edge, err
@@ -27,7 +25,8 @@ func treeAt(size int64, stored tlog.HashReader) (t Tree, err error) {
 	return t, err
 }
 
-// ReadHashes serves tlog, which for adding and for the root asks only for the end of the edge.
+// ReadHashes implements [tlog.HashReader] for two uses only: adding a record and computing the root. For both, tlog
+// asks for the last hashes of the edge.
 func (t *Tree) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
 	if len(t.Edge) != bits.OnesCount64(uint64(t.Size)) { //nolint:gosec // A negative size fails as well.
 		return nil, fmt.Errorf("%d hashes are not the edge of a tree of %d records", len(t.Edge), t.Size)
@@ -41,18 +40,21 @@ func (t *Tree) Add(record tlog.Hash) ([]tlog.Hash, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.Size, t.Edge = t.Size+1, append(t.Edge[:len(t.Edge)-len(stored)+1], stored[len(stored)-1])
+	// The last stored hash is that of a new subtree, which takes the place of the subtrees that it merged.
+	merged := len(stored) - 1
+	t.Edge = append(t.Edge[:len(t.Edge)-merged], stored[merged])
+	t.Size++
 	return stored, nil
 }
 
 // Checkpoint returns the tree's size and root.
 func (t *Tree) Checkpoint() (Checkpoint, error) {
 	root, err := tlog.TreeHash(t.Size, t)
-	return Checkpoint{t.Size, root}, err
+	return Checkpoint{Size: t.Size, Root: root}, err
 }
 
-// Extend returns the checkpoint of the stored tree at a size, once it has proved
-// that this extends each of the earlier ones.
+// Extend returns the checkpoint of the stored tree's first size records, after proving that those records extend each
+// of the earlier checkpoints. In its errors, "it" is the ledger.
 func Extend(stored tlog.HashReader, size int64, earlier ...Checkpoint) (next Checkpoint, err error) {
 	for _, old := range earlier {
 		if old.Size > size {
