@@ -1,5 +1,5 @@
-// Package filekeys keeps root keys as files in a private folder, for a
-// deployment that has no Vault.
+// Package filekeys keeps root keys as files in a private folder, for a deployment that has no Vault. Each key is in
+// NAME.pem. Start at [Open].
 package filekeys
 
 import (
@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
@@ -20,28 +19,28 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/keys"
 	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/atomicfile"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/syncmap"
 )
 
-// A Folder is a [ca.Holder].
+// A Folder is a [keys.Holder] and a [keys.WitnessStore].
 type Folder struct {
 	dir    string
-	loaded sync.Map // name → crypto.Signer
+	loaded syncmap.Map[string, crypto.Signer] // by the key's name
 }
 
-// Open returns the keys in dir, which it creates if need be, and which only its
-// owner may be able to enter.
+// Open returns the key folder at dir, and creates it if necessary. It fails if anyone but the owner has access to it.
 func Open(dir string) (*Folder, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	f := &Folder{dir: dir}
-	return f, f.private()
+	return f, f.checkPrivate()
 }
 
-func (f *Folder) private() error {
+func (f *Folder) checkPrivate() error {
 	info, err := os.Stat(f.dir)
 	if err != nil {
-		return unavailable(err)
+		return errUnavailable(err)
 	}
 	if info.Mode().Perm()&0o077 != 0 {
 		return ca.Errorf(ca.RootUnsafe, "other users can open the key folder (mode %04o)", info.Mode().Perm()).
@@ -52,10 +51,10 @@ func (f *Folder) private() error {
 
 func (f *Folder) String() string { return "files in " + f.dir }
 
-// Warning implements [ca.Holder].
+// Warning implements [keys.Holder].
 func (f *Folder) Warning() error { return nil }
 
-// Create implements [ca.Holder].
+// Create implements [keys.Holder].
 func (f *Folder) Create(_ context.Context, name string, alg pki.Algorithm) (pki.Key, error) {
 	generate := pemkey.GenerateP256
 	if alg == pki.Ed25519 {
@@ -70,25 +69,24 @@ func (f *Folder) Create(_ context.Context, name string, alg pki.Algorithm) (pki.
 		return pki.Key{}, err
 	}
 	if err := atomicfile.Create(f.path(name), text, 0o600); err != nil {
-		return pki.Key{}, unavailable(err)
+		return pki.Key{}, errUnavailable(err)
 	}
 	return pki.Key{Name: name, Version: 1, Public: key.Public()}, nil
 }
 
-// Check implements [ca.Holder]. It reads the file again, so that one that
-// went missing is noticed before the next restart.
+// Check implements [keys.Holder]. It reads the key's file again, so that a file that has gone missing is noticed before
+// the next restart.
 func (f *Folder) Check(_ context.Context, key pki.Key) error {
 	_, err := f.load(key)
 	if err != nil {
 		return err
 	}
-	return f.private()
+	return f.checkPrivate()
 }
 
-// Sign implements [ca.Holder].
+// Sign implements [keys.Holder].
 func (f *Folder) Sign(_ context.Context, key pki.Key, message []byte) ([]byte, error) {
-	cached, _ := f.loaded.Load(key.Name)
-	signer, ok := cached.(crypto.Signer)
+	signer, ok := f.loaded.Load(key.Name)
 	if !ok {
 		var err error
 		if signer, err = f.load(key); err != nil {
@@ -102,45 +100,52 @@ func (f *Folder) Sign(_ context.Context, key pki.Key, message []byte) ([]byte, e
 	return signer.Sign(rand.Reader, message, hash)
 }
 
-const markFile = "checkpoint.json"
+// witnessFile holds the stored checkpoint.
+const witnessFile = "checkpoint.json"
 
-// ReadWitness implements [ca.Holder].
+// ReadWitness implements [keys.WitnessStore].
 func (f *Folder) ReadWitness(context.Context) ([]byte, error) {
-	text, err := os.ReadFile(filepath.Join(f.dir, markFile))
+	text, err := os.ReadFile(filepath.Join(f.dir, witnessFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, unavailable(err)
+		return nil, errUnavailable(err)
 	}
-	// A first start that failed leaves keys too, but none of a destination.
-	if roots, _ := fs.Glob(os.DirFS(f.dir), string(rotation.ForClients)+"-*.pem"); text == nil && roots != nil {
+	if text != nil {
+		return text, nil
+	}
+	// A destination's root shows that a deployment has used this folder. Other keys may be from a failed first start.
+	if roots, _ := fs.Glob(os.DirFS(f.dir), string(rotation.ForClients)+"-*.pem"); roots != nil {
 		return []byte("{}"), nil
 	}
-	return text, nil
+	return nil, nil
 }
 
-// WriteWitness implements [ca.Holder].
-func (f *Folder) WriteWitness(_ context.Context, mark []byte) error {
-	if err := atomicfile.Write(filepath.Join(f.dir, markFile), mark, 0o600); err != nil {
-		return ca.Errorf(ca.KeysUnavailable, "the CA cannot leave its checkpoint in the key folder, so a restored backup might go unnoticed").
-			WithHint("an operator must make room there").WithCause(err)
+// WriteWitness implements [keys.WitnessStore].
+func (f *Folder) WriteWitness(_ context.Context, witness []byte) error {
+	if err := atomicfile.Write(filepath.Join(f.dir, witnessFile), witness, 0o600); err != nil {
+		return ca.Errorf(ca.KeysUnavailable,
+			"the CA cannot store its checkpoint in the key folder, so a restored backup might go unnoticed").
+			WithHint("an operator must make room there").
+			WithCause(err)
 	}
 	return nil
 }
 
+// load reads a key's file, checks that it holds the expected key, and caches the signer.
 func (f *Folder) load(key pki.Key) (crypto.Signer, error) {
 	path := f.path(key.Name)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, missing(err)
+		return nil, errMissing(err)
 	}
 	if err != nil {
-		return nil, unavailable(err)
+		return nil, errUnavailable(err)
 	}
 	signer, err := pemkey.Decode(text)
 	if err == nil && !pemkey.Same(signer.Public(), key.Public) {
 		err = errors.New("it is not the key that the database names")
 	}
 	if err != nil {
-		return nil, missing(fmt.Errorf("%s: %w", path, err))
+		return nil, errMissing(fmt.Errorf("%s: %w", path, err))
 	}
 	f.loaded.Store(key.Name, signer)
 	return signer, nil
@@ -148,14 +153,14 @@ func (f *Folder) load(key pki.Key) (crypto.Signer, error) {
 
 func (f *Folder) path(name string) string { return filepath.Join(f.dir, name+".pem") }
 
-// missing is for a file that is gone, or no longer holds its key.
-func missing(cause error) error {
+// errMissing is the error for a key whose file is gone, or holds something else.
+func errMissing(cause error) error {
 	return ca.Errorf(ca.KeysUnavailable, "the key folder does not have the key").
 		WithHint("an operator must restore the folder that belongs to this database; " + keys.ReplaceHint).
 		WithCause(fmt.Errorf("%w: %w", keys.ErrMissing, cause))
 }
 
-func unavailable(cause error) error {
+func errUnavailable(cause error) error {
 	return ca.Errorf(ca.KeysUnavailable, "the CA cannot use a file of its key folder").
 		WithHint("an operator must restore the folder that belongs to this database").WithCause(cause)
 }

@@ -1,5 +1,5 @@
-// Package pemkey makes private keys, and writes and reads them as PKCS #8 in
-// PEM, the one form that every TLS library loads.
+// Package pemkey generates private keys, and encodes and decodes them as PKCS #8 in PEM, which is the one format that
+// every TLS library loads. Start at [Encode] and [Decode].
 package pemkey
 
 import (
@@ -13,7 +13,7 @@ import (
 	"errors"
 )
 
-// GenerateP256 makes an ECDSA key.
+// GenerateP256 makes an ECDSA key on the curve P-256.
 func GenerateP256() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
 
 // GenerateEd25519 makes an Ed25519 key.
@@ -45,7 +45,7 @@ func Decode(data []byte) (crypto.Signer, error) {
 	return signer, nil
 }
 
-// Certificates returns a chain in PEM.
+// Certificates encodes a chain of DER certificates in PEM.
 func Certificates(chain ...[]byte) (text []byte) {
 	for _, der := range chain {
 		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
@@ -53,7 +53,7 @@ func Certificates(chain ...[]byte) (text []byte) {
 	return text
 }
 
-// Same reports whether two public keys are one.
+// Same reports whether two public keys are equal.
 func Same(a, b crypto.PublicKey) bool {
 	key, ok := a.(interface{ Equal(x crypto.PublicKey) bool })
 	return ok && key.Equal(b)

@@ -25,21 +25,21 @@ const (
 // Auth says how to log in.
 type Auth struct {
 	Method Method
-	Mount  string        // of the auth method
+	Mount  string        // where the auth method is mounted
 	Role   secret.Source // AppRole's role id, or Kubernetes' role
 	// Secret is the token, the secret id or the service account's JWT. It is
 	// read again for each login, so it can be replaced while the CA runs.
 	Secret secret.Source
 }
 
-// A lease is a token with its term.
+// A lease is a token with its TTL.
 type lease struct {
 	Token     string `json:"client_token"`
-	Seconds   int    `json:"lease_duration"` // 0 means that it never expires
+	Seconds   int    `json:"lease_duration"` // 0 means that the token never expires
 	Renewable bool   `json:"renewable"`
 }
 
-func (l lease) term() time.Duration { return time.Duration(l.Seconds) * time.Second }
+func (l lease) ttl() time.Duration { return time.Duration(l.Seconds) * time.Second }
 
 // logIn trades the role and the secret for a token.
 func (a Auth) logIn(ctx context.Context, conn *conn, role, secret string) (lease, error) {
@@ -75,7 +75,7 @@ func (a Auth) remedy(status int) string {
 	return remedy
 }
 
-// A refusedLogin is a login that Vault heard and turned down.
+// A refusedLogin is a login that Vault received and refused.
 type refusedLogin struct {
 	text    string
 	wrongID bool // Only a wrong role id or secret id counts towards AppRole's lockout.

@@ -15,19 +15,20 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/mayfly-ca/mayfly/internal/plumbing/fetch"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/sleep"
 )
 
 const (
 	connectTimeout = 5 * time.Second
 	maxReply       = 4 << 20
 	retryPause     = 25 * time.Millisecond
-	// indexMemory is how long reads wait for a write. It ends, because a Vault that
-	// was restored from a snapshot may never reach the index of that write again.
+	// indexMemory is how long requests ask a standby to have applied the last write. The time is limited, because a
+	// Vault that was restored from a snapshot may never reach that write's index again.
 	indexMemory = 10 * time.Second
 )
 
-// A conn sends requests to Vault. It does not use Vault's own client, which takes
-// settings from VAULT_ variables whatever it is configured with.
+// A conn sends requests to Vault. It does not use Vault's own client, because that client reads VAULT_ environment
+// variables however it is configured.
 type conn struct {
 	address   string
 	namespace string
@@ -35,7 +36,7 @@ type conn struct {
 
 	mu        sync.Mutex
 	token     string
-	indexes   []string // of the last writes, which a standby must have applied before it answers
+	indexes   []string // the indexes of the last writes, which a standby must have applied before it answers
 	indexedAt time.Time
 }
 
@@ -68,8 +69,8 @@ func (c *conn) SetToken(token string) {
 	c.token = token
 }
 
-// send reads path, or writes request to it, and decodes the reply unless that is nil.
-// It tries again, until ctx ends, while a standby answers that it is behind.
+// send writes request to path, or reads path if request is nil. It decodes the answer into reply, unless reply is nil.
+// While a standby answers that it is behind, send retries until ctx ends.
 func (c *conn) send(ctx context.Context, token, path string, request, reply any) error {
 	behind := func(err error) bool { return statusOf(err) == http.StatusPreconditionFailed }
 	return retry(ctx, behind, func() error { return c.sendOnce(ctx, token, path, request, reply) })
@@ -79,14 +80,12 @@ func (c *conn) send(ctx context.Context, token, path string, request, reply any)
 func retry(ctx context.Context, transient func(error) bool, try func() error) error {
 	err := try()
 	for wait := retryPause; transient(err); wait = min(2*wait, 8*retryPause) {
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !sleep.For(ctx, wait) {
 			return err
 		}
 		next := try()
 		if next != nil && ctx.Err() != nil {
-			return err // The last whole answer says more than the deadline does.
+			return err // Vault's last complete answer is more useful than a timeout.
 		}
 		err = next
 	}

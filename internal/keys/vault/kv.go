@@ -26,7 +26,7 @@ type Version struct {
 	Created time.Time
 }
 
-// Read returns a version of the field, or for 0 the latest.
+// Read returns one version of the field. The version 0 means the latest.
 func (c *Client) Read(ctx context.Context, k KV, version int) (Version, error) {
 	var reply struct {
 		Data struct {
@@ -45,10 +45,12 @@ func (c *Client) Read(ctx context.Context, k KV, version int) (Version, error) {
 		return Version{}, c.explainKV(ctx, k, err)
 	}
 	text, _ := reply.Data.Data[k.Field].(string)
-	return Version{strings.TrimSpace(text), reply.Data.Metadata.Version, reply.Data.Metadata.Created}, nil
+	metadata := reply.Data.Metadata
+	return Version{Text: strings.TrimSpace(text), Number: metadata.Version, Created: metadata.Created}, nil
 }
 
-// explainKV says what to do if err means that a secret cannot be found. No command that it suggests drops a field.
+// explainKV adds a remedy to err if a secret cannot be found. None of the commands that it suggests can drop another
+// field of the secret.
 func (c *Client) explainKV(ctx context.Context, k KV, err error) error {
 	notFound := func(format string, args ...any) *ca.Error {
 		return ca.Errorf(ca.SecretFailing, format, args...).WithCause(ErrNotFound)
@@ -96,8 +98,8 @@ func deletedVersion(err error) versionMetadata {
 	return data.Metadata
 }
 
-// unversioned reports whether a mount is known to be KV version 1, which answers a read
-// in version 2's form as it does one of an absent secret. A token that may use a mount may ask this.
+// unversioned reports whether a mount is known to be KV version 1. Such a mount answers a read in version 2's form as
+// if the secret were absent. Any token that may use a mount may also ask for its version.
 func (c *Client) unversioned(ctx context.Context, mount string) bool {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

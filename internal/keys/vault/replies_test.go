@@ -36,7 +36,7 @@ func TestOnlyVaultsOwnReplyMeansAbsent(t *testing.T) {
 	key := Must(c.Create(t.Context(), "other", pki.Ed25519))(t)
 	kv := vault.KV{Mount: "secret", Path: "mayfly/prod", Field: "secret"}
 	b.PutKV(t, kv.Path, map[string]any{"secret": "x"})
-	Check(t, c.WriteWitness(t.Context(), []byte("mark")))
+	Check(t, c.WriteWitness(t.Context(), []byte("witness")))
 
 	for _, reply := range []struct {
 		status int
@@ -48,7 +48,7 @@ func TestOnlyVaultsOwnReplyMeansAbsent(t *testing.T) {
 		b.answer(reply.status, reply.body)
 		_, readErr := c.Read(t.Context(), kv, 0)
 		_, markErr := c.ReadWitness(t.Context())
-		writeErr := c.WriteWitness(t.Context(), []byte("mark"))
+		writeErr := c.WriteWitness(t.Context(), []byte("witness"))
 		for _, err := range []error{readErr, markErr, writeErr, c.Check(t.Context(), key)} {
 			absent := errors.Is(err, vault.ErrNotFound) || errors.Is(err, keys.ErrMissing)
 			if ca.ReasonOf(err) != ca.KeysUnavailable || absent {
@@ -61,18 +61,27 @@ func TestOnlyVaultsOwnReplyMeansAbsent(t *testing.T) {
 	b.tamper.Store(nil)
 	Check(t, b.Root.KVv2("secret").Delete(t.Context(), kv.Path))
 	_, err := c.Read(t.Context(), kv, 0)
-	Equal(t, "a deleted secret is absent", errors.Is(err, vault.ErrNotFound), true)
+	hasCause(t, "a deleted secret", err, vault.ErrNotFound)
 
 	b.Write(t, "mayfly/keys/other/config", map[string]any{"deletion_allowed": true})
 	Must(b.Root.Logical().Delete("mayfly/keys/other"))(t)
-	Equal(t, "a deleted key is missing", errors.Is(c.Check(t.Context(), key), keys.ErrMissing), true)
+	hasCause(t, "a deleted key", c.Check(t.Context(), key), keys.ErrMissing)
 	b.Write(t, "mayfly/keys/other", map[string]any{"type": "ed25519"})
-	Equal(t, "a key that was made again is missing", errors.Is(c.Check(t.Context(), key), keys.ErrMissing), true)
+	hasCause(t, "a key that was made again", c.Check(t.Context(), key), keys.ErrMissing)
 
 	Check(t, b.Root.Sys().Unmount("mayfly"))
 	err = c.Check(t.Context(), key)
 	FailsWith(t, err, ca.KeysUnavailable, "no such mount")
-	Equal(t, "a key is missing when its mount is", errors.Is(err, keys.ErrMissing), false)
+	if errors.Is(err, keys.ErrMissing) {
+		t.Errorf("a missing mount gave %v, which says that the key is missing", err)
+	}
+}
+
+func hasCause(t *testing.T, what string, err, cause error) {
+	t.Helper()
+	if !errors.Is(err, cause) {
+		t.Errorf("%s gave %v, want the cause %q", what, err, cause)
+	}
 }
 
 func TestAKVMountOfTheWrongVersionIsNamed(t *testing.T) {
@@ -94,7 +103,7 @@ func TestAKVMountOfTheWrongVersionIsNamed(t *testing.T) {
 	b.Write(t, "sys/mounts/mayfly-state", map[string]any{"type": "kv-v2"})
 	_, err = c.ReadWitness(t.Context())
 	Fails(t, err, "mayfly-state is not a KV version 1", "vault secrets move")
-	Fails(t, c.WriteWitness(t.Context(), []byte("mark")), "mayfly-state is not a KV version 1")
+	Fails(t, c.WriteWitness(t.Context(), []byte("witness")), "mayfly-state is not a KV version 1")
 }
 
 // A standby stands in for a node that serves reads, and learns of each write late.
@@ -157,12 +166,14 @@ func TestAStandbyThatLagsIsWaitedFor(t *testing.T) {
 			Must(c.Sign(t.Context(), key, []byte("message")))(t)
 		}
 		if indexed {
-			Check(t, c.WriteWitness(t.Context(), []byte("mark")))
-			Equal(t, "the mark that was just written", string(Must(c.ReadWitness(t.Context()))(t)), "mark")
+			Check(t, c.WriteWitness(t.Context(), []byte("witness")))
+			Equal(t, "the witness that was just written", string(Must(c.ReadWitness(t.Context()))(t)), "witness")
 		}
 		Equal(t, "logins", b.count("/login")-logins, 1)
 		s.mu.Lock()
-		Equal(t, "some request came too early", s.stale > 0, true)
+		if s.stale == 0 {
+			t.Error("no request reached the standby while it was behind")
+		}
 		s.mu.Unlock()
 	}
 

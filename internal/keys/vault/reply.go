@@ -14,7 +14,7 @@ import (
 type replyError struct {
 	status int
 	text   string          // Vault's errors and warnings, on one line
-	data   json.RawMessage // what it sent all the same, such as the metadata of a deleted version
+	data   json.RawMessage // any data that came with the failure, such as the metadata of a deleted version
 }
 
 func (e *replyError) Error() string {
@@ -34,7 +34,7 @@ var (
 	errPlainHTTP = errors.New("an HTTP request went to an HTTPS server")
 )
 
-// decodeReply decodes a success into reply, unless that is nil, and returns anything else as an error.
+// decodeReply decodes a successful answer into reply, unless reply is nil. It returns any other answer as an error.
 func decodeReply(status int, body []byte, reply any) error {
 	switch {
 	case status/100 == 3:
@@ -54,8 +54,9 @@ func decodeReply(status int, body []byte, reply any) error {
 	if json.Unmarshal(body, &envelope) != nil {
 		return foreignReply{status}
 	}
+	fromVault := envelope.RequestID != nil || (envelope.Errors != nil && status != http.StatusOK)
 	switch {
-	case envelope.RequestID == nil && (envelope.Errors == nil || status == http.StatusOK):
+	case !fromVault:
 		return foreignReply{status}
 	case status != http.StatusOK:
 		words := strings.Fields(strings.Join(slices.Concat(envelope.Errors, envelope.Warnings), " "))

@@ -5,9 +5,8 @@ import (
 	"fmt"
 )
 
-// Policy returns the least that a deployment needs, as a Vault policy. It may
-// make keys of two types and sign with a named version. It may not export,
-// configure, rotate, list or delete them.
+// Policy returns a Vault policy with the least access that a deployment needs. The deployment may create keys of two
+// types, and sign with a version that it names. It may not export, configure, rotate, list or delete keys.
 func Policy(mount, kvMount string) string {
 	return fmt.Sprintf(`# All that Mayfly needs from Vault.
 
@@ -44,14 +43,15 @@ path "%[5]s" {
 `, mount, kvMount, renewPath, StateSuffix, lookupPath)
 }
 
-// EnableMounts makes the deployment's two mounts, which takes a token that may do far more than [PolicyVersion] allows.
+// EnableMounts creates the deployment's two mounts. It needs a token that may do far more than [Policy] allows.
 func (c *Client) EnableMounts(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, slowTimeout)
 	defer cancel()
 	for mount, engine := range map[string]string{c.cfg.Mount: "transit", c.cfg.Mount + StateSuffix: "kv"} {
 		request := map[string]string{"type": engine, "description": "Mayfly"}
 		if err := c.conn.send(ctx, c.conn.Token(), "sys/mounts/"+mount, request, nil); err != nil {
-			return fmt.Errorf("cannot make the mount %s in Vault at %s: %w; check that Vault is up and that the token may write sys/mounts/%[1]s", mount, c.cfg.Address, err)
+			return fmt.Errorf("cannot make the mount %s in Vault at %s: %w; "+
+				"check that Vault is up and that the token may write sys/mounts/%[1]s", mount, c.cfg.Address, err)
 		}
 	}
 	return nil

@@ -10,10 +10,10 @@ import (
 
 const lookupPath = "auth/token/lookup-self"
 
-// An expiry is the end of a given token that Vault will not renew.
+// An expiry says when a token ends that the operator supplied and that Vault will not renew.
 type expiry struct {
-	at time.Time // zero if Vault does not tell
-	// replaceBy is when the CA looks for another token, and warns if there is none. It is zero for never.
+	at time.Time // zero if Vault does not say
+	// replaceBy is when the CA looks for another token, and warns if there is none. The zero time means never.
 	replaceBy time.Time
 }
 
@@ -22,22 +22,24 @@ func (l *login) lookUpExpiry(ctx context.Context, token string) (expiry, error) 
 	var reply struct {
 		Data struct {
 			Left int `json:"ttl"`
-			Term int `json:"creation_ttl"` // 0 means that it never expires
+			TTL  int `json:"creation_ttl"` // 0 means that the token never expires
 		}
 	}
 	err := l.conn.send(ctx, token, lookupPath, nil, &reply)
 	now := time.Now().Round(0)
 	switch {
 	case statusOf(err) == http.StatusForbidden:
-		// Only a root token never expires, and a root token may look itself up.
+		// This token does expire: only a root token never does, and a root token may always look itself up.
 		return expiry{replaceBy: now}, nil
-	case err != nil || reply.Data.Term == 0:
+	case err != nil:
 		return expiry{}, err
+	case reply.Data.TTL == 0:
+		return expiry{}, nil
 	}
 	end := expiry{at: now.Add(time.Duration(reply.Data.Left) * time.Second), replaceBy: now}
 	if l.auth.Secret.File != "" {
-		// Whatever writes the file, such as Vault Agent, has until the last tenth of the term.
-		end.replaceBy = end.at.Add(-time.Duration(reply.Data.Term) * time.Second / 10)
+		// The program that writes the file, such as Vault Agent, has until the last tenth of the TTL to replace it.
+		end.replaceBy = end.at.Add(-time.Duration(reply.Data.TTL) * time.Second / 10)
 	}
 	return end, nil
 }

@@ -1,16 +1,20 @@
-// Package vault keeps root keys in Vault's Transit engine, and reads secrets
-// from its KV engine.
+// Package vault keeps root keys in Vault's Transit engine, and reads secrets from its KV engine.
 //
-// Vault is trusted to keep keys, not to answer well: replies are capped,
-// redirects refused, and every signature verified before it is used.
+// Vault is trusted to keep the keys, but its replies are not trusted. Their size is limited, redirects are refused, and
+// every signature is verified before it is used.
+//
+// Start at [Connect] and [Client.Sign]. Every call goes through [Client.call]. The file login.go keeps the token alive,
+// conn.go sends the requests, and errors.go turns failures into messages.
 package vault
 
 import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync"
 	"time"
+
+	"github.com/mayfly-ca/mayfly/internal/plumbing/batch"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/syncmap"
 )
 
 const (
@@ -18,8 +22,8 @@ const (
 	callTimeout = 1500 * time.Millisecond
 	// slowTimeout is for calls that write to Vault's storage.
 	slowTimeout = 10 * time.Second
-	// standbyLag is how long a new token that is denied is tried again. Not every
-	// standby that serves reads says when it is behind.
+	// standbyLag is how long a request is retried if Vault denies a new token. A standby may not know the token yet,
+	// and not every standby that serves reads reports that it is behind.
 	standbyLag = 500 * time.Millisecond
 )
 
@@ -27,19 +31,19 @@ const (
 type Config struct {
 	Address   string
 	Namespace string
-	CACert    string // file of PEM roots, in place of the system's
-	Mount     string // of the deployment's own Transit engine
+	CACert    string // a file of PEM roots to trust in place of the system's
+	Mount     string // where the deployment's own Transit engine is mounted
 	Auth      Auth
 	// RefusalsFile remembers refused AppRole logins across restarts.
 	RefusalsFile string
 }
 
-// A Client is a [ca.Holder] that stays logged in while [Client.SessionDetail] runs.
+// A Client is a [keys.Holder] and a [keys.WitnessStore]. It stays logged in while [Client.Run] runs.
 type Client struct {
 	cfg    Config
 	conn   *conn
 	login  *login
-	queues sync.Map // "name/version" of a key → *batch.Queue[*signing]
+	queues syncmap.Map[string, *batch.Queue[*signRequest]] // by a key's "name/version"
 }
 
 // Connect logs in.
@@ -49,21 +53,22 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{cfg: cfg, conn: conn}
-	c.login = &login{auth: cfg.Auth, conn: conn, refusals: loadRefusals(cfg.RefusalsFile)}
+	c.login = &login{auth: cfg.Auth, conn: conn, lockout: loadLockoutTracker(cfg.RefusalsFile)}
 	return c, c.login.replace(ctx, "")
 }
 
 // Run keeps the login alive until ctx ends.
 func (c *Client) Run(ctx context.Context) { c.login.run(ctx) }
 
-// Warning implements [ca.Holder].
+// Warning implements [keys.Holder].
 func (c *Client) Warning() error { return c.login.warning() }
 
 func (c *Client) String() string {
 	return fmt.Sprintf("Vault at %s, mount %s", c.cfg.Address, c.cfg.Mount)
 }
 
-// call sends a request with the deployment's token, replaced once if Vault turns it down.
+// call sends a request with the deployment's token. If Vault refuses the token, call gets a new token and tries once
+// more.
 func (c *Client) call(ctx context.Context, timeout time.Duration, path string, request, reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -71,14 +76,14 @@ func (c *Client) call(ctx context.Context, timeout time.Duration, path string, r
 	send := func() error { return c.conn.send(ctx, token, path, request, reply) }
 	tooNew := func(err error) bool { return statusOf(err) == http.StatusForbidden && c.login.justLoggedIn() }
 	err := retry(ctx, tooNew, send)
-	if statusOf(err) == http.StatusForbidden && c.login.suspect(err) {
+	if statusOf(err) == http.StatusForbidden && c.login.mayBeTokenFault(err) {
 		if err = c.login.replace(ctx, token); err == nil {
 			token = c.conn.Token()
 			err = retry(ctx, tooNew, send)
 		}
 	}
 	if err == nil {
-		c.login.worked()
+		c.login.noteTokenWorks()
 	}
 	return explain(path, err)
 }

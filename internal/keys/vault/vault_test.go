@@ -106,7 +106,8 @@ func (b *bed) connect(t *testing.T) (*vault.Client, func() error) {
 
 func (b *bed) useToken(t *testing.T, settings map[string]any) {
 	t.Helper()
-	b.config.Auth = vault.Auth{Method: vault.Token, Secret: secret.Source{File: Write(t, b.dir, "token", "\ufeff"+b.Token(t, "mayfly", settings)+"\r\n")}}
+	file := Write(t, b.dir, "token", "\ufeff"+b.Token(t, "mayfly", settings)+"\r\n")
+	b.config.Auth = vault.Auth{Method: vault.Token, Secret: secret.Source{File: file}}
 }
 
 func keepSigning(t *testing.T, sign func() error, period time.Duration) {
@@ -123,9 +124,14 @@ func TestThePolicyAllowsNoMore(t *testing.T) {
 	limited := Must(b.Root.Clone())(t)
 	limited.SetToken(b.Token(t, "mayfly", nil))
 	for path, data := range map[string]map[string]any{
-		"mayfly/keys/key/config": {"exportable": true}, "mayfly/keys/key/rotate": nil, "mayfly/keys/key/trim": nil,
-		"mayfly/keys/new": {"type": "ed25519", "exportable": true}, "mayfly/keys/rsa": {"type": "rsa-2048"},
-		"mayfly/sign/key": {"input": "aGk="}, "secret/data/mayfly/x": {"data": map[string]any{}}, "auth/token/create": nil,
+		"mayfly/keys/key/config": {"exportable": true},
+		"mayfly/keys/key/rotate": nil,
+		"mayfly/keys/key/trim":   nil,
+		"mayfly/keys/new":        {"type": "ed25519", "exportable": true},
+		"mayfly/keys/rsa":        {"type": "rsa-2048"},
+		"mayfly/sign/key":        {"input": "aGk="},
+		"secret/data/mayfly/x":   {"data": map[string]any{}},
+		"auth/token/create":      nil,
 	} {
 		_, err := limited.Logical().Write(path, data)
 		Fails(t, err, "permission denied")
@@ -138,6 +144,13 @@ func TestThePolicyAllowsNoMore(t *testing.T) {
 	Fails(t, err, "permission denied")
 }
 
+func verifies(key pki.Key, message, signature []byte) bool {
+	if public, ok := key.Public.(*ecdsa.PublicKey); ok {
+		return ecdsa.VerifyASN1(public, message, signature)
+	}
+	return ed25519.Verify(key.Public.(ed25519.PublicKey), message, signature)
+}
+
 func TestSigningStaysOnThePinnedVersionAndSharesRequests(t *testing.T) {
 	b := newBed(t, nil)
 	c, _ := b.connect(t)
@@ -146,14 +159,17 @@ func TestSigningStaysOnThePinnedVersionAndSharesRequests(t *testing.T) {
 		b.Write(t, "mayfly/keys/"+key.Name+"/rotate", nil)
 		Check(t, c.Check(t.Context(), key))
 
-		b.tamper.Store(new(func(_ *http.Response, body []byte) []byte { time.Sleep(50 * time.Millisecond); return body }))
+		// A slow reply lets the other requests gather into a batch.
+		b.tamper.Store(new(func(_ *http.Response, body []byte) []byte {
+			time.Sleep(50 * time.Millisecond)
+			return body
+		}))
 		var wg sync.WaitGroup
 		for i := range 64 {
 			wg.Go(func() {
 				digest := sha256.Sum256(fmt.Append(nil, i))
 				signature, err := c.Sign(t.Context(), key, digest[:])
-				if public, ok := key.Public.(*ecdsa.PublicKey); ok && !ecdsa.VerifyASN1(public, digest[:], signature) ||
-					!ok && !ed25519.Verify(key.Public.(ed25519.PublicKey), digest[:], signature) {
+				if !verifies(key, digest[:], signature) {
 					t.Errorf("%s, message %d: a bad signature (%v)", alg, i, err)
 				}
 			})
@@ -205,7 +221,9 @@ func TestABadReplyIsAnError(t *testing.T) {
 		"a failed item":     replace(`"signature":"[^"]*"`, `"error":"no"`),
 		"no items":          replace(`batch_results`, "other"),
 		"not JSON":          replace(`.*`, "<html>"),
-		"an endless reply":  func(_ *http.Response, body []byte) []byte { return append(bytes.Repeat([]byte(" "), 5<<20), body...) },
+		"an endless reply": func(_ *http.Response, body []byte) []byte {
+			return append(bytes.Repeat([]byte(" "), 5<<20), body...)
+		},
 		"a redirect": func(r *http.Response, body []byte) []byte {
 			r.StatusCode = http.StatusTemporaryRedirect
 			r.Header.Set("Location", b.config.Address+"/elsewhere")
@@ -234,7 +252,8 @@ func TestItLogsInAgainBeforeTheMaximumTTL(t *testing.T) {
 	keepSigning(t, sign, 15*time.Second)
 	Check(t, c.Warning())
 	Equal(t, "requests with a dead token", denied.Load(), 0)
-	if logins, renewals := b.count("/login"), b.count("/renew-self"); logins < 3 || logins > 8 || renewals < 3 || renewals > 10 {
+	logins, renewals := b.count("/login"), b.count("/renew-self")
+	if logins < 3 || logins > 8 || renewals < 3 || renewals > 10 {
 		t.Errorf("%d logins and %d renewals", logins, renewals)
 	}
 	b.mu.Lock()
@@ -257,7 +276,7 @@ func TestARevokedTokenCostsOneLogin(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	for range 20 { // And a denial by policy costs none.
+	for range 20 { // A denial by Vault's policy costs no login.
 		_, err := c.Read(t.Context(), vault.KV{Mount: "secret", Path: "not/ours"}, 0)
 		Fails(t, err, "Vault denied", "vault-policy.hcl")
 	}
@@ -280,7 +299,7 @@ func TestABadSecretIDIsNotHammered(t *testing.T) {
 	Check(t, sign())
 	Check(t, c.Warning())
 
-	// Nor do many different ones reach the fifth failure.
+	// Many different secret ids do not reach the fifth failure either.
 	before := b.count("/login")
 	b.config.RefusalsFile += "-2"
 	for i := range 8 {
@@ -313,15 +332,23 @@ func TestATokenFileIsReadAgain(t *testing.T) {
 		return nil
 	})
 	Fails(t, c.Warning(), "token has expired", "give it a new one")
+	lookups := b.count("/lookup-self")
 	b.useToken(t, map[string]any{"renewable": false})
 	Check(t, sign())
-	time.Sleep(time.Second)
+	Eventually(t, "the CA to look up the new token's expiry", func() error {
+		if b.count("/lookup-self") == lookups {
+			return errors.New("it has not asked Vault yet")
+		}
+		return nil
+	})
+	keepSigning(t, sign, 500*time.Millisecond)
 	Check(t, c.Warning())
 }
 
 func TestADeniedRenewalBacksOffAndIsReported(t *testing.T) {
 	b := newBed(t, map[string]any{"token_ttl": "4s"})
-	Check(t, b.Root.Sys().PutPolicy("mayfly", strings.Replace(vault.Policy("mayfly", "secret"), "renew-self", "nothing", 1)))
+	withoutRenewal := strings.Replace(vault.Policy("mayfly", "secret"), "renew-self", "nothing", 1)
+	Check(t, b.Root.Sys().PutPolicy("mayfly", withoutRenewal))
 	c, sign := b.connect(t)
 	keepSigning(t, sign, 7*time.Second)
 	Fails(t, c.Warning(), "does not let the CA renew")
@@ -344,7 +371,8 @@ func TestVaultsCertificateIsCheckedWhateverTheEnvironmentSays(t *testing.T) {
 	v := StartVault(t, true)
 	t.Setenv("VAULT_SKIP_VERIFY", "true")
 	t.Setenv("VAULT_CACERT", v.CACert)
-	config := vault.Config{Address: v.Address, Mount: "m", Auth: vault.Auth{Method: vault.Token, Secret: secret.Source{Text: v.Root.Token()}}}
+	auth := vault.Auth{Method: vault.Token, Secret: secret.Source{Text: v.Root.Token()}}
+	config := vault.Config{Address: v.Address, Mount: "m", Auth: auth}
 	_, err := Must(vault.Connect(t.Context(), config))(t).Create(t.Context(), "key", pki.P256)
 	Fails(t, err, "certificate is not trusted", "ca_cert")
 	config.CACert = v.CACert
