@@ -1,5 +1,6 @@
-// Package secret reads a value from where the configuration says it is, so that
-// the configuration itself holds no secret.
+// Package secret reads a value from the file or the environment variable that the configuration names, so that the
+// configuration itself holds no secret. Start at [Source]. The subpackage reload keeps a secret current while a
+// program runs, and can also read it from Vault.
 package secret
 
 import (
@@ -12,8 +13,8 @@ import (
 
 const maxSize = 64 << 10
 
-// A Source is a file, an environment variable or, for what is no secret, the
-// text itself. The zero Source reads as "".
+// A Source is a file, an environment variable or, for a value that is not secret, the text itself.
+// The zero Source reads as "".
 type Source struct{ File, Env, Text string }
 
 func (s Source) String() string {

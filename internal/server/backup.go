@@ -24,11 +24,11 @@ const (
 // A BackupResult says what [Backup] wrote.
 type BackupResult struct {
 	LastRecord int64
-	Keys       int // 0 if they are in Vault
+	Keys       int // the number of key files; 0 if the keys are in Vault
 }
 
 // Backup writes a deployment's configuration file, database and key files to a new folder, and checks the copies. The
-// folder gets its name only then, so one with that name is whole.
+// folder gets its final name only after the check, so a folder with that name is always a complete backup.
 func Backup(ctx context.Context, cfg *config.Config, configFile, dir string) (*BackupResult, error) {
 	location, err := cfg.Location()
 	if err != nil {
@@ -48,23 +48,16 @@ func Backup(ctx context.Context, cfg *config.Config, configFile, dir string) (*B
 		return nil, fmt.Errorf("%w; name a new folder inside one that this user can write to", err)
 	}
 
-	// The keys come after the database, so that they include each one that it names.
 	result := &BackupResult{}
-	err = store.Backup(ctx, location, filepath.Join(work, backupDatabase))
-	if err == nil && cfg.KeyFolder != "" {
-		result.Keys, err = copyKeys(cfg.KeyFolder, filepath.Join(work, backupKeys))
-	}
-	if err == nil {
-		err = copyFile(configFile, filepath.Join(work, backupConfig))
-	}
-	if err != nil {
+	if result.Keys, err = writeBackup(ctx, cfg, location, configFile, work); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(work))
 	}
 
 	result.LastRecord, err = checkBackup(ctx, work, cfg.KeyFolder != "")
 	if ctx.Err() != nil {
 		return nil, errors.Join(ctx.Err(), os.RemoveAll(work))
-	} else if err != nil {
+	}
+	if err != nil {
 		// The fault is probably in the deployment itself, and a faulty copy is worth more than none.
 		return nil, fmt.Errorf("the copy failed its check: %w; it is kept as %s; "+
 			"keep your earlier backups, and run `mayfly status` and `mayfly audit verify`", err, work)
@@ -77,6 +70,20 @@ func Backup(ctx context.Context, cfg *config.Config, configFile, dir string) (*B
 		_ = parent.Close()
 	}
 	return result, nil
+}
+
+// writeBackup copies a deployment into dir, and returns the number of key files that it copied.
+func writeBackup(ctx context.Context, cfg *config.Config, location, configFile, dir string) (keys int, err error) {
+	if err := store.Backup(ctx, location, filepath.Join(dir, backupDatabase)); err != nil {
+		return 0, err
+	}
+	// Copy the keys after the database, so that the backup has every key that its database names.
+	if cfg.KeyFolder != "" {
+		if keys, err = copyKeys(cfg.KeyFolder, filepath.Join(dir, backupKeys)); err != nil {
+			return 0, err
+		}
+	}
+	return keys, copyFile(configFile, filepath.Join(dir, backupConfig))
 }
 
 func checkBackup(ctx context.Context, dir string, hasKeys bool) (lastRecord int64, _ error) {
@@ -100,8 +107,8 @@ func checkBackup(ctx context.Context, dir string, hasKeys bool) (lastRecord int6
 	return contents.LastRecord, nil
 }
 
-// Restore puts a backup's database where the configuration has its store, and adds the keys that its key folder lacks.
-// It returns how many keys that were.
+// Restore copies a backup's database to the configured store, and adds the keys that the configured key folder lacks.
+// It returns the number of keys that it added.
 func Restore(ctx context.Context, cfg *config.Config, dir string) (keys int, _ error) {
 	location, err := cfg.Location()
 	if err != nil {
@@ -127,8 +134,8 @@ func Restore(ctx context.Context, cfg *config.Config, dir string) (keys int, _ e
 	return keys, nil
 }
 
-// copyKeys copies the key files that the other folder lacks. It leaves out the checkpoint beside them: an old one
-// would hide what a restore has lost.
+// copyKeys copies the key files that the target folder lacks. It leaves out the stored checkpoint, because an old
+// checkpoint would hide that a restore has lost records.
 func copyKeys(from, to string) (copied int, _ error) {
 	entries, err := os.ReadDir(from)
 	if err != nil {
@@ -143,8 +150,9 @@ func copyKeys(from, to string) (copied int, _ error) {
 		}
 		err := copyFile(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name()))
 		if errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) {
-			continue // The other folder has it, or a running server has just deleted it.
-		} else if err != nil {
+			continue // The target has the key already, or a running server has just deleted it.
+		}
+		if err != nil {
 			return 0, err
 		}
 		copied++

@@ -4,5 +4,5 @@ package server
 
 import "math"
 
-// fileLimit stands for no limit, as this system has none that a server would meet.
+// fileLimit returns a very large number, because this system has no limit on open files that a server would reach.
 func fileLimit() int { return math.MaxInt32 }

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxMonitors = 100 // connections to the metrics
+	maxMetricsConnections = 100
 	// spareFiles are kept for the store, the key holder, the metrics and outgoing calls.
 	spareFiles = 256
 )
@@ -62,12 +62,16 @@ func (s *Server) listen(ctx context.Context, cfg *config.Config, log *slog.Logge
 	if files < filesNeeded(cfg) {
 		log.Info("connections are limited by open files", "files", files, "grpc", grpc, "https", https)
 	}
-	err := add("grpc", cfg.Listen, grpc)
-	if err == nil && cfg.HTTPS != nil {
-		err = add("https", cfg.HTTPS.Listen, https)
+	if err := add("grpc", cfg.Listen, grpc); err != nil {
+		return err
 	}
-	if err == nil && cfg.Metrics != "" {
-		err = add("metrics", cfg.Metrics, maxMonitors)
+	if cfg.HTTPS != nil {
+		if err := add("https", cfg.HTTPS.Listen, https); err != nil {
+			return err
+		}
 	}
-	return err
+	if cfg.Metrics != "" {
+		return add("metrics", cfg.Metrics, maxMetricsConnections)
+	}
+	return nil
 }

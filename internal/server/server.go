@@ -1,4 +1,8 @@
-// Package server puts a CA together from its configuration, and runs it.
+// Package server assembles a CA from its configuration and runs it, as `mayfly serve` does. It also backs up,
+// restores, recovers and moves a deployment.
+//
+// Start reading at [Start]. It opens the listeners (listener.go), the store and the keys (storage.go), and the links
+// to other systems (integrations.go). It then opens the engine and serves it with package api.
 package server
 
 import (
@@ -18,7 +22,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/server/config"
 )
 
-// drainTime is how long calls under way get to finish at shutdown.
+// drainTime is how long the calls in progress get to finish at shutdown.
 const drainTime = 10 * time.Second
 
 // A Server is a running CA.
@@ -28,70 +32,84 @@ type Server struct {
 	listeners      map[string]*api.Listener // "grpc", and any of "https" and "metrics"
 	grpc           *grpc.Server
 	https, metrics *http.Server
-	parts          *parts
-	stop           context.CancelFunc
+	storage        *storage
+	integrations   *integrations
+	stop           context.CancelFunc // ends the background work
 	running        sync.WaitGroup
-	failed         chan error
+	failed         chan error // has room for the error of each listener
 }
 
 // Start returns once the CA answers on its listeners.
 func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Server, error) {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	s, registry := &Server{stop: stop, failed: make(chan error, 3), listeners: map[string]*api.Listener{}}, prometheus.NewRegistry()
-	// The ports first: a second server on one configuration should touch nothing.
-	err := s.listen(ctx, cfg, log)
-	var out *outside
-	if err == nil {
-		out, err = s.open(ctx, background, cfg, log, registry)
-	}
-	if err != nil {
+	s := &Server{stop: stop, failed: make(chan error, 3), listeners: map[string]*api.Listener{}}
+	// Bind the ports first, so that a second server with the same configuration fails before it touches anything.
+	if err := s.listen(ctx, cfg, log); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	opts := api.Options{Policy: cfg.PolicyOptions(), Tokens: out.tokens, Environments: out.environments, TrustedProxies: cfg.TrustedProxies, Log: log, Metrics: registry}
+	registry := prometheus.NewRegistry()
+	if err := s.openEngine(ctx, background, cfg, log, registry); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	opts := api.Options{
+		Policy:         cfg.PolicyOptions(),
+		Tokens:         s.integrations.tokens,
+		Environments:   s.integrations.environments,
+		TrustedProxies: cfg.TrustedProxies,
+		Log:            log,
+		Metrics:        registry,
+	}
 	if cfg.HTTPS != nil {
 		opts.URL = cfg.HTTPS.URL
 	}
 	s.grpc, s.https = api.New(s.CA, opts)
 	s.running.Go(func() { s.CA.Run(background) })
-	s.running.Go(func() { out.run(background) })
+	s.running.Go(func() { s.integrations.run(background) })
 	s.running.Go(func() { s.failed <- s.grpc.Serve(s.listeners["grpc"]) })
 	if cfg.HTTPS != nil {
 		certificate := s.CA.ServerCertificate
-		if out.public != nil {
-			certificate = out.public.current.Load
+		if public := s.integrations.certificate; public != nil {
+			certificate = public.current.Load
 		}
 		// Not every sender of webhooks has TLS 1.3.
 		s.https.TLSConfig = api.TLSConfig(certificate, tls.VersionTLS12)
 		s.running.Go(func() { s.failed <- s.https.ServeTLS(s.listeners["https"], "", "") })
 	}
 	if cfg.Metrics != "" {
-		s.metrics = s.monitor(registry)
+		s.metrics = s.metricsServer(registry)
 		go func() { s.failed <- s.metrics.Serve(s.listeners["metrics"]) }()
 	}
 	return s, nil
 }
 
-func (s *Server) open(ctx, background context.Context, cfg *config.Config, log *slog.Logger, registry prometheus.Registerer) (_ *outside, err error) {
-	if s.parts, err = openParts(ctx, cfg, log); err != nil {
-		return nil, err
+// openEngine opens the engine and all that it depends on. Renewal of the Vault token runs until background ends.
+func (s *Server) openEngine(
+	ctx, background context.Context, cfg *config.Config, log *slog.Logger, registry prometheus.Registerer,
+) (err error) {
+	if s.storage, err = openStorageToServe(ctx, cfg, log); err != nil {
+		return err
 	}
-	p := s.parts
-	if p.vault != nil {
-		s.running.Go(func() { p.vault.Run(background) })
+	if s.storage.vault != nil {
+		s.running.Go(func() { s.storage.vault.Run(background) })
 	}
-	out, err := openOutside(ctx, cfg, p.vault)
-	if err != nil {
-		return nil, err
+	if s.integrations, err = openIntegrations(ctx, cfg, s.storage.vault); err != nil {
+		return err
 	}
-	p.Store, p.Warnings, p.Environments = timeCommits(p.store, registry), out.warnings, map[string]engine.Environment{}
-	for name, env := range out.environments {
-		p.Environments[name] = env.ForCA()
+	engineConfig := s.storage.Config
+	engineConfig.Store = timeCommits(s.storage.store, registry)
+	engineConfig.Warnings = s.integrations.warnings
+	if warning := fileLimitWarning(cfg, fileLimit()); warning != nil {
+		engineConfig.Warnings = func() []error { return append(s.integrations.warnings(), warning) }
 	}
-	if out.announcer != nil {
-		p.Announce = out.announcer.send
+	engineConfig.Environments = map[string]engine.Environment{}
+	for name, env := range s.integrations.environments {
+		engineConfig.Environments[name] = env.ForCA()
 	}
-	s.CA, err = engine.Open(ctx, p.Config)
-	return out, err
+	if announcer := s.integrations.announcer; announcer != nil {
+		engineConfig.Announce = announcer.send
+	}
+	s.CA, err = engine.Open(ctx, engineConfig)
+	return err
 }
 
 // Wait serves until ctx ends or a listener fails, and closes the server.
@@ -104,7 +122,7 @@ func (s *Server) Wait(ctx context.Context) error {
 	}
 }
 
-// Close takes no more calls, tells clients to go elsewhere, lets those under way finish, and stops.
+// Close stops accepting calls, tells clients to go to another replica, and waits for the calls in progress.
 func (s *Server) Close() error {
 	s.stop() // This also ends the streams, which would never finish.
 	if s.grpc != nil {
@@ -123,10 +141,10 @@ func (s *Server) Close() error {
 	if s.CA != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
-		_ = s.CA.Close(ctx) // It is best effort.
+		_ = s.CA.Close(ctx) // A crash skips this step too, so a failure here is safe.
 	}
-	if s.parts == nil {
+	if s.storage == nil {
 		return nil
 	}
-	return s.parts.store.Close()
+	return s.storage.store.Close()
 }

@@ -16,33 +16,33 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/store"
 )
 
-// parts are a deployment's store and keys.
-type parts struct {
+// storage is a deployment's store and key holder, with the engine's configuration that refers to them.
+type storage struct {
 	engine.Config
 
 	store *store.Store
 	vault *vault.Client // nil if the keys are in files
 }
 
-// openParts opens a deployment to serve from.
-func openParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*parts, error) {
-	p, err := openAnyParts(ctx, cfg, log)
+// openStorageToServe is openStorage that refuses a database which was restored and has not been recovered.
+func openStorageToServe(ctx context.Context, cfg *config.Config, log *slog.Logger) (*storage, error) {
+	s, err := openStorage(ctx, cfg, log)
 	if err != nil {
 		return nil, err
 	}
-	restored, err := p.store.NeedsRecovery(ctx)
+	restored, err := s.store.NeedsRecovery(ctx)
 	if restored {
 		err = ca.Errorf(ca.StoreBehind, "the database was restored from a backup, so it may lack revocations").
 			WithHint("stop every server and run `mayfly recover`")
 	}
 	if err != nil {
-		return nil, errors.Join(err, p.store.Close())
+		return nil, errors.Join(err, s.store.Close())
 	}
-	return p, nil
+	return s, nil
 }
 
-// openAnyParts also opens a deployment that needs recovery.
-func openAnyParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*parts, error) {
+// openStorage opens the store and the key holder, even if the database needs recovery.
+func openStorage(ctx context.Context, cfg *config.Config, log *slog.Logger) (*storage, error) {
 	location, err := cfg.Location()
 	if err != nil {
 		return nil, err
@@ -50,35 +50,36 @@ func openAnyParts(ctx context.Context, cfg *config.Config, log *slog.Logger) (*p
 	if err := checkNotMoved(location); err != nil {
 		return nil, err
 	}
-	p := &parts{Config: engine.Config{
+	s := &storage{Config: engine.Config{
 		Shared: store.IsPostgres(location), ParsePolicy: policyfile.Stored, PolicyFeatures: policyfile.Features(),
 		Log: log, ReplaceUnsafeRoot: cfg.ReplaceUnsafeRoot,
 		TrustDomain: cfg.TrustDomain, Address: cfg.Address, URL: cfg.URL(), Operators: cfg.Operators,
 	}}
 	host, _ := os.Hostname()
-	p.Name = host + " (" + cfg.Listen + ")"
-	open := store.OpenExclusive // Another server would make roots that this one's folder lacks.
+	s.Name = host + " (" + cfg.Listen + ")"
+	open := store.OpenExclusive // With keys in files, a second server would create roots that this server lacks.
 	if cfg.Vault != nil {
 		open = store.Open
-		p.vault, err = vault.Connect(ctx, *cfg.Vault)
-		p.Keys = p.vault
+		s.vault, err = vault.Connect(ctx, *cfg.Vault)
+		s.Keys = s.vault
 	} else {
-		p.Keys, err = filekeys.Open(cfg.KeyFolder)
+		s.Keys, err = filekeys.Open(cfg.KeyFolder)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if p.store, err = open(ctx, location); err != nil {
+	if s.store, err = open(ctx, location); err != nil {
 		return nil, err
 	}
-	p.Store, p.Reserve = p.store, p.store
-	if folder, ok := p.Keys.(*filekeys.Folder); ok {
-		p.Keys = keysWithReserve{folder, p.store}
+	s.Store = s.store
+	s.Reserve = s.store
+	if folder, ok := s.Keys.(*filekeys.Folder); ok {
+		s.Keys = keysWithReserve{folder, s.store}
 	}
-	return p, nil
+	return s, nil
 }
 
-// keysWithReserve lets a key folder use the store's reserve, because by default the two share a disk.
+// keysWithReserve lets a key folder use the store's reserve of disk space, because by default the two share a disk.
 type keysWithReserve struct {
 	*filekeys.Folder
 
@@ -93,20 +94,6 @@ func (k keysWithReserve) Create(ctx context.Context, name string, alg pki.Algori
 	return key, err
 }
 
-func (k keysWithReserve) WriteWitness(ctx context.Context, mark []byte) error {
-	return k.store.WithReserve(func() error { return k.Folder.WriteWitness(ctx, mark) })
-}
-
-// Recover is [ca.Recover] for a deployment.
-func Recover(ctx context.Context, cfg *config.Config, anew bool) (*engine.Recovery, error) {
-	p, err := openAnyParts(ctx, cfg, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer p.store.Close()
-	recovery, err := engine.Recover(ctx, p.Config, anew)
-	if err != nil {
-		return nil, err
-	}
-	return recovery, p.store.MarkRecovered(ctx)
+func (k keysWithReserve) WriteWitness(ctx context.Context, witness []byte) error {
+	return k.store.WithReserve(func() error { return k.Folder.WriteWitness(ctx, witness) })
 }
