@@ -13,40 +13,40 @@ import (
 )
 
 const (
-	// maxCalls is the size of each pool of calls under way. Most of those calls are waiting for a commit.
+	// maxCalls is the size of each pool of calls in progress. Most of those calls are waiting for a commit.
 	maxCalls = 4096
-	// ownCalls is how many calls a connection may have under way before they are authenticated, whatever others do.
+	// ownCalls is how many unauthenticated calls a connection may always have in progress, however full the pools are.
 	ownCalls = 4
-	// maxStreamsPerKey is as many as a key may claim connections, since a broker has one of each.
+	// maxStreamsPerKey equals the limit on a key's connections, because a broker has one stream per connection.
 	maxStreamsPerKey = maxClaimsPerKey
-	// maxPublicStreams is for health watches and reflection on one connection.
+	// maxPublicStreams limits the health watches and reflection on one connection.
 	maxPublicStreams = 4
 )
 
-// A holder is an authenticated caller, to which connections and calls are charged.
-type holder struct {
+// A callerID identifies an authenticated caller, to which connections and calls are charged.
+type callerID struct {
 	role policy.Role
-	id   string // the fingerprint of its key, or else the name that its issuer's token gives it
+	id   string // the fingerprint of the caller's key or, for a caller with an OIDC token, its name
 }
 
-func holderOf(caller *engine.Caller) holder {
+func idOf(caller *engine.Caller) callerID {
 	if caller.Key == "" {
-		return holder{caller.Role, caller.String()}
+		return callerID{role: caller.Role, id: caller.String()}
 	}
-	return holder{caller.Role, caller.Key}
+	return callerID{role: caller.Role, id: caller.Key}
 }
 
-func (h *holder) isOperator() bool { return h != nil && h.role == policy.RoleOperator }
+func (h *callerID) isOperator() bool { return h != nil && h.role == policy.RoleOperator }
 
-// A tally counts what each of many takers has under way.
-type tally[K comparable] struct {
+// A counter counts the calls in progress for each caller or address.
+type counter[K comparable] struct {
 	mu    sync.Mutex
 	held  map[K]int
 	total int
 }
 
-// take counts one more for taker, if allowed agrees. It returns the function that gives it back, or nil.
-func (t *tally[K]) take(taker K, allowed func(held, total int) bool) (release func()) {
+// take counts one more call for taker, and returns the function that ends the call. It returns nil if allowed refuses.
+func (t *counter[K]) take(taker K, allowed func(held, total int) bool) (release func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !allowed(t.held[taker], t.total) {
@@ -67,7 +67,7 @@ func (t *tally[K]) take(taker K, allowed func(held, total int) bool) (release fu
 	}
 }
 
-func (t *tally[K]) count() int {
+func (t *counter[K]) count() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.total
@@ -79,36 +79,36 @@ func withinCallShare(held, total int) bool { return held < maxCalls-total }
 
 func withinStreamShare(held, _ int) bool { return held < maxStreamsPerKey }
 
-// admission sheds the calls that would only wait. The pools are separate so
-// that strangers cannot crowd out sessions, nor sessions guards. Operators need no place in any pool.
+// admission sheds the calls that the CA could only queue. The pools are separate so that unauthenticated clients
+// cannot crowd out sessions, and sessions cannot crowd out guards. Operators' calls are never shed.
 type admission struct {
-	unidentified tally[netip.Prefix] // calls that are not authenticated, beyond their connection's ownCalls
-	calls        tally[holder]
-	guardCalls   tally[holder]
-	streams      tally[holder]
+	unidentified counter[netip.Prefix] // calls that are not authenticated, beyond their connection's ownCalls
+	calls        counter[callerID]
+	guardCalls   counter[callerID]
+	streams      counter[callerID]
 }
 
-// A ticket is one call's place. The call has it from before its request is read until its reply is sent.
+// A ticket is one call's place in a pool, held from before its request is read until its reply is sent.
 type ticket struct {
 	conn    *conn
 	stream  bool
-	byKey   bool    // whether the call goes by the key of the TLS handshake, and not by a token
-	holder  *holder // nil until the call is charged to a caller
+	byKey   bool      // whether the call authenticates with the key of the TLS handshake, and not with a token
+	caller  *callerID // nil until the call is charged to a caller
 	release func()
 }
 
 type ticketKey struct{}
 
-func (t *ticket) leave() { t.release() }
+func (t *ticket) done() { t.release() }
 
 // admit returns a ticket for a call of which only the headers have arrived, and a context that carries the ticket.
 func (s *service) admit(ctx context.Context, stream bool) (context.Context, *ticket, error) {
 	t := &ticket{conn: connOf(ctx), stream: stream, byKey: !hasToken(ctx), release: func() {}}
 	var err error
-	if who := s.keyHolder(ctx, t); who != nil {
+	if who := s.keyOwner(ctx, t); who != nil {
 		err = s.admission.charge(t, *who)
 	} else {
-		err = s.admission.chargeUnidentified(t, s.origin(ctx))
+		err = s.admission.chargeUnidentified(t, s.clientAddress(ctx))
 	}
 	return context.WithValue(ctx, ticketKey{}, t), t, err
 }
@@ -118,13 +118,13 @@ func hasToken(ctx context.Context) bool {
 		len(metadata.ValueFromIncomingContext(ctx, accessHeader)) > 0
 }
 
-// keyHolder returns whose call this is, if that is known without asking the store. The answer
-// only says whose share to use: the gate still authenticates every call.
-func (s *service) keyHolder(ctx context.Context, t *ticket) *holder {
+// keyOwner returns the caller that owns the connection's TLS key, if that is known without asking the store. The
+// answer only says whose share to charge: the interceptor still authenticates every call.
+func (s *service) keyOwner(ctx context.Context, t *ticket) *callerID {
 	if !t.byKey {
 		return nil
 	}
-	if who := t.conn.keyHolder.Load(); who != nil {
+	if who := t.conn.keyOwner.Load(); who != nil {
 		return who
 	}
 	cert := clientCertificate(ctx)
@@ -132,16 +132,16 @@ func (s *service) keyHolder(ctx context.Context, t *ticket) *holder {
 		return nil
 	}
 	if key := ca.Fingerprint(cert.RawSubjectPublicKeyInfo); s.ca.IsOperator(key) {
-		t.identifyConn(holder{policy.RoleOperator, key})
+		t.identifyConn(callerID{role: policy.RoleOperator, id: key})
 	}
-	return t.conn.keyHolder.Load()
+	return t.conn.keyOwner.Load()
 }
 
-// identifyConn notes that who has authenticated on the ticket's connection.
-func (t *ticket) identifyConn(who holder) {
+// identifyConn records that a caller has authenticated on the ticket's connection.
+func (t *ticket) identifyConn(who callerID) {
 	t.conn.listener.claim(t.conn, who)
-	if known := t.conn.keyHolder.Load(); t.byKey && (known == nil || *known != who) {
-		t.conn.keyHolder.Store(new(who))
+	if known := t.conn.keyOwner.Load(); t.byKey && (known == nil || *known != who) {
+		t.conn.keyOwner.Store(new(who))
 	}
 }
 
@@ -151,16 +151,16 @@ func (a *admission) authenticated(ctx context.Context, caller *engine.Caller) er
 	if !ok {
 		return nil
 	}
-	who := holderOf(caller)
+	who := idOf(caller)
 	t.identifyConn(who)
-	if t.holder != nil && *t.holder == who {
+	if t.caller != nil && *t.caller == who {
 		return nil
 	}
 	return a.charge(t, who)
 }
 
-// charge gives t a place in who's share, and gives up the place that t had.
-func (a *admission) charge(t *ticket, who holder) error {
+// charge moves a ticket into a caller's share, and releases the ticket's earlier place.
+func (a *admission) charge(t *ticket, who callerID) error {
 	var release func()
 	switch {
 	case who.isOperator():
@@ -179,8 +179,9 @@ func (a *admission) charge(t *ticket, who holder) error {
 	if release == nil {
 		return errOverloaded("this caller")
 	}
-	t.leave()
-	t.holder, t.release = &who, release
+	t.done()
+	t.caller = &who
+	t.release = release
 	return nil
 }
 

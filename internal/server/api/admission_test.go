@@ -20,7 +20,7 @@ func TestNoCallerTakesEveryCall(t *testing.T) {
 	fill := func(role policy.Role, keys int) (admitted int) {
 		for i := range 5000 {
 			next := &ticket{release: func() {}}
-			if a.charge(next, holder{role, fmt.Sprint(keys, i%keys)}) == nil {
+			if a.charge(next, callerID{role, fmt.Sprint(keys, i%keys)}) == nil {
 				tickets = append(tickets, next)
 				admitted++
 			}
@@ -32,7 +32,7 @@ func TestNoCallerTakesEveryCall(t *testing.T) {
 	Equal(t, "calls of a guard", fill(policy.RoleGuard, 1), maxCalls/2)
 	Equal(t, "calls of an operator", fill(policy.RoleOperator, 1), 5000)
 	for _, ticket := range tickets {
-		ticket.leave()
+		ticket.done()
 	}
 	Equal(t, "keys that are remembered", len(a.calls.held)+len(a.guardCalls.held), 0)
 }
@@ -52,30 +52,30 @@ func TestAStrangerLeavesCallsForItsOwnAddress(t *testing.T) {
 }
 
 func TestOnlyConnectionsThatFailedQueueForTheStore(t *testing.T) {
-	s := strangers{lookups: make(chan struct{}, strangerLookups)}
+	s := newAuthFailureLimiter()
 	failed, fresh := source{connection: "192.0.2.1:1"}, source{connection: "192.0.2.1:2"}
-	s.note(failed, ca.Errorf(ca.UnknownCaller, "unknown"))
+	s.record(failed, ca.Errorf(ca.UnknownCaller, "unknown"))
 	var done func()
-	for range strangerLookups {
-		done = Must(s.queue(t.Context(), failed))(t)
+	for range maxSuspectLookups {
+		done = Must(s.awaitLookup(t.Context(), failed))(t)
 	}
 	gone, leave := context.WithCancel(t.Context())
 	leave()
-	_, err := s.queue(gone, failed)
+	_, err := s.awaitLookup(gone, failed)
 	Fails(t, err, "canceled")
-	Must(s.queue(gone, fresh))(t)
+	Must(s.awaitLookup(gone, fresh))(t)
 	done()
-	Must(s.queue(t.Context(), failed))(t)
+	Must(s.awaitLookup(t.Context(), failed))(t)
 }
 
 func TestATrackedReplyIsAlwaysReportedGone(t *testing.T) {
 	for _, how := range []string{"freed", "dropped", "its connection closed", "not encodable"} {
-		life, end := context.WithCancel(t.Context())
+		ctx, end := context.WithCancel(t.Context())
 		gone, reply := make(chan struct{}), &pb.GetStatusResponse{}
 		if how == "not encodable" {
 			reply.Name = "\xff"
 		}
-		data, _ := codec{}.Marshal(track(&conn{life: life}, reply, func() { close(gone) }))
+		data, _ := codec{}.Marshal(track(&conn{ctx: ctx}, reply, func() { close(gone) }))
 		switch how {
 		case "freed":
 			data.Free()

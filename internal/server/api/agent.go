@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -19,9 +20,10 @@ func (s *service) Enroll(ctx context.Context, req *pb.EnrollRequest) (*pb.Enroll
 	proof, _ := ctx.Value(proofKey{}).(engine.Proof)
 	if proof.Token != nil {
 		return nil, ca.Errorf(ca.UnknownCaller, "enrolling takes a key, and the call proved none").
-			WithHint("prove a new key by TLS or by a token that it signs, and send a workload's token as identity_token")
+			WithHint("prove a new key by TLS or by a token that it signs, " +
+				"and send a workload's token as identity_token")
 	}
-	// The key of a bearer token has been held to this already.
+	// Check the type and size of a TLS key. A bearer token has a nonce, and its key was checked with the token.
 	if proof.Nonce == "" {
 		if _, err := pki.NewPublicKey(clientCertificate(ctx).PublicKey); err != nil {
 			return nil, err
@@ -32,12 +34,14 @@ func (s *service) Enroll(ctx context.Context, req *pb.EnrollRequest) (*pb.Enroll
 		return nil, err
 	}
 	if g != nil {
-		return &pb.EnrollResponse{Guard: guard(g, g.Report.At)}, nil
+		return &pb.EnrollResponse{Guard: guardToProto(g, g.Report.At)}, nil
 	}
-	return &pb.EnrollResponse{Session: session(enrolled, enrolled.StartedAt)}, nil
+	return &pb.EnrollResponse{Session: sessionToProto(enrolled, enrolled.StartedAt)}, nil
 }
 
-func (s *service) enroll(ctx context.Context, proof engine.Proof, req *pb.EnrollRequest) (*engine.Session, *engine.Guard, error) {
+func (s *service) enroll(
+	ctx context.Context, proof engine.Proof, req *pb.EnrollRequest,
+) (*engine.Session, *engine.Guard, error) {
 	if req.GetIdentityToken() == "" {
 		token, err := ca.ParseToken(req.GetToken())
 		if err != nil {
@@ -45,54 +49,77 @@ func (s *service) enroll(ctx context.Context, proof engine.Proof, req *pb.Enroll
 		}
 		return s.ca.Enroll(ctx, proof, token)
 	}
-	voucher, err := s.Tokens.Verify(ctx, req.GetIdentityToken(), time.Now())
+	workload, err := s.Tokens.Verify(ctx, req.GetIdentityToken(), time.Now())
 	if err != nil {
 		return nil, nil, err
-	} else if voucher.Token == nil {
-		return nil, nil, ca.Errorf(ca.BearerInvalid, "identity_token is not an issuer's").WithHint("give the token of the pod or the CI run")
 	}
-	enrolled, err := s.ca.EnrollWorkload(ctx, proof, voucher.Token)
+	if workload.Token == nil {
+		return nil, nil, ca.Errorf(ca.BearerInvalid, "identity_token is not from an OIDC issuer").
+			WithHint("give the token of the pod or the CI run")
+	}
+	enrolled, err := s.ca.EnrollWorkload(ctx, proof, workload.Token)
 	return enrolled, nil, err
 }
 
-func (s *service) ListDestinations(ctx context.Context, _ *pb.ListDestinationsRequest) (*pb.ListDestinationsResponse, error) {
+func (s *service) ListDestinations(
+	ctx context.Context, _ *pb.ListDestinationsRequest,
+) (*pb.ListDestinationsResponse, error) {
 	caller := callerOf(ctx)
 	list, err := s.ca.Destinations(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ListDestinationsResponse{Destinations: accesses(caller, list)}, nil
+	return &pb.ListDestinationsResponse{Destinations: accessesToProto(caller, list)}, nil
 }
 
-func (s *service) WatchSession(_ *pb.WatchSessionRequest, stream grpc.ServerStreamingServer[pb.WatchSessionResponse]) error {
+func (s *service) WatchSession(
+	_ *pb.WatchSessionRequest, stream grpc.ServerStreamingServer[pb.WatchSessionResponse],
+) error {
 	caller := callerOf(stream.Context())
 	var sent *pb.Standing
-	return s.ca.Watch(stream.Context(), caller, func(now *engine.SessionState, position string) error {
-		reply := &pb.WatchSessionResponse{Position: position}
-		_, reply.Pins = s.ca.Roots()
-		if now != nil {
-			standing := &pb.Standing{Session: session(now.Session, caller.Now()), Destinations: accesses(caller, now.Destinations), Revoked: now.Revoked, PolicyVersion: count(now.Policy)}
-			if !proto.Equal(standing, sent) {
-				reply.Standing, sent = standing, standing
+	return s.ca.Watch(stream.Context(), caller, func(state *engine.SessionState, position string) error {
+		reply := &pb.WatchSessionResponse{Position: position, Pins: s.pins()}
+		if state != nil {
+			current := &pb.Standing{
+				Session:       sessionToProto(state.Session, caller.Now()),
+				Destinations:  accessesToProto(caller, state.Destinations),
+				Revoked:       state.Revoked,
+				PolicyVersion: toInt32(state.Policy),
+			}
+			if !proto.Equal(current, sent) {
+				reply.Standing = current
+				sent = current
 			}
 		}
 		return stream.Send(reply)
 	})
 }
 
-func accesses(caller *engine.Caller, list []engine.Access) (converted []*pb.Access) {
+func accessesToProto(caller *engine.Caller, list []engine.Access) (converted []*pb.Access) {
 	for _, a := range list {
 		g := a.Grant
 		access := &pb.Access{
-			Destination: destination(a.Destination), Ttl: durationpb.New(g.TTL), Login: cmp.Or(g.Login.String(), caller.Name), HostTrust: a.HostTrust,
-			When: g.When.String(), WhyRequired: g.WhyRequired, Confirm: g.Confirm != nil, Quota: count(g.Quota), OldestGeneration: count(a.OldestRoot),
+			Destination:      destinationToProto(a.Destination),
+			Ttl:              durationpb.New(g.TTL),
+			Login:            cmp.Or(g.Login.String(), caller.Name),
+			HostTrust:        a.HostTrust,
+			When:             g.When.String(),
+			WhyRequired:      g.WhyRequired,
+			Confirm:          g.Confirm != nil,
+			Quota:            toInt32(g.Quota),
+			OldestGeneration: toInt32(a.OldestRoot),
 		}
-		if a.Destination.Kind == pki.SSH {
+		if a.Destination.Kind.Traits().HasOptions {
 			access.Command = g.Command.String()
 		}
 		for _, p := range g.Params {
 			if p.Bind == nil {
-				access.Params = append(access.Params, &pb.Parameter{Name: p.Name, Type: string(p.Type), Pinned: p.Pin, Hint: p.Hint})
+				access.Params = append(access.Params, &pb.Parameter{
+					Name:   p.Name,
+					Type:   string(p.Type),
+					Pinned: p.Pin,
+					Hint:   p.Hint,
+				})
 			}
 		}
 		converted = append(converted, access)
@@ -102,15 +129,27 @@ func accesses(caller *engine.Caller, list []engine.Access) (converted []*pb.Acce
 
 func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueResponse, error) {
 	cred, err := s.ca.Issue(ctx, callerOf(ctx), &engine.Request{
-		Destination: req.GetDestination(), PublicKey: req.GetPublicKey(), CSR: req.GetCsr(), TTL: req.GetTtl().AsDuration(),
-		Why: req.GetWhy(), Params: req.GetParams(), Approval: req.GetApproval(), Attempt: req.GetAttempt(),
+		Destination: req.GetDestination(),
+		PublicKey:   req.GetPublicKey(),
+		CSR:         req.GetCsr(),
+		TTL:         req.GetTtl().AsDuration(),
+		Why:         req.GetWhy(),
+		Params:      req.GetParams(),
+		Approval:    req.GetApproval(),
+		Attempt:     req.GetAttempt(),
 	})
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.IssueResponse{
-		Serial: cred.Serial, IssuedAt: timestamp(cred.IssuedAt), ExpiresAt: timestamp(cred.ExpiresAt), ShortenedBy: cred.ShortenedBy,
-		HostTrust: cred.HostTrust, Rationed: cred.Rationed, SingleUse: cred.SingleUse, Generation: count(cred.Generation),
+		Serial:      cred.Serial,
+		IssuedAt:    timestamp(cred.IssuedAt),
+		ExpiresAt:   timestamp(cred.ExpiresAt),
+		ShortenedBy: cred.ShortenedBy,
+		HostTrust:   cred.HostTrust,
+		Rationed:    cred.Rationed,
+		SingleUse:   cred.SingleUse,
+		Generation:  toInt32(cred.Generation),
 	}
 	switch cred.Kind {
 	case pki.X509:
@@ -119,6 +158,8 @@ func (s *service) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueRes
 		reply.Credential = &pb.IssueResponse_Jwt{Jwt: cred.JWT}
 	case pki.SSH:
 		reply.Credential = &pb.IssueResponse_Ssh{Ssh: &pb.SSHCredential{Certificate: cred.SSH}}
+	default:
+		return nil, fmt.Errorf("the API has no message for a credential of kind %q", cred.Kind)
 	}
 	return reply, nil
 }

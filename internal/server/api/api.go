@@ -1,5 +1,15 @@
-// Package api serves a [ca.CA] over gRPC and HTTPS. It finds the caller's proof,
-// holds each method to its roles, and translates; it decides nothing else.
+// Package api serves an [engine.CA] over gRPC, and over HTTPS as JSON. It makes no decisions about credentials: it
+// limits load, authenticates callers, and converts between protobuf messages and the engine's types.
+//
+// Start at [New]. A call passes through these stages:
+//
+//  1. A [Listener] accepts its connection, and shares connections and TLS handshakes fairly (listener.go, conn.go).
+//  2. Admission takes or sheds the call before its request is read (admit.go, admission.go).
+//  3. The interceptor authenticates the caller and checks its role (interceptor.go, authenticate.go, roles.go).
+//  4. A handler, such as Issue in agent.go, calls the engine.
+//  5. Telemetry counts and logs the result (telemetry.go).
+//
+// https.go routes the HTTPS listener, which also receives webhooks and publishes the keys that verify JWTs.
 package api
 
 import (
@@ -27,12 +37,12 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// Options are the rest of a server.
+// Options are what the API needs besides the engine.
 type Options struct {
 	Policy         policyfile.Options
 	Tokens         *authn.Verifier
 	Environments   map[string]*environment.Environment
-	URL            string // of the HTTPS listener, or ""
+	URL            string // the HTTPS listener's URL, or "" if there is no such listener
 	TrustedProxies []netip.Prefix
 	Log            *slog.Logger
 	Metrics        prometheus.Registerer // nil for none
@@ -42,10 +52,10 @@ type service struct {
 	pb.UnimplementedMayflyServiceServer
 	Options
 
-	ca        *engine.CA
-	journal   *journal
-	admission admission
-	strangers strangers
+	ca           *engine.CA
+	telemetry    *telemetry
+	admission    admission
+	authFailures *authFailureLimiter
 }
 
 // TLSConfig returns the configuration of a listener that presents certificate.
@@ -57,37 +67,45 @@ func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Conf
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			return certificate(), awaitTurn(hello)
 		},
-		// The handshake proves that the client holds the certificate's key,
-		// and the key is all that is looked up. No chain counts for anything.
+		// The handshake proves that the client holds the certificate's key. The CA identifies a caller by that key
+		// alone, and ignores the chain.
 		ClientAuth:             tls.RequestClientCert,
 		SessionTicketsDisabled: true,
 	}
 }
 
-// New returns the two faces of one service. Each must be served on a [Listener].
+// New returns a gRPC server and an HTTPS server for one service. Each must be served on a [Listener].
 func New(authority *engine.CA, opts Options) (*grpc.Server, *http.Server) {
-	s := &service{ca: authority, Options: opts, journal: newJournal(opts.Log, opts.Metrics)}
-	s.strangers.lookups = make(chan struct{}, strangerLookups)
-	s.strangers.sweep.Interval = strangerBurst / strangerRate * time.Second
-	promauto.With(opts.Metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: "mayfly_calls_under_way", Help: "Calls that count towards the limit at which more are shed."},
-		func() float64 { return float64(s.admission.calls.count()) })
+	s := &service{
+		Options:      opts,
+		ca:           authority,
+		telemetry:    newTelemetry(opts.Log, opts.Metrics),
+		authFailures: newAuthFailureLimiter(),
+	}
+	promauto.With(opts.Metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "mayfly_calls_under_way",
+		Help: "Calls that count towards the limit at which more are shed.",
+	}, func() float64 { return float64(s.admission.calls.count()) })
 	config := TLSConfig(authority.ServerCertificate, tls.VersionTLS13)
 	config.GetConfigForClient = s.awaitTurnWithHint
 	server := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(config)),
-		grpc.UnaryInterceptor(s.unary),
-		grpc.ChainStreamInterceptor(s.admitStream, s.stream),
+		grpc.UnaryInterceptor(s.interceptGRPCUnary),
+		grpc.ChainStreamInterceptor(s.admitStream, s.interceptGRPCStream),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaders),
-		grpc.InTapHandle(limitReceiving),
+		grpc.InTapHandle(startReceiveTimer),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: time.Minute}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
+			MinTime:             5 * time.Second,
+			PermitWithoutStream: true,
+		}),
 		// Signing needs a deep stack, which a new goroutine would grow for each call.
 		grpc.NumStreamWorkers(uint32(32*runtime.GOMAXPROCS(0))), //nolint:gosec // Small and positive.
-		// A fixed window spares a ping for each request.
+		// A fixed window saves the ping with which gRPC would estimate bandwidth at each request.
 		grpc.StaticStreamWindowSize(1<<20),
 		grpc.StaticConnWindowSize(1<<20),
 	)

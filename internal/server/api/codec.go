@@ -47,8 +47,8 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	return proto.Unmarshal(encoded, request.message)
 }
 
-// A trackedReply tells when it has left the server's memory. gRPC queues a reply for as long as the client
-// does not read it, and the only sign that it is done with one is that it frees the reply's buffer.
+// A trackedReply reports when it has left the server's memory. gRPC queues a reply for as long as the client does not
+// read it, and the only sign that gRPC has finished with a reply is that it frees the reply's buffer.
 type trackedReply struct {
 	message proto.Message
 	gone    func()
@@ -57,7 +57,7 @@ type trackedReply struct {
 // track returns a reply to send in place of message. It calls gone once, when the reply has been sent or dropped.
 func track(c *conn, message any, gone func()) trackedReply {
 	gone = sync.OnceFunc(gone)
-	stop := context.AfterFunc(c.life, gone)
+	stop := context.AfterFunc(c.ctx, gone)
 	return trackedReply{
 		message: message.(proto.Message), //nolint:forcetypeassert // Generated code returns it.
 		gone: func() {

@@ -17,8 +17,8 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// Each connection may send a little at any time. What it sends beyond that comes
-// out of one allowance for all, so large requests can slow only each other.
+// Each connection has a small allowance of bytes to itself. What it sends beyond that comes out of an allowance that
+// all connections share, so large requests can slow only each other.
 const (
 	ownBurst, ownRate       = 128 << 10, 16 << 10 // bytes, and bytes a second
 	sharedBurst, sharedRate = 32 << 20, 16 << 20
@@ -30,19 +30,19 @@ type conn struct {
 
 	listener *Listener
 	bytes    *rate.Limiter
-	life     context.Context //nolint:containedctx // It ends every wait when the connection closes.
-	end      context.CancelFunc
+	ctx      context.Context //nolint:containedctx // It ends every wait when the connection closes.
+	cancel   context.CancelFunc
 
-	// The listener's lock guards these.
-	group *addressGroup // set once, before Accept returns
-	place *list.Element // in group; nil once the connection is claimed, evicted or closed
-	since time.Time     // the start of its grace period
+	// The listener's lock guards these fields.
+	group      *addressGroup // set once, before Accept returns
+	element    *list.Element // the entry in group.conns; nil once the connection is claimed, evicted or closed
+	graceStart time.Time
 
-	claimant  atomic.Pointer[holder] // nil while it is unclaimed
-	keyHolder atomic.Pointer[holder] // whose the key of the TLS handshake is, once a call has shown that
+	claimant atomic.Pointer[callerID] // nil while the connection is unclaimed
+	keyOwner atomic.Pointer[callerID] // the owner of the TLS client key, once a call has identified it
 
-	queue     chan struct{} // the semaphore that its handshake waits at; set before its first turn
-	computing atomic.Bool   // whether it has its turn at computing a handshake
+	queue     chan struct{} // the semaphore at which the handshake waits; set before its first turn
+	hasTurn   atomic.Bool   // whether the handshake holds a place in queue and in listener.handshakes
 	firstTurn sync.Once
 
 	unidentified  atomic.Int64 // calls that count towards ownCalls
@@ -51,8 +51,8 @@ type conn struct {
 }
 
 func newConn(inner net.Conn, l *Listener) *conn {
-	life, end := context.WithCancel(context.Background())
-	return &conn{Conn: inner, listener: l, bytes: rate.NewLimiter(ownRate, ownBurst), life: life, end: end}
+	ctx, cancel := context.WithCancel(context.Background())
+	return &conn{Conn: inner, listener: l, bytes: rate.NewLimiter(ownRate, ownBurst), ctx: ctx, cancel: cancel}
 }
 
 // A localAddr leads from a call back to its connection. Both gRPC and net/http
@@ -81,8 +81,8 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.bytes.AllowN(time.Now(), n) || c.claimant.Load().isOperator() {
 		return n, err
 	}
-	// A longer wait would outlast the request. Failing also keeps evicted connections from running up a debt.
-	ctx, cancel := context.WithTimeout(c.life, receiveTimeout)
+	// A longer wait would outlast the request. Failing also stops evicted connections from using the allowance.
+	ctx, cancel := context.WithTimeout(c.ctx, receiveTimeout)
 	defer cancel()
 	if err := c.listener.bytes.WaitN(ctx, n); err != nil {
 		return 0, err
@@ -96,7 +96,7 @@ func (c *conn) Write(p []byte) (int, error) {
 }
 
 func (c *conn) Close() error {
-	c.end()
+	c.cancel()
 	c.endTurn()
 	c.listener.remove(c)
 	return c.Conn.Close()
@@ -106,10 +106,10 @@ func (c *conn) Close() error {
 // The turn ends at the connection's next read or write, so a slow client cannot keep it.
 func awaitTurn(hello *tls.ClientHelloInfo) error {
 	c, ok := hello.Conn.(*conn)
-	if !ok || c.computing.Load() {
+	if !ok || c.hasTurn.Load() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(c.life, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
 	if c.queue == nil {
 		c.queue = c.group.handshakes
@@ -126,14 +126,14 @@ func awaitTurn(hello *tls.ClientHelloInfo) error {
 		<-c.queue
 		return ctx.Err()
 	}
-	c.computing.Store(true)
+	c.hasTurn.Store(true)
 	// The time in the queue was not the client's fault.
 	c.firstTurn.Do(func() { c.listener.restartGrace(c) })
 	return nil
 }
 
-// awaitTurnWithHint is awaitTurn, with a queue of their own for the handshakes that name an operator's key.
-// A stranger who has learnt such a name gains no more than a place in that queue.
+// awaitTurnWithHint is awaitTurn with a separate queue for handshakes whose ALPN list names an operator's key.
+// The hint proves nothing: an attacker who has learnt the fingerprint gains only a place in that queue.
 func (s *service) awaitTurnWithHint(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	namesOperator := slices.ContainsFunc(hello.SupportedProtos, func(protocol string) bool {
 		key, isHint := strings.CutPrefix(protocol, pb.KeyHint)
@@ -146,7 +146,7 @@ func (s *service) awaitTurnWithHint(hello *tls.ClientHelloInfo) (*tls.Config, er
 }
 
 func (c *conn) endTurn() {
-	if c.computing.Swap(false) {
+	if c.hasTurn.Swap(false) {
 		<-c.listener.handshakes
 		<-c.queue
 	}

@@ -10,14 +10,22 @@ import (
 )
 
 func (s *service) StartSession(ctx context.Context, req *pb.StartSessionRequest) (*pb.StartSessionResponse, error) {
-	caller := attemptOf(ctx, req)
+	caller := callerWithAttempt(ctx, req)
 	started, token, err := s.ca.StartSession(ctx, caller, engine.SessionRequest{
-		Agent: req.GetAgent(), Anchors: req.GetAnchors(), TTL: req.GetTtl().AsDuration(), Environment: req.GetEnvironment(), PlatformSession: req.GetPlatformSession(),
+		Agent:           req.GetAgent(),
+		Anchors:         req.GetAnchors(),
+		TTL:             req.GetTtl().AsDuration(),
+		Environment:     req.GetEnvironment(),
+		PlatformSession: req.GetPlatformSession(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &pb.StartSessionResponse{Session: session(started, caller.Now()), Token: token.Encode(), TokenExpiresAt: timestamp(started.TokenExpiresAt)}, nil
+	return &pb.StartSessionResponse{
+		Session:        sessionToProto(started, caller.Now()),
+		Token:          token.Encode(),
+		TokenExpiresAt: timestamp(started.TokenExpiresAt),
+	}, nil
 }
 
 func (s *service) ListSessions(ctx context.Context, req *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
@@ -25,7 +33,8 @@ func (s *service) ListSessions(ctx context.Context, req *pb.ListSessionsRequest)
 	if err != nil {
 		return nil, err
 	}
-	caller, filter := callerOf(ctx), engine.SessionFilter{Before: p.before, Limit: p.size}
+	caller := callerOf(ctx)
+	filter := engine.SessionFilter{Before: p.cursor, Limit: p.size}
 	if req.GetAgent() != "" {
 		filter.Agents = []string{req.GetAgent()}
 	}
@@ -38,7 +47,7 @@ func (s *service) ListSessions(ctx context.Context, req *pb.ListSessionsRequest)
 	}
 	reply := &pb.ListSessionsResponse{}
 	for _, one := range sessions {
-		converted := session(one, caller.Now())
+		converted := sessionToProto(one, caller.Now())
 		reply.Sessions = append(reply.Sessions, converted)
 		if reply.NextPageToken = p.add(proto.Size(converted), one.Seq); reply.NextPageToken != "" {
 			break
@@ -53,7 +62,7 @@ func (s *service) GetSession(ctx context.Context, req *pb.GetSessionRequest) (*p
 	if err != nil {
 		return nil, err
 	}
-	return &pb.GetSessionResponse{Session: session(found, caller.Now()), Trail: uses(trail.Entries)}, nil
+	return &pb.GetSessionResponse{Session: sessionToProto(found, caller.Now()), Trail: trailToProto(trail.Entries)}, nil
 }
 
 func (s *service) EndSession(ctx context.Context, req *pb.EndSessionRequest) (*pb.EndSessionResponse, error) {
@@ -62,15 +71,26 @@ func (s *service) EndSession(ctx context.Context, req *pb.EndSessionRequest) (*p
 	if err != nil {
 		return nil, err
 	}
-	return &pb.EndSessionResponse{Session: session(ended, caller.Now())}, nil
+	return &pb.EndSessionResponse{Session: sessionToProto(ended, caller.Now())}, nil
 }
 
 func (s *service) VerifyWebhook(ctx context.Context, req *pb.VerifyWebhookRequest) (*pb.VerifyWebhookResponse, error) {
 	w, err := s.ca.VerifyWebhook(ctx, callerOf(ctx), req.GetEnvironment(), engine.Delivery{
-		ID: req.GetId(), Timestamp: req.GetTimestamp(), Signature: req.GetSignature(), Body: req.GetBody(), Attempt: req.GetAttempt(),
+		ID:        req.GetId(),
+		Timestamp: req.GetTimestamp(),
+		Signature: req.GetSignature(),
+		Body:      req.GetBody(),
+		Attempt:   req.GetAttempt(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &pb.VerifyWebhookResponse{Id: req.GetId(), Secret: count(w.Secret), SecretVersion: w.Version, EventType: w.Type, Subject: w.Subject, EndedSession: w.Ended}, nil
+	return &pb.VerifyWebhookResponse{
+		Id:            req.GetId(),
+		Secret:        toInt32(w.Secret),
+		SecretVersion: w.Version,
+		EventType:     w.Type,
+		Subject:       w.Subject,
+		EndedSession:  w.Ended,
+	}, nil
 }

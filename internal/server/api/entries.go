@@ -32,7 +32,7 @@ func countProtoEntries(data []byte, message protoreflect.MessageDescriptor, limi
 		data = data[size:]
 		count++
 		if wireType == protowire.StartGroupType || wireType == protowire.EndGroupType {
-			continue // The fields of a group follow in line, and count like any others.
+			continue // The fields of a group follow directly, and count like any others.
 		}
 		size = protowire.ConsumeFieldValue(number, wireType, data)
 		if size < 0 {
@@ -62,7 +62,7 @@ func countNestedEntries(value []byte, field protoreflect.FieldDescriptor, limit 
 	}
 }
 
-// tooManyJSONEntries goes by the commas outside strings, since each of those starts another entry.
+// tooManyJSONEntries counts the commas outside strings, because each such comma starts another entry.
 func tooManyJSONEntries(text []byte) bool {
 	if bytes.Count(text, []byte{','}) < maxEntries {
 		return false

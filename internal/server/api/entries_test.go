@@ -45,7 +45,15 @@ func TestEveryKindOfEntryIsCounted(t *testing.T) {
 		"a field that is cut short":    {raw(many[:1]), false},
 	} {
 		count := countProtoEntries(Must(proto.Marshal(c.request))(t), c.request.ProtoReflect().Descriptor(), maxEntries)
-		Equal(t, name+" has too many", count > maxEntries, c.tooMany)
+		if tooMany := count > maxEntries; tooMany != c.tooMany {
+			t.Errorf(
+				"%s: counted %d entries against a limit of %d, want too many: %t",
+				name,
+				count,
+				maxEntries,
+				c.tooMany,
+			)
+		}
 	}
 }
 

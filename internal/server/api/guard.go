@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -15,19 +16,34 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-func guard(g *engine.Guard, now time.Time) *pb.Guard {
-	r, state := g.Report, "reporting"
+func guardToProto(g *engine.Guard, now time.Time) *pb.Guard {
+	r := g.Report
+	state := "reporting"
 	if g.Key == "" {
 		state = "pending"
 	} else if g.Silent(now) {
 		state = "silent"
 	}
 	revocations := g.Revocations(now)
-	report := &pb.Report{Enforces: revocations == engine.Enforced, Revision: r.Revision, HostGeneration: count(r.HostGeneration), HostExpiresAt: timestamp(r.HostExpiresAt), Problem: r.Problem}
-	for _, generation := range r.Roots {
-		report.Roots = append(report.Roots, count(generation))
+	report := &pb.Report{
+		Enforces:       revocations == engine.Enforced,
+		Revision:       r.Revision,
+		HostGeneration: toInt32(r.HostGeneration),
+		HostExpiresAt:  timestamp(r.HostExpiresAt),
+		Problem:        r.Problem,
 	}
-	return &pb.Guard{Name: g.Name(), Destination: g.Destination, Hosts: g.Hosts, State: state, ReportedAt: timestamp(r.At), Report: report, Revocations: string(revocations)}
+	for _, generation := range r.Roots {
+		report.Roots = append(report.Roots, toInt32(generation))
+	}
+	return &pb.Guard{
+		Name:        g.Name(),
+		Destination: g.Destination,
+		Hosts:       g.Hosts,
+		State:       state,
+		ReportedAt:  timestamp(r.At),
+		Report:      report,
+		Revocations: string(revocations),
+	}
 }
 
 func (s *service) AddGuard(ctx context.Context, req *pb.AddGuardRequest) (*pb.AddGuardResponse, error) {
@@ -36,20 +52,26 @@ func (s *service) AddGuard(ctx context.Context, req *pb.AddGuardRequest) (*pb.Ad
 	if err != nil {
 		return nil, err
 	}
-	return &pb.AddGuardResponse{Guard: guard(g, caller.Now()), Token: token.Encode(), TokenExpiresAt: timestamp(g.TokenExpiresAt)}, nil
+	return &pb.AddGuardResponse{
+		Guard:          guardToProto(g, caller.Now()),
+		Token:          token.Encode(),
+		TokenExpiresAt: timestamp(g.TokenExpiresAt),
+	}, nil
 }
 
 func (s *service) ListGuards(ctx context.Context, req *pb.ListGuardsRequest) (*pb.ListGuardsResponse, error) {
-	caller, reply := callerOf(ctx), &pb.ListGuardsResponse{}
+	caller := callerOf(ctx)
+	reply := &pb.ListGuardsResponse{}
 	guards, err := s.ca.Guards(ctx, caller, req.GetDestination())
 	for _, g := range guards {
-		reply.Guards = append(reply.Guards, guard(g, caller.Now()))
+		reply.Guards = append(reply.Guards, guardToProto(g, caller.Now()))
 	}
 	return reply, err
 }
 
 func (s *service) RemoveGuard(ctx context.Context, req *pb.RemoveGuardRequest) (*pb.RemoveGuardResponse, error) {
-	return &pb.RemoveGuardResponse{}, s.ca.RemoveGuard(ctx, attemptOf(ctx, req), req.GetDestination(), req.GetName())
+	err := s.ca.RemoveGuard(ctx, callerWithAttempt(ctx, req), req.GetDestination(), req.GetName())
+	return &pb.RemoveGuardResponse{}, err
 }
 
 func (s *service) Follow(req *pb.FollowRequest, stream grpc.ServerStreamingServer[pb.FollowResponse]) error {
@@ -58,54 +80,73 @@ func (s *service) Follow(req *pb.FollowRequest, stream grpc.ServerStreamingServe
 			WithHint("upgrade the guard, or the Go module that it was built with")
 	}
 	return s.ca.Follow(stream.Context(), callerOf(stream.Context()), req.GetRevision(), func(f *engine.Feed) error {
-		reply := &pb.FollowResponse{Position: f.Position}
-		_, reply.Pins = s.ca.Roots()
+		reply := &pb.FollowResponse{Position: f.Position, Pins: s.pins()}
 		if !f.Heartbeat() {
-			reply.Feed = feed(f)
+			reply.Feed = feedToProto(f)
 		}
 		return stream.Send(reply)
 	})
 }
 
-func feed(f *engine.Feed) *pb.Feed {
+func feedToProto(f *engine.Feed) *pb.Feed {
 	feed := &pb.Feed{Revoked: f.Revoked, KeepFor: durationpb.New(f.KeepFor), More: f.More, Revision: f.Revision}
 	if f.Destination == nil {
 		return feed
 	}
-	feed.Destination, feed.Hosts = destination(f.Destination), f.Guard.Hosts
-	feed.Logins, feed.HostGeneration = f.Logins, count(f.HostGeneration)
+	feed.Destination = destinationToProto(f.Destination)
+	feed.Hosts = f.Guard.Hosts
+	feed.Logins = f.Logins
+	feed.HostGeneration = toInt32(f.HostGeneration)
 	for _, r := range f.Roots {
-		feed.Roots = append(feed.Roots, &pb.Root{Generation: count(r.Generation), Text: r.Text})
+		feed.Roots = append(feed.Roots, &pb.Root{Generation: toInt32(r.Generation), Text: r.Text})
 	}
 	return feed
 }
 
 func (s *service) Acknowledge(ctx context.Context, req *pb.AcknowledgeRequest) (*pb.AcknowledgeResponse, error) {
 	r := req.GetReport()
-	report := engine.Report{Enforces: r.GetEnforces(), Revision: r.GetRevision(), HostGeneration: int(r.GetHostGeneration()), HostExpiresAt: instant(r.GetHostExpiresAt()), Problem: r.GetProblem()}
+	report := engine.Report{
+		Enforces:       r.GetEnforces(),
+		Revision:       r.GetRevision(),
+		HostGeneration: int(r.GetHostGeneration()),
+		HostExpiresAt:  timeOf(r.GetHostExpiresAt()),
+		Problem:        r.GetProblem(),
+	}
 	for _, generation := range r.GetRoots() {
 		report.Roots = append(report.Roots, int(generation))
 	}
 	if problem := r.GetRevocationProblem(); problem != "" {
-		report.Enforces, report.Problem = false, strings.TrimSuffix(problem+"; "+report.Problem, "; ")
+		report.Enforces = false
+		report.Problem = strings.TrimSuffix(problem+"; "+report.Problem, "; ")
 	}
 	return &pb.AcknowledgeResponse{}, s.ca.Acknowledge(ctx, callerOf(ctx), report)
 }
 
-func (s *service) IssueHostCertificate(ctx context.Context, req *pb.IssueHostCertificateRequest) (*pb.IssueHostCertificateResponse, error) {
+func (s *service) IssueHostCertificate(
+	ctx context.Context, req *pb.IssueHostCertificateRequest,
+) (*pb.IssueHostCertificateResponse, error) {
 	cred, err := s.ca.IssueHost(ctx, callerOf(ctx), req.GetPublicKey())
 	if err != nil {
 		return nil, err
 	}
-	reply := &pb.IssueHostCertificateResponse{Certificate: cred.SSH, Generation: count(cred.Generation), ExpiresAt: timestamp(cred.ExpiresAt)}
-	if cred.Kind == pki.X509 {
+	reply := &pb.IssueHostCertificateResponse{
+		Generation: toInt32(cred.Generation),
+		ExpiresAt:  timestamp(cred.ExpiresAt),
+	}
+	switch cred.Kind {
+	case pki.X509:
 		reply.Certificate = cred.Chain[0]
+	case pki.SSH:
+		reply.Certificate = cred.SSH
+	default:
+		return nil, fmt.Errorf("the API has no format for a host certificate of kind %q", cred.Kind)
 	}
 	return reply, nil
 }
 
 func (s *service) StartCommand(ctx context.Context, req *pb.StartCommandRequest) (*pb.StartCommandResponse, error) {
-	cmd, err := s.ca.StartCommand(ctx, attemptOf(ctx, req), strconv.FormatUint(req.GetSerial(), 10), req.GetAsked(), req.GetForced())
+	serial := strconv.FormatUint(req.GetSerial(), 10)
+	cmd, err := s.ca.StartCommand(ctx, callerWithAttempt(ctx, req), serial, req.GetAsked(), req.GetForced())
 	if err != nil {
 		return nil, err
 	}

@@ -30,9 +30,12 @@ func (h health) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*hea
 	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}, nil
 }
 
-func (h health) Watch(req *healthpb.HealthCheckRequest, stream grpc.ServerStreamingServer[healthpb.HealthCheckResponse]) error {
-	received(stream.Context())
-	for last := healthpb.HealthCheckResponse_UNKNOWN; ; {
+func (h health) Watch(
+	req *healthpb.HealthCheckRequest, stream grpc.ServerStreamingServer[healthpb.HealthCheckResponse],
+) error {
+	stopReceiveTimer(stream.Context())
+	last := healthpb.HealthCheckResponse_UNKNOWN
+	for {
 		now, err := h.Check(stream.Context(), req)
 		if err != nil {
 			now = &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVICE_UNKNOWN}

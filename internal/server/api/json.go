@@ -43,8 +43,8 @@ func callContext(r *http.Request) context.Context {
 	})
 }
 
-// serveCall runs a unary method as gRPC would: by its generated handler, through
-// the same interceptor. Only the encoding differs.
+// serveCall runs a unary method as gRPC would, with its generated handler and the same interceptor. Only the encoding
+// differs.
 func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string) {
 	methods := pb.MayflyService_ServiceDesc.Methods
 	i := slices.IndexFunc(methods, func(m grpc.MethodDesc) bool { return m.MethodName == name })
@@ -53,53 +53,75 @@ func (s *service) serveCall(w http.ResponseWriter, r *http.Request, name string)
 		for _, m := range methods {
 			names = append(names, m.MethodName)
 		}
-		writeError(w, 0, ca.Errorf(ca.NotFound, "there is no method %.63q", name).WithHint("%s", suggest.From(name, names)))
+		err := ca.Errorf(ca.NotFound, "there is no method %.63q", name).WithHint("%s", suggest.From(name, names))
+		writeError(w, err)
 		return
 	}
-	// No page of another site can have a browser send this type, with its cookies or its certificate.
+	// Requiring this type prevents cross-site requests. A page of another site cannot make a browser send it, with the
+	// browser's cookies or client certificate.
 	if media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); media != "application/json" {
-		writeError(w, http.StatusUnsupportedMediaType, ca.Errorf(ca.BadRequest, "the body is not declared as JSON").WithHint("send Content-Type: application/json, as `curl --json` does"))
+		err := ca.Errorf(ca.BadRequest, "the body is not declared as JSON").
+			WithHint("send Content-Type: application/json, as `curl --json` does")
+		writeErrorWithStatus(w, http.StatusUnsupportedMediaType, err)
 		return
 	}
 
 	ctx := r.Context()
-	reply, err := methods[i].Handler(s, ctx, func(req any) error {
-		if err := decodeJSON(w, r, req.(proto.Message)); err != nil { //nolint:forcetypeassert // Generated code passes it.
-			return s.journal.report(ctx, entry{method: name}, err)
+	call := callInfo{method: name}
+	decode := func(req any) error {
+		message := req.(proto.Message) //nolint:forcetypeassert // Generated code passes it.
+		if err := decodeJSON(w, r, message); err != nil {
+			return s.telemetry.report(ctx, call, err)
 		}
 		return nil
-	}, s.unary)
-	_, pins := s.ca.Roots()
-	w.Header().Set(pb.PinsTrailer, strings.Join(pins, ","))
+	}
+	reply, err := methods[i].Handler(s, ctx, decode, s.interceptUnary)
+	w.Header().Set(pb.PinsTrailer, strings.Join(s.pins(), ","))
 	if err != nil {
-		writeStatus(w, 0, err)
+		writeError(w, err)
 		return
 	}
-	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(reply.(proto.Message)) //nolint:forcetypeassert // Likewise.
+	message := reply.(proto.Message) //nolint:forcetypeassert // Generated code returns it.
+	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(message)
 	if err != nil {
-		writeStatus(w, 0, s.journal.report(ctx, entry{method: name}, err))
+		writeError(w, s.telemetry.report(ctx, call, err))
 		return
 	}
 	_, _ = w.Write(append(text, '\n'))
 }
-
-// protojson goes on to quote the value, which may be a secret.
-var jsonMistake = regexp.MustCompile(`\(line \d+:\d+\)(: (unknown|duplicate) field "\w{1,63}"|: invalid value for \w+ field \w+|: invalid google\.protobuf\.\w+ value)?`)
 
 func decodeJSON(w http.ResponseWriter, r *http.Request, req proto.Message) error {
 	body, err := readBody(w, r, maxJSON, ca.BadRequest)
 	if err != nil {
 		return err
 	}
-	if body, err = textfile.Decode(body); err == nil && len(bytes.TrimSpace(body)) > 0 {
-		if tooManyJSONEntries(body) {
-			return errTooManyEntries()
-		}
-		err = protojson.Unmarshal(body, req)
+	if body, err = textfile.Decode(body); err != nil {
+		return errNotJSON(req, err)
 	}
-	if err != nil {
-		return ca.Errorf(ca.BadRequest, "%s", strings.TrimSpace("the body is not JSON for "+string(proto.MessageName(req).Name())+" "+jsonMistake.FindString(err.Error()))).
-			WithHint(`use the fields of mayfly.proto, with bytes in base64 and a length of time as "300s"`)
+	if len(bytes.TrimSpace(body)) == 0 {
+		return nil
+	}
+	if tooManyJSONEntries(body) {
+		return errTooManyEntries()
+	}
+	if err := protojson.Unmarshal(body, req); err != nil {
+		return errNotJSON(req, err)
 	}
 	return nil
+}
+
+// safeJSONDetail matches the part of a protojson error that is safe to repeat. The rest quotes the value, which may
+// be a secret.
+var safeJSONDetail = regexp.MustCompile(`\(line \d+:\d+\)(` +
+	`: (unknown|duplicate) field "\w{1,63}"|` +
+	`: invalid value for \w+ field \w+|` +
+	`: invalid google\.protobuf\.\w+ value)?`)
+
+func errNotJSON(req proto.Message, cause error) error {
+	message := "the body is not JSON for " + string(proto.MessageName(req).Name())
+	if detail := safeJSONDetail.FindString(cause.Error()); detail != "" {
+		message += " " + detail
+	}
+	return ca.Errorf(ca.BadRequest, "%s", message).
+		WithHint(`use the fields of mayfly.proto, with bytes in base64 and a length of time as "300s"`)
 }

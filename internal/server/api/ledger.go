@@ -22,19 +22,29 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 		return nil, err
 	}
 	records, err := s.ca.Records(ctx, callerOf(ctx), ledger.RecordFilter{
-		Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Serial: req.GetSerial(), Outcome: ledger.Outcome(req.GetOutcome()),
-		Since: instant(req.GetSince()), Until: instant(req.GetUntil()), Before: cmp.Or(p.before, last+1), After: req.GetAfter(), Limit: p.size, MaxBytes: engine.PageBytes,
+		Agent:       req.GetAgent(),
+		Session:     req.GetSession(),
+		Destination: req.GetDestination(),
+		Serial:      req.GetSerial(),
+		Outcome:     ledger.Outcome(req.GetOutcome()),
+		Since:       timeOf(req.GetSince()),
+		Until:       timeOf(req.GetUntil()),
+		Before:      cmp.Or(p.cursor, last+1),
+		After:       req.GetAfter(),
+		Limit:       p.size,
+		MaxBytes:    engine.PageBytes,
 	})
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.ListRecordsResponse{LastSeq: last}
 	for i := range records {
-		reply.Records = append(reply.Records, record(&records[i]))
+		reply.Records = append(reply.Records, recordToProto(&records[i]))
 		next := p.add(records[i].Size(), records[i].Seq)
 		if req.GetAfter() <= 0 {
 			reply.NextPageToken = next
 		} else if next != "" {
+			// The caller follows the ledger, and the page is full, so its next call continues from this record.
 			reply.LastSeq = records[i].Seq
 		}
 	}
@@ -42,7 +52,12 @@ func (s *service) ListRecords(ctx context.Context, req *pb.ListRecordsRequest) (
 }
 
 func (s *service) CountRecords(ctx context.Context, req *pb.CountRecordsRequest) (*pb.CountRecordsResponse, error) {
-	filter := ledger.RecordFilter{Agent: req.GetAgent(), Session: req.GetSession(), Destination: req.GetDestination(), Since: instant(req.GetSince())}
+	filter := ledger.RecordFilter{
+		Agent:       req.GetAgent(),
+		Session:     req.GetSession(),
+		Destination: req.GetDestination(),
+		Since:       timeOf(req.GetSince()),
+	}
 	tallies, err := s.ca.Tallies(ctx, callerOf(ctx), filter, req.GetStep().AsDuration(), int(req.GetSpans()))
 	if err != nil {
 		return nil, err
@@ -53,7 +68,8 @@ func (s *service) CountRecords(ctx context.Context, req *pb.CountRecordsRequest)
 		reply.KeptFrom = timestamp(keptFrom)
 	}
 	for _, t := range tallies {
-		reply.Issued, reply.Refused = append(reply.Issued, t.Issued), append(reply.Refused, t.Refused)
+		reply.Issued = append(reply.Issued, t.Issued)
+		reply.Refused = append(reply.Refused, t.Refused)
 	}
 	return reply, err
 }
@@ -66,6 +82,7 @@ func (s *service) GetCheckpoint(ctx context.Context, _ *pb.GetCheckpointRequest)
 	return &pb.GetCheckpointResponse{Checkpoint: signed.Note, Size: signed.Size, Key: s.ca.LedgerKey()}, nil
 }
 
+// An exportStream is an [io.Writer] that sends each write as one message.
 type exportStream struct {
 	grpc.ServerStreamingServer[pb.ExportLedgerResponse]
 }
@@ -74,11 +91,14 @@ func (s exportStream) Write(data []byte) (int, error) {
 	return len(data), s.Send(&pb.ExportLedgerResponse{Data: bytes.Clone(data)})
 }
 
-func (s *service) ExportLedger(req *pb.ExportLedgerRequest, stream grpc.ServerStreamingServer[pb.ExportLedgerResponse]) error {
-	return s.ca.Export(stream.Context(), callerOf(stream.Context()), exportStream{stream}, req.GetAfter(), req.GetKnownSize())
+func (s *service) ExportLedger(
+	req *pb.ExportLedgerRequest, stream grpc.ServerStreamingServer[pb.ExportLedgerResponse],
+) error {
+	ctx := stream.Context()
+	return s.ca.Export(ctx, callerOf(ctx), exportStream{stream}, req.GetAfter(), req.GetKnownSize())
 }
 
 func (s *service) PruneLedger(ctx context.Context, req *pb.PruneLedgerRequest) (*pb.PruneLedgerResponse, error) {
-	pruned, err := s.ca.Prune(ctx, callerOf(ctx), req.GetAfter(), req.GetCheckpoint(), instant(req.GetBefore()))
+	pruned, err := s.ca.Prune(ctx, callerOf(ctx), req.GetAfter(), req.GetCheckpoint(), timeOf(req.GetBefore()))
 	return &pb.PruneLedgerResponse{Pruned: pruned}, err
 }

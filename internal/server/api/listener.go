@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// maxUnclaimed bounds the memory that strangers' connections can take. It must also hold the honest
-	// agents that connect all at once, and is about as many handshakes as fit in a client's time to connect.
+	// maxUnclaimed bounds the memory that unauthenticated connections can take. It must also leave room for
+	// honest agents that all connect at once, and is about as many handshakes as fit in a client's timeout.
 	maxUnclaimed = 8192
 	// minUnclaimed is the room that always stays for new connections.
 	minUnclaimed = 1024
@@ -45,9 +45,9 @@ type Listener struct {
 	// operatorHandshakes takes the place of an address's semaphore for handshakes that name an operator's key.
 	operatorHandshakes chan struct{}
 
-	mu        sync.Mutex // guards the fields below, and each conn's place among them
+	mu        sync.Mutex // guards the fields below, and each conn's group, element and graceStart
 	addresses map[netip.Prefix]*addressGroup
-	claims    map[holder]int
+	claims    map[callerID]int
 	unclaimed int
 	claimed   int
 }
@@ -70,7 +70,7 @@ func networkOf(address netip.Addr) netip.Prefix {
 	return network
 }
 
-// NewListener holds inner to maxOpen connections.
+// NewListener limits inner to maxOpen connections.
 func NewListener(inner net.Listener, maxOpen int) *Listener {
 	return &Listener{
 		Listener:           inner,
@@ -79,7 +79,7 @@ func NewListener(inner net.Listener, maxOpen int) *Listener {
 		handshakes:         make(chan struct{}, runtime.GOMAXPROCS(0)),
 		operatorHandshakes: make(chan struct{}, 1),
 		addresses:          map[netip.Prefix]*addressGroup{},
-		claims:             map[holder]int{},
+		claims:             map[callerID]int{},
 	}
 }
 
@@ -127,7 +127,7 @@ func (l *Listener) add(c *conn, network netip.Prefix) (victim *conn, wait time.D
 		largest := l.largestGroup()
 		victim = largest.oldest()
 		grace := max(minGrace, time.Duration(room)*gracePerConnection)
-		if wait := grace - time.Since(victim.since); wait > 0 && largest.network == network {
+		if wait := grace - time.Since(victim.graceStart); wait > 0 && largest.network == network {
 			return nil, wait
 		}
 		l.leaveGroup(victim)
@@ -137,20 +137,25 @@ func (l *Listener) add(c *conn, network netip.Prefix) (victim *conn, wait time.D
 		group = &addressGroup{network: network, handshakes: make(chan struct{}, cap(l.handshakes))}
 		l.addresses[network] = group
 	}
-	c.group, c.place, c.since = group, group.conns.PushBack(c), time.Now()
+	c.group = group
+	c.element = group.conns.PushBack(c)
+	c.graceStart = time.Now()
 	l.unclaimed++
 	return victim, 0
 }
 
-// largestGroup breaks a tie by the oldest connection. The caller holds l.mu.
+// largestGroup returns the address with the most unclaimed connections or, in a tie, the address with the oldest.
+// The caller holds l.mu.
 func (l *Listener) largestGroup() *addressGroup {
 	var largest *addressGroup
 	for _, group := range l.addresses {
 		switch {
 		case largest == nil, group.conns.Len() > largest.conns.Len():
 			largest = group
-		case group.conns.Len() == largest.conns.Len() && group.oldest().since.Before(largest.oldest().since):
-			largest = group
+		case group.conns.Len() == largest.conns.Len():
+			if group.oldest().graceStart.Before(largest.oldest().graceStart) {
+				largest = group
+			}
 		}
 	}
 	return largest
@@ -158,16 +163,17 @@ func (l *Listener) largestGroup() *addressGroup {
 
 // leaveGroup stops counting c as unclaimed. The caller holds l.mu.
 func (l *Listener) leaveGroup(c *conn) {
-	c.group.conns.Remove(c.place)
+	c.group.conns.Remove(c.element)
 	if c.group.conns.Len() == 0 {
 		delete(l.addresses, c.group.network)
 	}
-	c.place = nil
+	c.element = nil
 	l.unclaimed--
 }
 
 // claimLimit returns the number of claimed connections at which a role may claim no more.
-// Some room always stays unclaimed for new connections. Below that lie the operators' reserve, and the guards'.
+// Some room always stays unclaimed for new connections. Of the rest, one reserve is only for operators,
+// and another is for operators and guards.
 func (l *Listener) claimLimit(role policy.Role) int {
 	limit := l.maxOpen - max(1, min(minUnclaimed, l.maxOpen/4))
 	reserve := max(1, l.maxOpen/64)
@@ -181,15 +187,15 @@ func (l *Listener) claimLimit(role policy.Role) int {
 	}
 }
 
-// claim keeps c from eviction, if who's share allows. Otherwise c stays unclaimed, and is served all the same.
-func (l *Listener) claim(c *conn, who holder) {
+// claim keeps c from eviction, if the caller's share allows. Otherwise c stays unclaimed, and is served all the same.
+func (l *Listener) claim(c *conn, who callerID) {
 	if c.claimant.Load() != nil {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	share := max(1, min(maxClaimsPerKey, l.maxOpen/8))
-	if c.place == nil || l.claims[who] >= share || l.claimed >= l.claimLimit(who.role) {
+	if c.element == nil || l.claims[who] >= share || l.claimed >= l.claimLimit(who.role) {
 		return
 	}
 	l.leaveGroup(c)
@@ -202,9 +208,9 @@ func (l *Listener) claim(c *conn, who holder) {
 func (l *Listener) restartGrace(c *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.place != nil {
-		c.since = time.Now()
-		c.group.conns.MoveToBack(c.place)
+	if c.element != nil {
+		c.graceStart = time.Now()
+		c.group.conns.MoveToBack(c.element)
 	}
 }
 
@@ -212,7 +218,7 @@ func (l *Listener) restartGrace(c *conn) {
 func (l *Listener) remove(c *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.place != nil {
+	if c.element != nil {
 		l.leaveGroup(c)
 	}
 	if who := c.claimant.Swap(nil); who != nil {

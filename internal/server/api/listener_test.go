@@ -43,7 +43,7 @@ func acceptFrom(t *testing.T, l *Listener, address string) *conn {
 	return c
 }
 
-func (c *conn) isOpen() bool { return c.life.Err() == nil }
+func (c *conn) isOpen() bool { return c.ctx.Err() == nil }
 
 func TestTheAddressWithTheMostConnectionsMakesRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -65,7 +65,9 @@ func TestTheAddressWithTheMostConnectionsMakesRoom(t *testing.T) {
 		for neighbour.isOpen() {
 			acceptFrom(t, l, "2001:db8::1")
 		}
-		Equal(t, "a connection from the flood's address had its grace period", time.Since(began) >= minGrace, true)
+		if lasted := time.Since(began); lasted < minGrace {
+			t.Errorf("a connection from the flood's address lasted %v, want at least %v", lasted, minGrace)
+		}
 	})
 }
 
@@ -76,7 +78,7 @@ func TestSessionsLeaveAReserveForGuardsAndOperators(t *testing.T) {
 		claims := func(role policy.Role, keys, each int) (count int) {
 			for i := range keys * each {
 				c := acceptFrom(t, l, "192.0.2.1")
-				if l.claim(c, holder{role, fmt.Sprint(keys, i%keys)}); c.claimant.Load() != nil {
+				if l.claim(c, callerID{role, fmt.Sprint(keys, i%keys)}); c.claimant.Load() != nil {
 					claimed = append(claimed, c)
 					count++
 				}
@@ -100,7 +102,7 @@ func TestTheSmallestListenersStillAccept(t *testing.T) {
 		for maxOpen := 1; maxOpen < 6; maxOpen++ {
 			l := NewListener(&pipeListener{}, maxOpen)
 			for i := range 10 {
-				l.claim(acceptFrom(t, l, "192.0.2.1"), holder{policy.RoleOperator, fmt.Sprint(i)})
+				l.claim(acceptFrom(t, l, "192.0.2.1"), callerID{policy.RoleOperator, fmt.Sprint(i)})
 			}
 			Equal(t, "open", l.Open(), maxOpen)
 		}
@@ -120,7 +122,7 @@ func TestAddressesTakeTurnsAtHandshakes(t *testing.T) {
 		first, second, other := sayHello("192.0.2.1"), sayHello("192.0.2.1"), sayHello("192.0.2.2")
 		computing := func() [3]bool {
 			synctest.Wait()
-			return [3]bool{first.computing.Load(), second.computing.Load(), other.computing.Load()}
+			return [3]bool{first.hasTurn.Load(), second.hasTurn.Load(), other.hasTurn.Load()}
 		}
 		Equal(t, "at first", computing(), [3]bool{true, false, false})
 		go func() { _, _ = first.Write([]byte("a reply that the client never reads")) }()

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/mayfly-ca/mayfly/ca/policy"
+	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/policyfile"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -19,7 +21,7 @@ func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (
 	if err != nil {
 		return nil, err
 	}
-	caller := attemptOf(ctx, req)
+	caller := callerWithAttempt(ctx, req)
 	old, err := s.ca.PolicyToReplace(ctx, caller)
 	if err != nil {
 		return nil, err
@@ -32,38 +34,72 @@ func (s *service) ApplyPolicy(ctx context.Context, req *pb.ApplyPolicyRequest) (
 	if err != nil {
 		return nil, err
 	}
-	reply := &pb.ApplyPolicyResponse{Version: count(inForce), Outdated: outdated}
+	reply := &pb.ApplyPolicyResponse{Version: toInt32(inForce), Outdated: outdated}
 	for _, c := range policyfile.Diff(old, p) {
-		reply.Changes = append(reply.Changes, &pb.PolicyChange{Action: c.Action, Section: c.Section, Name: c.Name, Detail: c.Detail})
+		reply.Changes = append(reply.Changes, &pb.PolicyChange{
+			Action:  c.Action,
+			Section: c.Section,
+			Name:    c.Name,
+			Detail:  c.Detail,
+		})
 	}
 	return reply, nil
 }
 
-// ListRoutes has no seq to page by, so its token is how many came before.
+// outdatedServers lists the servers whose printed configuration the next policy would make outdated.
+func (s *service) outdatedServers(
+	ctx context.Context, caller *engine.Caller, next *policy.Policy,
+) ([]*pb.OutdatedServers, error) {
+	found, err := s.ca.OutdatedBy(ctx, caller, next)
+	var list []*pb.OutdatedServers
+	for _, o := range found {
+		list = append(list, &pb.OutdatedServers{
+			Destination: o.Destination, Server: o.Server, Changed: o.Changed, Guards: o.Guards,
+		})
+	}
+	return list, err
+}
+
+// ListRoutes uses an offset as its page token, because routes have no seq.
 func (s *service) ListRoutes(ctx context.Context, req *pb.ListRoutesRequest) (*pb.ListRoutesResponse, error) {
 	p, err := pageOf(req)
 	if err != nil {
 		return nil, err
 	}
 	caller := callerOf(ctx)
-	routes, err := s.ca.Routes(ctx, caller, req.GetAgent(), req.GetDestination(), p.before, p.size)
+	routes, err := s.ca.Routes(ctx, caller, req.GetAgent(), req.GetDestination(), p.cursor, p.size)
 	reply := &pb.ListRoutesResponse{
-		PolicyVersion: count(caller.PolicyVersion()),
-		Agents:        caller.Policy().Agents.Sorted(), Destinations: slices.Sorted(maps.Keys(caller.Policy().Destinations)),
+		PolicyVersion: toInt32(caller.PolicyVersion()),
+		Agents:        caller.Policy().Agents.Sorted(),
+		Destinations:  slices.Sorted(maps.Keys(caller.Policy().Destinations)),
 	}
 	for _, r := range routes {
-		route := &pb.Route{Agent: r.Agent, Destination: r.Destination.Name, Kind: string(r.Destination.Kind), State: r.State()}
+		route := &pb.Route{
+			Agent:       r.Agent,
+			Destination: r.Destination.Name,
+			Kind:        string(r.Destination.Kind),
+			State:       r.State(),
+		}
 		for _, g := range r.Grants {
-			route.Grants = append(route.Grants, &pb.Rule{Name: g.Name, Line: count(g.Line), Terms: g.Describe(r.Destination.Kind)})
+			route.Grants = append(route.Grants, &pb.Rule{
+				Name:  g.Name,
+				Line:  toInt32(g.Line),
+				Terms: g.Describe(r.Destination.Kind),
+			})
 		}
 		for _, d := range r.Denials {
-			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.Describe()})
+			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: toInt32(d.Line), Terms: d.Describe()})
 		}
 		for _, d := range r.ReverseDenials {
-			route.Denials = append(route.Denials, &pb.Rule{Name: d.Name, Line: count(d.Line), Terms: d.DescribeReverse()})
+			route.Denials = append(route.Denials, &pb.Rule{
+				Name:  d.Name,
+				Line:  toInt32(d.Line),
+				Terms: d.DescribeReverse(),
+			})
 		}
 		reply.Routes = append(reply.Routes, route)
-		if reply.NextPageToken = p.add(proto.Size(route), p.before+int64(len(reply.Routes))); reply.NextPageToken != "" {
+		reply.NextPageToken = p.add(proto.Size(route), p.cursor+int64(len(reply.Routes)))
+		if reply.NextPageToken != "" {
 			break
 		}
 	}

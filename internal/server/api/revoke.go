@@ -21,13 +21,17 @@ func (s *service) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.Revoke
 	}
 	reply := &pb.RevokeResponse{}
 	if req.GetLift() {
-		return reply, s.ca.Lift(ctx, attemptOf(ctx, req), target)
+		return reply, s.ca.Lift(ctx, callerWithAttempt(ctx, req), target)
 	}
-	reach, err := s.ca.Revoke(ctx, attemptOf(ctx, req), target)
-	for _, r := range reach {
+	results, err := s.ca.Revoke(ctx, callerWithAttempt(ctx, req), target)
+	for _, r := range results {
 		reply.Destinations = append(reply.Destinations, &pb.Reach{
-			Destination: r.Destination, Certificates: count(r.Certificates), LastExpiry: timestamp(r.LastExpiry), Commands: count(r.Commands),
-			Confirmed: r.Confirmed, Unconfirmed: r.Unconfirmed,
+			Destination:  r.Destination,
+			Certificates: toInt32(r.Certificates),
+			LastExpiry:   timestamp(r.LastExpiry),
+			Commands:     toInt32(r.Commands),
+			Confirmed:    r.Confirmed,
+			Unconfirmed:  r.Unconfirmed,
 		})
 	}
 	return reply, err

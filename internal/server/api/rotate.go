@@ -11,25 +11,34 @@ import (
 )
 
 func (s *service) Rotate(ctx context.Context, req *pb.RotateRequest) (*pb.RotateResponse, error) {
-	r, err := s.ca.Rotate(ctx, attemptOf(ctx, req), cmp.Or(rotation.Purpose(req.GetPurpose()), rotation.ForClients), req.GetDestination(), rotation.Step(req.GetStep()))
+	purpose := cmp.Or(rotation.Purpose(req.GetPurpose()), rotation.ForClients)
+	r, err := s.ca.Rotate(ctx, callerWithAttempt(ctx, req), purpose, req.GetDestination(), rotation.Step(req.GetStep()))
 	if err != nil {
 		return nil, err
 	}
-	return &pb.RotateResponse{Authority: authority(r, 0)}, nil
+	return &pb.RotateResponse{Authority: authorityToProto(r, 0)}, nil
 }
 
-func (s *service) ListAuthorities(ctx context.Context, req *pb.ListAuthoritiesRequest) (*pb.ListAuthoritiesResponse, error) {
+func (s *service) ListAuthorities(
+	ctx context.Context, req *pb.ListAuthoritiesRequest,
+) (*pb.ListAuthoritiesResponse, error) {
 	rotations, err := s.ca.Rotations(ctx, callerOf(ctx), req.GetDestination())
 	reply := &pb.ListAuthoritiesResponse{}
 	for _, r := range rotations {
-		reply.Authorities = append(reply.Authorities, authority(r, req.GetRetired()))
+		reply.Authorities = append(reply.Authorities, authorityToProto(r, req.GetRetired()))
 	}
 	return reply, err
 }
 
-// authority includes so many of the latest retired generations.
-func authority(r engine.Rotation, retired int32) *pb.Authority {
-	a := &pb.Authority{Purpose: string(r.Purpose), Destination: r.Destination, Kind: string(r.Kind), NextStep: string(r.Next()), Driven: r.Automatic}
+// authorityToProto leaves out retired generations, except for the given number of the most recent.
+func authorityToProto(r engine.Rotation, retired int32) *pb.Authority {
+	a := &pb.Authority{
+		Purpose:     string(r.Purpose),
+		Destination: r.Destination,
+		Kind:        string(r.Kind),
+		NextStep:    string(r.Next()),
+		Driven:      r.Automatic,
+	}
 	for _, g := range slices.Backward(r.Generations) {
 		if g.State == rotation.Retired {
 			if retired <= 0 {
@@ -37,7 +46,13 @@ func authority(r engine.Rotation, retired int32) *pb.Authority {
 			}
 			retired--
 		}
-		a.Generations = append(a.Generations, &pb.Generation{Number: count(g.Number), State: string(g.State), CreatedAt: timestamp(g.CreatedAt), ExpiresAt: timestamp(g.ExpiresAt()), Since: timestamp(g.Since)})
+		a.Generations = append(a.Generations, &pb.Generation{
+			Number:    toInt32(g.Number),
+			State:     string(g.State),
+			CreatedAt: timestamp(g.CreatedAt),
+			ExpiresAt: timestamp(g.ExpiresAt()),
+			Since:     timestamp(g.Since),
+		})
 	}
 	slices.Reverse(a.Generations)
 	if w := r.Wait; w != nil {

@@ -30,44 +30,44 @@ func (a admittingServer) RegisterService(desc *grpc.ServiceDesc, impl any) {
 }
 
 func (s *service) admitUnary(method grpc.MethodDesc) grpc.MethodHandler {
-	call := entry{method: method.MethodName}
+	call := callInfo{method: method.MethodName}
 	return func(srv any, ctx context.Context, recv func(any) error, next grpc.UnaryServerInterceptor) (any, error) {
 		ctx, ticket, err := s.admit(ctx, false)
 		if err != nil {
-			return nil, s.journal.report(ctx, call, err)
+			return nil, grpcError(s.telemetry.report(ctx, call, err))
 		}
 		decode := func(request any) error { return s.reportOwn(ctx, call, receive(recv, request)) }
 		reply, err := method.Handler(srv, ctx, decode, next)
 		if err != nil {
-			ticket.leave()
+			ticket.done()
 			return nil, err
 		}
-		return track(ticket.conn, reply, ticket.leave), nil
+		return track(ticket.conn, reply, ticket.done), nil
 	}
 }
 
-// reportOwn reports an error of ours. It passes on nil and gRPC's own errors unchanged.
-func (s *service) reportOwn(ctx context.Context, call entry, err error) error {
+// reportOwn reports a [ca.Error] and converts it to a gRPC status. It returns nil and gRPC's own errors unchanged.
+func (s *service) reportOwn(ctx context.Context, call callInfo, err error) error {
 	if _, ours := errors.AsType[*ca.Error](err); !ours {
 		return err
 	}
-	return s.journal.report(ctx, call, err)
+	return grpcError(s.telemetry.report(ctx, call, err))
 }
 
 // admitStream is the first interceptor of every stream.
 func (s *service) admitStream(
 	srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler,
 ) error {
-	call := entry{method: path.Base(info.FullMethod)}
-	if public[info.FullMethod] {
+	call := callInfo{method: path.Base(info.FullMethod)}
+	if publicMethods[info.FullMethod] {
 		return s.reportOwn(stream.Context(), call, servePublicStream(srv, stream, next))
 	}
 	ctx, ticket, err := s.admit(stream.Context(), true)
 	if err != nil {
-		return s.journal.report(ctx, call, err)
+		return grpcError(s.telemetry.report(ctx, call, err))
 	}
-	defer ticket.leave()
-	return next(srv, callerStream{countedStream{stream}, ctx})
+	defer ticket.done()
+	return next(srv, contextStream{countedStream{stream}, ctx})
 }
 
 func servePublicStream(srv any, stream grpc.ServerStream, next grpc.StreamHandler) error {
@@ -86,7 +86,7 @@ type countedStream struct{ grpc.ServerStream }
 
 func (s countedStream) RecvMsg(m any) error { return receive(s.ServerStream.RecvMsg, m) }
 
-// A publicStream waits until each reply has left, so that a stream still counts while a reply of it is unread.
+// A publicStream waits until each reply is sent, so that the stream still counts while a reply is unread.
 type publicStream struct {
 	countedStream
 
@@ -110,18 +110,18 @@ func (s *service) admitHTTP(next http.HandlerFunc) http.HandlerFunc {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		ctx, ticket, err := s.admit(callContext(r), false)
 		if err == nil {
-			defer ticket.leave()
+			defer ticket.done()
 			next(w, r.WithContext(ctx))
 		} else {
-			err = s.journal.report(ctx, entry{method: "https"}, err)
-			// A refusal has a body too. If the client leaves those unread, reset its streams instead.
+			err = s.telemetry.report(ctx, callInfo{method: "https"}, err)
+			// A refusal has a body too. If the client leaves refusals unread, reset its streams instead.
 			defer ticket.conn.refusals.Add(-1)
 			if ticket.conn.refusals.Add(1) > ownCalls {
 				panic(http.ErrAbortHandler)
 			}
-			writeStatus(w, 0, err)
+			writeError(w, err)
 		}
-		// Otherwise net/http would wait for the client to read the reply only after the ticket was given up.
+		// Flush while the ticket is held. Otherwise a reply that the client never reads would not be counted.
 		// HTTP/1 needs no such care, as it has one request at a time on a connection.
 		if r.ProtoMajor > 1 {
 			_ = http.NewResponseController(w).Flush() // It fails only if the caller has left.

@@ -15,16 +15,25 @@ import (
 func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
 	caller := callerOf(ctx)
 	reply := &pb.GetStatusResponse{
-		Ready: s.ca.Health().Ready, Version: version.String(), TrustDomain: s.ca.TrustDomain(), Address: s.ca.Address(), Url: s.URL,
-		Role: string(caller.Role), Name: caller.Name, Session: session(caller.Session, caller.Now()),
+		Ready:       s.ca.Health().Ready,
+		Version:     version.String(),
+		TrustDomain: s.ca.TrustDomain(),
+		Address:     s.ca.Address(),
+		Url:         s.URL,
+		Role:        string(caller.Role),
+		Name:        caller.Name,
+		Session:     sessionToProto(caller.Session, caller.Now()),
 	}
 	reply.CaRoots, reply.Pins = s.ca.Roots()
 	if caller.Role != policy.RoleOperator {
-		return reply, nil // Problems name destinations and paths.
+		return reply, nil // The rest names destinations and paths, which only operators may see.
 	}
-	reply.Secrets = s.examineOutside(context.WithoutCancel(ctx))
+	reply.Secrets = s.checkIntegrations(context.WithoutCancel(ctx))
 	h := s.ca.CheckHealth(ctx)
-	reply.Ready, reply.PolicyVersion, reply.KeyHolder, reply.FailedCalls = h.Ready, count(caller.PolicyVersion()), s.ca.KeyHolder(), s.journal.byReason()
+	reply.Ready = h.Ready
+	reply.PolicyVersion = toInt32(caller.PolicyVersion())
+	reply.KeyHolder = s.ca.KeyHolder()
+	reply.FailedCalls = s.telemetry.failuresByReason()
 	for _, p := range h.Problems {
 		problem := &pb.Problem{Reason: string(p.Reason), Message: p.Message, Hint: p.Hint}
 		if cause := errors.Unwrap(p); cause != nil {
@@ -35,15 +44,16 @@ func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 	for _, target := range caller.Blocks() {
 		reply.Blocks = append(reply.Blocks, target.String())
 	}
-	// A store that cannot list these is among the problems.
+	// Ignore these errors, because a failing store is already among the problems.
 	authorities, _ := s.ListAuthorities(ctx, nil)
 	guards, _ := s.ListGuards(ctx, nil)
-	reply.Authorities, reply.Guards = authorities.GetAuthorities(), guards.GetGuards()
+	reply.Authorities = authorities.GetAuthorities()
+	reply.Guards = guards.GetGuards()
 	return reply, nil
 }
 
-// examineOutside reads the secrets, and asks the platforms and the issuers, afresh.
-func (s *service) examineOutside(ctx context.Context) (list []*pb.SecretStatus) {
+// checkIntegrations reads the secrets again, probes the platforms and the OIDC issuers, and describes the secrets.
+func (s *service) checkIntegrations(ctx context.Context) (list []*pb.SecretStatus) {
 	var wg sync.WaitGroup
 	for _, env := range s.Environments {
 		wg.Go(func() { env.CheckHealth(ctx) })
@@ -58,10 +68,10 @@ func (s *service) examineOutside(ctx context.Context) (list []*pb.SecretStatus) 
 				Environment: name, Use: status.Use, Source: status.Source, Version: status.Version,
 				Since: timestamp(status.Since), Until: timestamp(status.Until), LastUsed: timestamp(status.LastUsed),
 			}
-			list = append(list, one)
 			if status.Problem != nil {
 				one.Problem = status.Problem.Error()
 			}
+			list = append(list, one)
 		}
 	}
 	return list
@@ -72,5 +82,11 @@ func (s *service) GetTrust(ctx context.Context, req *pb.GetTrustRequest) (*pb.Ge
 	if err != nil {
 		return nil, err
 	}
-	return &pb.GetTrustResponse{Destination: destination(t.Destination), Roots: t.Clients, HostTrust: t.Hosts, Logins: t.Logins, Issuer: t.Issuer}, nil
+	return &pb.GetTrustResponse{
+		Destination: destinationToProto(t.Destination),
+		Roots:       t.Clients,
+		HostTrust:   t.Hosts,
+		Logins:      t.Logins,
+		Issuer:      t.Issuer,
+	}, nil
 }

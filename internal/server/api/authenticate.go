@@ -23,8 +23,8 @@ const forwardedHeader = "x-forwarded-for"
 // accessHeader is where Cloudflare Access puts its token.
 const accessHeader = "cf-access-jwt-assertion"
 
-// prove returns what the call shows of its caller.
-func (s *service) prove(ctx context.Context) (engine.Proof, error) {
+// proofOf returns the verified key or token of a call, with the ledger position that the client has sent.
+func (s *service) proofOf(ctx context.Context) (engine.Proof, error) {
 	proof, err := s.verifyCredential(ctx)
 	if values := metadata.ValueFromIncomingContext(ctx, pb.PositionHeader); len(values) > 0 {
 		proof.Position = values[0]
@@ -32,13 +32,14 @@ func (s *service) prove(ctx context.Context) (engine.Proof, error) {
 	return proof, err
 }
 
-// verifyCredential verifies the one credential that counts: a bearer token, else Access's,
-// else the key of the TLS handshake. A bad one never falls back on the next.
+// verifyCredential verifies the first credential that the call has, in this order: a bearer token, a Cloudflare Access
+// token, the key of the TLS handshake. If that credential is invalid, the call fails and the others are not tried.
 func (s *service) verifyCredential(ctx context.Context) (engine.Proof, error) {
 	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
 		scheme, token, _ := strings.Cut(values[0], " ")
 		if len(values) > 1 || !strings.EqualFold(scheme, "bearer") {
-			return engine.Proof{}, ca.Errorf(ca.BearerInvalid, "the authorization is not one bearer token").WithHint(`send "Bearer " and a JWT, once`)
+			return engine.Proof{}, ca.Errorf(ca.BearerInvalid, "the authorization is not one bearer token").
+				WithHint(`send "Bearer " and a JWT, once`)
 		}
 		return s.Tokens.Verify(ctx, token, time.Now())
 	}
@@ -48,7 +49,8 @@ func (s *service) verifyCredential(ctx context.Context) (engine.Proof, error) {
 	if cert := clientCertificate(ctx); cert != nil {
 		return engine.Proof{Key: ca.Fingerprint(cert.RawSubjectPublicKeyInfo)}, nil
 	}
-	return engine.Proof{}, ca.Errorf(ca.UnknownCaller, "the call came with no client certificate and no bearer token").WithHint("present identity.pem from a Mayfly home, or a token from `mayfly bearer`")
+	return engine.Proof{}, ca.Errorf(ca.UnknownCaller, "the call came with no client certificate and no bearer token").
+		WithHint("present identity.pem from a Mayfly home, or a token from `mayfly bearer`")
 }
 
 func clientCertificate(ctx context.Context) *x509.Certificate {
@@ -60,30 +62,40 @@ func clientCertificate(ctx context.Context) *x509.Certificate {
 	return nil
 }
 
-// origin returns the TCP peer or, from a trusted proxy, the last forwarded address
-// that is no proxy's. Whatever stands before that, the caller may have written.
-func (s *service) origin(ctx context.Context) (from netip.Addr) {
+// clientAddress returns the address of the TCP peer. If the peer is a trusted proxy, it returns the last address in
+// X-Forwarded-For that is not a trusted proxy's. Any earlier address in that header may have been written by the
+// client.
+func (s *service) clientAddress(ctx context.Context) netip.Addr {
+	var from netip.Addr
 	if p, ok := peer.FromContext(ctx); ok {
 		if tcp, ok := p.Addr.(*net.TCPAddr); ok {
 			from = tcp.AddrPort().Addr().Unmap().WithZone("")
 		}
 	}
-	trusted := func(p netip.Prefix) bool { return p.Contains(from) }
-	if !slices.ContainsFunc(s.TrustedProxies, trusted) {
+	if !s.isTrustedProxy(from) {
 		return from
 	}
 	for _, header := range slices.Backward(metadata.ValueFromIncomingContext(ctx, forwardedHeader)) {
 		for _, hop := range slices.Backward(strings.Split(header, ",")) {
-			// One that cannot be read is in no network.
-			if from, _ = netip.ParseAddr(strings.TrimSpace(hop)); !from.IsValid() {
-				withPort, _ := netip.ParseAddrPort(strings.TrimSpace(hop))
-				from = withPort.Addr()
-			}
-			from = from.Unmap().WithZone("")
-			if !slices.ContainsFunc(s.TrustedProxies, trusted) {
+			from = parseHop(strings.TrimSpace(hop))
+			if !s.isTrustedProxy(from) {
 				return from
 			}
 		}
 	}
 	return from
+}
+
+func (s *service) isTrustedProxy(address netip.Addr) bool {
+	return slices.ContainsFunc(s.TrustedProxies, func(network netip.Prefix) bool { return network.Contains(address) })
+}
+
+// parseHop parses an address with or without a port. Other text gives the zero address, which is in no network.
+func parseHop(hop string) netip.Addr {
+	address, err := netip.ParseAddr(hop)
+	if err != nil {
+		withPort, _ := netip.ParseAddrPort(hop)
+		address = withPort.Addr()
+	}
+	return address.Unmap().WithZone("")
 }
