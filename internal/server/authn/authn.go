@@ -1,5 +1,5 @@
-// Package authn checks bearer tokens: those that a caller signs with its own
-// key, and those of OIDC issuers. Who the bearer is, is for package ca to say.
+// Package authn verifies bearer tokens: call tokens, which a caller signs with its own key, and identity tokens from
+// OIDC issuers. Start at [Verifier.Verify]. The engine then decides which caller the key or the claims belong to.
 package authn
 
 import (
@@ -27,18 +27,19 @@ const (
 	maxToken    = 16 << 10
 	maxCallLife = 5 * time.Minute
 	maxNonce    = 128
-	// leeway is for a signer whose clock is ahead. An expiry gets none.
+	// leeway allows for a signer whose clock is ahead. It does not apply to a token's expiry.
 	leeway = 30 * time.Second
 )
 
-// No HMAC and no "none": a public key is all that the CA ever has.
+// algorithms leaves out HMAC and "none", because the CA only ever has a signer's public key.
 var algorithms = []jose.SignatureAlgorithm{
-	jose.ES256, jose.ES384, jose.ES512, jose.EdDSA, jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
+	jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
+	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
 }
 
 // A Verifier checks the tokens that are meant for one deployment.
 type Verifier struct {
-	Audiences []string // of a caller's token: where this deployment is called
+	Audiences []string // the addresses of this deployment, one of which a call token must have as its aud
 	Issuers   []*Issuer
 }
 
@@ -46,13 +47,17 @@ type Verifier struct {
 func (v *Verifier) Verify(ctx context.Context, token string, now time.Time) (engine.Proof, error) {
 	token = strings.TrimSpace(token)
 	if strings.HasPrefix(token, "sk-ant-") {
-		return engine.Proof{}, invalid("a platform's key proves nothing here, since sandboxes hold it too", "sign a token with the caller's own key, and send that key nowhere but to the platform")
-	} else if len(token) > maxToken {
-		return engine.Proof{}, invalid(fmt.Sprintf("the token is larger than %d KiB", maxToken>>10), "have it carry fewer claims")
+		return engine.Proof{}, invalid("a platform's key proves nothing here, since sandboxes hold it too",
+			"sign a token with the caller's own key, and send that key nowhere but to the platform")
+	}
+	if len(token) > maxToken {
+		return engine.Proof{}, invalid(fmt.Sprintf("the token is larger than %d KiB", maxToken>>10),
+			"have it carry fewer claims")
 	}
 	signed, err := jose.ParseSignedCompact(token, algorithms)
 	if _, wrong := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); wrong {
-		return engine.Proof{}, invalid("the token's alg is not accepted", "sign with ES, RS or PS at 256, 384 or 512, or with EdDSA")
+		return engine.Proof{}, invalid("the token's alg is not accepted",
+			"sign with ES, RS or PS at 256, 384 or 512, or with EdDSA")
 	}
 	var claims jwt.Claims
 	if err != nil || json.Unmarshal(signed.UnsafePayloadWithoutVerification(), &claims) != nil {
@@ -65,6 +70,7 @@ func (v *Verifier) Verify(ctx context.Context, token string, now time.Time) (eng
 	return v.verifyIdentity(ctx, signed, &claims, now)
 }
 
+// verifyCall verifies a token that a caller has signed with the key in the token's own header.
 func (v *Verifier) verifyCall(signed *jose.JSONWebSignature, claims *jwt.Claims, now time.Time) (engine.Proof, error) {
 	jwk := signed.Signatures[0].Protected.JSONWebKey
 	if jwk == nil {
@@ -74,26 +80,41 @@ func (v *Verifier) verifyCall(signed *jose.JSONWebSignature, claims *jwt.Claims,
 	if err != nil {
 		return engine.Proof{}, invalid("in the token's header, "+ca.AsError(err).Message, ca.AsError(err).Hint)
 	}
-	switch _, err := signed.Verify(key.Key()); {
-	case err != nil:
-		return engine.Proof{}, invalid("the key in the token's header did not sign it", "sign with the private half of that key")
-	case len(claims.Audience) != 1 || !slices.Contains(v.Audiences, claims.Audience[0]):
-		return engine.Proof{}, invalid("the token is not meant for this deployment alone", "set aud to "+strings.Join(v.Audiences, " or "))
-	case claims.ID == "" || len(claims.ID) > maxNonce:
-		return engine.Proof{}, invalid(fmt.Sprintf("the token has no jti of up to %d bytes", maxNonce), "give each a new random one")
-	case claims.IssuedAt == nil:
-		return engine.Proof{}, invalid("the token has no iat", "set it to the time of signing")
+	if _, err := signed.Verify(key.Key()); err != nil {
+		return engine.Proof{}, invalid("the key in the token's header did not sign it",
+			"sign with the private half of that key")
 	}
-	if err := checkTimes(claims, now); err != nil {
+	if err := v.checkCallClaims(claims, now); err != nil {
 		return engine.Proof{}, err
-	}
-	if claims.Expiry.Time().Sub(claims.IssuedAt.Time()) > maxCallLife {
-		return engine.Proof{}, invalid("the token lasts longer than "+duration.Format(maxCallLife), "get a shorter one")
 	}
 	return engine.Proof{Key: key.Fingerprint(), Nonce: claims.ID, ExpiresAt: claims.Expiry.Time()}, nil
 }
 
-func (v *Verifier) verifyIdentity(ctx context.Context, signed *jose.JSONWebSignature, claims *jwt.Claims, now time.Time) (engine.Proof, error) {
+func (v *Verifier) checkCallClaims(claims *jwt.Claims, now time.Time) error {
+	switch {
+	case len(claims.Audience) != 1 || !slices.Contains(v.Audiences, claims.Audience[0]):
+		return invalid("the token is not meant for this deployment alone",
+			"set aud to "+strings.Join(v.Audiences, " or "))
+	case claims.ID == "" || len(claims.ID) > maxNonce:
+		return invalid(fmt.Sprintf("the token has no jti of up to %d bytes", maxNonce),
+			"give each token a new random jti")
+	case claims.IssuedAt == nil:
+		return invalid("the token has no iat", "set it to the time of signing")
+	}
+	if err := checkTimes(claims, now); err != nil {
+		return err
+	}
+	if claims.Expiry.Time().Sub(claims.IssuedAt.Time()) > maxCallLife {
+		return invalid("the token lasts longer than "+duration.Format(maxCallLife), "get a shorter one")
+	}
+	return nil
+}
+
+// verifyIdentity verifies a token from one of the configured OIDC issuers.
+
+func (v *Verifier) verifyIdentity(
+	ctx context.Context, signed *jose.JSONWebSignature, claims *jwt.Claims, now time.Time,
+) (engine.Proof, error) {
 	known := slices.DeleteFunc(slices.Clone(v.Issuers), func(i *Issuer) bool { return i.URL != claims.Issuer })
 	if len(known) == 0 {
 		return engine.Proof{}, unknownIssuer(claims.Issuer)
@@ -106,10 +127,10 @@ func (v *Verifier) verifyIdentity(ctx context.Context, signed *jose.JSONWebSigna
 	}
 	issuer := known[0]
 	payload, err := issuer.verify(ctx, signed, now)
-	if err == nil {
-		err = checkTimes(claims, now)
-	}
 	if err != nil {
+		return engine.Proof{}, err
+	}
+	if err := checkTimes(claims, now); err != nil {
 		return engine.Proof{}, err
 	}
 	// Without the leeway, a new token of exactly the longest lifetime would fail whenever our clock is behind.
@@ -119,7 +140,7 @@ func (v *Verifier) verifyIdentity(ctx context.Context, signed *jose.JSONWebSigna
 	}
 	token := &policy.IdentityToken{Issuer: issuer.Name, URL: issuer.URL, TrustEmail: issuer.TrustEmail}
 	decoder := json.NewDecoder(bytes.NewReader(payload))
-	decoder.UseNumber() // A run's id may not fit a float.
+	decoder.UseNumber() // The id of a CI run may be too large for a float.
 	return engine.Proof{Token: token}, decoder.Decode(&token.Claims)
 }
 
@@ -137,7 +158,7 @@ func unknownIssuer(iss string) error {
 func checkTimes(claims *jwt.Claims, now time.Time) error {
 	switch ahead := now.Add(leeway); {
 	case claims.Expiry == nil:
-		return invalid("the token has no exp", "have it expire")
+		return invalid("the token has no exp", "give it an expiry")
 	case !now.Before(claims.Expiry.Time()):
 		return invalid("the token has expired", "get a new one, and check the clocks")
 	case claims.NotBefore.Time().After(ahead), claims.IssuedAt.Time().After(ahead):

@@ -19,12 +19,16 @@ import (
 
 func verifier(t TB, cfg authn.IssuerConfig) *authn.Verifier {
 	cfg.Name, cfg.Audience, cfg.MaxLifetime = "ci", "mayfly", 24*time.Hour
-	return &authn.Verifier{Audiences: []string{"here"}, Issuers: []*authn.Issuer{Must(authn.NewIssuer(t.Context(), cfg))(t)}}
+	return &authn.Verifier{
+		Audiences: []string{"here"},
+		Issuers:   []*authn.Issuer{Must(authn.NewIssuer(t.Context(), cfg))(t)},
+	}
 }
 
 func TestTheKeyCache(t *testing.T) {
 	issuer, now := StartIssuer(t), time.Now()
-	v, lasting := verifier(t, authn.IssuerConfig{URL: issuer.URL, CACert: issuer.CACert}), Claims{"exp": now.Add(20 * time.Hour).Unix()}
+	v := verifier(t, authn.IssuerConfig{URL: issuer.URL, CACert: issuer.CACert})
+	lasting := Claims{"exp": now.Add(20 * time.Hour).Unix()}
 	after := func(d time.Duration, token string, want ca.Reason, fetches int64) {
 		t.Helper()
 		now = now.Add(d)
@@ -38,7 +42,7 @@ func TestTheKeyCache(t *testing.T) {
 	after(0, first, "", 1)
 	after(4*time.Minute, first, "", 0)
 
-	// A key that is withdrawn goes with age alone.
+	// A withdrawn key stops working once the cache is old.
 	issuer.NewKey(t)
 	after(time.Minute, first, ca.BearerInvalid, 1)
 	after(0, issuer.Token(t, lasting), "", 0)
@@ -51,7 +55,12 @@ func TestTheKeyCache(t *testing.T) {
 
 	// A reply that is an error, or no JWKS, or too large, keeps the last good keys for an hour.
 	good := issuer.JWKS.Load()
-	for _, bad := range []*string{nil, new(`{"error": "busy"}`), new(*good + strings.Repeat(" ", 256<<10)), new(`{"keys": [` + strings.Repeat("{},", 100) + "{}]}")} {
+	for _, bad := range []*string{
+		nil,
+		new(`{"error": "busy"}`),
+		new(*good + strings.Repeat(" ", 256<<10)),
+		new(`{"keys": [` + strings.Repeat("{},", 100) + "{}]}"),
+	} {
 		issuer.JWKS.Store(bad)
 		after(10*time.Minute, third, "", 1)
 		FailsWith(t, v.Issuers[0].Warning(), ca.IssuerUnavailable)
@@ -133,14 +142,19 @@ func TestAnUnknownIssuerOrAudienceIsNamed(t *testing.T) {
 	} {
 		_, err := v.Verify(t.Context(), issuer.Token(t, claims), time.Now())
 		FailsWith(t, err, ca.BearerInvalid, want)
-		Equal(t, "the error is short", len(err.Error()) < 500, true)
+		if size := len(err.Error()); size >= 500 {
+			t.Errorf("the error has %d bytes, want fewer than 500: %v", size, err)
+		}
 	}
 }
 
 // Only the seeds were signed, so whatever verifies must prove what one of them does.
 func FuzzVerify(f *testing.F) {
 	issuer, now := StartIssuer(f), time.Unix(1_800_000_000, 0)
-	v := verifier(f, authn.IssuerConfig{URL: "https://ci.example", JWKSFile: Write(f, Dir(f), "jwks", *issuer.JWKS.Load())})
+	v := verifier(
+		f,
+		authn.IssuerConfig{URL: "https://ci.example", JWKSFile: Write(f, Dir(f), "jwks", *issuer.JWKS.Load())},
+	)
 	key := Must(pemkey.GenerateP256())(f)
 	f.Add(Must(bearer.Sign(key, "here", now))(f))
 	f.Add(issuer.Token(f, Claims{"iss": "https://ci.example", "sub": "a", "exp": now.Unix() + 60}))

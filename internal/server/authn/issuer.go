@@ -23,12 +23,12 @@ import (
 
 // The bounds on the cache of an issuer's keys.
 const (
-	maxAge       = 5 * time.Minute  // after which they are fetched again, so that a withdrawn key goes
-	maxStale     = time.Hour        // for which they outlast an issuer that does not answer
-	refetchEvery = 10 * time.Second // at most, however many unknown keys are shown
+	maxAge       = 5 * time.Minute  // keys are fetched again after this long, so that a withdrawn key stops working
+	maxStale     = time.Hour        // how long cached keys stay in use while the issuer does not answer
+	refetchEvery = 10 * time.Second // the least time between fetches, however many tokens name unknown keys
 	maxDocument  = 256 << 10
 	maxKeys      = 100
-	maxKeysNamed = 3 // in the error for a JWKS with no usable key
+	maxKeysNamed = 3 // how many keys the error for a JWKS with no usable key describes
 )
 
 // IssuerConfig describes an OIDC issuer.
@@ -53,15 +53,16 @@ type Issuer struct {
 
 // A keySet is what one JWKS held.
 type keySet struct {
-	keys     []jose.JSONWebKey // the usable ones
+	keys     []jose.JSONWebKey // the usable keys
 	unusable error             // set if there is no usable key, and says why
 }
 
 type keyCache struct {
 	keySet
 
-	fetched, tried time.Time
-	err            error // of the last try
+	fetched time.Time // the last fetch that succeeded
+	tried   time.Time // the last fetch, whatever its result
+	err     error     // the result of the last fetch
 }
 
 // NewIssuer checks the files that cfg names, and fetches nothing yet.
@@ -86,7 +87,8 @@ func (i *Issuer) verify(ctx context.Context, signed *jose.JSONWebSignature, now 
 	cache := i.cacheFor(ctx, header, now)
 	keys := cache.usable(header, now)
 	if len(keys) == 0 && cache.err != nil {
-		return nil, i.unavailable(cache.err) // Not Warning: another caller's fetch may have worked since.
+		// Do not use Warning here. It would return nil if another caller's fetch has succeeded in the meantime.
+		return nil, i.unavailable(cache.err)
 	}
 	if cache.unusable != nil {
 		return nil, cache.unusable
@@ -96,34 +98,46 @@ func (i *Issuer) verify(ctx context.Context, signed *jose.JSONWebSignature, now 
 			return payload, nil
 		}
 	}
-	return nil, invalid("no key of the issuer signed the token", "get a new one; a key that is new to the issuer is known here within 10 seconds")
+	return nil, invalid("no key of the issuer signed the token",
+		"get a new one; a key that is new to the issuer is known here within 10 seconds")
 }
 
 // cacheFor fetches the keys first if none fits the header, or if they are old.
 func (i *Issuer) cacheFor(ctx context.Context, header jose.Header, now time.Time) *keyCache {
 	cache := i.cache.Load()
-	if len(cache.usable(header, now)) == 0 {
+	switch {
+	case len(cache.usable(header, now)) == 0:
 		i.fetching.Lock()
-	} else if now.Sub(cache.fetched) < maxAge || !i.fetching.TryLock() { // One caller waits for an issuer that hangs, not all.
+	case now.Sub(cache.fetched) < maxAge:
 		return cache
+	case !i.fetching.TryLock():
+		return cache // Another caller is fetching. If the issuer hangs, only that caller waits.
 	}
 	defer i.fetching.Unlock()
 	return i.refetch(ctx, now)
 }
 
+// usable returns the keys that may have signed a token with this header.
 func (c *keyCache) usable(header jose.Header, now time.Time) []jose.JSONWebKey {
+	if now.Sub(c.fetched) > maxStale {
+		return nil
+	}
 	return slices.DeleteFunc(slices.Clone(c.keys), func(k jose.JSONWebKey) bool {
-		return now.Sub(c.fetched) > maxStale || header.KeyID != "" && k.KeyID != header.KeyID || k.Algorithm != "" && k.Algorithm != header.Algorithm
+		otherID := header.KeyID != "" && k.KeyID != header.KeyID
+		otherAlgorithm := k.Algorithm != "" && k.Algorithm != header.Algorithm
+		return otherID || otherAlgorithm
 	})
 }
 
-// refetch needs i.fetching held. A failure keeps the last good keys.
+// refetch fetches the keys, unless that was tried recently. A failure keeps the last good keys.
+// The caller holds i.fetching.
 func (i *Issuer) refetch(ctx context.Context, now time.Time) *keyCache {
 	cache := *i.cache.Load()
 	if now.Sub(cache.tried) >= refetchEvery {
 		var set keySet
 		if set, cache.err = i.fetchKeys(context.WithoutCancel(ctx)); cache.err == nil {
-			cache.keySet, cache.fetched = set, now
+			cache.keySet = set
+			cache.fetched = now
 		}
 		cache.tried = now
 		i.cache.Store(&cache)
@@ -152,21 +166,26 @@ func (i *Issuer) unavailable(cause error) error {
 		WithHint("try again; an operator must check that issuer, and its entry in mayfly.yaml").WithCause(cause)
 }
 
-func (i *Issuer) fetchKeys(ctx context.Context) (_ keySet, err error) {
-	var document []byte
+// readJWKS returns the issuer's JWKS, from its file or over the network.
+func (i *Issuer) readJWKS(ctx context.Context) ([]byte, error) {
 	if i.JWKSFile != "" {
-		document, err = textfile.ReadFile(i.JWKSFile, maxDocument)
-	} else if address, failure := i.discover(ctx); failure != nil {
-		err = failure
-	} else {
-		document, err = i.get(ctx, address)
+		return textfile.ReadFile(i.JWKSFile, maxDocument)
 	}
+	address, err := i.discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return i.get(ctx, address)
+}
+
+func (i *Issuer) fetchKeys(ctx context.Context) (keySet, error) {
+	document, err := i.readJWKS(ctx)
 	if err != nil {
 		return keySet{}, err
 	}
 	var set struct{ Keys []json.RawMessage }
 	if json.Unmarshal(document, &set) != nil || set.Keys == nil || len(set.Keys) > maxKeys {
-		return keySet{}, fmt.Errorf("what it gave is not a JWKS of at most %d keys", maxKeys)
+		return keySet{}, fmt.Errorf("the document is not a JWKS of at most %d keys", maxKeys)
 	}
 	return i.parseKeys(set.Keys), nil
 }
@@ -224,21 +243,23 @@ func (i *Issuer) discover(ctx context.Context) (string, error) {
 		Issuer string
 		JWKS   string `json:"jwks_uri"`
 	}
-	switch {
-	case json.Unmarshal(document, &found) != nil || found.Issuer != i.URL:
+	if json.Unmarshal(document, &found) != nil || found.Issuer != i.URL {
 		return "", fmt.Errorf("its discovery document is that of the issuer %.200q", found.Issuer)
-	case !fetch.Secure(found.JWKS) || !strings.HasPrefix(found.JWKS, "https:") && strings.HasPrefix(i.URL, "https:"):
-		return "", errors.New("its discovery document has no jwks_uri on HTTPS")
-	default:
-		return found.JWKS, nil
 	}
+	downgraded := strings.HasPrefix(i.URL, "https:") && !strings.HasPrefix(found.JWKS, "https:")
+	if !fetch.Secure(found.JWKS) || downgraded {
+		return "", errors.New("its discovery document has no jwks_uri on HTTPS")
+	}
+	return found.JWKS, nil
 }
 
 func (i *Issuer) get(ctx context.Context, address string) ([]byte, error) {
-	reply, err := fetch.Get(ctx, i.transport, address, http.Header{"Accept": {"application/json, application/jwk-set+json"}}, maxDocument)
+	header := http.Header{"Accept": {"application/json, application/jwk-set+json"}}
+	reply, err := fetch.Get(ctx, i.transport, address, header, maxDocument)
 	if err != nil {
 		return nil, fmt.Errorf("%.200s: %w", address, err)
-	} else if reply.Status != http.StatusOK {
+	}
+	if reply.Status != http.StatusOK {
 		return nil, fmt.Errorf("%.200s answered with status %d", address, reply.Status)
 	}
 	return reply.Body, nil

@@ -1,4 +1,4 @@
-// Package deploy writes the files of a new deployment.
+// Package deploy writes the files of a new deployment, as `mayfly init` does. Start at [Init].
 package deploy
 
 import (
@@ -43,8 +43,8 @@ var (
 // Options describe a deployment.
 type Options struct {
 	TrustDomain, Listen, Address string
-	HTTPS                        string // where that listener is; "" for none
-	Store                        string // a URL of PostgreSQL's; "" for SQLite
+	HTTPS                        string // the address of the HTTPS listener; "" for none
+	Store                        string // a PostgreSQL URL; "" for SQLite
 	Vault                        *Vault // nil for keys in files
 	// Dev adds an environment "dev" with a secret of its own, and keeps a new folder out of git.
 	Dev bool
@@ -70,16 +70,16 @@ func Init(dir string, opts Options) (*config.Config, error) {
 	if _, err := os.Stat(path); err == nil {
 		return nil, fmt.Errorf("%s exists already; edit it, or choose another folder", path)
 	}
-	// Check the options before anything is made.
-	standIn, err := pemkey.GenerateP256()
+	// Check the options with a throwaway key before anything is written.
+	throwaway, err := pemkey.GenerateP256()
 	if err != nil {
 		return nil, err
 	}
-	if _, _, err := opts.render(path, standIn); err != nil {
+	if _, _, err := opts.render(path, throwaway); err != nil {
 		return nil, err
 	}
 	entries, _ := os.ReadDir(dir)
-	fresh := len(entries) == 0
+	wasEmpty := len(entries) == 0
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -100,18 +100,20 @@ func Init(dir string, opts Options) (*config.Config, error) {
 		secret := make([]byte, 32)
 		_, _ = rand.Read(secret) // It never fails.
 		files[WebhookFile] = []byte(webhook.FormatSecret(secret) + "\n")
-		if fresh {
+		if wasEmpty {
 			files[".gitignore"] = []byte("*\n")
 		}
 	}
 	for name, content := range files {
-		if err := atomicfile.Create(filepath.Join(dir, name), content, 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
+		err := atomicfile.Create(filepath.Join(dir, name), content, 0o600)
+		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
 	}
 	return cfg, atomicfile.Create(path, text, 0o600)
 }
 
+// render returns the text of mayfly.yaml, and the configuration that the text parses to.
 func (o Options) render(path string, operator crypto.Signer) ([]byte, *config.Config, error) {
 	operatorKey, err := pki.NewPublicKey(operator.Public())
 	if err != nil {
@@ -128,23 +130,29 @@ func (o Options) render(path string, operator crypto.Signer) ([]byte, *config.Co
 	}
 	cfg, err := config.Parse(path, text.Bytes())
 	if err != nil {
-		return nil, nil, fmt.Errorf("nothing was written, because these options make a configuration that does not load:\n%w", err)
+		return nil, nil, fmt.Errorf("nothing was written, "+
+			"because these options make a configuration that does not load:\n%w", err)
 	}
 	return text.Bytes(), cfg, nil
 }
 
-// PinOperator tells the operator's home that Init made where its CA is. The
-// pins are known only once the server has started and made its root.
+// PinOperator writes the CA's address and pins into the operator's home that [Init] created. The pins are known only
+// once the server has started and created its root.
 func PinOperator(cfg *config.Config, pins []string) error {
 	h := home.Dir(filepath.Join(cfg.Dir, OperatorHome))
 	key, err := h.Key()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil // It was moved elsewhere, as it should be in production.
-	} else if err != nil {
+		return nil // The home was moved elsewhere, as it should be in production.
+	}
+	if err != nil {
 		return err
 	}
-	if public, err := pki.NewPublicKey(key.Public()); err != nil || cfg.Operators.ByKey(public.Fingerprint()) == nil {
+	public, err := pki.NewPublicKey(key.Public())
+	if err != nil {
 		return err
+	}
+	if cfg.Operators.ByKey(public.Fingerprint()) == nil {
+		return nil // The home's key is no longer an operator's.
 	}
 	return h.SetServer(home.Server{Address: cfg.Address, Pins: pins})
 }

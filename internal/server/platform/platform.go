@@ -1,6 +1,6 @@
-// Package platform asks Anthropic's Managed Agents API about sessions, with an
-// environment's key. It makes two calls, and both only read. It never polls for
-// work, which would claim it.
+// Package platform asks Anthropic's Managed Agents API about sessions, with an environment key. Start at [Client].
+//
+// It makes two kinds of call, and both only read. It never polls the work queue, because polling claims the work.
 package platform
 
 import (
@@ -19,34 +19,36 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/engine"
 	"github.com/mayfly-ca/mayfly/internal/plumbing/fetch"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/sleep"
 )
 
-// DefaultURL is the platform's.
+// DefaultURL is the address of Anthropic's API.
 const DefaultURL = "https://api.anthropic.com"
 
 const (
-	// SweepRate is in calls a second: a quarter of the 1,200 a minute that an organisation may make.
+	// SweepRate limits the sweep, in which the engine checks whether live sessions have ended at the platform.
+	// It is in calls a second, and is a quarter of the 1,200 a minute that an organisation may make.
 	SweepRate = 5
 
-	maxReply = 4 << 20 // A session comes with its system prompt.
-	minPause = time.Second
-	maxPause = time.Minute
+	maxReply   = 4 << 20 // A session comes with its system prompt.
+	minBackoff = time.Second
+	maxBackoff = time.Minute
 )
 
-// A Client is a [ca.Platform].
+// A Client implements [engine.Platform] for one environment.
 type Client struct {
 	URL           string
 	EnvironmentID string
-	Key           func() string // the current one, or "" if there is none
+	Key           func() string // returns the current environment key, or "" if there is none
 	Transport     http.RoundTripper
-	Sweeps        *rate.Limiter // shared by all environments, as the platform's limit is
+	Sweeps        *rate.Limiter // shared by all environments, because the platform's limit covers them all
 
 	mu      sync.Mutex
-	limited time.Time     // no call is made before, since the platform said so
-	pause   time.Duration // between the sweep's calls; it doubles while they fail
+	retryAt time.Time     // the end of the platform's Retry-After; no call is made before it
+	backoff time.Duration // the pause between the sweep's calls, which doubles while calls fail
 }
 
-// Session implements [ca.Platform].
+// Session implements [engine.Platform].
 func (c *Client) Session(ctx context.Context, id string) (engine.PlatformSession, error) {
 	key := c.Key()
 	reply, err := c.get(ctx, key, "sessions/"+url.PathEscape(id))
@@ -60,17 +62,23 @@ func (c *Client) Session(ctx context.Context, id string) (engine.PlatformSession
 		Error            struct{ Type, Message string }
 	}
 	readable := json.Unmarshal(reply.Body, &s) == nil
+	saysNotFound := s.Error.Type == "not_found_error" && strings.Contains(s.Error.Message, id)
+	isTheSession := s.Type == "session" && s.ID == id && s.Status != "" && s.Agent.ID != ""
 	switch {
-	case readable && reply.Status == http.StatusNotFound && s.Error.Type == "not_found_error" && strings.Contains(s.Error.Message, id):
-		// To the key of another environment, every session would look like this.
+	case readable && reply.Status == http.StatusNotFound && saysNotFound:
+		// The key of another environment would get this answer for every session, so check the key before believing it.
 		err := c.check(ctx, key)
-		c.Sweeps.Reserve() // The sweep makes up for this second call.
+		c.Sweeps.Reserve() // Count this second call against the sweep's rate.
 		return engine.PlatformSession{Over: err == nil}, err
-	case readable && reply.Status == http.StatusOK && s.Type == "session" && s.ID == id && s.Status != "" && s.Agent.ID != "":
-		c.note(true)
-		return engine.PlatformSession{Agent: s.Agent.ID, Over: s.Status == "terminated", Foreign: s.Environment != c.EnvironmentID}, nil
+	case readable && reply.Status == http.StatusOK && isTheSession:
+		c.resetBackoff()
+		return engine.PlatformSession{
+			Agent:   s.Agent.ID,
+			Over:    s.Status == "terminated",
+			Foreign: s.Environment != c.EnvironmentID,
+		}, nil
 	default:
-		return engine.PlatformSession{}, c.explain(reply)
+		return engine.PlatformSession{}, c.replyError(reply)
 	}
 }
 
@@ -83,29 +91,28 @@ func (c *Client) check(ctx context.Context, key string) error {
 		return err
 	}
 	var stats struct{ Type string }
-	if reply.Status != http.StatusOK || json.Unmarshal(reply.Body, &stats) != nil || stats.Type != "work_queue_stats" {
-		return c.explain(reply)
+	readable := json.Unmarshal(reply.Body, &stats) == nil
+	if reply.Status != http.StatusOK || !readable || stats.Type != "work_queue_stats" {
+		return c.replyError(reply)
 	}
-	c.note(true)
+	c.resetBackoff()
 	return nil
 }
 
-// Pace implements [ca.Platform].
+// Pace implements [engine.Platform].
 func (c *Client) Pace(ctx context.Context) error {
 	c.mu.Lock()
-	wait := max(c.pause, time.Until(c.limited))
+	wait := max(c.backoff, time.Until(c.retryAt))
 	c.mu.Unlock()
-	select {
-	case <-time.After(wait):
-		return c.Sweeps.Wait(ctx)
-	case <-ctx.Done():
+	if !sleep.For(ctx, wait) {
 		return ctx.Err()
 	}
+	return c.Sweeps.Wait(ctx)
 }
 
 func (c *Client) get(ctx context.Context, key, path string) (*fetch.Reply, error) {
 	c.mu.Lock()
-	wait := time.Until(c.limited)
+	wait := time.Until(c.retryAt)
 	c.mu.Unlock()
 	switch {
 	case key == "":
@@ -118,42 +125,50 @@ func (c *Client) get(ctx context.Context, key, path string) (*fetch.Reply, error
 		"Anthropic-Version": {"2026-10-21"}, "Anthropic-Beta": {"managed-agents-2026-04-01"},
 	}, maxReply)
 	if err != nil {
-		c.note(false)
-		return nil, unavailable("the platform gave no answer", "try again; an operator must check that the CA can reach it").WithCause(err)
+		c.increaseBackoff()
+		return nil, unavailable("the platform gave no answer",
+			"try again; an operator must check that the CA can reach it").WithCause(err)
 	}
 	return reply, nil
 }
 
-// explain words a reply that answers nothing. The body stays out of it: a proxy may echo the key.
-func (c *Client) explain(reply *fetch.Reply) error {
-	c.note(false)
+// replyError backs off after an unusable reply, and returns the error for it. The error never quotes the reply's body,
+// because a proxy may echo the key.
+func (c *Client) replyError(reply *fetch.Reply) error {
+	c.increaseBackoff()
 	wait := retryAfter(reply.Header)
-	if reply.Status == http.StatusTooManyRequests || reply.Status >= http.StatusInternalServerError && wait > 0 {
-		wait = min(max(wait, minPause), maxPause)
+	overloaded := reply.Status >= http.StatusInternalServerError && wait > 0
+	if reply.Status == http.StatusTooManyRequests || overloaded {
+		wait = min(max(wait, minBackoff), maxBackoff)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.limited = time.Now().Add(wait)
+		c.retryAt = time.Now().Add(wait)
 		return errLimited(wait)
 	}
 	switch reply.Status {
 	case http.StatusUnauthorized:
-		return unavailable("the platform does not accept the environment's key", "an operator must store a new one, from the Console")
+		return unavailable("the platform does not accept the environment's key",
+			"an operator must store a new one, from the Console")
 	case http.StatusForbidden:
-		return unavailable("the platform does not let the environment's key see that", "check that the key, environment_id and the session are of one environment")
+		return unavailable("the platform does not let the environment's key see that",
+			"check that the key, environment_id and the session are of one environment")
 	default:
-		return unavailable(fmt.Sprintf("the platform's answer, of status %d, is not one that the CA can use", reply.Status),
-			"try again; if it stays so, an operator must check url and environment_id in mayfly.yaml, and any proxy on the way")
+		message := fmt.Sprintf("the platform's answer, of status %d, is not one that the CA can use", reply.Status)
+		return unavailable(message, "try again; if it stays so, "+
+			"an operator must check url and environment_id in mayfly.yaml, and any proxy on the way")
 	}
 }
 
-func (c *Client) note(worked bool) {
+func (c *Client) resetBackoff() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if worked {
-		c.pause = 0
-	} else {
-		c.pause = min(max(2*c.pause, minPause), maxPause)
-	}
+	c.backoff = 0
+}
+
+func (c *Client) increaseBackoff() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.backoff = min(max(2*c.backoff, minBackoff), maxBackoff)
 }
 
 // retryAfter reads the header in both of its forms: a number of seconds, or a date.

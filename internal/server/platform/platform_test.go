@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
@@ -24,12 +25,16 @@ func start(t *testing.T) (*Platform, *platform.Client) {
 	p := StartPlatform(t)
 	p.Put("sesn_1", "agent_1", EnvironmentID, "idle")
 	return p, &platform.Client{
-		URL: p.URL, EnvironmentID: EnvironmentID, Key: func() string { return EnvironmentKey }, Transport: &http.Transport{}, Sweeps: rate.NewLimiter(platform.SweepRate, 1),
+		URL:           p.URL,
+		EnvironmentID: EnvironmentID,
+		Key:           func() string { return EnvironmentKey },
+		Transport:     &http.Transport{},
+		Sweeps:        rate.NewLimiter(platform.SweepRate, 1),
 	}
 }
 
-// said returns the requests so far, without the headers that only describe the program that sent them.
-func said(p *Platform) (text string) {
+// requestsTo returns the requests so far, without the headers that only describe the program that sent them.
+func requestsTo(p *Platform) (text string) {
 	for _, r := range p.Requests() {
 		for name := range r.Header {
 			if name == "User-Agent" || name == "Accept-Encoding" || strings.HasPrefix(name, "X-Stainless-") {
@@ -43,20 +48,35 @@ func said(p *Platform) (text string) {
 
 func TestTheStandInAndTheClientAgreeWithTheSDK(t *testing.T) {
 	p, c := start(t)
-	sdk := anthropic.NewClient(option.WithoutEnvironmentDefaults(), option.WithBaseURL(p.URL), option.WithAuthToken(EnvironmentKey), option.WithMaxRetries(0))
+	sdk := anthropic.NewClient(
+		option.WithoutEnvironmentDefaults(),
+		option.WithBaseURL(p.URL),
+		option.WithAuthToken(EnvironmentKey),
+		option.WithMaxRetries(0),
+	)
 	sessions, work := sdk.Beta.Sessions, sdk.Beta.Environments.Work
 
 	s := Must(sessions.Get(t.Context(), "sesn_1", anthropic.BetaSessionGetParams{}))(t)
-	Equal(t, "the SDK's reading", fmt.Sprint(s.ID, " ", s.Agent.ID, " ", s.Agent.Version, " ", s.EnvironmentID), "sesn_1 agent_1 3 "+EnvironmentID)
+	Equal(
+		t,
+		"the SDK's reading",
+		fmt.Sprint(s.ID, " ", s.Agent.ID, " ", s.Agent.Version, " ", s.EnvironmentID),
+		"sesn_1 agent_1 3 "+EnvironmentID,
+	)
 	Equal(t, "its status", s.Status, anthropic.BetaManagedAgentsSessionStatusIdle)
 	stats := Must(work.Stats(t.Context(), EnvironmentID, anthropic.BetaEnvironmentWorkStatsParams{}))(t)
 	Equal(t, "workers", stats.WorkersPolling, 1)
-	Equal(t, "fields that the SDK does not know", len(s.JSON.ExtraFields)+len(s.Agent.JSON.ExtraFields)+len(stats.JSON.ExtraFields), 0)
-	want := said(p)
+	Equal(
+		t,
+		"fields that the SDK does not know",
+		len(s.JSON.ExtraFields)+len(s.Agent.JSON.ExtraFields)+len(stats.JSON.ExtraFields),
+		0,
+	)
+	want := requestsTo(p)
 
 	Equal(t, "our reading", Must(c.Session(t.Context(), "sesn_1"))(t), engine.PlatformSession{Agent: "agent_1"})
 	Check(t, c.Check(t.Context()))
-	Equal(t, "our requests", said(p), want)
+	Equal(t, "our requests", requestsTo(p), want)
 
 	_, err := sessions.Get(t.Context(), "sesn_2", anthropic.BetaSessionGetParams{})
 	e, _ := errors.AsType[*anthropic.Error](err)
@@ -65,7 +85,12 @@ func TestTheStandInAndTheClientAgreeWithTheSDK(t *testing.T) {
 	p.Put("sesn_4", "agent_1", "env_other", "running")
 	Equal(t, "deleted", Must(c.Session(t.Context(), "sesn_2"))(t).Over, true)
 	Equal(t, "terminated", Must(c.Session(t.Context(), "sesn_3"))(t).Over, true)
-	Equal(t, "another environment's", Must(c.Session(t.Context(), "sesn_4"))(t), engine.PlatformSession{Agent: "agent_1", Foreign: true})
+	Equal(
+		t,
+		"another environment's",
+		Must(c.Session(t.Context(), "sesn_4"))(t),
+		engine.PlatformSession{Agent: "agent_1", Foreign: true},
+	)
 }
 
 func TestNoFaultPassesForAnAnswer(t *testing.T) {
@@ -77,10 +102,14 @@ func TestNoFaultPassesForAnAnswer(t *testing.T) {
 			s, err := c.Session(t.Context(), "sesn_1")
 			FailsWith(t, err, ca.PlatformUnavailable)
 			Equal(t, "the answer", s, engine.PlatformSession{})
-			Equal(t, "the key is in the error", strings.Contains(fmt.Sprint(err, errors.Unwrap(err)), EnvironmentKey), false)
-			Equal(t, "a redirect was followed", strings.Contains(said(p), "elsewhere"), false)
+			if text := fmt.Sprint(err, errors.Unwrap(err)); strings.Contains(text, EnvironmentKey) {
+				t.Errorf("the error contains the key: %s", text)
+			}
+			if requests := requestsTo(p); strings.Contains(requests, "elsewhere") {
+				t.Errorf("a redirect was followed:\n%s", requests)
+			}
 
-			// The sweep holds off.
+			// The sweep backs off.
 			soon, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 			defer cancel()
 			Fails(t, c.Pace(soon), "deadline")
@@ -111,12 +140,14 @@ func TestNothingIsSentUntilRetryAfter(t *testing.T) {
 }
 
 func TestTheSweepKeepsToItsRate(t *testing.T) {
-	_, c := start(t)
-	began := time.Now()
-	for range platform.SweepRate + 1 {
-		Check(t, c.Pace(t.Context()))
-	}
-	Equal(t, "that took a second", time.Since(began) > 990*time.Millisecond, true)
+	synctest.Test(t, func(t *testing.T) {
+		c := &platform.Client{Sweeps: rate.NewLimiter(platform.SweepRate, 1)}
+		began := time.Now()
+		for range platform.SweepRate + 1 {
+			Check(t, c.Pace(t.Context()))
+		}
+		Equal(t, "the time taken", time.Since(began).Round(time.Millisecond), time.Second)
+	})
 }
 
 func TestTheStandInsWorkQueueAgreesWithTheSDK(t *testing.T) {

@@ -19,35 +19,22 @@ const (
 	maxSecret    = 64
 )
 
-// A Secret verifies one scheme: v1 with an HMAC key, or v1a with an Ed25519 public key.
+// A Secret verifies the signatures of one scheme: v1 with an HMAC key, or v1a with an Ed25519 public key.
 type Secret struct {
 	mac    *standardwebhooks.Webhook
 	public ed25519.PublicKey
 }
 
-// ParseSecret reads "whsec_" or "whpk_", and base64 of either alphabet, padded
-// or not. Its errors never quote the text.
+// ParseSecret parses the prefix "whsec_" or "whpk_" followed by base64, in either alphabet and with or without
+// padding. Its errors never quote the text.
 func ParseSecret(text string) (Secret, error) {
 	text = strings.TrimSpace(text)
 	encoded, public := strings.CutPrefix(text, publicPrefix)
 	if !public {
 		encoded = strings.TrimPrefix(text, secretPrefix)
 	}
-	switch {
-	case encoded == "":
-		return Secret{}, errors.New("the secret is empty; give the whsec_ value that the platform showed for this endpoint")
-	case strings.HasPrefix(encoded, "sk-ant-"):
-		return Secret{}, errors.New("this is an API or environment key (sk-ant-), with which you call the platform; the platform signs with another, the endpoint's signing secret, which starts with whsec_. " +
-			"Give that, or set raw: true for a sender of your own that really signs with this text")
-	case strings.HasPrefix(text, "whsk_"):
-		return Secret{}, errors.New("this is the sender's private key (whsk_), which the CA should never hold; give its public key, which starts with whpk_")
-	case strings.ContainsAny(text, " \t\r\n"):
-		return Secret{}, errors.New("the secret has white space inside; give one secret, on one line, and list any other by itself")
-	case strings.ContainsAny(text, `"'`):
-		return Secret{}, errors.New("the secret has quotes in it; remove them")
-	case encoded == text:
-		// Without the prefix, any long word would pass for base64 and become the wrong key.
-		return Secret{}, errors.New("the secret does not start with whsec_ or whpk_; give the whole value that the platform showed, and nothing before it")
+	if err := commonMistake(text, encoded); err != nil {
+		return Secret{}, err
 	}
 	encoding := base64.RawStdEncoding
 	if strings.ContainsAny(encoded, "-_") {
@@ -59,13 +46,41 @@ func ParseSecret(text string) (Secret, error) {
 		return Secret{}, fmt.Errorf("what follows the prefix is not base64 (%w); copy the secret again, whole", err)
 	case public:
 		if _, err := pki.NewPublicKey(ed25519.PublicKey(key)); err != nil {
-			return Secret{}, errors.New("what follows whpk_ is not the 32 bytes of an Ed25519 public key; copy it again, whole")
+			return Secret{}, errors.New("what follows whpk_ is not the 32 bytes of an Ed25519 public key; " +
+				"copy it again, whole")
 		}
 		return Secret{public: key}, nil
 	case len(key) > maxSecret:
-		return Secret{}, fmt.Errorf("the secret is too long: %d bytes, where %d are the most; check that it was not pasted twice", len(key), maxSecret)
+		return Secret{}, fmt.Errorf("the secret is too long: %d bytes, and the limit is %d; "+
+			"check that it was not pasted twice", len(key), maxSecret)
 	default:
 		return macSecret(key)
+	}
+}
+
+// commonMistake recognises what is often given in place of a secret. The argument encoded is text without its prefix.
+func commonMistake(text, encoded string) error {
+	switch {
+	case encoded == "":
+		return errors.New("the secret is empty; give the whsec_ value that the platform showed for this endpoint")
+	case strings.HasPrefix(encoded, "sk-ant-"):
+		return errors.New("this is an API or environment key (sk-ant-), with which you call the platform; " +
+			"the platform signs with another, the endpoint's signing secret, which starts with whsec_. " +
+			"Give that, or set raw: true for a sender of your own that really signs with this text")
+	case strings.HasPrefix(text, "whsk_"):
+		return errors.New("this is the sender's private key (whsk_), which the CA should never hold; " +
+			"give its public key, which starts with whpk_")
+	case strings.ContainsAny(text, " \t\r\n"):
+		return errors.New("the secret has white space inside; " +
+			"give one secret, on one line, and list any other by itself")
+	case strings.ContainsAny(text, `"'`):
+		return errors.New("the secret has quotes in it; remove them")
+	case encoded == text:
+		// Without the prefix, any long word would pass for base64 and become the wrong key.
+		return errors.New("the secret does not start with whsec_ or whpk_; " +
+			"give the whole value that the platform showed, and nothing before it")
+	default:
+		return nil
 	}
 }
 
@@ -74,7 +89,8 @@ func RawSecret(text string) (Secret, error) { return macSecret([]byte(strings.Tr
 
 func macSecret(key []byte) (Secret, error) {
 	if len(key) < minSecret {
-		return Secret{}, fmt.Errorf("the secret is too short: %d bytes, where %d are the least; copy it again, whole", len(key), minSecret)
+		return Secret{}, fmt.Errorf("the secret is too short: %d bytes, and the minimum is %d; copy it again, whole",
+			len(key), minSecret)
 	}
 	mac, err := standardwebhooks.NewWebhookRaw(key)
 	return Secret{mac: mac}, err

@@ -1,5 +1,5 @@
-// Package webhook checks deliveries that were signed as Standard Webhooks
-// specifies. Whether a delivery is the first of its id is for package ca to say.
+// Package webhook signs and verifies deliveries as the Standard Webhooks specification describes. Start at
+// [ParseSecret] and [Secrets.Verify]. It does not detect replays; the engine does.
 package webhook
 
 import (
@@ -33,14 +33,15 @@ func (s Secret) Sign(id string, at time.Time, body []byte) (engine.Delivery, err
 		return engine.Delivery{}, errors.New("a public key (whpk_) cannot sign; give a whsec_ secret")
 	}
 	signature, err := s.mac.Sign(id, at, body)
-	return engine.Delivery{ID: id, Timestamp: strconv.FormatInt(at.Unix(), 10), Signature: signature, Body: body}, err
+	timestamp := strconv.FormatInt(at.Unix(), 10)
+	return engine.Delivery{ID: id, Timestamp: timestamp, Signature: signature, Body: body}, err
 }
 
-// Secrets are those that one environment accepts at once.
+// Secrets are all the secrets that one environment accepts at once.
 type Secrets []Secret
 
 // Verify checks that one of the secrets signed d within the tolerance of now,
-// and returns which, from 1.
+// and returns that secret's position, counted from 1.
 func (secrets Secrets) Verify(d engine.Delivery, now time.Time) (int, error) {
 	sent, err := WellFormed(d)
 	if err != nil {
@@ -50,9 +51,10 @@ func (secrets Secrets) Verify(d engine.Delivery, now time.Time) (int, error) {
 		if !s.signed(d) {
 			continue
 		}
-		// Only now: "stale" tells the caller that the delivery is genuine.
+		// Check the time only after the signature, because "stale" tells the caller that the delivery is genuine.
 		if off := now.Sub(sent).Abs(); off > tolerance {
-			return 0, ca.Errorf(ca.WebhookStale, "the delivery's timestamp is %s away from the CA's clock, and 5m is the limit", off.Round(time.Second)).
+			const message = "the delivery's timestamp is %s away from the CA's clock, and 5m is the limit"
+			return 0, ca.Errorf(ca.WebhookStale, message, off.Round(time.Second)).
 				WithHint("verify deliveries as they arrive, and check the clocks")
 		}
 		return i + 1, nil
@@ -63,30 +65,44 @@ func (secrets Secrets) Verify(d engine.Delivery, now time.Time) (int, error) {
 
 func (s Secret) signed(d engine.Delivery) bool {
 	if s.mac != nil {
-		return s.mac.VerifyIgnoringTimestamp(d.Body, http.Header{"Webhook-Id": {d.ID}, "Webhook-Timestamp": {d.Timestamp}, "Webhook-Signature": {d.Signature}}) == nil
+		header := http.Header{
+			"Webhook-Id":        {d.ID},
+			"Webhook-Timestamp": {d.Timestamp},
+			"Webhook-Signature": {d.Signature},
+		}
+		return s.mac.VerifyIgnoringTimestamp(d.Body, header) == nil
 	}
 	for entry := range strings.FieldsSeq(d.Signature) {
-		encoded, ok := strings.CutPrefix(entry, "v1a,")
-		if signature, err := base64.StdEncoding.DecodeString(encoded); ok && err == nil &&
-			ed25519.Verify(s.public, append([]byte(d.ID+"."+d.Timestamp+"."), d.Body...), signature) {
+		encoded, isV1a := strings.CutPrefix(entry, "v1a,")
+		if !isV1a {
+			continue
+		}
+		signature, err := base64.StdEncoding.DecodeString(encoded)
+		if err == nil && ed25519.Verify(s.public, append([]byte(d.ID+"."+d.Timestamp+"."), d.Body...), signature) {
 			return true
 		}
 	}
 	return false
 }
 
-// WellFormed checks what needs no secret, and returns the time of sending.
+func isUnprintable(r rune) bool { return r < ' ' || r > '~' }
+
+// validID refuses dots. The signed text is id.timestamp.body, so with a dot in the id one signature could be valid
+// for two different deliveries.
+func validID(id string) bool {
+	return id != "" && len(id) <= maxID && !strings.ContainsFunc(id, isUnprintable) && !strings.ContainsAny(id, " .")
+}
+
+// WellFormed makes the checks that need no secret, and returns the delivery's timestamp.
 func WellFormed(d engine.Delivery) (time.Time, error) {
 	seconds, err := strconv.ParseInt(d.Timestamp, 10, 40)
 	var problem string
 	switch {
-	// The signed text is id.timestamp.body, so a dot in the id would let one
-	// signature stand for two deliveries.
-	case d.ID == "" || len(d.ID) > maxID || strings.ContainsFunc(d.ID, func(r rune) bool { return r <= ' ' || r > '~' || r == '.' }):
+	case !validID(d.ID):
 		problem = fmt.Sprintf("the webhook-id must be 1 to %d printable ASCII characters, with no dot or space", maxID)
 	case err != nil || strconv.FormatInt(seconds, 10) != d.Timestamp:
 		problem = "the webhook-timestamp must be whole seconds since 1970"
-	case d.Signature == "" || len(d.Signature) > maxSignature || strings.ContainsFunc(d.Signature, func(r rune) bool { return r < ' ' || r > '~' }):
+	case d.Signature == "" || len(d.Signature) > maxSignature || strings.ContainsFunc(d.Signature, isUnprintable):
 		problem = fmt.Sprintf("the webhook-signature must be 1 to %d printable ASCII characters", maxSignature)
 	case strings.Count(d.Signature, "v1a,") > maxAsymmetric:
 		problem = fmt.Sprintf("the webhook-signature has more than %d v1a signatures", maxAsymmetric)
@@ -95,5 +111,6 @@ func WellFormed(d engine.Delivery) (time.Time, error) {
 	default:
 		return time.Unix(seconds, 0), nil
 	}
-	return time.Time{}, ca.Errorf(ca.WebhookMalformed, "%s", problem).WithHint("pass the three headers and the body exactly as they arrived")
+	return time.Time{}, ca.Errorf(ca.WebhookMalformed, "%s", problem).
+		WithHint("pass the three headers and the body exactly as they arrived")
 }

@@ -19,8 +19,13 @@ import (
 const urlSafe = "whsec_-_-_-_-_-_-_-_-_-_-_-_-_-_-_-_-_-_-_-_-_AQI="
 
 var (
-	genuine = engine.Delivery{ID: "whe_1", Timestamp: "1700000000", Signature: "v1,tNd0R2PDmycHHmQkfz0VextpUlqRnn2wpYh0tK0Vk/s=", Body: []byte("{}")}
-	sent    = time.Unix(1700000000, 0)
+	genuine = engine.Delivery{
+		ID:        "whe_1",
+		Timestamp: "1700000000",
+		Signature: "v1,tNd0R2PDmycHHmQkfz0VextpUlqRnn2wpYh0tK0Vk/s=",
+		Body:      []byte("{}"),
+	}
+	sent = time.Unix(1700000000, 0)
 )
 
 func secrets(t TB, text string) webhook.Secrets {
@@ -29,7 +34,9 @@ func secrets(t TB, text string) webhook.Secrets {
 
 func TestASecretInEitherAlphabetPaddedOrNot(t *testing.T) {
 	standard := "whsec_" + strings.NewReplacer("-", "+", "_", "/").Replace(urlSafe[6:])
-	for _, text := range []string{urlSafe, standard, strings.TrimRight(urlSafe, "="), strings.TrimRight(standard, "="), " " + standard + "\r\n"} {
+	for _, text := range []string{
+		urlSafe, standard, strings.TrimRight(urlSafe, "="), strings.TrimRight(standard, "="), " " + standard + "\r\n",
+	} {
 		Must(secrets(t, text).Verify(genuine, sent))(t)
 	}
 }
@@ -57,7 +64,9 @@ func TestAMistakenSecretIsNamed(t *testing.T) {
 	} {
 		_, err := webhook.ParseSecret(c[0])
 		Fails(t, err, c[1])
-		Equal(t, "the error quotes the secret", strings.Contains(err.Error(), "QUJD"), false)
+		if strings.Contains(err.Error(), "QUJD") {
+			t.Errorf("the error quotes the secret: %v", err)
+		}
 	}
 }
 
@@ -67,8 +76,12 @@ func TestV1aAndRawKeys(t *testing.T) {
 	s, d := secrets(t, "whpk_"+base64.StdEncoding.EncodeToString(public)), genuine
 	signature := base64.StdEncoding.EncodeToString(ed25519.Sign(private, []byte("whe_1.1700000000.{}")))
 	for header, want := range map[string]ca.Reason{
-		"v1a," + signature: "", genuine.Signature + " v1a,AAAA v1a," + signature: "",
-		"v1," + signature: ca.WebhookForged, signature: ca.WebhookForged, "v1a,": ca.WebhookForged, "v1a," + signature[4:]: ca.WebhookForged,
+		"v1a," + signature: "",
+		genuine.Signature + " v1a,AAAA v1a," + signature: "",
+		"v1," + signature:                       ca.WebhookForged,
+		signature:                               ca.WebhookForged,
+		"v1a,":                                  ca.WebhookForged,
+		"v1a," + signature[4:]:                  ca.WebhookForged,
 		strings.Repeat("v1a,"+signature+" ", 5): ca.WebhookMalformed,
 		// The public key is no HMAC key.
 		Must(Must(standardwebhooks.NewWebhookRaw(public))(t).Sign(d.ID, sent, d.Body))(t): ca.WebhookForged,
@@ -95,22 +108,58 @@ func TestVerify(t *testing.T) {
 		age    time.Duration
 		want   ca.Reason
 	}{
-		"at the limit":         {age: 5 * time.Minute},
-		"ahead, at the limit":  {age: -5 * time.Minute},
-		"too old":              {age: 5*time.Minute + time.Second, want: ca.WebhookStale},
-		"too far ahead":        {age: -5*time.Minute - time.Second, want: ca.WebhookStale},
-		"one of several":       {change: func(d *engine.Delivery) { d.Signature = "v1a,AAAA v1,AAAA " + d.Signature }},
-		"old and forged":       {change: func(d *engine.Delivery) { d.Body = nil }, age: time.Hour, want: ca.WebhookForged},
-		"an empty signature":   {change: func(d *engine.Delivery) { d.Signature = "v1," }, want: ca.WebhookForged},
-		"a cut signature":      {change: func(d *engine.Delivery) { d.Signature = "v1," + mac[:20] }, want: ca.WebhookForged},
-		"another version":      {change: func(d *engine.Delivery) { d.Signature = "v2," + mac }, want: ca.WebhookForged},
-		"another id":           {change: func(d *engine.Delivery) { d.ID = "whe_2" }, want: ca.WebhookForged},
-		"another time":         {change: func(d *engine.Delivery) { d.Timestamp = "1700000001" }, want: ca.WebhookForged},
-		"no signature":         {change: func(d *engine.Delivery) { d.Signature = "" }, want: ca.WebhookMalformed},
-		"no id":                {change: func(d *engine.Delivery) { d.ID = "" }, want: ca.WebhookMalformed},
-		"a dot in the id":      {change: func(d *engine.Delivery) { d.ID = "whe.1" }, want: ca.WebhookMalformed},
-		"a respelt timestamp":  {change: func(d *engine.Delivery) { d.Timestamp = "+1700000000" }, want: ca.WebhookMalformed},
-		"an endless timestamp": {change: func(d *engine.Delivery) { d.Timestamp = "9223372036854775807" }, want: ca.WebhookMalformed},
+		"at the limit":        {age: 5 * time.Minute},
+		"ahead, at the limit": {age: -5 * time.Minute},
+		"too old":             {age: 5*time.Minute + time.Second, want: ca.WebhookStale},
+		"too far ahead":       {age: -5*time.Minute - time.Second, want: ca.WebhookStale},
+		"one of several": {
+			change: func(d *engine.Delivery) { d.Signature = "v1a,AAAA v1,AAAA " + d.Signature },
+		},
+		"old and forged": {
+			change: func(d *engine.Delivery) { d.Body = nil },
+			age:    time.Hour,
+			want:   ca.WebhookForged,
+		},
+		"an empty signature": {
+			change: func(d *engine.Delivery) { d.Signature = "v1," },
+			want:   ca.WebhookForged,
+		},
+		"a cut signature": {
+			change: func(d *engine.Delivery) { d.Signature = "v1," + mac[:20] },
+			want:   ca.WebhookForged,
+		},
+		"another version": {
+			change: func(d *engine.Delivery) { d.Signature = "v2," + mac },
+			want:   ca.WebhookForged,
+		},
+		"another id": {
+			change: func(d *engine.Delivery) { d.ID = "whe_2" },
+			want:   ca.WebhookForged,
+		},
+		"another time": {
+			change: func(d *engine.Delivery) { d.Timestamp = "1700000001" },
+			want:   ca.WebhookForged,
+		},
+		"no signature": {
+			change: func(d *engine.Delivery) { d.Signature = "" },
+			want:   ca.WebhookMalformed,
+		},
+		"no id": {
+			change: func(d *engine.Delivery) { d.ID = "" },
+			want:   ca.WebhookMalformed,
+		},
+		"a dot in the id": {
+			change: func(d *engine.Delivery) { d.ID = "whe.1" },
+			want:   ca.WebhookMalformed,
+		},
+		"a respelt timestamp": {
+			change: func(d *engine.Delivery) { d.Timestamp = "+1700000000" },
+			want:   ca.WebhookMalformed,
+		},
+		"an endless timestamp": {
+			change: func(d *engine.Delivery) { d.Timestamp = "9223372036854775807" },
+			want:   ca.WebhookMalformed,
+		},
 	} {
 		d := genuine
 		if c.change != nil {
@@ -131,8 +180,12 @@ func FuzzVerify(f *testing.F) {
 			Must(webhook.Secrets{parsed}.Verify(Must(parsed.Sign("id", sent, body))(t), sent))(t)
 		}
 		_, err := s.Verify(engine.Delivery{ID: id, Timestamp: timestamp, Signature: signature, Body: body}, sent)
-		if err == nil && (id != genuine.ID || timestamp != genuine.Timestamp || string(body) != "{}") || err != nil && !ca.ReasonOf(err).Refusal() {
-			t.Fatalf("got %v", err)
+		altered := id != genuine.ID || timestamp != genuine.Timestamp || string(body) != "{}"
+		if err == nil && altered {
+			t.Fatalf("an altered delivery was verified: id %q, timestamp %q, body %q", id, timestamp, body)
+		}
+		if err != nil && !ca.ReasonOf(err).Refusal() {
+			t.Fatalf("got %v, want a refusal", err)
 		}
 	})
 }
