@@ -6,7 +6,7 @@ import "time"
 // refused, since cutting it would hide its end from the ledger.
 const MaxCommand = 64 << 10
 
-// Heartbeat is the longest that a guard's feed stays quiet.
+// Heartbeat is the longest that a guard's feed goes without a message.
 const Heartbeat = time.Second
 
 // ReportEvery is how often a guard reports even if nothing has changed.
@@ -18,5 +18,5 @@ const HostTTL = 24 * time.Hour
 // MaxSessionTTL is the longest that a session lasts. No credential and no command outlasts its session.
 const MaxSessionTTL = 7 * 24 * time.Hour
 
-// WatchBeat is the longest that a session's watch stays quiet.
+// WatchBeat is the longest that a WatchSession stream goes without a message.
 const WatchBeat = 5 * time.Second

@@ -1,4 +1,4 @@
-// Package rpcerror carries a [ca.Error] over gRPC, there and back.
+// Package rpcerror carries a [ca.Error] over gRPC. The server calls [ToStatus], and a client calls [FromStatus].
 package rpcerror
 
 import (
@@ -17,15 +17,20 @@ import (
 
 const domain = "mayfly"
 
-// ToStatus returns all of e but its cause, as a gRPC error.
+// ToStatus converts e to a gRPC error. It leaves out the cause, which is private to the server.
 func ToStatus(e *ca.Error) error {
 	code := codes.Code(e.Reason.Meaning().GRPCCode)
 	s := status.New(code, strings.ToValidUTF8(e.Message, "?"))
-	info := &errdetails.ErrorInfo{Domain: domain, Reason: string(e.Reason), Metadata: map[string]string{"hint": e.Hint, "approval": e.Approval, "request": e.Request}}
+	info := &errdetails.ErrorInfo{
+		Domain:   domain,
+		Reason:   string(e.Reason),
+		Metadata: map[string]string{"hint": e.Hint, "approval": e.Approval, "request": e.Request},
+	}
 	maps.DeleteFunc(info.Metadata, func(_, value string) bool { return value == "" })
 	details := []protoadapt.MessageV1{info}
 	if e.RetryAfter > 0 {
-		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Duration(e.RetryAfter) * time.Second)})
+		delay := time.Duration(e.RetryAfter) * time.Second
+		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(delay)})
 	}
 	if detailed, err := s.WithDetails(details...); err == nil {
 		s = detailed
@@ -39,8 +44,15 @@ func FromStatus(err error) (e *ca.Error) {
 	s := status.Convert(err)
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
-			more := info.GetMetadata()
-			e = (&ca.Error{Reason: ca.Reason(info.GetReason()), Message: s.Message(), Hint: more["hint"], Approval: more["approval"], Request: more["request"]}).WithCause(err)
+			metadata := info.GetMetadata()
+			e = &ca.Error{
+				Reason:   ca.Reason(info.GetReason()),
+				Message:  s.Message(),
+				Hint:     metadata["hint"],
+				Approval: metadata["approval"],
+				Request:  metadata["request"],
+			}
+			e = e.WithCause(err)
 		} else if retry, ok := detail.(*errdetails.RetryInfo); ok && e != nil {
 			e.RetryAfter = int(retry.GetRetryDelay().GetSeconds())
 		}
