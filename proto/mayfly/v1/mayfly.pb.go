@@ -259,7 +259,7 @@ func (x *GetStatusResponse) GetSecrets() []*SecretStatus {
 	return nil
 }
 
-// SecretStatus is how one version of an environment's secret or key is doing.
+// SecretStatus describes one version of an environment's signing secret or key.
 type SecretStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The environment's name.
@@ -268,13 +268,13 @@ type SecretStatus struct {
 	Use string `protobuf:"bytes,2,opt,name=use,proto3" json:"use,omitempty"`
 	// Where it is read from.
 	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
-	// Its version in Vault, or its file's time.
+	// Its version in Vault, or its file's modification time.
 	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	// When it was stored, if that is known.
 	Since *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
 	// When it stops verifying, if it was replaced.
 	Until *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=until,proto3" json:"until,omitempty"`
-	// When, on this server, its source last verified a delivery, or the platform last took the key.
+	// When, on this server, its source last verified a delivery, or the platform last accepted the key.
 	LastUsed *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=last_used,json=lastUsed,proto3" json:"last_used,omitempty"`
 	// What is wrong with it. Empty if it works.
 	Problem       string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
@@ -368,7 +368,7 @@ func (x *SecretStatus) GetProblem() string {
 	return ""
 }
 
-// Problem is something that an operator should mend.
+// Problem is something that an operator should fix.
 type Problem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The same stable reason that a failed call would carry.
@@ -439,7 +439,7 @@ type Session struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The agent's name in the policy.
 	Agent string `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
-	// "pending" until its token is spent, then "active"; at last "ended" or "expired".
+	// "pending" until its token is used, then "active"; finally "ended" or "expired".
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	// Facts set by whoever started the session. The agent cannot change them.
 	Anchors map[string]string `protobuf:"bytes,4,rep,name=anchors,proto3" json:"anchors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -451,7 +451,7 @@ type Session struct {
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// When it was ended, if it was.
 	EndedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	// The environment of the platform's session that it stands for, if any.
+	// The environment of the platform's session that this session belongs to, if any.
 	Environment string `protobuf:"bytes,9,opt,name=environment,proto3" json:"environment,omitempty"`
 	// The platform's id for that session.
 	PlatformSession string `protobuf:"bytes,10,opt,name=platform_session,json=platformSession,proto3" json:"platform_session,omitempty"`
@@ -573,9 +573,9 @@ type StartSessionRequest struct {
 	// The environment of platform_session.
 	Environment string `protobuf:"bytes,4,opt,name=environment,proto3" json:"environment,omitempty"`
 	// The platform's id for this run. Starting it again returns the same session,
-	// with its anchors and expiry, and a token that replaces its key once it is spent.
+	// with its anchors and expiry, and a token that replaces the session's key when it is used.
 	PlatformSession string `protobuf:"bytes,5,opt,name=platform_session,json=platformSession,proto3" json:"platform_session,omitempty"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1038,7 +1038,7 @@ func (x *EndSessionResponse) GetSession() *Session {
 	return nil
 }
 
-// EnrollRequest spends a token. Check the token's pins before sending it.
+// EnrollRequest uses up a token. Check the token's pins before sending it.
 type EnrollRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What vouches for the caller's key.
@@ -1125,7 +1125,7 @@ func (*EnrollRequest_Token) isEnrollRequest_Voucher() {}
 
 func (*EnrollRequest_IdentityToken) isEnrollRequest_Voucher() {}
 
-// EnrollResponse describes what the caller's key now stands for.
+// EnrollResponse describes what the caller's key is now bound to.
 type EnrollResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The session, for an agent's token.
@@ -1193,7 +1193,7 @@ type Destination struct {
 	Port int32 `protobuf:"varint,4,opt,name=port,proto3" json:"port,omitempty"`
 	// What an x509 or jwt destination speaks inside TLS: "http", "postgres" or "tcp".
 	Protocol string `protobuf:"bytes,5,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	// Whether the root signs X.509 certificates itself, with no issuer between.
+	// Whether the root signs X.509 certificates itself, with no intermediate.
 	Direct bool `protobuf:"varint,6,opt,name=direct,proto3" json:"direct,omitempty"`
 	// The aud of a jwt destination's tokens.
 	Audience      string `protobuf:"bytes,7,opt,name=audience,proto3" json:"audience,omitempty"`
@@ -1289,7 +1289,7 @@ type Access struct {
 	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// The SSH principal or X.509 common name that certificates carry.
 	Login string `protobuf:"bytes,3,opt,name=login,proto3" json:"login,omitempty"`
-	// The command that SSH certificates force, if any. In both, {{NAME}} is a parameter.
+	// The command that SSH certificates force, if any. Here and in login, {{NAME}} is a parameter.
 	Command string `protobuf:"bytes,4,opt,name=command,proto3" json:"command,omitempty"`
 	// The times at which it is open, in words, unless that is always.
 	When string `protobuf:"bytes,5,opt,name=when,proto3" json:"when,omitempty"`
@@ -1303,7 +1303,7 @@ type Access struct {
 	Quota int32 `protobuf:"varint,9,opt,name=quota,proto3" json:"quota,omitempty"`
 	// What to check the destination's servers against; see IssueResponse.
 	HostTrust string `protobuf:"bytes,10,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
-	// The generation of its oldest trusted root. A credential of an earlier one is of no use.
+	// The generation of its oldest trusted root. A credential from an earlier root no longer works.
 	OldestGeneration int32 `protobuf:"varint,11,opt,name=oldest_generation,json=oldestGeneration,proto3" json:"oldest_generation,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -1595,8 +1595,8 @@ type IssueRequest struct {
 	// The id from APPROVAL_PENDING, when asking again. With it, a request whose
 	// approval is gone fails with APPROVAL_EXPIRED, and asks for no new one.
 	Approval string `protobuf:"bytes,7,opt,name=approval,proto3" json:"approval,omitempty"`
-	// A random name for this request. Sent again with the same key and parameters after
-	// a lost reply, it gets the same credential, and spends no quota or approval twice.
+	// An idempotency key. If the request is sent again after a lost reply, with the same public
+	// key and parameters, it gets the same credential and uses no quota or approval twice.
 	Attempt       string `protobuf:"bytes,8,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1737,18 +1737,18 @@ type IssueResponse struct {
 	// When the certificate expires.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// What made the lifetime shorter than was asked for: "grant", "session",
-	// "time window", "approval" or "issuer". Empty if nothing did.
+	// "time window", "approval" or "issuer" (the certificate that signed it). Empty if nothing did.
 	ShortenedBy string `protobuf:"bytes,6,opt,name=shortened_by,json=shortenedBy,proto3" json:"shortened_by,omitempty"`
 	// What to check the destination's servers against: PEM roots, or for ssh
-	// lines of known_hosts. It is the root for hosts once a guard has had them
-	// certified, and until then the policy's server_ca or host_keys, if any.
+	// lines of known_hosts. It is the host root once a guard has got a host
+	// certificate, and until then the policy's server_ca or host_keys, if any.
 	HostTrust string `protobuf:"bytes,7,opt,name=host_trust,json=hostTrust,proto3" json:"host_trust,omitempty"`
-	// Whether it spent a quota or an approval, so that the next should not be fetched ahead of need.
+	// Whether it counted against a quota or an approval. If so, do not fetch the next credential early.
 	Rationed bool `protobuf:"varint,9,opt,name=rationed,proto3" json:"rationed,omitempty"`
-	// The generation of the root that it leads to.
+	// The generation of the root that it chains to.
 	Generation int32 `protobuf:"varint,10,opt,name=generation,proto3" json:"generation,omitempty"`
 	// Whether it used up a single approval, or the quota of a grant with parameters.
-	// It then stands for one action: use it for one request, login or connection.
+	// It is then meant for one action: use it for one request, login or connection.
 	SingleUse     bool `protobuf:"varint,11,opt,name=single_use,json=singleUse,proto3" json:"single_use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1939,11 +1939,11 @@ func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
 // WatchSessionResponse comes at once, at each change, and at least every 5 seconds.
 type WatchSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The whole standing. Unset if the last one still holds.
+	// The session's whole state. Unset if nothing has changed since the last message.
 	Standing *Standing `protobuf:"bytes,1,opt,name=standing,proto3" json:"standing,omitempty"`
 	// The current pins of the CA's own roots, which a client should keep.
 	Pins []string `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins,omitempty"`
-	// How far the ledger has got; see MayflyService.
+	// The ledger's current position; see MayflyService.
 	Position      string `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2000,7 +2000,7 @@ func (x *WatchSessionResponse) GetPosition() string {
 	return ""
 }
 
-// Standing is what a session may do.
+// Standing is a session's current state: what it may ask for, and what was revoked.
 type Standing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The session.
@@ -2009,7 +2009,7 @@ type Standing struct {
 	Destinations []*Access `protobuf:"bytes,2,rep,name=destinations,proto3" json:"destinations,omitempty"`
 	// The serials of its credentials that were revoked, with patterns as in Feed.
 	Revoked []string `protobuf:"bytes,3,rep,name=revoked,proto3" json:"revoked,omitempty"`
-	// The policy in force. Under another, a credential might no longer be granted.
+	// The version of the policy in force. When it changes, a credential might no longer be granted.
 	PolicyVersion int32 `protobuf:"varint,4,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2076,7 +2076,7 @@ func (x *Standing) GetPolicyVersion() int32 {
 // X509Credential is a TLS certificate.
 type X509Credential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What to present, in DER: the leaf, then its issuer unless the destination
+	// What to present, in DER: the leaf, then its intermediate unless the destination
 	// is direct. Never the root.
 	Chain         [][]byte `protobuf:"bytes,1,rep,name=chain,proto3" json:"chain,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2311,8 +2311,8 @@ type VerifyWebhookRequest struct {
 	// The raw body, never parsed and encoded again. At most 4 MiB.
 	Body []byte `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
 	// A random value of up to 64 bytes, new for each request that you receive. If
-	// a reply is lost, call again with the same one: the attempt that spent an id
-	// succeeds again, where any other is a repeat.
+	// a reply is lost, call again with the same value. The attempt that first verified
+	// a delivery succeeds again, and any other attempt is refused as a replay.
 	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2393,11 +2393,11 @@ func (x *VerifyWebhookRequest) GetAttempt() string {
 // VerifyWebhookResponse means: act on this delivery.
 type VerifyWebhookResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The delivery's id, now spent.
+	// The delivery's id, which will not be accepted again.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Which of the environment's secrets matched, counted from 1.
 	Secret int32 `protobuf:"varint,2,opt,name=secret,proto3" json:"secret,omitempty"`
-	// That secret's version in Vault, or its file's time.
+	// That secret's version in Vault, or its file's modification time.
 	SecretVersion string `protobuf:"bytes,3,opt,name=secret_version,json=secretVersion,proto3" json:"secret_version,omitempty"`
 	// The event's data.type, such as "session.status_run_started", if it has one.
 	EventType string `protobuf:"bytes,4,opt,name=event_type,json=eventType,proto3" json:"event_type,omitempty"`
@@ -2495,7 +2495,7 @@ type ApplyPolicyRequest struct {
 	RemoveDestinations []string `protobuf:"bytes,4,rep,name=remove_destinations,json=removeDestinations,proto3" json:"remove_destinations,omitempty"`
 	// The content of each file that the policy names under server_ca, by that name.
 	Files map[string]string `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2637,7 +2637,7 @@ func (x *ApplyPolicyResponse) GetOutdated() []*OutdatedServers {
 	return nil
 }
 
-// OutdatedServers are those of one destination whose configuration must be printed again.
+// OutdatedServers are the servers of one destination whose configuration must be printed again.
 type OutdatedServers struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The destination.
@@ -2975,7 +2975,7 @@ func (x *ListRecordsResponse) GetLastSeq() int64 {
 	return 0
 }
 
-// CountRecordsRequest cuts a stretch of time into spans.
+// CountRecordsRequest divides a period into equal spans.
 type CountRecordsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When the first span starts. Required.
@@ -3141,7 +3141,7 @@ type Record struct {
 	Event string `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
 	// "issued", "refused", "verified" or "changed".
 	Outcome string `protobuf:"bytes,4,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	// Who asked, such as "operator/admin" or "agent/invoice-bot"; "ca" for the CA's own upkeep.
+	// Who asked, such as "operator/admin" or "agent/invoice-bot"; "ca" for the CA's own maintenance.
 	Caller string `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
 	// The version of the policy in force.
 	PolicyVersion int32 `protobuf:"varint,6,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
@@ -3163,7 +3163,7 @@ type Record struct {
 	Login string `protobuf:"bytes,14,opt,name=login,proto3" json:"login,omitempty"`
 	// The fingerprint of the key concerned: SHA-256 of its SubjectPublicKeyInfo.
 	Key string `protobuf:"bytes,15,opt,name=key,proto3" json:"key,omitempty"`
-	// The generation of the root that the certificate leads to.
+	// The generation of the root that the certificate chains to.
 	Generation int32 `protobuf:"varint,16,opt,name=generation,proto3" json:"generation,omitempty"`
 	// When the certificate or session expires.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
@@ -3445,7 +3445,7 @@ type ExportLedgerRequest struct {
 	// Only the records with a higher seq. If unset, all that were not pruned.
 	After int64 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
 	// The size of a checkpoint that the caller has. If the export starts after
-	// that, it comes with a proof that it extends it.
+	// that, it comes with a proof that it extends the checkpoint.
 	KnownSize     int64 `protobuf:"varint,2,opt,name=known_size,json=knownSize,proto3" json:"known_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3651,7 +3651,7 @@ func (x *PruneLedgerResponse) GetPruned() int64 {
 	return 0
 }
 
-// Value is a parameter as the policy lets it through.
+// Value is a parameter after the policy has checked it.
 type Value struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name.
@@ -3715,7 +3715,7 @@ func (x *Value) GetBound() bool {
 	return false
 }
 
-// ExplainRequest describes a request that nobody has made.
+// ExplainRequest describes a hypothetical request.
 type ExplainRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The agent, unless session is set.
@@ -4175,7 +4175,7 @@ type Route struct {
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// The grants, in the order in which they are tried.
 	Grants []*Rule `protobuf:"bytes,5,rep,name=grants,proto3" json:"grants,omitempty"`
-	// The denials, also those that close it while the session holds a credential for another.
+	// The denials, including those that apply only while the session holds a credential for another destination.
 	Denials       []*Rule `protobuf:"bytes,6,rep,name=denials,proto3" json:"denials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4260,7 +4260,7 @@ type Rule struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Its line in the policy's file.
 	Line int32 `protobuf:"varint,2,opt,name=line,proto3" json:"line,omitempty"`
-	// What it gives and what it asks, in words.
+	// What it allows or refuses, and on which conditions, in words.
 	Terms         []string `protobuf:"bytes,3,rep,name=terms,proto3" json:"terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4330,13 +4330,13 @@ type Approval struct {
 	Destination string `protobuf:"bytes,4,opt,name=destination,proto3" json:"destination,omitempty"`
 	// The grant.
 	Rule string `protobuf:"bytes,5,opt,name=rule,proto3" json:"rule,omitempty"`
-	// The parameters, which are what an approval buys a credential for.
+	// The parameters, which are exactly what the approval covers.
 	Values []*Value `protobuf:"bytes,6,rep,name=values,proto3" json:"values,omitempty"`
 	// The credential's login, if the grant sets one.
 	Login string `protobuf:"bytes,7,opt,name=login,proto3" json:"login,omitempty"`
 	// Its forced command, if any.
 	Command string `protobuf:"bytes,8,opt,name=command,proto3" json:"command,omitempty"`
-	// The agent's own words. Nobody has checked them, and the agent may have been turned.
+	// The agent's own words. Nobody has checked them, and the agent may be compromised.
 	UnverifiedReason string `protobuf:"bytes,9,opt,name=unverified_reason,json=unverifiedReason,proto3" json:"unverified_reason,omitempty"`
 	// Those who may decide.
 	Approvers []string `protobuf:"bytes,10,rep,name=approvers,proto3" json:"approvers,omitempty"`
@@ -4346,7 +4346,7 @@ type Approval struct {
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// Who decided, if anyone has.
 	DecidedBy string `protobuf:"bytes,13,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
-	// Whether the approval buys any number of credentials until it expires.
+	// Whether the approval allows any number of credentials until it expires.
 	Period bool `protobuf:"varint,14,opt,name=period,proto3" json:"period,omitempty"`
 	// The session, with its anchors. Only in a list.
 	Session *Session `protobuf:"bytes,15,opt,name=session,proto3" json:"session,omitempty"`
@@ -4358,9 +4358,9 @@ type Approval struct {
 	Refused int32 `protobuf:"varint,18,opt,name=refused,proto3" json:"refused,omitempty"`
 	// Whether some of the session's records were pruned from the ledger. Only in a list.
 	Pruned bool `protobuf:"varint,19,opt,name=pruned,proto3" json:"pruned,omitempty"`
-	// The credential's longest lifetime. Only in a list, and unless it is void.
+	// The credential's longest lifetime. Only in a list, and unless the approval is void.
 	Ttl *durationpb.Duration `protobuf:"bytes,20,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// Its SSH extensions, likewise.
+	// The credential's SSH extensions. Only in a list, and unless the approval is void.
 	Extensions    []string `protobuf:"bytes,21,rep,name=extensions,proto3" json:"extensions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4625,7 +4625,7 @@ func (x *Use) GetValidUntil() *timestamppb.Timestamp {
 	return nil
 }
 
-// ListApprovalsRequest selects requests of live sessions that are neither spent nor expired.
+// ListApprovalsRequest selects requests of live sessions that are neither used up nor expired.
 type ListApprovalsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether to include those that were approved or denied.
@@ -4762,7 +4762,7 @@ func (x *ListApprovalsResponse) GetNextPageToken() string {
 	return ""
 }
 
-// ApproveRequest names a request that waits.
+// ApproveRequest names a pending request.
 type ApproveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its id.
@@ -4770,7 +4770,7 @@ type ApproveRequest struct {
 	// If set, from 1 second to 7 days: the session may have any number of these
 	// credentials for so long, and none outlives that. If unset, it may have one.
 	Period *durationpb.Duration `protobuf:"bytes,2,opt,name=period,proto3" json:"period,omitempty"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4830,7 +4830,7 @@ func (x *ApproveRequest) GetAttempt() string {
 // ApproveResponse holds the decision, which is in the ledger.
 type ApproveResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The request as it now stands.
+	// The request in its new state.
 	Approval      *Approval `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4873,12 +4873,12 @@ func (x *ApproveResponse) GetApproval() *Approval {
 	return nil
 }
 
-// DenyRequest names a request that waits, or whose approval still stands.
+// DenyRequest names a request that is pending, or whose approval is still valid.
 type DenyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its id.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4931,7 +4931,7 @@ func (x *DenyRequest) GetAttempt() string {
 // DenyResponse holds the decision, which is in the ledger.
 type DenyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The request as it now stands.
+	// The request in its new state.
 	Approval      *Approval `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5156,10 +5156,10 @@ func (x *Generation) GetSince() *timestamppb.Timestamp {
 	return nil
 }
 
-// Wait is what keeps a rotation from its next step.
+// Wait says why a rotation cannot take its next step yet.
 type Wait struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In words.
+	// The reason, in words.
 	Why string `protobuf:"bytes,1,opt,name=why,proto3" json:"why,omitempty"`
 	// The guards that have yet to confirm.
 	Guards []string `protobuf:"bytes,2,rep,name=guards,proto3" json:"guards,omitempty"`
@@ -5237,9 +5237,9 @@ type RotateRequest struct {
 	// The destination, unless the purpose is "ca".
 	Destination string `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
 	// "stage", "activate", "retire", "rollback", or "compromise" to replace the
-	// root with no wait. Empty stages, or resumes, and has the CA take the rest.
+	// root with no wait. If empty, the CA starts or resumes a rotation and takes each step itself.
 	Step string `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5354,7 +5354,7 @@ type ListAuthoritiesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this destination's, if set.
 	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
-	// How many of each one's latest retired generations to include.
+	// How many of each authority's latest retired generations to include.
 	Retired       int32 `protobuf:"varint,2,opt,name=retired,proto3" json:"retired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5465,7 +5465,7 @@ type RevokeRequest struct {
 	// Lift the block on the agent or destination instead. Certificates that were
 	// revoked stay revoked.
 	Lift bool `protobuf:"varint,5,opt,name=lift,proto3" json:"lift,omitempty"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,6,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6146,7 +6146,7 @@ type RemoveGuardRequest struct {
 	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	// Its name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6303,7 +6303,7 @@ type FollowResponse struct {
 	Feed *Feed `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitempty"`
 	// The current pins of the CA's own roots, which a client should keep.
 	Pins []string `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins,omitempty"`
-	// How far the ledger has got; see MayflyService.
+	// The ledger's current position; see MayflyService.
 	Position      string `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6373,7 +6373,7 @@ type Feed struct {
 	// The generation that signs host certificates now, or 0 before the first.
 	HostGeneration int32 `protobuf:"varint,4,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
 	// More serials to refuse: hex for X.509, decimal for SSH. In an entry, each
-	// trailing ? stands for any digit, and a leading < for every lower serial.
+	// trailing ? matches any digit, and a leading < matches every lower serial.
 	Revoked []string `protobuf:"bytes,5,rep,name=revoked,proto3" json:"revoked,omitempty"`
 	// Identifies all the revocations so far, in a report and in the next FollowRequest.
 	Revision int64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -6381,7 +6381,7 @@ type Feed struct {
 	Logins []string `protobuf:"bytes,7,rep,name=logins,proto3" json:"logins,omitempty"`
 	// Whether more revocations follow at once. Until they have come, the guard is not current.
 	More bool `protobuf:"varint,8,opt,name=more,proto3" json:"more,omitempty"`
-	// How long to keep these revocations. After that, all that they name has expired.
+	// How long to keep these revocations. After that, every certificate that they name has expired.
 	KeepFor       *durationpb.Duration `protobuf:"bytes,9,opt,name=keep_for,json=keepFor,proto3" json:"keep_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6621,7 +6621,7 @@ func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
 // IssueHostCertificateRequest brings a server's key. The names are the guard's.
 type IssueHostCertificateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As in IssueRequest.
+	// The key to certify, in the formats that IssueRequest takes.
 	PublicKey     []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6737,7 +6737,7 @@ type StartCommandRequest struct {
 	Asked []byte `protobuf:"bytes,2,opt,name=asked,proto3" json:"asked,omitempty"`
 	// The certificate's forced command, which runs in its place, if it has one.
 	Forced []byte `protobuf:"bytes,3,opt,name=forced,proto3" json:"forced,omitempty"`
-	// A random name for this request; see MayflyService.
+	// An idempotency key for this request; see MayflyService.
 	Attempt       string `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

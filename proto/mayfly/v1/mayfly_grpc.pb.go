@@ -60,26 +60,26 @@ const (
 //
 // MayflyService is the certificate authority.
 //
-// A caller is the key of its TLS client certificate; the rest of that
-// certificate is ignored. In its place the metadata "authorization" may hold
-// "Bearer " and a JWT: one that the caller's key signed for this one call, or an
-// OIDC issuer's. Each method names the roles that may call it, and each unary
-// one is also served as JSON, at POST /v1/METHOD of the HTTPS listener.
+// A caller is identified by the key of its TLS client certificate; the rest of the
+// certificate is ignored. Alternatively, the metadata "authorization" may hold
+// "Bearer " and a JWT, which either the caller's key has signed for this one call,
+// or an OIDC issuer has signed. Each method names the roles that may call it. Each
+// unary method is also served as JSON, at POST /v1/METHOD of the HTTPS listener.
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy; one about an approval has its id under "approval", and one whose cause
-// is in the server's log has that line's id under "request". One that says when
+// remedy. An error about an approval has the approval's id under "approval". If the
+// cause is in the server's log, the line's id is under "request". An error that says when
 // to ask again also carries a google.rpc.RetryInfo. Every unary call ends
 // with the trailer "mayfly-pins": the current pins of the CA's own roots, with
 // commas between, which a client should keep.
 //
-// A request that changes something may be sent again after a lost reply. Where it
-// has the field "attempt", give it the same random name each time: the CA then
+// A request that changes something may be sent again after a lost reply. If it has
+// the field "attempt", an idempotency key, send the same random value each time: the CA then
 // repeats its first answer, and changes nothing twice.
 //
 // Follow and WatchSession send the ledger's "position". A client keeps the latest,
-// and sends it as the metadata "mayfly-position" when it opens a stream. By that
+// and sends it as the metadata "mayfly-position" when it opens a stream. This is how
 // the CA notices that its database was restored from an earlier time.
 type MayflyServiceClient interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
@@ -95,13 +95,13 @@ type MayflyServiceClient interface {
 	// EndSession ends a session; ending it again changes nothing. Operators, and
 	// control planes for their own agents.
 	EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionResponse, error)
-	// Enroll spends an enrolment token and binds the caller's key to its session
+	// Enroll uses up an enrolment token and binds the caller's key to its session
 	// or guard; or starts a workload's session. A retry with the same key
 	// succeeds. Any key that has no role yet.
 	Enroll(ctx context.Context, in *EnrollRequest, opts ...grpc.CallOption) (*EnrollResponse, error)
 	// ListDestinations lists what the caller may ask for. Agent sessions.
 	ListDestinations(ctx context.Context, in *ListDestinationsRequest, opts ...grpc.CallOption) (*ListDestinationsResponse, error)
-	// Issue mints a certificate or a JWT for one destination. Agent sessions.
+	// Issue signs a certificate or a JWT for one destination. Agent sessions.
 	Issue(ctx context.Context, in *IssueRequest, opts ...grpc.CallOption) (*IssueResponse, error)
 	// WatchSession streams what the caller may ask for and what was revoked, and
 	// fails as soon as the session is over. Agent sessions.
@@ -116,13 +116,13 @@ type MayflyServiceClient interface {
 	// Operators.
 	ApplyPolicy(ctx context.Context, in *ApplyPolicyRequest, opts ...grpc.CallOption) (*ApplyPolicyResponse, error)
 	// Explain says whether the policy in force would grant a request, and by which
-	// line. It records and spends nothing. Operators.
+	// line. It records nothing and uses up nothing. Operators.
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 	// ListRoutes says which agent may reach which destination, and by which
 	// rules of the policy in force. Operators.
 	ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error)
-	// ListApprovals lists requests for approval, newest first. Approvers, for those
-	// that they may decide, and operators.
+	// ListApprovals lists requests for approval, newest first. Approvers, for the
+	// requests that they may decide, and operators.
 	ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
 	// Approve lets a request through. Approvers.
 	Approve(ctx context.Context, in *ApproveRequest, opts ...grpc.CallOption) (*ApproveResponse, error)
@@ -134,7 +134,7 @@ type MayflyServiceClient interface {
 	CountRecords(ctx context.Context, in *CountRecordsRequest, opts ...grpc.CallOption) (*CountRecordsResponse, error)
 	// GetCheckpoint returns a signed statement of the ledger so far. Operators.
 	GetCheckpoint(ctx context.Context, in *GetCheckpointRequest, opts ...grpc.CallOption) (*GetCheckpointResponse, error)
-	// ExportLedger streams records with what proves them, as JSON Lines. Operators.
+	// ExportLedger streams records with their proofs, as JSON Lines. Operators.
 	ExportLedger(ctx context.Context, in *ExportLedgerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportLedgerResponse], error)
 	// PruneLedger removes records that were exported. Operators.
 	PruneLedger(ctx context.Context, in *PruneLedgerRequest, opts ...grpc.CallOption) (*PruneLedgerResponse, error)
@@ -154,7 +154,7 @@ type MayflyServiceClient interface {
 	RemoveGuard(ctx context.Context, in *RemoveGuardRequest, opts ...grpc.CallOption) (*RemoveGuardResponse, error)
 	// Follow streams the roots and revocations of the caller's destination. Guards.
 	Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error)
-	// Acknowledge reports what the caller's server was seen to hold. Guards.
+	// Acknowledge reports what the caller's server was seen to trust and present. Guards.
 	Acknowledge(ctx context.Context, in *AcknowledgeRequest, opts ...grpc.CallOption) (*AcknowledgeResponse, error)
 	// IssueHostCertificate certifies the caller's server for 24 hours. Guards.
 	IssueHostCertificate(ctx context.Context, in *IssueHostCertificateRequest, opts ...grpc.CallOption) (*IssueHostCertificateResponse, error)
@@ -535,26 +535,26 @@ func (c *mayflyServiceClient) EndCommand(ctx context.Context, in *EndCommandRequ
 //
 // MayflyService is the certificate authority.
 //
-// A caller is the key of its TLS client certificate; the rest of that
-// certificate is ignored. In its place the metadata "authorization" may hold
-// "Bearer " and a JWT: one that the caller's key signed for this one call, or an
-// OIDC issuer's. Each method names the roles that may call it, and each unary
-// one is also served as JSON, at POST /v1/METHOD of the HTTPS listener.
+// A caller is identified by the key of its TLS client certificate; the rest of the
+// certificate is ignored. Alternatively, the metadata "authorization" may hold
+// "Bearer " and a JWT, which either the caller's key has signed for this one call,
+// or an OIDC issuer has signed. Each method names the roles that may call it. Each
+// unary method is also served as JSON, at POST /v1/METHOD of the HTTPS listener.
 //
 // Every error carries a google.rpc.ErrorInfo with the domain "mayfly", a
 // stable reason such as NOT_GRANTED and, under the metadata key "hint", the
-// remedy; one about an approval has its id under "approval", and one whose cause
-// is in the server's log has that line's id under "request". One that says when
+// remedy. An error about an approval has the approval's id under "approval". If the
+// cause is in the server's log, the line's id is under "request". An error that says when
 // to ask again also carries a google.rpc.RetryInfo. Every unary call ends
 // with the trailer "mayfly-pins": the current pins of the CA's own roots, with
 // commas between, which a client should keep.
 //
-// A request that changes something may be sent again after a lost reply. Where it
-// has the field "attempt", give it the same random name each time: the CA then
+// A request that changes something may be sent again after a lost reply. If it has
+// the field "attempt", an idempotency key, send the same random value each time: the CA then
 // repeats its first answer, and changes nothing twice.
 //
 // Follow and WatchSession send the ledger's "position". A client keeps the latest,
-// and sends it as the metadata "mayfly-position" when it opens a stream. By that
+// and sends it as the metadata "mayfly-position" when it opens a stream. This is how
 // the CA notices that its database was restored from an earlier time.
 type MayflyServiceServer interface {
 	// GetStatus says who the caller is and whether the CA is ready. Any role.
@@ -570,13 +570,13 @@ type MayflyServiceServer interface {
 	// EndSession ends a session; ending it again changes nothing. Operators, and
 	// control planes for their own agents.
 	EndSession(context.Context, *EndSessionRequest) (*EndSessionResponse, error)
-	// Enroll spends an enrolment token and binds the caller's key to its session
+	// Enroll uses up an enrolment token and binds the caller's key to its session
 	// or guard; or starts a workload's session. A retry with the same key
 	// succeeds. Any key that has no role yet.
 	Enroll(context.Context, *EnrollRequest) (*EnrollResponse, error)
 	// ListDestinations lists what the caller may ask for. Agent sessions.
 	ListDestinations(context.Context, *ListDestinationsRequest) (*ListDestinationsResponse, error)
-	// Issue mints a certificate or a JWT for one destination. Agent sessions.
+	// Issue signs a certificate or a JWT for one destination. Agent sessions.
 	Issue(context.Context, *IssueRequest) (*IssueResponse, error)
 	// WatchSession streams what the caller may ask for and what was revoked, and
 	// fails as soon as the session is over. Agent sessions.
@@ -591,13 +591,13 @@ type MayflyServiceServer interface {
 	// Operators.
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
 	// Explain says whether the policy in force would grant a request, and by which
-	// line. It records and spends nothing. Operators.
+	// line. It records nothing and uses up nothing. Operators.
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	// ListRoutes says which agent may reach which destination, and by which
 	// rules of the policy in force. Operators.
 	ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error)
-	// ListApprovals lists requests for approval, newest first. Approvers, for those
-	// that they may decide, and operators.
+	// ListApprovals lists requests for approval, newest first. Approvers, for the
+	// requests that they may decide, and operators.
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// Approve lets a request through. Approvers.
 	Approve(context.Context, *ApproveRequest) (*ApproveResponse, error)
@@ -609,7 +609,7 @@ type MayflyServiceServer interface {
 	CountRecords(context.Context, *CountRecordsRequest) (*CountRecordsResponse, error)
 	// GetCheckpoint returns a signed statement of the ledger so far. Operators.
 	GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error)
-	// ExportLedger streams records with what proves them, as JSON Lines. Operators.
+	// ExportLedger streams records with their proofs, as JSON Lines. Operators.
 	ExportLedger(*ExportLedgerRequest, grpc.ServerStreamingServer[ExportLedgerResponse]) error
 	// PruneLedger removes records that were exported. Operators.
 	PruneLedger(context.Context, *PruneLedgerRequest) (*PruneLedgerResponse, error)
@@ -629,7 +629,7 @@ type MayflyServiceServer interface {
 	RemoveGuard(context.Context, *RemoveGuardRequest) (*RemoveGuardResponse, error)
 	// Follow streams the roots and revocations of the caller's destination. Guards.
 	Follow(*FollowRequest, grpc.ServerStreamingServer[FollowResponse]) error
-	// Acknowledge reports what the caller's server was seen to hold. Guards.
+	// Acknowledge reports what the caller's server was seen to trust and present. Guards.
 	Acknowledge(context.Context, *AcknowledgeRequest) (*AcknowledgeResponse, error)
 	// IssueHostCertificate certifies the caller's server for 24 hours. Guards.
 	IssueHostCertificate(context.Context, *IssueHostCertificateRequest) (*IssueHostCertificateResponse, error)
