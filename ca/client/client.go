@@ -5,7 +5,7 @@
 // [Client.TokenSource] then fetch a credential on first use, and keep it fresh while it is used.
 // Their keys never leave memory.
 //
-// Control planes and operators call [Open] and use [Client.API].
+// Control planes and operators call [Open] and use [Client.API]. A destination's server calls [Client.Guard].
 //
 // A failed call returns a [*ca.Error]; switch on [ca.ReasonOf].
 package client
@@ -25,16 +25,13 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/home"
 	"github.com/mayfly-ca/mayfly/internal/protocol/bearer"
-	"github.com/mayfly-ca/mayfly/internal/protocol/rpcerror"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
@@ -54,25 +51,25 @@ type Client struct {
 	address  string
 	key      crypto.Signer
 	pins     atomic.Pointer[[]string]
-	home     home.Dir // "" if it has none
+	home     home.Dir // "" if the client has no home
 	position position
 	servers  []*server
-	current  atomic.Int64    // the one that last served
+	current  atomic.Int64    // the index of the server that last answered
 	life     context.Context //nolint:containedctx // It ends renewals at Close.
 	end      context.CancelFunc
 }
 
-// New returns a client that proves key to the CA at address, and talks to no
-// server but one whose root has one of the pins. It connects on first use. For
-// replicas, address is several with commas between: it picks one, and fails over.
+// New returns a client that authenticates with key to the CA at address. It talks only to a server
+// whose root matches one of the pins, and connects on first use. For replicas, give several addresses
+// separated by commas: the client picks one, and fails over to the others.
 func New(address string, pins []string, key crypto.Signer) (*Client, error) {
 	return newClient(address, pins, key, false)
 }
 
-// newClient can name the key in each handshake, in the clear; see [pb.KeyHint].
-func newClient(address string, pins []string, key crypto.Signer, nameKey bool) (*Client, error) {
+// newClient is [New]. With sendKeyHint, each handshake has the key's fingerprint in the clear; see [pb.KeyHint].
+func newClient(address string, pins []string, key crypto.Signer, sendKeyHint bool) (*Client, error) {
 	var protocols []string
-	if nameKey {
+	if sendKeyHint {
 		der, err := x509.MarshalPKIXPublicKey(key.Public())
 		if err != nil {
 			return nil, err
@@ -107,18 +104,21 @@ func (c *Client) connect(s *server, cert []byte, protocols []string) (*grpc.Clie
 			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain against the pins instead.
 			VerifyConnection: func(state tls.ConnectionState) error {
 				err := c.verify(state)
-				// A certificate that is only out of date speaks of a clock, not of a stranger.
+				// A certificate that is only out of date points to a wrong clock, not to a wrong server.
 				invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
-				s.stranger.Store(err != nil && (!isInvalid || invalid.Reason != x509.Expired))
+				outOfDate := isInvalid && invalid.Reason == x509.Expired
+				s.pinMismatch.Store(err != nil && !outOfDate)
 				return err
 			},
 		})),
 		// Credentials last minutes, so a CA that is back must be found within a second or so.
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			Backoff: backoff.Config{
+				BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second,
+			},
 			MinConnectTimeout: connectTimeout,
 		}),
-		// A server that has frozen in the middle of a call is given up.
+		// Keepalives end a call whose server has frozen.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: connectTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)),
 		grpc.WithStaticStreamWindowSize(1<<20),
@@ -135,7 +135,8 @@ func Open(dir string) (*Client, error) {
 	}
 	key, err := h.Key()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is not a Mayfly home; name one with --home or MAYFLY_HOME, or make one with `mayfly enroll` or `mayfly keygen`", h)
+		return nil, fmt.Errorf("%s is not a Mayfly home; name one with --home or MAYFLY_HOME, "+
+			"or make one with `mayfly enroll` or `mayfly keygen`", h)
 	} else if err != nil {
 		return nil, err
 	}
@@ -144,16 +145,19 @@ func Open(dir string) (*Client, error) {
 		return nil, err
 	}
 	if server.Address == "" || len(server.Pins) == 0 {
-		return nil, fmt.Errorf("the home %s does not know its CA yet; start `mayfly serve` if this is a new deployment's operator, or else run `mayfly keygen --address ADDRESS --pin PIN`", h)
+		return nil, fmt.Errorf("the home %s does not know its CA yet; "+
+			"start `mayfly serve` if this is a new deployment's operator, "+
+			"or else run `mayfly keygen --address ADDRESS --pin PIN`", h)
 	}
 	mayBeOperator := server.Enrolment == ""
 	c, err := newClient(server.Address, server.Pins, key, mayBeOperator)
-	if err == nil {
-		c.home = h
-		c.position.latest = h.Position()
-		c.position.saved = c.position.latest
+	if err != nil {
+		return nil, err
 	}
-	return c, err
+	c.home = h
+	c.position.latest = h.Position()
+	c.position.saved = c.position.latest
+	return c, nil
 }
 
 // Bearer returns a token by which a program that cannot present a certificate
@@ -171,35 +175,11 @@ func (c *Client) Close() (err error) {
 	return err
 }
 
+// authorize adds the OIDC token, if the client has one, to the metadata of a call.
 func (c *Client) authorize(ctx context.Context) (context.Context, error) {
 	if c.IdentityToken == nil {
 		return ctx, nil
 	}
 	token, err := c.IdentityToken()
 	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token), err
-}
-
-// explain gives gRPC's own failures a reason too.
-func (s *server) explain(ctx context.Context, err error) error {
-	if err == nil {
-		return nil
-	}
-	if e := rpcerror.FromStatus(err); e != nil {
-		return e
-	}
-	switch said := status.Convert(err); {
-	case said.Code() == codes.Unavailable && s.stranger.Load():
-		return ca.Errorf(ca.PinMismatch, "the server at %s is not the CA that this caller has pinned, and was sent nothing", s.address).
-			WithHint("check the address; if the CA's root was replaced, get its pin from an operator's `mayfly status` and run `mayfly keygen --pin PIN` on this home").WithCause(err)
-	case said.Code() == codes.DeadlineExceeded:
-		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s in time", s.address).
-			WithHint("check the way there; if it runs, `mayfly status` shows whether its database is slow").WithCause(errors.Join(err, ctx.Err()))
-	case said.Code() == codes.Unavailable, said.Code() == codes.Canceled:
-		return ca.Errorf(ca.Unreachable, "no answer from the CA at %s: %s", s.address, said.Message()).
-			WithHint("check that `mayfly serve` or `mayfly dev` runs there").WithCause(errors.Join(err, ctx.Err()))
-	case said.Code() == codes.ResourceExhausted:
-		return ca.Errorf(ca.BadRequest, "the request is too large: %s", said.Message()).WithHint("send less than 4 MiB").WithCause(err)
-	default:
-		return ca.Errorf(ca.Internal, "the call failed: %s", said.Message()).WithHint("check that all text is UTF-8, and that the CA is as new as this client").WithCause(err)
-	}
 }

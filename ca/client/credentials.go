@@ -17,6 +17,7 @@ import (
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/keys/pemkey"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/sleep"
 	"github.com/mayfly-ca/mayfly/internal/renew"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
@@ -45,34 +46,36 @@ func WithParams(params map[string]string) Option {
 // Await collects the credential of a request that failed with [ca.ApprovalPending].
 // It takes that error's Approval and the same arguments as [Client.Issue] had, and
 // waits, through an outage too, until the request is decided or expires.
-func (c *Client) Await(ctx context.Context, approval, destination string, key crypto.PublicKey, options ...Option) (*pb.IssueResponse, error) {
-	// Every turn is one attempt, so that a credential whose reply was lost comes with the next.
+func (c *Client) Await(
+	ctx context.Context, approval, destination string, key crypto.PublicKey, options ...Option,
+) (*pb.IssueResponse, error) {
+	// Every poll has the same attempt id, so that if a reply is lost, the next poll gets the same credential.
 	attempt := rand.Text()
 	options = append(slices.Clip(options), func(r *pb.IssueRequest) {
-		r.Approval, r.Attempt = approval, cmp.Or(r.GetAttempt(), attempt)
+		r.Approval = approval
+		r.Attempt = cmp.Or(r.GetAttempt(), attempt)
 	})
-	for wait := awaitEvery; ; {
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+	wait := awaitEvery
+	for sleep.For(ctx, wait) {
 		call, cancel := context.WithTimeout(ctx, fetchTimeout)
 		reply, err := c.Issue(call, destination, key, options...)
 		cancel()
 		switch reason := ca.ReasonOf(err); {
 		case reason == ca.ApprovalPending:
-			wait = min(wait+wait/4, 4*awaitEvery) // Each look counts towards the session's rate.
+			wait = min(wait+wait/4, 4*awaitEvery) // Each poll counts towards the session's rate limit.
 		case reason.Allows(ca.RetryLater):
 			wait = min(2*wait, 10*awaitEvery)
 		default:
 			return reply, err
 		}
 	}
+	return nil, ctx.Err()
 }
 
 // Issue asks once for a certificate of key or, with a nil key, for a JWT.
-func (c *Client) Issue(ctx context.Context, destination string, key crypto.PublicKey, options ...Option) (*pb.IssueResponse, error) {
+func (c *Client) Issue(
+	ctx context.Context, destination string, key crypto.PublicKey, options ...Option,
+) (*pb.IssueResponse, error) {
 	req := &pb.IssueRequest{Destination: destination}
 	if key != nil {
 		der, err := x509.MarshalPKIXPublicKey(key)
@@ -97,11 +100,11 @@ type renewal struct {
 	attempt string // "" once the CA has answered
 }
 
-// issue needs the same key as before unless r.attempt is "".
+// issue asks the CA once. Unless r.attempt is "", the caller must pass the same key as before.
 func (r *renewal) issue(ctx context.Context, key crypto.PublicKey) (*pb.IssueResponse, error) {
 	r.attempt = cmp.Or(r.attempt, rand.Text())
-	named := func(req *pb.IssueRequest) { req.Attempt = r.attempt }
-	reply, err := r.client.Issue(ctx, r.destination, key, append(slices.Clip(r.options), named)...)
+	withAttempt := func(req *pb.IssueRequest) { req.Attempt = r.attempt }
+	reply, err := r.client.Issue(ctx, r.destination, key, append(slices.Clip(r.options), withAttempt)...)
 	if err == nil || ca.ReasonOf(err).Refusal() {
 		r.attempt = ""
 	}
@@ -111,14 +114,14 @@ func (r *renewal) issue(ctx context.Context, key crypto.PublicKey) (*pb.IssueRes
 // TLSConfig returns a configuration that presents a certificate for an x509
 // destination, with a new key each time. It checks servers against the system's
 // roots unless you set RootCAs. Keep it for as long as you use the destination:
-// each one fetches for itself.
+// each configuration fetches its own certificates.
 //
 // It presents the same certificate on every connection until that expires, even one that
 // used a single approval or a quota. To use such a certificate once, call [Client.Issue].
 func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
 	var key crypto.Signer
 	next := &renewal{client: c, destination: destination, options: options}
-	r := &renew.Keeper[tls.Certificate]{Life: c.life, Fetch: func(ctx context.Context) (*tls.Certificate, renew.Term, error) {
+	fetch := func(ctx context.Context) (*tls.Certificate, renew.Term, error) {
 		if next.attempt == "" {
 			var err error
 			if key, err = pemkey.GenerateP256(); err != nil {
@@ -131,18 +134,22 @@ func (c *Client) TLSConfig(destination string, options ...Option) *tls.Config {
 		}
 		chain := reply.GetX509().GetChain()
 		if len(chain) == 0 {
-			return nil, renew.Term{}, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).WithHint("use SSHSigner or TokenSource for it")
+			return nil, renew.Term{}, ca.Errorf(ca.BadRequest, "%s is not an x509 destination", destination).
+				WithHint("use SSHSigner or TokenSource for it")
 		}
 		leaf, err := x509.ParseCertificate(chain[0])
 		return &tls.Certificate{Certificate: chain, PrivateKey: key, Leaf: leaf}, renew.TermOf(reply), err
-	}}
+	}
+	cache := &renew.Cache[tls.Certificate]{Life: c.life, Fetch: fetch}
 	return &tls.Config{
-		MinVersion:           tls.VersionTLS12,
-		GetClientCertificate: func(info *tls.CertificateRequestInfo) (*tls.Certificate, error) { return r.Get(contextOf(info)) },
+		MinVersion: tls.VersionTLS12,
+		GetClientCertificate: func(info *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return cache.Get(contextOf(info))
+		},
 	}
 }
 
-// contextOf allows for a caller other than crypto/tls, which has no handshake to give.
+// contextOf returns the handshake's context. A caller other than crypto/tls may have no handshake.
 func contextOf(info *tls.CertificateRequestInfo) context.Context {
 	if info == nil || info.Context() == nil {
 		return context.Background()
@@ -155,12 +162,12 @@ func contextOf(info *tls.CertificateRequestInfo) context.Context {
 // quota. Where each action needs a token of its own, call [Client.Issue].
 func (c *Client) TokenSource(destination string, options ...Option) func(context.Context) (string, error) {
 	next := &renewal{client: c, destination: destination, options: options}
-	r := &renew.Keeper[string]{Life: c.life, Fetch: func(ctx context.Context) (*string, renew.Term, error) {
+	cache := &renew.Cache[string]{Life: c.life, Fetch: func(ctx context.Context) (*string, renew.Term, error) {
 		reply, err := next.issue(ctx, nil)
 		return new(reply.GetJwt()), renew.TermOf(reply), err
 	}}
 	return func(ctx context.Context) (string, error) {
-		token, err := r.Get(ctx)
+		token, err := cache.Get(ctx)
 		if err != nil {
 			return "", err
 		}
@@ -172,11 +179,11 @@ func (c *Client) TokenSource(destination string, options ...Option) func(context
 type SSHSigner struct {
 	// key stays the same, so a renewal between PublicKey and Sign does no harm.
 	key  ssh.Signer
-	cert *renew.Keeper[ssh.Certificate]
+	cert *renew.Cache[ssh.Certificate]
 }
 
 // SSHSigner returns a signer for an ssh destination. Keep it for as long as you
-// use the destination: each one fetches for itself.
+// use the destination: each signer fetches its own certificates.
 //
 // It logs in with the same certificate until that expires, even one that used a single
 // approval or a quota. To use such a certificate once, call [Client.Issue].
@@ -190,17 +197,19 @@ func (c *Client) SSHSigner(destination string, options ...Option) (*SSHSigner, e
 		return nil, err
 	}
 	next := &renewal{client: c, destination: destination, options: options}
-	return &SSHSigner{signer, &renew.Keeper[ssh.Certificate]{Life: c.life, Fetch: func(ctx context.Context) (*ssh.Certificate, renew.Term, error) {
+	fetch := func(ctx context.Context) (*ssh.Certificate, renew.Term, error) {
 		reply, err := next.issue(ctx, key.Public())
 		if err != nil {
 			return nil, renew.Term{}, err
 		}
 		if reply.GetSsh() == nil {
-			return nil, renew.Term{}, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).WithHint("use TLSConfig or TokenSource for it")
+			return nil, renew.Term{}, ca.Errorf(ca.BadRequest, "%s is not an ssh destination", destination).
+				WithHint("use TLSConfig or TokenSource for it")
 		}
 		cert, err := SSHCertificate(reply)
 		return cert, renew.TermOf(reply), err
-	}}}, nil
+	}
+	return &SSHSigner{key: signer, cert: &renew.Cache[ssh.Certificate]{Life: c.life, Fetch: fetch}}, nil
 }
 
 // SSHCertificate parses the certificate of a reply for an ssh destination.

@@ -16,33 +16,34 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/sleep"
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
 const (
-	pause = 300 * time.Millisecond // between rounds of all the servers
-	// A call that reached no server is tried for a moment, as one may be starting.
-	// One that may have taken effect is tried for longer, to learn how it ended.
-	briefly = 500 * time.Millisecond
-	longer  = 4 * time.Second
-	// quickAnswer is how long a server gets for a credential when there is another to ask.
-	quickAnswer = 3 * time.Second
+	roundPause = 300 * time.Millisecond // between two rounds of all the servers
+	// A call that reached no server is retried for a moment, because a server may be starting.
+	retryUnsentFor = 500 * time.Millisecond
+	// A call that may have taken effect is retried for longer, to learn how it ended.
+	retrySentFor = 4 * time.Second
+	// issueTimeout is how long a server gets to issue a credential when there is another server to ask.
+	issueTimeout = 3 * time.Second
 )
 
 // A server is one of the CA's addresses.
 type server struct {
 	*grpc.ClientConn
 
-	address  string
-	stranger atomic.Bool // whether what last answered there failed the pins
+	address     string
+	pinMismatch atomic.Bool // The last handshake at the address did not match the pins.
 }
 
-// failover is the connection of a [Client]: to one server for as long as that serves, and then to the next.
-// Every method of the API is safe to repeat, some of them because the request names its attempt.
+// failover is the gRPC connection of a [Client]. It uses one server for as long as that works, and then the next.
+// Every method of the API is safe to repeat, some of them because the request has an attempt id.
 type failover struct{ *Client }
 
-// named returns req with a random attempt, if it takes one and has none.
-func named(req any) any {
+// withAttempt returns req with a random attempt id, if req has that field and it is empty.
+func withAttempt(req any) any {
 	r, ok := req.(interface {
 		proto.Message
 		GetAttempt() string
@@ -60,71 +61,91 @@ func (c failover) Invoke(ctx context.Context, method string, req, reply any, opt
 	if err != nil {
 		return err
 	}
-	req = named(req)
-	return c.each(ctx, func(s *server) (reached bool, _ error) {
+	req = withAttempt(req)
+	return c.tryServers(ctx, func(s *server) (reached bool, _ error) {
 		call := ctx
 		if method == pb.MayflyService_Issue_FullMethodName && len(c.servers) > 1 {
 			var cancel context.CancelFunc
-			call, cancel = context.WithTimeout(ctx, quickAnswer)
+			call, cancel = context.WithTimeout(ctx, issueTimeout)
 			defer cancel()
 		}
 		var (
 			trailer metadata.MD
 			p       peer.Peer
 		)
-		err := s.Invoke(call, method, req, reply, append([]grpc.CallOption{grpc.Trailer(&trailer), grpc.Peer(&p)}, opts...)...)
+		options := append([]grpc.CallOption{grpc.Trailer(&trailer), grpc.Peer(&p)}, opts...)
+		err := s.Invoke(call, method, req, reply, options...)
 		if pins := trailer[pb.PinsTrailer]; len(pins) == 1 && pins[0] != "" {
 			c.refreshPins(strings.Split(pins[0], ","))
 		}
-		return p.Addr != nil, s.explain(ctx, err)
+		return p.Addr != nil, s.withReason(ctx, err)
 	})
 }
 
-// each calls try for one server after another, until one gives an answer that the next would not better.
-func (c failover) each(ctx context.Context, try func(*server) (reached bool, err error)) (failure error) {
-	var firstFailed time.Time
-	for patience := briefly; ; {
-		again := false
-		for i, first := 0, c.current.Load(); i < len(c.servers); i++ {
-			n := (first + int64(i)) % int64(len(c.servers))
-			reached, err := try(c.servers[n])
-			switch reason := ca.ReasonOf(err); {
-			case reason.Allows(ca.RetryAtOnce):
-				again = true
-				if reached {
-					patience = longer
-				}
-			case reason.Allows(ca.RetryElsewhere):
-			default:
-				c.current.CompareAndSwap(first, n)
-				return err
-			}
-			// What a server said is worth more than that another was not there.
-			if failure == nil || ca.ReasonOf(err) != ca.Unreachable || ca.ReasonOf(failure) == ca.Unreachable {
-				failure = err
-			}
-			if ctx.Err() != nil || c.life.Err() != nil {
-				return failure
-			}
+// A serverCall makes a call to one server. reached says whether the request may have arrived there.
+type serverCall func(*server) (reached bool, err error)
+
+// tryServers calls one server after another, in rounds, until one gives an answer that no other would improve on.
+func (c failover) tryServers(ctx context.Context, call serverCall) error {
+	progress := retries{retryFor: retryUnsentFor}
+	var firstRoundEnded time.Time
+	for c.tryRound(ctx, call, &progress) {
+		if firstRoundEnded.IsZero() {
+			firstRoundEnded = time.Now()
 		}
-		if firstFailed.IsZero() {
-			firstFailed = time.Now()
-		}
-		if !again || time.Since(firstFailed) > patience {
-			return failure
+		if time.Since(firstRoundEnded) > progress.retryFor {
+			break
 		}
 		for _, s := range c.servers {
 			s.ResetConnectBackoff()
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return failure
+		if !sleep.For(ctx, roundPause) {
+			break
 		}
 	}
+	return progress.result
 }
 
-func (c failover) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (stream grpc.ClientStream, _ error) {
+// retries is what the rounds of one call have shown so far.
+type retries struct {
+	result   error         // what the call returns if it is not tried again
+	retryFor time.Duration // how long after the first round another round may start
+}
+
+// tryRound calls each server at most once, and reports whether another round may succeed.
+func (c failover) tryRound(ctx context.Context, call serverCall, progress *retries) (again bool) {
+	first, count := c.current.Load(), int64(len(c.servers))
+	for i := range count {
+		n := (first + i) % count
+		reached, err := call(c.servers[n])
+		reason := ca.ReasonOf(err)
+		switch {
+		case reason.Allows(ca.RetryAtOnce):
+			again = true
+			if reached {
+				progress.retryFor = retrySentFor
+			}
+		case reason.Allows(ca.RetryElsewhere):
+		default:
+			c.current.CompareAndSwap(first, n)
+			progress.result = err
+			return false
+		}
+		// An error from one server tells the caller more than that another server was unreachable.
+		hasServerError := progress.result != nil && ca.ReasonOf(progress.result) != ca.Unreachable
+		if reason != ca.Unreachable || !hasServerError {
+			progress.result = err
+		}
+		if ctx.Err() != nil || c.life.Err() != nil {
+			return false
+		}
+	}
+	return again
+}
+
+func (c failover) NewStream(
+	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
+) (stream grpc.ClientStream, _ error) {
 	ctx, err := c.authorize(ctx)
 	if err != nil {
 		return nil, err
@@ -132,10 +153,10 @@ func (c failover) NewStream(ctx context.Context, desc *grpc.StreamDesc, method s
 	if position := c.position.get(); position != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, pb.PositionHeader, position)
 	}
-	err = c.each(ctx, func(s *server) (bool, error) {
+	err = c.tryServers(ctx, func(s *server) (bool, error) {
 		inner, err := s.NewStream(ctx, desc, method, opts...)
-		stream = explainedStream{inner, c, s}
-		return false, s.explain(ctx, err)
+		stream = serverStream{ClientStream: inner, client: c, server: s}
+		return false, s.withReason(ctx, err)
 	})
 	if err != nil {
 		return nil, err
@@ -143,32 +164,35 @@ func (c failover) NewStream(ctx context.Context, desc *grpc.StreamDesc, method s
 	return stream, nil
 }
 
-type explainedStream struct {
+// A serverStream is a stream from one server. It gives errors a reason, and keeps the client's pins and position.
+type serverStream struct {
 	grpc.ClientStream
 
 	client failover
 	server *server
 }
 
-// streamNews is what the messages of a long stream say of the CA itself.
-type streamNews interface {
+// caStatus is what the messages of a long stream say about the CA itself.
+type caStatus interface {
 	GetPins() []string
 	GetPosition() string
 }
 
-func (s explainedStream) RecvMsg(m any) error {
-	s.client.position.save(s.client.home) // Only now, so that the last message did not wait for the disk.
+func (s serverStream) RecvMsg(m any) error {
+	// The previous message's position is saved only now, so that its delivery did not wait for the disk.
+	s.client.position.save(s.client.home)
 	err := s.ClientStream.RecvMsg(m)
-	if news, ok := m.(streamNews); ok && err == nil {
-		s.client.refreshPins(news.GetPins())
-		s.client.position.set(news.GetPosition())
+	if status, ok := m.(caStatus); ok && err == nil {
+		s.client.refreshPins(status.GetPins())
+		s.client.position.set(status.GetPosition())
 	}
 	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
-	err = s.server.explain(context.Background(), err)
-	// Whoever opens the stream again should not meet the same server.
-	if c, n := s.client, s.client.current.Load(); !ca.ReasonOf(err).Refusal() && c.servers[n] == s.server {
+	err = s.server.withReason(context.Background(), err)
+	// Unless the CA refused, the next stream should go to another server.
+	c := s.client
+	if n := c.current.Load(); !ca.ReasonOf(err).Refusal() && c.servers[n] == s.server {
 		c.current.CompareAndSwap(n, (n+1)%int64(len(c.servers)))
 	}
 	return err

@@ -7,7 +7,7 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// A guard writes only what a State holds, so this is what keeps its files whole.
+// A guard writes only what a State holds, so this check keeps broken roots out of its files.
 func TestAFeedWithNoRootOrABrokenOneIsNotTaken(t *testing.T) {
 	for kind, good := range map[string]string{
 		"x509": Read(t, NewServerCert(t, Dir(t)).CertFile),
@@ -22,7 +22,13 @@ func TestAFeedWithNoRootOrABrokenOneIsNotTaken(t *testing.T) {
 			return err
 		}
 		Check(t, state("d", good, good))
-		for _, err := range []error{state("d"), state("d", ""), state("d", good, good[:40]+"\n"), state("d", good[:len(good)-1]), state("../d", good)} {
+		for _, err := range []error{
+			state("d"),
+			state("d", ""),
+			state("d", good, good[:40]+"\n"),
+			state("d", good[:len(good)-1]),
+			state("../d", good),
+		} {
 			Fails(t, err, "missing or broken")
 		}
 	}

@@ -47,7 +47,8 @@ func TestMain(m *testing.M) {
 	os.Exit(Main(func(t TB) int {
 		operator := startCA(t)
 		trust := func(destination string) string {
-			return Must(operator.API.GetTrust(t.Context(), &pb.GetTrustRequest{Destination: destination}))(t).GetRoots()
+			request := &pb.GetTrustRequest{Destination: destination}
+			return Must(operator.API.GetTrust(t.Context(), request))(t).GetRoots()
 		}
 		startBilling(t, trust("billing-api"))
 		startBuildHost(t, trust("build-host"))
@@ -67,13 +68,18 @@ func startCA(t TB) *client.Client {
 	controlPlaneHome = filepath.Join(dir, deploy.OperatorHome)
 	operator := Must(client.Open(controlPlaneHome))(t)
 	t.Cleanup(func() { _ = operator.Close() })
-	Must(operator.API.ApplyPolicy(t.Context(), &pb.ApplyPolicyRequest{Source: []byte(Read(t, dir, deploy.PolicyFile))}))(t)
+	source := []byte(Read(t, dir, deploy.PolicyFile))
+	Must(operator.API.ApplyPolicy(t.Context(), &pb.ApplyPolicyRequest{Source: source}))(t)
 	newToken = func() string {
-		return Must(operator.API.StartSession(context.Background(), &pb.StartSessionRequest{Agent: "invoice-bot"}))(t).GetToken()
+		request := &pb.StartSessionRequest{Agent: "invoice-bot"}
+		return Must(operator.API.StartSession(context.Background(), request))(t).GetToken()
 	}
 	newDelivery = func() (http.Header, []byte) {
-		d := Must(Must(webhook.ParseSecret(Read(t, dir, deploy.WebhookFile)))(t).Sign(rand.Text(), time.Now(), []byte("{}")))(t)
-		return http.Header{"Webhook-Id": {d.ID}, "Webhook-Timestamp": {d.Timestamp}, "Webhook-Signature": {d.Signature}}, d.Body
+		secret := Must(webhook.ParseSecret(Read(t, dir, deploy.WebhookFile)))(t)
+		d := Must(secret.Sign(rand.Text(), time.Now(), []byte("{}")))(t)
+		return http.Header{
+			"Webhook-Id": {d.ID}, "Webhook-Timestamp": {d.Timestamp}, "Webhook-Signature": {d.Signature},
+		}, d.Body
 	}
 	return operator
 }
@@ -83,17 +89,25 @@ func startBilling(t TB, roots string) {
 		fmt.Fprint(w, "hello, ", r.TLS.PeerCertificates[0].Subject)
 	}))
 	cert := NewServerCert(t, Dir(t))
-	s.TLS = &tls.Config{Certificates: []tls.Certificate{cert.Pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: Pool(t, roots)}
+	s.TLS = &tls.Config{
+		Certificates: []tls.Certificate{cert.Pair},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    Pool(t, roots),
+	}
 	s.StartTLS()
 	t.Cleanup(s.Close)
 	billing.url, billing.roots = s.URL, cert.Roots
 }
 
 func startBuildHost(t TB, roots string) {
-	checker := &ssh.CertChecker{SupportedCriticalOptions: []string{"force-command"}, IsUserAuthority: func(key ssh.PublicKey) bool {
-		return bytes.HasPrefix([]byte(roots), bytes.TrimSpace(ssh.MarshalAuthorizedKey(key)))
-	}}
-	config, hostKey := &ssh.ServerConfig{PublicKeyCallback: checker.Authenticate}, Must(ssh.NewSignerFromSigner(Must(pemkey.GenerateEd25519())(t)))(t)
+	checker := &ssh.CertChecker{
+		SupportedCriticalOptions: []string{"force-command"},
+		IsUserAuthority: func(key ssh.PublicKey) bool {
+			return bytes.HasPrefix([]byte(roots), bytes.TrimSpace(ssh.MarshalAuthorizedKey(key)))
+		},
+	}
+	config := &ssh.ServerConfig{PublicKeyCallback: checker.Authenticate}
+	hostKey := Must(ssh.NewSignerFromSigner(Must(pemkey.GenerateEd25519())(t)))(t)
 	config.AddHostKey(hostKey)
 	listener := Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 	t.Cleanup(func() { _ = listener.Close() })

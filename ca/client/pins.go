@@ -10,11 +10,11 @@ import (
 )
 
 // verify accepts a server whose certificate leads to a pinned root. That root
-// signs for this CA's servers and nothing else, so the host name adds nothing,
-// and the CA can be reached by any route.
+// signs only for this CA's servers, so checking the host name would add nothing,
+// and the CA can be reached at any address.
 func (c *Client) verify(state tls.ConnectionState) error {
 	err := verifyAgainst(*c.pins.Load(), state)
-	// The home may have been pinned again while this process ran.
+	// The home may have been given new pins while this process ran.
 	if err != nil && c.home != "" {
 		if stored, _ := c.home.Server(); verifyAgainst(stored.Pins, state) == nil {
 			c.pins.Store(&stored.Pins)
@@ -25,24 +25,25 @@ func (c *Client) verify(state tls.ConnectionState) error {
 }
 
 func verifyAgainst(pins []string, state tls.ConnectionState) error {
-	roots, others, pinned := x509.NewCertPool(), x509.NewCertPool(), false
+	roots, intermediates := x509.NewCertPool(), x509.NewCertPool()
+	pinned := false
 	for _, cert := range state.PeerCertificates[1:] {
 		if slices.Contains(pins, ca.Fingerprint(cert.Raw)) {
 			roots.AddCert(cert)
 			pinned = true
 		} else {
-			others.AddCert(cert) // During a rotation, the old root's word for the new.
+			intermediates.AddCert(cert) // During a rotation, the old root cross-signs the new root.
 		}
 	}
 	if !pinned {
 		return errors.New("the server's root is not pinned")
 	}
-	_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: others})
+	_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: intermediates})
 	return err
 }
 
-// refreshPins takes the pins that the CA sent over the pinned connection in
-// place of the old, so that a new root is learnt and a retired one forgotten.
+// refreshPins replaces the client's pins with those that the CA sent over the pinned connection,
+// so that the client learns a new root and forgets a retired root.
 func (c *Client) refreshPins(current []string) {
 	old := c.pins.Load()
 	if len(current) == 0 || slices.Equal(current, *old) {

@@ -10,8 +10,8 @@ import (
 // saveEvery keeps a busy CA from becoming a stream of writes to the home.
 const saveEvery = time.Second
 
-// A position is how far the CA's ledger had got when a stream last said so. Shown it again,
-// a CA notices that its database was restored. A home keeps it through a restart.
+// A position is the end of the CA's ledger, as a stream last reported it. The client sends the position with each
+// new stream, so that a CA notices if its database was restored from a backup. A home keeps it through a restart.
 type position struct {
 	mu            sync.Mutex
 	latest, saved string
@@ -32,13 +32,15 @@ func (p *position) set(latest string) {
 	}
 }
 
-// save does nothing for a client that has no home. One that cannot be written only forgets at a restart.
+// save writes the position to the home, if the client has one. It ignores a failure,
+// whose only effect is that the position is forgotten at a restart.
 func (p *position) save(h home.Dir) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if h == "" || p.latest == p.saved || time.Since(p.savedAt) < saveEvery {
 		return
 	}
-	p.saved, p.savedAt = p.latest, time.Now()
+	p.saved = p.latest
+	p.savedAt = time.Now()
 	_ = h.SetPosition(p.latest)
 }

@@ -11,14 +11,14 @@ import (
 
 const sweepEvery = time.Minute
 
-// revocations are all that a guard has been sent. It drops one only when its time is up, by a clock
-// that never jumps, so that no CA can take a revocation back. Only the goroutine that follows uses them.
+// revocations holds every revocation that a guard has been sent. An entry is dropped only when it expires by the
+// monotonic clock, so that no CA can take a revocation back. Only the goroutine that follows the feed uses it.
 type revocations struct {
-	// Both only grow until a sweep replaces them, so every State can share them.
+	// The set and the list only grow until a sweep replaces them, so every State can share them.
 	set  *protocol.SerialSet
 	list []string
 
-	until   map[string]time.Time
+	until   map[string]time.Time // when each entry may be dropped
 	sweptAt time.Time
 }
 
@@ -41,7 +41,7 @@ func (r *revocations) add(feed *pb.Feed, now time.Time) {
 	}
 }
 
-// sweep drops those whose time is up, now and then, and reports whether there were any.
+// sweep drops the expired entries, at most once in sweepEvery, and reports whether it dropped any.
 func (r *revocations) sweep(now time.Time) bool {
 	if now.Sub(r.sweptAt) < sweepEvery {
 		return false

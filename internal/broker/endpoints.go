@@ -7,16 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// DirVariable names the site's folder in the agent's environment.
+// DirVariable names the folder of the endpoints in the agent's environment.
 const DirVariable = "MAYFLY_BROKER"
 
-// What a site's folder holds. A suffix follows a destination's name.
+// The names in the folder of the endpoints. A suffix follows a destination's name.
 const (
 	EnvFile        = "env"
 	proxySocket    = "proxy.sock"
@@ -32,14 +31,15 @@ const (
 	postgresSocket = "/.s.PGSQL.5432"
 )
 
-// Options say where a site is, and for whom.
+// Options say where the endpoints are, and who may use them.
 type Options struct {
-	Dir   string // "" for a new one
+	Dir   string // "" for a new temporary folder
 	Owner Owner
-	// Listen is the proxy's address, open to all who reach it. With "" it takes a free port and a password.
-	Listen  string
-	Tunnels map[string]string // destination → an address, likewise open
-	// AllowRemote lets those be addresses other than loopback.
+	// Listen is the proxy's address, open to all who reach it. With "" the proxy takes a free port and a password.
+	Listen string
+	// Tunnels gives destinations an address each, which is also open to all who reach it.
+	Tunnels map[string]string
+	// AllowRemote lets Listen and Tunnels have addresses other than loopback.
 	AllowRemote bool
 }
 
@@ -56,8 +56,8 @@ func (o Options) Check() error {
 	return nil
 }
 
-// A Endpoints is where an agent's tools find a broker: a folder of sockets and of
-// settings, none of them a credential, which follows the policy.
+// Endpoints are where an agent's tools find a broker: some ports, and a folder of sockets and settings
+// that follows the policy. The folder holds no credential.
 type Endpoints struct {
 	*folder
 
@@ -72,152 +72,147 @@ type Endpoints struct {
 
 	broker    *Broker
 	following sync.WaitGroup
-	relays    map[[2]string]int // ports by destination and host; like folder, only for whoever calls update
+	// relayPorts has the port of each SSH relay, by destination and then by host.
+	// Like the folder, it has no lock, because only one goroutine at a time calls update.
+	relayPorts map[string]map[string]int
 }
 
-// NewEndpoints takes the folder and the ports. It needs no session yet.
+// NewEndpoints reserves the folder and the ports. It needs no session yet.
 func NewEndpoints(ctx context.Context, opts Options) (*Endpoints, error) {
 	f, err := openFolder(opts.Dir, opts.Owner)
 	if err != nil {
 		return nil, err
 	}
-	s := &Endpoints{folder: f, tunnels: map[string]net.Listener{}, relays: map[[2]string]int{}}
-	s.ctx, s.stop = context.WithCancel(ctx)
-	if err := s.reserve(opts); err != nil {
-		s.Close()
+	e := &Endpoints{folder: f, tunnels: map[string]net.Listener{}, relayPorts: map[string]map[string]int{}}
+	e.ctx, e.stop = context.WithCancel(ctx)
+	if err := e.reserve(opts); err != nil {
+		e.Close()
 		return nil, err
 	}
-	return s, nil
+	return e, nil
 }
 
-func (s *Endpoints) reserve(opts Options) (err error) {
+func (e *Endpoints) reserve(opts Options) (err error) {
 	if opts.Listen == "" {
-		opts.Listen, s.password = anyPort, rand.Text()
+		opts.Listen = anyPort
+		e.password = rand.Text()
 	}
-	if s.proxyPort, err = s.listenTCP(opts.Listen, opts.AllowRemote); err != nil {
+	if e.proxyPort, err = e.listenTCP(opts.Listen, opts.AllowRemote); err != nil {
 		return err
 	}
-	s.Proxy = s.proxyPort.Addr().String()
+	e.Proxy = e.proxyPort.Addr().String()
 	for name, address := range opts.Tunnels {
-		if s.tunnels[name], err = s.listenTCP(address, opts.AllowRemote); err != nil {
+		if e.tunnels[name], err = e.listenTCP(address, opts.AllowRemote); err != nil {
 			return err
 		}
 	}
-	s.proxySocket, err = s.listenUnix(proxySocket)
+	e.proxySocket, err = e.listenUnix(proxySocket)
 	return err
 }
 
-// Serve returns once the site answers for b. The file of variables comes last, so it shows that all is ready.
-func (s *Endpoints) Serve(b *Broker) error {
-	first := b.standing.Load()
-	s.broker = b
-	for name, l := range s.tunnels {
-		r := first.byName[name]
-		if r == nil || r.protocol != overPostgres && r.protocol != overTCP {
-			return ca.Errorf(ca.NotGranted, "--tunnel: this session has no tcp or postgres destination %.63q", name).WithHint("check the name, and its `protocol` in the policy; a token is spent by now, so start with a new one")
+// Serve returns once the endpoints answer for b. It writes [EnvFile] last, so that file shows that all is ready.
+func (e *Endpoints) Serve(b *Broker) error {
+	e.broker = b
+	state := b.state.Load()
+	for name, l := range e.tunnels {
+		r := state.byName[name]
+		if r == nil || (r.protocol != overPostgres && r.protocol != overTCP) {
+			return ca.Errorf(ca.NotGranted, "--tunnel: this session has no tcp or postgres destination %.63q", name).
+				WithHint("check the name, and its `protocol` in the policy; " +
+					"an enrolment token is used up by now, so start with a new one")
 		}
-		go s.accept(l, name, s.tunnelTo(r))
+		go e.accept(l, name, e.tunnelHandler(r))
 	}
-	go proxy{b, s.password}.serve(s.proxyPort)
-	go proxy{Broker: b}.serve(s.proxySocket)
-	err := s.socket(agentSocket, "", s.agentOf(""))
-	for _, program := range []string{"ssh", "scp", "sftp"} {
-		err = errors.Join(err, s.write(wrappersDir+"/"+program, s.sshWrapper(program), 0o500))
-	}
-	s.update(first)
-	if err := errors.Join(err, s.write(EnvFile, s.exports(), 0o400)); err != nil {
+	go b.serveProxy(e.proxyPort, e.password)
+	go b.serveProxy(e.proxySocket, "")
+	if err := e.serveSocket(agentSocket, "", e.sshAgentHandler("")); err != nil {
 		return err
 	}
-	s.following.Go(func() {
-		for seen := first; ; s.update(seen) {
-			select {
-			case <-seen.replaced:
-				seen = b.standing.Load()
-			case <-s.ctx.Done():
-				return
-			}
-		}
-	})
+	if err := e.writeSSHWrappers(); err != nil {
+		return err
+	}
+	e.update(state)
+	if err := e.writeEnvFile(); err != nil {
+		return err
+	}
+	e.following.Go(func() { e.follow(state) })
 	return nil
 }
 
-// Close stops listening, and leaves no file.
-func (s *Endpoints) Close() {
-	s.stop()
-	s.following.Wait()
-	s.remove()
-}
-
-// Dir returns the site's folder.
-func (s *Endpoints) Dir() string { return s.root.Name() }
-
-// Environ returns the variables that point tools at the site, given those that are set now.
-func (s *Endpoints) Environ(getenv func(string) string) []string {
-	return s.variables(cmp.Or(getenv("no_proxy"), getenv("NO_PROXY")), getenv("PATH"))
-}
-
-func (s *Endpoints) variables(noProxy, path string) []string {
-	proxy := "http://" + s.Proxy
-	if s.password != "" {
-		proxy = "http://" + proxyUser + ":" + s.password + "@" + s.Proxy
-	}
-	// The agent's own servers stay within its reach, and so does all that is https.
-	direct := strings.TrimSuffix("localhost,127.0.0.1,::1,"+noProxy, ",")
-	return []string{
-		DirVariable + "=" + s.Dir(), "http_proxy=" + proxy, "HTTP_PROXY=" + proxy, "no_proxy=" + direct,
-		"SSH_AUTH_SOCK=" + s.path(agentSocket), "PGSERVICEFILE=" + s.path(servicesFile), "PATH=" + s.Path(path),
-	}
-}
-
-// Path returns a PATH on which ssh, scp and sftp have the site's configuration.
-func (s *Endpoints) Path(rest string) string { return s.path(wrappersDir) + ":" + rest }
-
-// update adds the sockets of new destinations. Those of one that has gone stay, to say why.
-func (s *Endpoints) update(now *standing) {
-	var (
-		err     error
-		ssh, pg []*route
-	)
-	for _, r := range now.routes {
-		switch r.protocol {
-		case overSSH:
-			ssh, err = append(ssh, r), errors.Join(err, s.socket(r.name+agentSuffix, r.name, s.agentOf(r.name)), s.relay(r))
-		case overPostgres:
-			pg, err = append(pg, r), errors.Join(err, s.socket(r.name+postgresSuffix+postgresSocket, r.name, s.tunnelTo(r)))
-		case overTCP:
-			err = errors.Join(err, s.socket(r.name+tunnelSuffix, r.name, s.tunnelTo(r)))
+// follow calls update for each later state, until the endpoints are closed.
+func (e *Endpoints) follow(state *sessionState) {
+	for {
+		select {
+		case <-state.replaced:
+			state = e.broker.state.Load()
+			e.update(state)
+		case <-e.ctx.Done():
+			return
 		}
 	}
-	if now.over == nil {
-		err = errors.Join(err, s.write(knownHostsFile, knownHosts(ssh), 0o400), s.write(sshConfigFile, s.sshConfig(ssh), 0o400), s.write(servicesFile, s.services(pg), 0o400))
+}
+
+// Close stops listening, and removes the files.
+func (e *Endpoints) Close() {
+	e.stop()
+	e.following.Wait()
+	e.remove()
+}
+
+// Dir returns the path of the folder.
+func (e *Endpoints) Dir() string { return e.root.Name() }
+
+// update adds the sockets of new destinations, and rewrites the tools' settings. The sockets of a destination
+// that has gone stay, so that a client is told why it is refused. One failure does not stop the other steps.
+func (e *Endpoints) update(state *sessionState) {
+	var failures []error
+	for _, r := range state.routes {
+		switch r.protocol {
+		case overSSH:
+			failures = append(failures, e.serveSocket(r.name+agentSuffix, r.name, e.sshAgentHandler(r.name)))
+			failures = append(failures, e.serveRelays(r))
+		case overPostgres:
+			failures = append(failures, e.serveSocket(r.name+postgresSuffix+postgresSocket, r.name, e.tunnelHandler(r)))
+		case overTCP:
+			failures = append(failures, e.serveSocket(r.name+tunnelSuffix, r.name, e.tunnelHandler(r)))
+		}
 	}
-	if err != nil {
-		s.broker.log.Warn("some destinations cannot be reached through this broker", "problem", err)
+	if state.ended == nil {
+		failures = append(failures, e.writeToolConfig(state.routes))
+	}
+	if err := errors.Join(failures...); err != nil {
+		e.broker.log.Warn("some destinations cannot be reached through this broker", "problem", err)
 	}
 }
 
-func (s *Endpoints) agentOf(destination string) func(net.Conn) error {
+func (e *Endpoints) sshAgentHandler(destination string) func(net.Conn) error {
 	return func(conn net.Conn) error {
-		s.broker.serveAgent(conn, destination)
+		e.broker.serveSSHAgent(conn, destination)
 		return nil
 	}
 }
 
-func (s *Endpoints) tunnelTo(r *route) func(net.Conn) error {
-	return func(conn net.Conn) error { return s.broker.tunnel(conn, r.name, r.protocol) }
+func (e *Endpoints) tunnelHandler(r *route) func(net.Conn) error {
+	return func(conn net.Conn) error { return e.broker.serveTunnel(conn, r.name, r.protocol) }
 }
 
-// relay gives each of an ssh destination's hosts a port. A pattern has none, as nothing would say which host is meant.
-func (s *Endpoints) relay(r *route) error {
+// serveRelays gives each host of an SSH destination a port. A pattern gets none,
+// because a connection to that port would not say which host it is for.
+func (e *Endpoints) serveRelays(r *route) error {
+	if e.relayPorts[r.name] == nil {
+		e.relayPorts[r.name] = map[string]int{}
+	}
+	ports := e.relayPorts[r.name]
 	for _, host := range r.hosts {
-		if key := [2]string{r.name, host}; s.relays[key] == 0 && !isPattern(host) {
-			l, err := s.listenTCP(anyPort, false)
-			if err != nil {
-				return err
-			}
-			s.relays[key] = l.Addr().(*net.TCPAddr).Port //nolint:forcetypeassert // It is one.
-			go s.accept(l, r.name, func(conn net.Conn) error { return s.broker.relay(conn, r.name, host) })
+		if ports[host] != 0 || isPattern(host) {
+			continue
 		}
+		l, err := e.listenTCP(anyPort, false)
+		if err != nil {
+			return err
+		}
+		ports[host] = l.Addr().(*net.TCPAddr).Port //nolint:forcetypeassert // The listener is TCP.
+		go e.accept(l, r.name, func(conn net.Conn) error { return e.broker.relaySSH(conn, r.name, host) })
 	}
 	return nil
 }

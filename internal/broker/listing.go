@@ -1,7 +1,5 @@
 package broker
 
-import "github.com/mayfly-ca/mayfly/ca/pki"
-
 // usage says how an agent's own tools reach the destination.
 func (r *route) usage() string {
 	switch r.protocol {
@@ -16,7 +14,7 @@ func (r *route) usage() string {
 	}
 }
 
-// A Destination is a route as a model reads it.
+// A Destination describes one of the session's destinations to an agent.
 type Destination struct {
 	Name          string   `json:"name"`
 	Protocol      string   `json:"protocol"`
@@ -39,21 +37,30 @@ type Param struct {
 	Hint   string `json:"hint,omitempty"`
 }
 
-// Destinations returns what the session may reach, by name.
+// Destinations returns what the session may reach, in the order of the names. It fails once the session has ended.
 func (b *Broker) Destinations() ([]Destination, error) {
-	s, list := b.standing.Load(), []Destination{}
-	for _, r := range s.routes {
+	state := b.state.Load()
+	list := []Destination{}
+	for _, r := range state.routes {
 		d := Destination{
-			Name: r.name, Protocol: r.protocol, Usage: r.usage(), Hosts: r.hosts, ForcedCommand: r.GetCommand(),
-			When: r.GetWhen(), WhyRequired: r.GetWhyRequired(), NeedsApproval: r.GetConfirm(), Quota: r.GetQuota(),
+			Name:          r.name,
+			Protocol:      r.protocol,
+			Usage:         r.usage(),
+			Hosts:         r.hosts,
+			ForcedCommand: r.GetCommand(),
+			When:          r.GetWhen(),
+			WhyRequired:   r.GetWhyRequired(),
+			NeedsApproval: r.GetConfirm(),
+			Quota:         r.GetQuota(),
 		}
-		if r.kind != pki.JWT {
+		if r.traits.HasLogin {
 			d.Login = r.GetLogin()
 		}
 		for _, p := range r.GetParams() {
-			d.Params = append(d.Params, Param{p.GetName(), p.GetType(), p.GetPinned(), p.GetHint()})
+			param := Param{Name: p.GetName(), Type: p.GetType(), Pinned: p.GetPinned(), Hint: p.GetHint()}
+			d.Params = append(d.Params, param)
 		}
 		list = append(list, d)
 	}
-	return list, s.over
+	return list, state.ended
 }

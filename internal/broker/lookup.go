@@ -11,71 +11,85 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// refusalTimeout is how long the CA gets to word a refusal, before the broker does.
+// refusalTimeout is how long the broker waits for the CA's refusal, before it refuses in its own words.
 const refusalTimeout = 2 * time.Second
 
-const listHint = "GET http://" + OwnHost + "/destinations lists what this session may reach, and how"
-
-// route returns the way to a destination. About any other name it asks the CA,
-// so that the attempt is in the ledger and a tripwire is sprung.
+// route returns the route to one of the session's destinations. For any other name it asks the CA for a
+// credential, so that the attempt is in the ledger and fires any tripwire.
+//
+// A refusal that the broker words here has no hint. Each front end adds how its clients list their destinations.
 func (b *Broker) route(ctx context.Context, name string) (*route, error) {
-	s := b.standing.Load()
-	if r := s.byName[name]; r != nil || s.over != nil {
-		return r, s.over
+	state := b.state.Load()
+	if state.ended != nil {
+		return nil, state.ended
+	}
+	if r := state.byName[name]; r != nil {
+		return r, r.unsupported
 	}
 	if protocol.ValidName(name) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), refusalTimeout)
 		defer cancel()
-		switch _, err := b.ca.Issue(ctx, name, nil); {
-		case b.standing.Load().byName[name] != nil: // It has just been granted.
+		_, err := b.ca.Issue(ctx, name, nil)
+		if justGranted := b.state.Load().byName[name] != nil; justGranted {
 			return b.route(ctx, name)
-		case ca.ReasonOf(err).Refusal() && ca.ReasonOf(err) != ca.NotGranted:
+		}
+		if reason := ca.ReasonOf(err); reason.Refusal() && reason != ca.NotGranted {
 			return nil, err
 		}
 	}
-	return nil, ca.Errorf(ca.NotGranted, "%s has no grant for %.80q", s.session.GetAgent(), name).WithHint(listHint)
+	return nil, ca.Errorf(ca.NotGranted, "%s has no grant for %.80q", state.session.GetAgent(), name)
 }
 
-// routeTo is route for a destination that must speak a protocol. It also picks the host.
+// routeTo is route for a destination that must speak the given protocol. It also picks the host.
 func (b *Broker) routeTo(ctx context.Context, name, host, protocol string) (*route, string, error) {
 	r, err := b.route(ctx, name)
 	if err != nil {
 		return nil, "", err
-	} else if r.protocol != protocol {
-		return nil, "", ca.Errorf(ca.NotGranted, "%s speaks %s, not %s", r.name, r.protocol, protocol).WithHint(listHint)
+	}
+	if r.protocol != protocol {
+		return nil, "", ca.Errorf(ca.NotGranted, "%s speaks %s, not %s", r.name, r.protocol, protocol)
 	}
 	host, err = r.pickHost(host)
 	return r, host, err
 }
 
-// routeFor is routeTo for the authority of an HTTP URL, which may also be one of a destination's hosts.
-func (b *Broker) routeFor(ctx context.Context, authority string) (*route, string, error) {
-	s, u := b.standing.Load(), url.URL{Host: authority}
+// routeForAuthority is routeTo for the host and port of an HTTP URL. That host is either a destination's name
+// or one of a destination's hosts.
+func (b *Broker) routeForAuthority(ctx context.Context, authority string) (*route, string, error) {
+	u := url.URL{Host: authority}
 	name, port := strings.ToLower(u.Hostname()), u.Port()
-	var (
-		host  string
-		found []*route
-	)
-	if s.byName[name] == nil {
-		host, _ = protocol.ParseHost(name)
-		if found = s.byHost[host]; found == nil || isPattern(host) {
-			found = s.byHost[patternOf(host)]
-		}
-	}
+	found, host := b.state.Load().routesAtHost(name)
 	if found == nil {
-		r, first, err := b.routeTo(ctx, name, "", overHTTP)
+		r, firstHost, err := b.routeTo(ctx, name, "", overHTTP)
 		if err != nil {
 			return nil, "", err
 		}
-		found, host = []*route{r}, first
+		found, host = []*route{r}, firstHost
 	}
 	if port != "" && port != "80" {
-		if found = slices.DeleteFunc(slices.Clone(found), func(r *route) bool { return r.port != port }); len(found) == 0 {
-			return nil, "", ca.Errorf(ca.NotGranted, "the policy has no port %.10s for %s", port, name).WithHint("leave the port out: the broker knows it")
-		}
+		found = slices.DeleteFunc(slices.Clone(found), func(r *route) bool { return r.port != port })
 	}
-	if len(found) > 1 {
-		return nil, "", ca.Errorf(ca.NotGranted, "%s is a host of both %s and %s", host, found[0].name, found[1].name).WithHint("name the destination, as in http://%s/", found[0].name)
+	switch len(found) {
+	case 0:
+		return nil, "", ca.Errorf(ca.NotGranted, "the policy has no port %.10s for %s", port, name).
+			WithHint("leave the port out: the broker knows it")
+	case 1:
+		return found[0], host, nil
+	default:
+		return nil, "", ca.Errorf(ca.NotGranted, "%s is a host of both %s and %s", host, found[0].name, found[1].name).
+			WithHint("name the destination, as in http://%s/", found[0].name)
 	}
-	return found[0], host, nil
+}
+
+// routesAtHost returns the HTTP routes that have name as a host, and that host in its canonical form.
+// A destination's name beats a host, and an exact host beats a pattern.
+func (s *sessionState) routesAtHost(name string) ([]*route, string) {
+	if s.byName[name] != nil {
+		return nil, ""
+	}
+	host, _ := protocol.ParseHost(name)
+	if exact := s.byHost[host]; exact != nil && !isPattern(host) {
+		return exact, host
+	}
+	return s.byHost[patternOf(host)], host
 }

@@ -11,9 +11,9 @@ import (
 // It serves one request, login or connection. The next one needs a credential of its own, which the CA may refuse.
 
 // claim returns a credential for one request, login or connection. A single-use credential goes to one caller only.
-func (b *Broker) claim(ctx context.Context, r *route, terms Request) (*credential, error) {
+func (b *Broker) claim(ctx context.Context, r *route, proposed Request) (*credential, error) {
 	for {
-		cred, err := b.credential(ctx, r, terms)
+		cred, err := b.credential(ctx, r, proposed)
 		if err != nil {
 			return nil, err
 		}
@@ -27,12 +27,12 @@ func (b *Broker) claim(ctx context.Context, r *route, terms Request) (*credentia
 	}
 }
 
-// dropClaimed empties the credential's keeper, so that the next request must give a reason of its own.
+// dropClaimed empties the credential's cache entry, so that the next request must give a reason of its own.
 func (b *Broker) dropClaimed(cred *credential) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if k := b.keepers[cred.request]; k != nil {
-		k.Drop(cred)
+	if entry := b.cache[cred.key]; entry != nil {
+		entry.Drop(cred)
 	}
 }
 
@@ -45,42 +45,42 @@ func (b *Broker) release(cred *credential) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	cred.claimed.Store(false)
-	if !slices.Contains(b.released[cred.request], cred) {
-		b.released[cred.request] = append(b.released[cred.request], cred)
+	if !slices.Contains(b.released[cred.key], cred) {
+		b.released[cred.key] = append(b.released[cred.key], cred)
 	}
 }
 
-// findReleased returns a credential for req that was released and can still be used, or nil.
-func (b *Broker) findReleased(req request) *credential {
+// findReleased returns a credential for the key that was released and can still be used, or nil.
+func (b *Broker) findReleased(key cacheKey) *credential {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.pruneReleased(req)
-	if list := b.released[req]; len(list) > 0 {
+	b.pruneReleased(key)
+	if list := b.released[key]; len(list) > 0 {
 		return list[0]
 	}
 	return nil
 }
 
-// pruneReleased forgets the released credentials for req that cannot be used any more. The caller holds mu.
-func (b *Broker) pruneReleased(req request) {
-	state := b.standing.Load()
-	list := slices.DeleteFunc(b.released[req], func(cred *credential) bool {
+// pruneReleased forgets the released credentials for the key that cannot be used any more. The caller holds mu.
+func (b *Broker) pruneReleased(key cacheKey) {
+	state := b.state.Load()
+	list := slices.DeleteFunc(b.released[key], func(cred *credential) bool {
 		return cred.claimed.Load() || !renew.Usable(cred.expires) || state.outdated(cred)
 	})
 	if len(list) == 0 {
-		delete(b.released, req)
+		delete(b.released, key)
 		return
 	}
-	b.released[req] = list
+	b.released[key] = list
 }
 
-// unclaimed is [renew.Keeper.Get] that replaces a single-use credential once it is claimed.
-func (k *keeper) unclaimed(ctx context.Context) (*credential, error) {
+// unclaimed is like [renew.Cache.Get], but replaces a single-use credential once it is claimed.
+func (e *cacheEntry) unclaimed(ctx context.Context) (*credential, error) {
 	for {
-		cred, err := k.Get(ctx)
+		cred, err := e.Get(ctx)
 		if err != nil || !cred.claimed.Load() {
 			return cred, err
 		}
-		k.Drop(cred)
+		e.Drop(cred)
 	}
 }

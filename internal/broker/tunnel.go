@@ -1,35 +1,37 @@
 package broker
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
-	"strings"
 
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/internal/broker/proxy"
+	"github.com/mayfly-ca/mayfly/internal/broker/tunnel"
 )
 
-// tunnel carries a plain connection to a tcp or postgres destination, inside mutual TLS.
-func (b *Broker) tunnel(conn net.Conn, destination, protocol string) error {
-	if protocol != overPostgres {
-		return b.carry(conn, destination, protocol, nil, true)
+// serveTunnel carries an agent's plain connection to a tcp or postgres destination, inside mutual TLS.
+func (b *Broker) serveTunnel(conn net.Conn, destination, protocol string) error {
+	carry := func(startup []byte, needsLogin bool) error {
+		return withListHint(b.carry(conn, destination, protocol, startup, needsLogin))
 	}
-	opening, err := declineTLS(conn)
-	if err != nil {
-		return nil //nolint:nilerr // A client that only knocks, or that insists on TLS, knows.
+	if protocol == overPostgres {
+		return tunnel.ServePostgres(conn, carry)
 	}
-	// Cancelling a query takes no login, and must not spend a quota.
-	err = b.carry(conn, destination, protocol, opening, !isCancel(opening))
-	if err != nil {
-		tellPostgres(conn, ca.AsError(err))
+	return carry(nil, true)
+}
+
+// withListHint says how to list the destinations, in a refusal by [Broker.route] or [Broker.routeTo].
+func withListHint(err error) error {
+	if e, ok := errors.AsType[*ca.Error](err); ok && e.Reason == ca.NotGranted && e.Hint == "" {
+		return ca.Errorf(e.Reason, "%s", e.Message).WithHint(proxy.ListHint)
 	}
 	return err
 }
 
-// carry fails only before anything was sent, so the caller may still write to conn.
-func (b *Broker) carry(conn net.Conn, destination, protocol string, opening []byte, login bool) error {
+// carry connects to the server, sends it startup, and then joins it to conn.
+// It fails only before anything was written to conn, so the caller may still answer there.
+func (b *Broker) carry(conn net.Conn, destination, protocol string, startup []byte, needsLogin bool) error {
 	r, host, err := b.routeTo(b.life, destination, "", protocol)
 	if err != nil {
 		return err
@@ -38,7 +40,7 @@ func (b *Broker) carry(conn net.Conn, destination, protocol string, opening []by
 		cred *credential
 		cert *tls.Certificate
 	)
-	if login {
+	if needsLogin {
 		if cred, err = b.claimPrepared(b.life, r); err != nil {
 			return err
 		}
@@ -56,52 +58,13 @@ func (b *Broker) carry(conn net.Conn, destination, protocol string, opening []by
 		return err
 	}
 	defer server.Close()
-	if _, err := server.Write(opening); err != nil {
+	if _, err := server.Write(startup); err != nil {
 		return r.unreachable(ctx, err)
 	}
-	// In TLS 1.3 a server that refuses the certificate says so only now.
-	if e, ok := errors.AsType[*net.OpError](splice(ctx, conn, server)); ok && strings.Contains(e.Error(), "remote error: tls") {
-		b.log.WarnContext(ctx, "the server turned a tunnel down", "destination", r.name, "problem", e, "hint", "check that it trusts what `mayfly trust` prints")
+	// In TLS 1.3, a server that refuses the certificate says so only after the handshake.
+	if err := tunnel.Splice(ctx, conn, server); isTLSAlert(err) {
+		b.log.WarnContext(ctx, "the server rejected a tunnel",
+			"destination", r.name, "problem", err, "hint", "check that it trusts what `mayfly trust` prints")
 	}
 	return nil
-}
-
-// relay carries an SSH connection as it is. It adds nothing, but that the broker can cut it.
-func (b *Broker) relay(conn net.Conn, destination, host string) error {
-	r := b.standing.Load().byName[destination]
-	// Any user of the machine can reach a relay, so it never asks the CA in the session's name.
-	if r == nil || r.protocol != overSSH {
-		return ca.Errorf(ca.NotGranted, "this session may no longer reach %s", destination).WithHint(listHint)
-	} else if _, err := r.pickHost(host); err != nil {
-		return err
-	}
-	ctx, end, err := b.begin(b.life, r, nil)
-	if err != nil {
-		return err
-	}
-	defer end()
-	server, err := dial(ctx, r.address(host))
-	if err != nil {
-		return r.unreachable(ctx, err)
-	}
-	defer server.Close()
-	_ = splice(ctx, conn, server) // ssh tells its user.
-	return nil
-}
-
-// splice copies both ways until both have ended, one fails, or ctx does. It returns how the server's side ended.
-func splice(ctx context.Context, client, server net.Conn) error {
-	closeBoth := func() { _, _ = client.Close(), server.Close() }
-	defer context.AfterFunc(ctx, closeBoth)()
-	pass := func(to, from net.Conn) error {
-		_, err := io.Copy(to, from)
-		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
-			closeBoth()
-		}
-		return err
-	}
-	done := make(chan error)
-	go func() { done <- pass(client, server) }()
-	_ = pass(server, client)
-	return <-done
 }

@@ -13,7 +13,7 @@ import (
 
 // A source hands out credentials that are their own time of expiry.
 type source struct {
-	*Keeper[time.Time]
+	*Cache[time.Time]
 
 	rationed bool
 	fetches  atomic.Int64
@@ -23,12 +23,12 @@ type source struct {
 func newSource(t *testing.T, lifetime time.Duration) *source {
 	t.Helper()
 	s := &source{}
-	s.Keeper = &Keeper[time.Time]{Life: t.Context(), Fetch: func(context.Context) (*time.Time, Term, error) {
+	s.Cache = &Cache[time.Time]{Life: t.Context(), Fetch: func(context.Context) (*time.Time, Term, error) {
 		s.fetches.Add(1)
 		if err := s.failure.Load(); err != nil {
 			return nil, Term{}, err
 		}
-		return new(time.Now().Add(lifetime)), Term{lifetime, s.rationed}, nil
+		return new(time.Now().Add(lifetime)), Term{Lifetime: lifetime, Rationed: s.rationed}, nil
 	}}
 	return s
 }
@@ -63,7 +63,7 @@ func TestRenewalComesAtAFractionOfTheTimeLeft(t *testing.T) {
 			}
 			s.wantFetches(t, 30, 43)
 
-			// Left alone, it lapses. Used again, it comes back.
+			// An unused credential lapses, and the next use fetches a new one.
 			time.Sleep(20 * lifetime)
 			s.wantFetches(t, 0, 1)
 			if err := s.use(t, time.Second); err != nil {

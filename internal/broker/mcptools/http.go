@@ -15,7 +15,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// maxHeaders bounds the reply's headers, in all.
+// maxHeaders bounds the total size of the reply's headers.
 const maxHeaders = 8 << 10
 
 type request struct {
@@ -64,54 +64,74 @@ type response struct {
 	Status    int               `json:"status"`
 	Headers   map[string]string `json:"headers"`
 	Body      string            `json:"body"`
-	Truncated bool              `json:"truncated,omitempty" jsonschema:"there was more than is shown, or bytes that are not text"`
+	Truncated bool              `json:"truncated,omitempty" jsonschema:"there was more, or bytes that are not text"`
 }
 
-func (t tools) request(ctx context.Context, in request) (out response, _ error) {
-	ctx, cancel, terms := in.start(ctx)
-	defer cancel()
-	payload, isJSON := in.body()
-	req, err := http.NewRequestWithContext(ctx, strings.ToUpper(cmp.Or(in.Method, http.MethodGet)), "http://destination"+strings.ReplaceAll(in.Path, " ", "%20"), strings.NewReader(payload))
-	if err != nil || !strings.HasPrefix(in.Path, "/") {
-		return out, ca.Errorf(ca.BadRequest, "the method or the path is not valid").WithHint("give a path such as /invoices?due=1, and no host")
+// build returns the HTTP request that the arguments describe. The exchange replaces its host.
+func (r request) build(ctx context.Context) (*http.Request, error) {
+	payload, isJSON := r.body()
+	method := strings.ToUpper(cmp.Or(r.Method, http.MethodGet))
+	target := "http://destination" + strings.ReplaceAll(r.Path, " ", "%20")
+	req, err := http.NewRequestWithContext(ctx, method, target, strings.NewReader(payload))
+	if err != nil || !strings.HasPrefix(r.Path, "/") {
+		return nil, ca.Errorf(ca.BadRequest, "the method or the path is not valid").
+			WithHint("give a path such as /invoices?due=1, and no host")
 	}
-	for name, value := range in.Headers {
+	for name, value := range r.Headers {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-			return out, ca.Errorf(ca.BadRequest, "the header %.63q is not valid", name).WithHint("keep each to one line")
+			return nil, ca.Errorf(ca.BadRequest, "the header %.63q is not valid", name).
+				WithHint("keep each to one line")
 		}
 		req.Header.Set(name, value)
 	}
 	if isJSON {
 		if err := labelAsJSON(req.Header); err != nil {
-			return out, err
+			return nil, err
 		}
 	}
-	// The reply must be text that ends.
+	// A model can read neither a compressed reply nor an upgraded connection.
 	req.Header.Del("Accept-Encoding")
 	req.Header.Del("Upgrade")
-	e, err := t.ExchangeWith(req, in.Destination, in.Host, terms)
+	return req, nil
+}
+
+func (t tools) request(ctx context.Context, in request) (out response, _ error) {
+	ctx, cancel, proposed := in.start(ctx)
+	defer cancel()
+	req, err := in.build(ctx)
+	if err != nil {
+		return out, err
+	}
+	e, err := t.ExchangeWith(req, in.Destination, in.Host, proposed)
 	if err != nil {
 		return out, err
 	}
 	defer e.Close()
-	resp, err := e.RoundTrip(req.WithContext(e.Context))
+	resp, err := e.RoundTrip(req.WithContext(e.Context()))
 	if err != nil {
 		return out, err
 	}
 	defer resp.Body.Close()
-	var body capped
-	// Of a stream that outlasts the call, what came is worth having.
+	var body cappedBuffer
+	// If a stream outlasts the call, the model still gets the part that arrived.
 	if _, err = io.Copy(&body, io.LimitReader(resp.Body, maxOutput+1)); err != nil && ctx.Err() == nil {
 		return out, e.Failure(err)
 	}
-	out = response{resp.StatusCode, map[string]string{}, body.String(), body.partial() || err != nil}
+	headers, complete := joinHeaders(resp.Header)
+	truncated := body.partial() || err != nil || !complete
+	return response{Status: resp.StatusCode, Headers: headers, Body: body.String(), Truncated: truncated}, nil
+}
+
+// joinHeaders returns one value for each header that fits within maxHeaders, and whether all of them did.
+func joinHeaders(header http.Header) (joined map[string]string, complete bool) {
+	joined = map[string]string{}
 	room := maxHeaders
-	for _, name := range slices.Sorted(maps.Keys(resp.Header)) {
-		if value := strings.Join(resp.Header[name], ", "); len(name)+len(value) <= room {
-			out.Headers[name], room = value, room-len(name)-len(value)
-		} else {
-			out.Truncated = true
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		value := strings.Join(header[name], ", ")
+		if size := len(name) + len(value); size <= room {
+			joined[name] = value
+			room -= size
 		}
 	}
-	return out, nil
+	return joined, len(joined) == len(header)
 }

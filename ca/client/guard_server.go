@@ -8,14 +8,15 @@ import (
 	pb "github.com/mayfly-ca/mayfly/proto/mayfly/v1"
 )
 
-// TLSConfig returns a server's configuration that requires a client certificate
-// under the destination's current roots, and is otherwise base, which must have
-// the server's certificate. From then on the guard confirms each new root.
+// TLSConfig returns a server's configuration that is like base, but requires a client certificate
+// under the destination's current roots. base must have the server's certificate.
+// From then on the guard confirms each new root to the CA.
 func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
 	go g.Each(func(s *State) { g.Report(func(r *pb.Report) { r.Roots = s.Generations() }) })
 	config := base.Clone()
-	// A session that is resumed shows no certificate, and could outlive its root.
-	config.ClientAuth, config.SessionTicketsDisabled = tls.RequireAndVerifyClientCert, true
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	// A resumed TLS session presents no certificate, and could outlive its root.
+	config.SessionTicketsDisabled = true
 	config.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		current := config.Clone()
 		current.ClientCAs = g.State().roots
@@ -25,9 +26,14 @@ func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
 }
 
 // Middleware passes on only the requests whose client certificate passes
-// [Guard.Check]. From then on the guard confirms each revocation.
+// [Guard.Check]. From then on the guard confirms each revocation to the CA.
 func (g *Guard) Middleware(next http.Handler) http.Handler {
-	go g.Each(func(s *State) { g.Report(func(r *pb.Report) { r.Enforces, r.Revision = true, s.GetRevision() }) })
+	go g.Each(func(s *State) {
+		g.Report(func(r *pb.Report) {
+			r.Enforces = true
+			r.Revision = s.GetRevision()
+		})
+	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error = ca.Errorf(ca.UnknownCaller, "the request came with no verified client certificate")
 		if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
