@@ -45,5 +45,8 @@ func TestTheFirstReleasesDatabaseSurvivesBackupAndRestoreUnchanged(t *testing.T)
 	for _, file := range []string{released, first, second} {
 		Equal(t, "the rows of "+filepath.Base(file), dump(t, file), want)
 	}
-	Equal(t, "it needs recovery", Must(open(t, restored).NeedsRecovery(ctx))(t), true)
+	s := open(t, restored)
+	Equal(t, "it needs recovery", Must(s.NeedsRecovery(ctx))(t), true)
+	Check(t, s.MarkRecovered(ctx))
+	Equal(t, "it needs recovery after MarkRecovered", Must(s.NeedsRecovery(ctx))(t), false)
 }
