@@ -95,3 +95,39 @@ func TestEndingAnAgentsSessionsLeavesTheOthers(t *testing.T) {
 		Equal(t, "the revoked serials of "+id, fmt.Sprint(revoked), want)
 	}
 }
+
+func TestAnAttemptsOutcomeIsKept(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	inTransaction(t, func(tx engine.Tx, now time.Time) {
+		Check(t, tx.PutResult(ctx, "call", []byte("result"), now))
+		Equal(t, "the result", string(Must(tx.Result(ctx, "call"))(t)), "result")
+
+		record := &engine.IdempotencyRecord{}
+		record.ExpiresAt = now.Add(time.Minute)
+		Check(t, tx.PutIdempotencyRecord(ctx, "issue", record))
+		Equal(t, "the record's expiry", Must(tx.IdempotencyRecord(ctx, "issue", now))(t).ExpiresAt, record.ExpiresAt)
+		Equal(t, "the expired record", Must(tx.IdempotencyRecord(ctx, "issue", record.ExpiresAt))(t), nil)
+	})
+}
+
+func TestAPinnedParameterKeepsItsFirstValue(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	inTransaction(t, func(tx engine.Tx, _ time.Time) {
+		Check(t, tx.PinParam(ctx, 1, "branch", "first"))
+		Check(t, tx.PinParam(ctx, 1, "branch", "second"))
+		Equal(t, "the pinned value", Must(tx.Trail(ctx, 1))(t).Pins["branch"], "first")
+	})
+}
+
+func TestARemovedReplicaIsNotListed(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	inTransaction(t, func(tx engine.Tx, _ time.Time) {
+		Check(t, tx.PutReplica(ctx, engine.Replica{ID: "replica"}))
+		Equal(t, "the replicas before", len(Must(tx.Replicas(ctx))(t)), 1)
+		Check(t, tx.RemoveReplica(ctx, "replica"))
+		Equal(t, "the replicas after", len(Must(tx.Replicas(ctx))(t)), 0)
+	})
+}
