@@ -1,14 +1,11 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"log/slog"
-	"maps"
 	"math"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,27 +28,27 @@ type Config struct {
 	Store Store
 	// Shared means that other replicas may write to Store.
 	Shared bool
-	// Reserve, unless nil, is Store's.
+	// Reserve is the disk space that Store keeps free. It may be nil.
 	Reserve Reserve
 	Keys    keys.Holder
-	// ParsePolicy reads a stored policy's source again.
+	// ParsePolicy reads the source of a stored policy.
 	ParsePolicy func(source []byte, files map[string]string) (*policy.Policy, error)
-	// PolicyFeatures are all that ParsePolicy knows; see [PolicyVersion].
+	// PolicyFeatures are the parts of the policy language that ParsePolicy knows.
 	PolicyFeatures []string
 
 	TrustDomain  string
 	Address      string // host:port at which callers reach the CA, or several with commas between
-	URL          string // of its HTTPS listener, which starts the issuer of each JWT
+	URL          string // of the HTTPS listener; the iss claim of each JWT starts with it
 	Operators    policy.Principals
 	Environments map[string]Environment
 
-	// Announce, unless nil, tells someone of a request that waits for approval.
+	// Announce tells someone about a request that waits for approval. It may be nil.
 	Announce func(context.Context, *Approval) error
-	// Warnings, unless nil, returns what needs attention in the rest of the server.
+	// Warnings returns what needs attention in the rest of the server. It may be nil.
 	Warnings func() []error
 
-	// ReplaceUnsafeRoot lets Open and Recover replace the CA's own root, or the ledger's key, if
-	// it is missing, exportable or expired. After a new root, every home must be pinned again.
+	// ReplaceUnsafeRoot lets Open and Recover replace the CA's own root, or the ledger's key, if that key
+	// is missing, exportable or expired. After a new root, every home must be pinned again.
 	ReplaceUnsafeRoot bool
 
 	Log *slog.Logger     // nil for none
@@ -64,6 +61,7 @@ type Config struct {
 
 // A CA issues credentials. It is safe for concurrent use.
 type CA struct {
+	// These come from the Config.
 	store         Store
 	shared        bool
 	reserve       Reserve
@@ -79,59 +77,62 @@ type CA struct {
 	log           *slog.Logger
 	now           func() time.Time
 	clock         clock
-	replica       Replica // this one
+	replica       Replica // this process
 
 	commits *batch.Queue[*change]
 	heads   *batch.Queue[struct{}] // reads of the head
-	latest  atomic.Pointer[Head]   // the newest that the store has shown
-	// While these differ, the store has failed since it was last asked, and latest may be out of date.
+	latest  atomic.Pointer[Head]   // the newest head that the store has shown
+	// While these two differ, the store has failed since the head was last read, and latest may be stale.
 	storeFailures, checkedFailures atomic.Int64
-	behind                         atomic.Pointer[ca.Error] // set for good once the store has lost a commit
-	snapshot                       atomic.Pointer[snapshot]
-	snapshotMu                     sync.Mutex // held to replace view
+	// behind is set for good once the store is found to have lost a commit.
+	behind     atomic.Pointer[ca.Error]
+	snapshot   atomic.Pointer[snapshot]
+	snapshotMu sync.Mutex // held to replace snapshot
 
-	changed atomic.Pointer[chan struct{}] // closed and replaced when the versions do
+	changed atomic.Pointer[chan struct{}] // closed and replaced when the versions change
 	watches watches
 	stopped chan struct{} // closed when Run is told to stop
 
 	serverCert   atomic.Pointer[serverCert]
-	serverCertMu sync.Mutex         // held to replace served
-	renewals     singleflight.Group // of issuers, by the root's key name
-	newKeys      singleflight.Group // of roots, by the spare key's label
-	forgeries    *rate.Limiter
+	serverCertMu sync.Mutex         // held to replace serverCert
+	renewals     singleflight.Group // of intermediates, by the name of the root's key
+	newKeys      singleflight.Group // of root keys, by the label of the spare key
+	badWebhooks  *rate.Limiter      // limits how many refused webhooks are recorded
 	rates        rates
 
 	checkpointKey  *CheckpointKey                // as it was at start-up, for its Secret
-	signing        atomic.Pointer[ledgerSigning] // replaced with sealing held
+	signing        atomic.Pointer[ledgerSigning] // replaced with checkpointMu held
 	checkpointMu   sync.Mutex                    // held to sign a checkpoint
-	lastCheckpoint ledger.Checkpoint             // the last that this process has seen
-	witnessMu      sync.Mutex                    // held to leave a mark
-	witnessed      string                        // the checkpoint that it last left beside the keys
-	unannounced    atomic.Pointer[error]         // what became of the last announcements
+	lastCheckpoint ledger.Checkpoint             // the last that this process has seen; checkpointMu owns it
+	witnessMu      sync.Mutex                    // held to save the witness
+	witnessed      string                        // the checkpoint that was saved last; witnessMu owns it
 
-	maintenanceMu sync.Mutex // held for a round of upkeep
-	peers         peers      // owned by tending
+	announceErr atomic.Pointer[error] // the outcome of the last round of announcements
+
+	maintenanceMu sync.Mutex // held for a round of maintenance
+	peers         peers      // maintenanceMu owns it
 	health        atomic.Pointer[Health]
 }
 
-// Open returns the CA that cfg.Store holds, and on an empty store makes its
-// first root. It fails unless the key holder signs with the CA's own root, and
-// the store has all that the mark beside the keys says it had.
+// Open returns the CA that cfg.Store holds. On an empty store it makes the CA's first root. It fails unless the
+// key holder can sign with the CA's own root, and the store has every record that the witness knows of.
 func Open(ctx context.Context, cfg Config) (*CA, error) {
 	c := newCA(cfg)
-	mark, err := c.readWitness(ctx)
-	if err == nil {
-		err = c.checkNotRestored(ctx, mark)
-	}
-	if err == nil {
-		err = c.setUp(ctx, cfg.ReplaceUnsafeRoot)
-	}
-	// Later marks are best effort. Without a first, nothing would show that there is a deployment.
-	if err == nil && mark == nil {
-		err = c.saveWitness(ctx)
-	}
+	w, err := c.readWitness(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if err := c.checkNotRestored(ctx, w); err != nil {
+		return nil, err
+	}
+	if err := c.setUp(ctx, cfg.ReplaceUnsafeRoot); err != nil {
+		return nil, err
+	}
+	// Later witnesses are best effort. The first is not, since nothing else shows that a deployment exists.
+	if w == nil {
+		if err := c.saveWitness(ctx); err != nil {
+			return nil, err
+		}
 	}
 	c.maintain(ctx, false)
 	return c, nil
@@ -139,10 +140,23 @@ func Open(ctx context.Context, cfg Config) (*CA, error) {
 
 func newCA(cfg Config) *CA {
 	c := &CA{
-		store: cfg.Store, shared: cfg.Shared, reserve: cfg.Reserve, keys: cfg.Keys, parsePolicy: cfg.ParsePolicy, trustDomain: cfg.TrustDomain, address: cfg.Address,
-		url: cfg.URL, operators: cfg.Operators, environments: cfg.Environments, announcer: cfg.Announce,
-		otherWarnings: cfg.Warnings, log: cfg.Log, now: cfg.Now,
-		forgeries: rate.NewLimiter(rate.Every(10*time.Second), 60), stopped: make(chan struct{}),
+		store:         cfg.Store,
+		shared:        cfg.Shared,
+		reserve:       cfg.Reserve,
+		keys:          cfg.Keys,
+		parsePolicy:   cfg.ParsePolicy,
+		trustDomain:   cfg.TrustDomain,
+		address:       cfg.Address,
+		url:           cfg.URL,
+		operators:     cfg.Operators,
+		environments:  cfg.Environments,
+		announcer:     cfg.Announce,
+		otherWarnings: cfg.Warnings,
+		log:           cfg.Log,
+		now:           cfg.Now,
+		replica:       Replica{ID: newID(), Name: cfg.Name, Features: cfg.PolicyFeatures},
+		badWebhooks:   rate.NewLimiter(rate.Every(10*time.Second), 60),
+		stopped:       make(chan struct{}),
 	}
 	if c.log == nil {
 		c.log = slog.New(slog.DiscardHandler)
@@ -150,17 +164,18 @@ func newCA(cfg Config) *CA {
 	if c.now == nil {
 		c.now = time.Now
 	}
-	c.clock.now, c.clock.uptime = c.now, cfg.Uptime
+	c.clock.now = c.now
+	c.clock.uptime = cfg.Uptime
 	if cfg.Uptime == nil {
 		started := time.Now()
 		c.clock.uptime = func() time.Duration { return time.Since(started) }
 	}
-	c.replica = Replica{ID: newID(), Name: cfg.Name, Features: cfg.PolicyFeatures}
-	c.commits, c.heads = batch.New(maxBatch, c.commitBatch), batch.New(math.MaxInt, c.readHead)
+	c.commits = batch.New(maxBatch, c.commitBatch)
+	c.heads = batch.New(math.MaxInt, c.readHead)
 	c.snapshot.Store(&snapshot{policy: &policy.Policy{}, callers: &callerCache{}})
 	c.latest.Store(&Head{})
-	c.storeFailures.Add(1)
-	c.wakeFeeds()
+	c.storeFailures.Add(1) // The first request must read the head.
+	c.notifyChange()
 	return c
 }
 
@@ -182,17 +197,20 @@ func (c *CA) setUp(ctx context.Context, replaceUnsafeRoot bool) error {
 	return c.ensureCheckpointKey(ctx)
 }
 
-// checkOperators keeps a key to one role.
+// checkOperators fails if an operator's key has another role too.
 func (c *CA) checkOperators(ctx context.Context) error {
-	v, err := c.current(ctx)
+	snap, err := c.current(ctx)
 	if err != nil {
 		return err
 	}
 	for _, p := range c.operators {
-		if e, err := findEnrolled(ctx, c.store, p.Key); err != nil {
+		e, err := findEnrolled(ctx, c.store, p.Key)
+		if err != nil {
 			return storeError(err)
-		} else if e != nil || v.policy.Principals.ByKey(p.Key) != nil {
-			return ca.Errorf(ca.KeyInUse, "the key of operator %s belongs to a session, a guard, an approver or a control plane", p.Name).
+		}
+		if e != nil || snap.policy.Principals.ByKey(p.Key) != nil {
+			const problem = "the key of operator %s belongs to a session, a guard, an approver or a control plane"
+			return ca.Errorf(ca.KeyInUse, problem, p.Name).
 				WithHint("give the operator a key of its own, from `mayfly keygen --home NEW_DIR`")
 		}
 	}
@@ -200,9 +218,12 @@ func (c *CA) checkOperators(ctx context.Context) error {
 }
 
 func (c *CA) ensureOwnRoot(ctx context.Context) error {
-	v, err := c.current(ctx)
-	if err != nil || v.own() != nil {
+	snap, err := c.current(ctx)
+	if err != nil {
 		return err
+	}
+	if snap.own() != nil {
+		return nil
 	}
 	a, err := c.newAuthority(ctx, rotation.ForCA, "", pki.X509, c.now())
 	if err != nil {
@@ -215,9 +236,15 @@ func (c *CA) ensureOwnRoot(ctx context.Context) error {
 		return t.createAuthority(a, callerCA)
 	})
 	if errors.Is(err, errConflict) {
-		return nil // Another server was first, and its root is the one.
+		return nil // Another replica made the root first.
 	}
 	return err
+}
+
+// Close saves the witness a last time. Call it once Run has returned and no request is under way.
+func (c *CA) Close(ctx context.Context) error {
+	removeErr := c.removeReplica(ctx)
+	return errors.Join(removeErr, c.saveWitness(ctx))
 }
 
 // IsOperator reports whether the key with this fingerprint is an operator's.
@@ -232,102 +259,5 @@ func (c *CA) Address() string { return c.address }
 // KeyHolder says where the root keys are.
 func (c *CA) KeyHolder() string { return c.keys.String() }
 
-// Explain is [Policy.Explain] for the policy in force, and knows of revocations.
-// With the id of a session, it asks about that one, with its anchors and its trail.
-func (c *CA) Explain(ctx context.Context, caller *Caller, s *policy.Scenario, session string) (*policy.Explanation, error) {
-	if err := c.requireRole(ctx, caller, "Explain", policy.RoleOperator); err != nil {
-		return nil, err
-	}
-	v, trail := caller.snapshot, &policy.Trail{}
-	if v.PolicyVersion == 0 {
-		return nil, errNoPolicy()
-	}
-	if v.unreadable != nil {
-		return nil, v.unreadable
-	}
-	var (
-		stopped error
-		found   *Session
-	)
-	if session != "" {
-		var err error
-		if found, trail, err = c.Session(ctx, caller, session); err != nil {
-			return nil, err
-		}
-		s.Session = found.forPolicy()
-		stopped = found.checkActive(s.At)
-	}
-	e, err := v.policy.Explain(s, trail)
-	if err != nil {
-		return nil, err
-	}
-	if e.Verdict != policy.Refused {
-		stopped = cmp.Or(stopped, checkNotBlocked(v.blocks, s.Session.Agent, s.Destination))
-	}
-	if stopped != nil {
-		return &policy.Explanation{Verdict: policy.Refused, ToAgent: ca.AsError(stopped)}, nil
-	}
-	var r ledger.Record
-	c.addOverridden(&r, e.Evaluation)
-	if e.Refusal != nil {
-		c.addRefusal(&r, e.Refusal)
-	}
-	e.Redacted = r.Details
-	if session != "" && e.Verdict != policy.Refused {
-		e.TTL = min(e.TTL, found.ExpiresAt.Sub(s.At).Truncate(time.Second))
-	}
-	return e, nil
-}
-
-// identify returns the one principal or workload that a token stands for. As a
-// key has one role, so has a token: a rule that is too wide must not make an
-// agent an operator. Only an approver can be several.
-func (c *CA) identify(rules *policy.Policy, token *policy.IdentityToken) (principals []*policy.Principal, workload *policy.Workload, err error) {
-	var names []string
-	var unverified error // why a rule whose claims match does not count
-	for _, p := range slices.Concat(c.operators, rules.Principals) {
-		if !p.Identity.Matches(token) {
-			continue
-		}
-		if err := token.CheckEmail(p.Identity.ClaimNames()); err != nil {
-			unverified = err
-			continue
-		}
-		if principals = append(principals, p); len(principals) == 1 || p.Role != policy.RoleApprover || principals[0].Role != policy.RoleApprover {
-			names = append(names, string(p.Role)+" "+p.Name)
-		}
-	}
-	for _, w := range rules.Workloads {
-		if !w.Matches(token) {
-			continue
-		}
-		claims := slices.Concat(w.ClaimNames(), w.Instance, slices.Collect(maps.Values(w.Anchors)))
-		if err := token.CheckEmail(claims); err != nil {
-			unverified = err
-			continue
-		}
-		if workload == nil || workload.Agent != w.Agent {
-			workload, names = w, append(names, "a workload of "+w.Agent)
-		}
-	}
-	switch len(names) {
-	case 0:
-		if unverified != nil {
-			return nil, nil, unverified
-		}
-		return nil, nil, ca.Errorf(ca.UnknownCaller, "the token of issuer %s is genuine, but its claims are nobody's", token.Issuer).
-			WithHint("have an operator compare them with `claims` in the policy or in mayfly.yaml")
-	case 1:
-		return principals, workload, nil
-	default:
-		return nil, nil, ca.Errorf(ca.UnknownCaller, "the token stands for both %s and %s", names[0], names[1]).
-			WithHint("have an operator tell them apart, by a further claim or by an issuer entry with another audience")
-	}
-}
-
 // newID returns 128 random bits that are also a valid name.
 func newID() string { return strings.ToLower(rand.Text()) }
-
-func (c *CA) newToken() ca.Token {
-	return ca.Token{Address: c.address, Pins: c.serverCert.Load().pins, Secret: rand.Text()}
-}

@@ -6,10 +6,10 @@ import (
 )
 
 // A callerCache holds the enrolled keys that have called, and the series that their serials come from.
-// It passes from view to view until Resets changes. The end of a session removes only that session.
+// It is handed from snapshot to snapshot until ResetVersion changes. The end of a session removes only that session.
 type callerCache struct {
 	mu       sync.RWMutex
-	revision int64 // the Standing up to which it has removed what changed
+	revision int64 // the RevocationVersion up to which changed sessions have been removed
 	byKey    map[string]*enrolled
 	keyOf    map[string]string // by session id
 
@@ -22,8 +22,8 @@ func (c *callerCache) get(key string) *enrolled {
 	return c.byKey[key]
 }
 
-// put keeps what was read from the store at a revision or later, and returns the entry to use.
-// It keeps nothing if the cache has moved on since, as the entry may then have missed its removal.
+// put caches an entry that was read from the store at the given revision or later, and returns the entry to use.
+// If the cache has since moved to a later revision, it caches nothing, because the entry may have missed its removal.
 func (c *callerCache) put(revision int64, key string, e *enrolled) *enrolled {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -34,7 +34,8 @@ func (c *callerCache) put(revision int64, key string, e *enrolled) *enrolled {
 		return first
 	}
 	if c.byKey == nil {
-		c.byKey, c.keyOf = map[string]*enrolled{}, map[string]string{}
+		c.byKey = map[string]*enrolled{}
+		c.keyOf = map[string]string{}
 	}
 	if e.session != nil {
 		c.remove(e.session.ID)

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/mayfly-ca/mayfly/ca/policy"
 
@@ -11,10 +10,19 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// Checkpoint returns a signed statement of all the records so far. The CA signs
-// only a tree that extends the last one that it signed, so whoever can write to
-// the database cannot have it vouch for another past. If the tree does not, or the
-// key cannot be used, that last one comes with the error.
+type checkpointReader interface {
+	CheckpointKey(ctx context.Context) (*CheckpointKey, error)
+	LastCheckpoint(ctx context.Context) (*ledger.Signed, error)
+}
+
+type checkpointWriter interface {
+	PutCheckpointKey(ctx context.Context, key *CheckpointKey) error
+	PutCheckpoint(ctx context.Context, c ledger.Signed) error
+}
+
+// Checkpoint returns a signed statement of all the records so far. The CA signs a tree only if it extends the
+// last tree that the CA signed, so someone who can write to the database cannot get a different history signed.
+// If the tree does not extend it, or the key cannot be used, the last checkpoint is returned with the error.
 func (c *CA) Checkpoint(ctx context.Context, caller *Caller) (*ledger.Signed, error) {
 	if err := c.requireRole(ctx, caller, "Checkpoint", policy.RoleOperator); err != nil {
 		return nil, err
@@ -28,7 +36,7 @@ func (c *CA) currentCheckpoint(ctx context.Context) (*ledger.Signed, error) {
 	return c.checkpoint(ctx)
 }
 
-// checkpoint is [CA.Checkpoint] with c.sealing held.
+// checkpoint is [CA.Checkpoint] with c.checkpointMu held.
 func (c *CA) checkpoint(ctx context.Context) (*ledger.Signed, error) {
 	last, next, err := c.nextCheckpoint(ctx)
 	if err != nil {
@@ -48,8 +56,8 @@ func (c *CA) checkpoint(ctx context.Context) (*ledger.Signed, error) {
 	return last, nil
 }
 
-// nextCheckpoint returns the last checkpoint, which may be nil, and the one of the whole
-// ledger, once it has proved that this extends the last. It needs c.sealing held.
+// nextCheckpoint returns the last signed checkpoint, which may be nil, and an unsigned checkpoint of the whole ledger.
+// It fails unless the second extends the first. It needs c.checkpointMu held.
 func (c *CA) nextCheckpoint(ctx context.Context) (last *ledger.Signed, next ledger.Checkpoint, err error) {
 	if last, err = c.store.LastCheckpoint(ctx); err != nil {
 		return nil, next, storeError(err)
@@ -68,7 +76,7 @@ func (c *CA) nextCheckpoint(ctx context.Context) (last *ledger.Signed, next ledg
 	return last, next, nil
 }
 
-// openLast verifies the store's last checkpoint. A retired key will not do, since it may have leaked.
+// openLast verifies the store's last checkpoint. It accepts no retired key, since that may have leaked.
 func (c *CA) openLast(ctx context.Context, last *ledger.Signed) (ledger.Checkpoint, error) {
 	if last == nil && len(c.signing.Load().Retired) > 0 {
 		return ledger.Checkpoint{}, broken(errors.New("the checkpoints in the database were removed"))
@@ -109,15 +117,16 @@ func (c *CA) signCheckpoint(ctx context.Context, next ledger.Checkpoint) (*ledge
 		if err := t.recheckCheckpointKey(s); err != nil {
 			return err
 		}
-		return t.PutCheckpoint(t.ctx, signed)
+		return t.write().PutCheckpoint(t.ctx, signed)
 	})
 }
 
-// broken words what the ledger was found to be. A store that merely failed stays that.
+// broken reports that the ledger was tampered with. It leaves an error that has a reason, such as an outage, as it is.
 func broken(err error) error {
 	if _, ours := errors.AsType[*ca.Error](err); ours {
 		return err
 	}
-	return ca.Errorf(ca.LedgerBroken, "%s", fmt.Sprint("the ledger was changed: ", err)).
-		WithHint("keep a copy of the database, and find out who can write to it; `mayfly audit verify` names the first bad place")
+	return ca.Errorf(ca.LedgerBroken, "the ledger was changed: %v", err).
+		WithHint("keep a copy of the database, and find out who can write to it; " +
+			"`mayfly audit verify` names the first bad place")
 }

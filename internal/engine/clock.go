@@ -17,16 +17,17 @@ const (
 	believeAfter = 15 * time.Minute
 )
 
-// A clock guards what cannot be undone against a wall clock that jumps ahead. Requests are judged by the
-// wall clock, but deletions and the waits of a rotation go by the settled time. That follows the wall
-// clock back at once, and forward only as fast as the process's uptime, until a jump has lasted believeAfter.
-// Each commit stores it, so a server that starts with a wrong clock counts on from where the last one stopped.
+// A clock protects what cannot be undone from a wall clock that jumps ahead.
+//
+// Requests are decided by the wall clock, but deletions and the waits of a rotation use the settled time. The settled
+// time follows the wall clock backwards at once. It moves forwards only as fast as the process's uptime, until a jump
+// has lasted believeAfter. Each commit stores it, so a server that starts with a wrong clock continues from there.
 type clock struct {
 	now    func() time.Time
 	uptime func() time.Duration
 
 	mu sync.Mutex
-	// Both origins are the time at which the uptime was zero: as settled, and by the last reading.
+	// These are the time at which the uptime was zero: by the settled time, and by the last reading of the wall clock.
 	origin, wallOrigin time.Time
 	steadySince        time.Duration // the uptime at which wallOrigin last changed
 	jumped             bool          // this process saw the jump that origin has not followed
@@ -37,12 +38,13 @@ type clock struct {
 func (k *clock) read(head *Head) (now, settled time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	now, uptime := k.now().UTC().Truncate(time.Microsecond), k.uptime()
+	now = k.now().UTC().Truncate(time.Microsecond)
+	uptime := k.uptime()
 	wallOrigin := now.Add(-uptime)
 
 	stored := head.Settled
 	if k.origin.IsZero() && stored.IsZero() {
-		// A new store has no time, and a migrated one only that of its last commit.
+		// A new store has no time at all, and a migrated store has only the time of its last commit.
 		if stored = head.Time; stored.IsZero() {
 			stored = now
 		}
@@ -56,7 +58,8 @@ func (k *clock) read(head *Head) (now, settled time.Time) {
 	}
 	k.wallOrigin = wallOrigin
 	if wallOrigin.Sub(k.origin) <= clockNoise || uptime-k.steadySince >= believeAfter {
-		k.origin, k.jumped = wallOrigin, false
+		k.origin = wallOrigin
+		k.jumped = false
 	}
 	return now, earlier(k.origin.Add(uptime), now.Add(-k.lead)).Truncate(time.Microsecond)
 }
@@ -76,7 +79,7 @@ func (k *clock) suspect() (jumped, leads bool) {
 
 func (c *CA) readClock() (now, settled time.Time) { return c.clock.read(c.latest.Load()) }
 
-// likelyNow is the time for telling an operator what is still valid.
+// likelyNow is the best guess at the true time, for telling an operator what is still valid.
 func (c *CA) likelyNow() time.Time {
 	now, settled := c.readClock()
 	if jumped, leads := c.clock.suspect(); jumped || leads {
@@ -85,20 +88,23 @@ func (c *CA) likelyNow() time.Time {
 	return now
 }
 
-func (c *CA) clockWarnings(v *snapshot) (list []error) {
+func (c *CA) clockWarnings(snap *snapshot) (list []error) {
 	const remedy = "check the time service on every server of the CA"
 	now, settled := c.readClock()
 	if jumped, _ := c.clock.suspect(); jumped && now.Sub(settled) > clockTolerance {
+		const hint = "%s; for %d minutes the CA deletes and retires nothing by the new time"
 		list = append(list, ca.Errorf(ca.ClockSuspect, "this server's clock has jumped ahead").
-			WithHint("%s; for %d minutes the CA deletes and retires nothing by the new time", remedy, believeAfter/time.Minute))
+			WithHint(hint, remedy, believeAfter/time.Minute))
 	}
 	if last := c.latest.Load().Time; last.Sub(now) > clockTolerance {
-		list = append(list, ca.Errorf(ca.ClockSuspect, "the ledger has reached %s, which is ahead of this server's clock", last.Format(time.RFC3339)).
+		const problem = "the ledger has reached %s, which is ahead of this server's clock"
+		list = append(list, ca.Errorf(ca.ClockSuspect, problem, last.Format(time.RFC3339)).
 			WithHint("%s; if it is right now, only the times of records are wrong, until the clock gets there", remedy))
 	}
-	for _, a := range v.authorities {
+	for _, a := range snap.authorities {
 		if cert := a.active.Certificate; cert != nil && now.Before(cert.NotBefore) {
-			list = append(list, ca.Errorf(ca.ClockSuspect, "the root of %s is not valid before %s", a, cert.NotBefore.Format(time.RFC3339)).
+			start := cert.NotBefore.Format(time.RFC3339)
+			list = append(list, ca.Errorf(ca.ClockSuspect, "the root of %s is not valid before %s", a, start).
 				WithHint("%s; if it is right now, wait or run `%s --compromised`", remedy, a.Command(rotation.Auto)))
 		}
 	}

@@ -2,7 +2,7 @@ package engine
 
 import (
 	"context"
-	"slices"
+	"errors"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -11,35 +11,29 @@ import (
 )
 
 const (
-	// maxBatch bounds how long one commit holds the head.
-	maxBatch     = 512
+	// maxBatch bounds how long one commit holds the lock on the head.
+	maxBatch = 512
+	// storeTimeout keeps a store that does not answer from making the CA seem silent too.
 	storeTimeout = 10 * time.Second
 )
 
-// A txn is the commit that a batch of requests shares.
-type txn struct {
-	Tx
-	ctx     context.Context //nolint:containedctx // A commit outlives any one request in it.
-	head    Head
-	records []ledger.Record
-	// These are the commit's one reading of the [clock].
-	now, settled time.Time
-}
-
-// A change is one request's part of a commit. It checks first and writes
-// after: whatever it wrote is committed, even if it returns an error.
+// A change is one request's part of a commit. If apply returns an error, nothing that it wrote is stored,
+// apart from a refusal recorded with [txn.refuse] and writes that came before [txn.keepWrites].
+//
+// Apply runs on another goroutine, perhaps after its caller has given up, and runs again if the batch is restarted.
+// It must therefore hand back results through [commitValue], and not through the caller's variables.
 type change struct {
 	apply func(*txn) error
 	err   error
 }
 
-// commit returns once apply has run and its writes are durable.
+// commit returns once apply has run and its writes are durable. Concurrent calls share one transaction and one sync.
 func (c *CA) commit(ctx context.Context, apply func(*txn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout) // Or a store that is silent would look like a CA that is.
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	ch := &change{apply: func(t *txn) error {
 		if err := ctx.Err(); err != nil {
-			return err // Spend nothing for a caller who has left.
+			return err // Use up no quota or approval for a caller who has left.
 		}
 		return apply(t)
 	}}
@@ -49,13 +43,13 @@ func (c *CA) commit(ctx context.Context, apply func(*txn) error) error {
 	return storeError(ch.err)
 }
 
-// commitAs is commit for a caller, whose standing it checks again under the lock.
+// commitAs is commit on behalf of a caller, whose rights it checks again under the lock.
 func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*txn) error) error {
 	if err := c.checkDiskSpaceFor(caller); err != nil {
 		return err
 	}
 	return c.commit(ctx, func(t *txn) error {
-		if err := t.recheck(caller); err != nil {
+		if err := t.recheckCaller(caller); err != nil {
 			return err
 		}
 		return apply(t)
@@ -63,7 +57,6 @@ func (c *CA) commitAs(ctx context.Context, caller *Caller, apply func(*txn) erro
 }
 
 // commitValue is commitAs for a change that has a result. A nil caller is the CA itself.
-// A change may still run after its caller has left, so it must write to no variable of the caller's.
 func commitValue[T any](ctx context.Context, c *CA, caller *Caller, apply func(*txn) (T, error)) (T, error) {
 	var result, none T
 	keepResult := func(t *txn) (err error) {
@@ -82,60 +75,7 @@ func commitValue[T any](ctx context.Context, c *CA, caller *Caller, apply func(*
 	return result, nil
 }
 
-// commitBatch runs the changes in order, in one transaction. Each sees the
-// earlier ones and fails alone; only a failure of the store fails them all.
-func (c *CA) commitBatch(changes []*change) error {
-	t := &txn{ctx: context.Background(), records: make([]ledger.Record, 0, len(changes))}
-	err := c.store.Update(t.ctx, func(inner Tx) (err error) {
-		defer batch.Recover(&err) // Here, so that the store rolls back and lets go of the head.
-		t.Tx = inner
-		if t.head, err = t.Head(t.ctx); err != nil {
-			return err
-		}
-		if err := c.checkNotBehind(t.head, c.latest.Load()); err != nil {
-			return err
-		}
-		t.now, t.settled = c.clock.read(&t.head)
-		t.head.Settled = t.settled
-		if t.now.After(t.head.Time) {
-			t.head.Time = t.now
-		}
-		for _, ch := range changes {
-			ch.err = ch.apply(t)
-		}
-		return t.flush()
-	})
-	if err != nil {
-		c.storeFailures.Add(1) // The commit may have happened all the same.
-		c.wakeFeeds()
-		return err
-	}
-	c.observeHead(t.head)
-	return nil
-}
-
-// flush hands the records so far to the store.
-func (t *txn) flush() error {
-	records := t.records
-	t.records = t.records[len(records):]
-	return t.Append(t.ctx, records, t.head)
-}
-
-// record appends r to the ledger.
-func (t *txn) record(r ledger.Record) {
-	t.head.Seq++
-	r.Seq, r.Time, r.PolicyVersion = t.head.Seq, t.head.Time, t.head.PolicyVersion
-	t.records = append(t.records, r)
-}
-
-// refuse records that r was refused with err, and returns err.
-func (t *txn) refuse(r ledger.Record, err error) error {
-	r.Outcome, r.Reason = ledger.Refused, ca.ReasonOf(err)
-	t.record(r)
-	return err
-}
-
-// refuse returns err once the refusal is durable.
+// refuse records that r was refused, and returns err once the record is durable.
 func (c *CA) refuse(ctx context.Context, caller *Caller, r ledger.Record, err error) error {
 	if err := c.chargeRecord(caller); err != nil {
 		return err
@@ -143,49 +83,93 @@ func (c *CA) refuse(ctx context.Context, caller *Caller, r ledger.Record, err er
 	return c.commitAs(ctx, caller, func(t *txn) error { return t.refuse(r, err) })
 }
 
-// errConflict makes [CA.As] run the request again, on the state as it is now.
-var errConflict = ca.Errorf(ca.Conflict, "the policy or a root changed while the request was under way").WithHint("try again")
+// errRestartBatch rolls a transaction back, because one of its changes failed after it had written.
+var errRestartBatch = errors.New("a change failed after it had written")
 
-// recheck fails if the caller's rights are no longer those it was authenticated with.
-func (t *txn) recheck(caller *Caller) error {
-	if t.head.PolicyVersion != caller.snapshot.PolicyVersion {
-		return errConflict
-	}
-	if t.head.RevocationVersion == caller.snapshot.RevocationVersion {
+// commitBatch runs the changes in order, in one transaction. Each change sees the earlier ones and fails alone.
+// Only a failure of the store fails them all.
+func (c *CA) commitBatch(changes []*change) error {
+	for {
+		head, err := c.tryBatch(changes)
+		if errors.Is(err, errRestartBatch) {
+			continue // This is rare, since changes check before they write. It is cheaper than a savepoint for each.
+		}
+		if err != nil {
+			c.storeFailures.Add(1) // The commit may have happened all the same.
+			c.notifyChange()
+			return err
+		}
+		c.observeHead(head)
 		return nil
 	}
-	if blocks, err := t.Blocks(t.ctx); err != nil {
-		return err
-	} else if !slices.Equal(blocks, caller.snapshot.blocks) {
-		return errConflict
-	}
-	if caller.Session == nil && caller.Guard == nil {
-		return nil
-	}
-	e, err := findEnrolled(t.ctx, t, caller.Key)
-	if err != nil {
-		return err
-	}
-	return e.checkActive(caller.now)
 }
 
-// recheckRoots fails unless a destination's roots stand as they do in v: the
-// one that signed, and those of its hosts that the reply names.
-func (t *txn) recheckRoots(v *snapshot, destination string) error {
-	if t.head.RootVersion == v.RootVersion {
-		return nil
-	}
-	for _, was := range []*loadedAuthority{v.clients(destination), v.hosts(destination)} {
-		if was == nil {
-			continue
-		}
-		a, err := t.Authority(t.ctx, was.ID)
+func (c *CA) tryBatch(changes []*change) (head Head, _ error) {
+	ctx := context.Background() // A commit outlives any one request in it.
+	err := c.store.Update(ctx, func(tx Tx) (err error) {
+		defer batch.Recover(&err) // After a panic, the store rolls back and unlocks the head.
+		t, err := c.begin(ctx, tx, len(changes))
 		if err != nil {
 			return err
 		}
-		if a == nil || a.Removed || !sameStates(a, was.Authority) {
-			return errConflict
+		for _, ch := range changes {
+			if !t.run(ch) {
+				return errRestartBatch
+			}
 		}
+		head = t.head
+		return tx.Append(ctx, t.records, t.head)
+	})
+	return head, err
+}
+
+// begin reads the locked head and the clock.
+func (c *CA) begin(ctx context.Context, tx Tx, changes int) (*txn, error) {
+	head, err := tx.Head(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	if err := c.checkNotBehind(head, c.latest.Load()); err != nil {
+		return nil, err
+	}
+	now, settled := c.clock.read(&head)
+	head.Settled = settled
+	if now.After(head.Time) {
+		head.Time = now
+	}
+	return &txn{
+		Reader: tx, txReader: tx, tx: tx, ctx: ctx,
+		head: head, records: make([]ledger.Record, 0, changes), now: now, settled: settled,
+	}, nil
+}
+
+// run applies one change, and undoes it if it fails. It returns false if that needs a rollback of the transaction,
+// and has then replaced the change by its bare failure.
+func (t *txn) run(ch *change) bool {
+	t.keepWrites()
+	before := t.head
+	ch.err = ch.apply(t)
+	// Replicas notice new versions by a higher seq, and the ledger must say what changed.
+	if ch.err == nil && t.head.Versions != before.Versions && t.head.Seq == before.Seq {
+		ch.err = ca.AsError(errors.New("a change raised a version and left no record"))
+	}
+	if ch.err == nil {
+		return true
+	}
+	failure, refusal := ch.err, t.refusal
+	fail := func(t *txn) error {
+		if refusal != nil {
+			t.record(*refusal)
+			t.keepWrites()
+		}
+		return failure
+	}
+	if t.wrote {
+		ch.apply = fail
+		return false
+	}
+	t.head = t.keptHead
+	t.records = t.records[:t.keptRecords]
+	ch.err = fail(t)
+	return true
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -10,19 +11,39 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/policy"
 )
 
-// A issueRequest is a request with the policy's ruling on it.
+// A requestReader has what the store knows of a session's earlier requests.
+type requestReader interface {
+	// Trail takes a session's Seq, and never returns nil.
+	Trail(ctx context.Context, session int64) (*policy.Trail, error)
+	// Approvals returns the approvals that match. A limit of -1 means no limit.
+	Approvals(ctx context.Context, f ApprovalFilter) ([]*Approval, error)
+	// IdempotencyRecord returns the record with that id, if its credential is valid at now.
+	IdempotencyRecord(ctx context.Context, id string, now time.Time) (*IdempotencyRecord, error)
+}
+
+type requestWriter interface {
+	// AddTrailEntry adds to the trail of the session with that Seq.
+	AddTrailEntry(ctx context.Context, session int64, entry policy.TrailEntry) error
+	// PinParam stores a parameter's value, unless the session already has one.
+	PinParam(ctx context.Context, session int64, name, value string) error
+	PutSerialRange(ctx context.Context, r SerialRange) error
+	PutIdempotencyRecord(ctx context.Context, id string, r *IdempotencyRecord) error
+	PutApproval(ctx context.Context, a *Approval) error
+	MarkAnnounced(ctx context.Context, approval string) error
+}
+
+// An issueRequest is an agent's request, with the policy's evaluation of it.
 type issueRequest struct {
 	*policy.Evaluation
 
 	caller   *Caller
 	ttl      time.Duration
-	awaited  string // the approval that it came to collect, if any
+	awaited  string // the id of the approval that it came to collect, if any
 	attempt  string
-	parseKey func() (pki.PublicKey, error) // once, and only for a request that the policy allows
+	parseKey func() (pki.PublicKey, error) // runs once, and only for a request that the policy allows
 }
 
-// A permit is a decision to issue. Only decide makes one, and nothing is signed
-// without it.
+// A permit is a decision to issue. Only [issueRequest.decide] makes one, and signing requires one.
 type permit struct {
 	*policy.Evaluation
 
@@ -30,77 +51,140 @@ type permit struct {
 	destination *policy.Destination
 	authority   *loadedAuthority
 	root        *loadedRoot
-	key         pki.PublicKey      // unless it is for a JWT
-	approval    *Approval          // if the grant takes one
-	replayOf    *IdempotencyRecord // if this very request was granted before
-	serial      string             // once it is to be signed
-	block       *block             // that the serial is in
+	key         pki.PublicKey      // if the kind needs one
+	approval    *Approval          // if the grant needs one
+	replayOf    *IdempotencyRecord // if this same attempt was granted before
 
 	expiresAt   time.Time
 	shortenedBy string
+
+	// These are set just before signing.
+	serial      string
+	serialBlock *serialBlock
 }
 
-// decide judges a proposal by the caller's view, and by what the store holds of
-// the session if that matters. It writes nothing.
-func (pr *issueRequest) decide(ctx context.Context, store Reader) (p *permit, err error) {
-	s, v, trail := pr.caller.Session, pr.caller.snapshot, &policy.Trail{}
-	if pr.NeedsTrail() {
-		if trail, err = store.Trail(ctx, s.Seq); err != nil {
-			return nil, storeError(err)
-		}
+// evaluate runs the policy's expressions. They run only here, and so never while the ledger is locked.
+func evaluate(caller *Caller, r *Request) *issueRequest {
+	input := &policy.Input{
+		Session: caller.Session.forPolicy(), Destination: r.Destination, At: caller.now, From: caller.from,
+		Why: r.Why, Params: r.Params,
 	}
-	var receipt *IdempotencyRecord
-	if id := pr.idempotencyKey(); id != "" {
-		if receipt, err = store.IdempotencyRecord(ctx, id, pr.At); err != nil {
-			return nil, storeError(err)
-		}
+	return &issueRequest{
+		Evaluation: caller.snapshot.policy.Evaluate(input),
+		caller:     caller,
+		ttl:        r.TTL,
+		awaited:    r.Approval,
+		attempt:    r.Attempt,
+		parseKey:   sync.OnceValues(func() (pki.PublicKey, error) { return r.parseKey(caller) }),
 	}
-	// The quota is the last thing that can refuse, and a receipt has been counted.
-	if o := pr.CheckTrail(trail); o != nil && (receipt == nil || o.ToAgent.Reason != ca.QuotaSpent) {
-		return nil, o
+}
+
+// parseKey returns the key to certify. Nothing else of a CSR is used.
+func (r *Request) parseKey(caller *Caller) (key pki.PublicKey, err error) {
+	switch {
+	case (len(r.CSR) == 0) == (len(r.PublicKey) == 0):
+		return key, ca.Errorf(ca.BadKey, "the request must bring one key").WithHint("send either a public key or a CSR")
+	case len(r.CSR) > 0:
+		key, err = pki.ParseCSR(r.CSR)
+	default:
+		key, err = pki.ParsePublicKey(r.PublicKey)
 	}
-	if err := checkNotBlocked(v.blocks, s.Agent, pr.Destination); err != nil {
+	// The CA knows callers by their keys, so a credential for the caller's own key would open the CA too.
+	if err == nil && key.Fingerprint() == caller.Key {
+		return key, ca.Errorf(ca.BadKey, "this is the session's own key").
+			WithHint("make a new key for each certificate")
+	}
+	return key, err
+}
+
+// decide checks the evaluation against the session's trail, the blocks and the approvals. It writes nothing.
+func (req *issueRequest) decide(ctx context.Context, store requestReader) (*permit, error) {
+	session := req.caller.Session
+	snap := req.caller.snapshot
+	replayOf, err := req.checkTrail(ctx, store)
+	if err != nil {
 		return nil, err
 	}
-	if pr.ttl != 0 && pr.ttl < policy.MinTTL {
-		return nil, ca.Errorf(ca.BadRequest, "a lifetime of %s is too short", pr.ttl).WithHint("ask for %s or more", policy.MinTTL)
+	if err := snap.blocks.check(session.Agent, req.Destination); err != nil {
+		return nil, err
 	}
-
-	p = &permit{Evaluation: pr.Evaluation, session: s, replayOf: receipt, destination: v.policy.Destinations[pr.Destination], authority: v.clients(pr.Destination)}
-	if p.authority == nil {
-		return nil, errConflict
+	if req.ttl != 0 && req.ttl < policy.MinTTL {
+		return nil, ca.Errorf(ca.BadRequest, "a lifetime of %s is too short", req.ttl).
+			WithHint("ask for %s or more", policy.MinTTL)
 	}
-	p.root = p.authority.active
-	if p.destination.Kind.Traits().NeedsKey {
-		if p.key, err = pr.parseKey(); err != nil {
+	authority := snap.clients(req.Destination)
+	if authority == nil {
+		return nil, errConflict // The destination is being added or removed.
+	}
+	p := &permit{
+		Evaluation: req.Evaluation, session: session, destination: snap.policy.Destinations[req.Destination],
+		authority: authority, root: authority.active, replayOf: replayOf,
+	}
+	if authority.profile.Traits().NeedsKey {
+		if p.key, err = req.parseKey(); err != nil {
 			return nil, err
 		}
 	}
-	p.expiresAt = p.At.Add(min(cmp.Or(pr.ttl, p.Grant.TTL), p.Grant.TTL))
-	if pr.ttl > p.Grant.TTL {
-		p.shortenedBy = "grant"
+	if err := p.setExpiry(req.ttl); err != nil {
+		return nil, err
 	}
-	if !p.endBy(s.ExpiresAt, "session") {
-		return nil, s.expired()
-	}
-	if !p.endBy(p.Grant.When.Closes(p.At, p.expiresAt), "time window") {
-		return nil, p.OutsideWindow(p.Grant)
-	}
-	// Last, so that nobody is asked about what would be refused anyway.
-	if p.Grant.Confirm != nil && receipt == nil {
-		if p.approval, err = pr.findApproval(ctx, store); err != nil {
+	// The approval comes last, so that nobody is asked about a request that would be refused anyway.
+	if p.Grant.Confirm != nil && replayOf == nil {
+		if p.approval, err = req.findApproval(ctx, store); err != nil {
 			return nil, err
-		} else if p.approval.Period {
-			p.endBy(p.approval.ExpiresAt, "approval")
+		}
+		if p.approval.Period {
+			p.limitExpiry(p.approval.ExpiresAt, "approval")
 		}
 	}
 	return p, nil
 }
 
-// endBy keeps the credential from outliving limit, and reports whether it has any life left.
-func (p *permit) endBy(limit time.Time, what string) bool {
+// checkTrail fails if the policy refuses the request. If the attempt was granted before, it returns that record.
+func (req *issueRequest) checkTrail(ctx context.Context, store requestReader) (replayOf *IdempotencyRecord, err error) {
+	trail := &policy.Trail{}
+	if req.NeedsTrail() {
+		if trail, err = store.Trail(ctx, req.caller.Session.Seq); err != nil {
+			return nil, storeError(err)
+		}
+	}
+	if id := req.idempotencyKey(); id != "" {
+		if replayOf, err = store.IdempotencyRecord(ctx, id, req.At); err != nil {
+			return nil, storeError(err)
+		}
+	}
+	refusal := req.CheckTrail(trail)
+	if refusal == nil {
+		return replayOf, nil
+	}
+	// A retry has already used its quota, so ignore a quota refusal. This relies on the quota being checked last.
+	if replayOf != nil && refusal.ToAgent.Reason == ca.QuotaSpent {
+		return replayOf, nil
+	}
+	return nil, refusal
+}
+
+// setExpiry takes the lifetime that was asked for, or 0 for the grant's.
+// The credential also ends with its session and with the grant's time window.
+func (p *permit) setExpiry(ttl time.Duration) error {
+	p.expiresAt = p.At.Add(min(cmp.Or(ttl, p.Grant.TTL), p.Grant.TTL))
+	if ttl > p.Grant.TTL {
+		p.shortenedBy = "grant"
+	}
+	if !p.limitExpiry(p.session.ExpiresAt, "session") {
+		return p.session.errExpired()
+	}
+	if !p.limitExpiry(p.Grant.When.Closes(p.At, p.expiresAt), "time window") {
+		return p.OutsideWindow(p.Grant)
+	}
+	return nil
+}
+
+// limitExpiry keeps the credential from outliving limit, and reports whether it has any life left.
+func (p *permit) limitExpiry(limit time.Time, cause string) bool {
 	if limit.Before(p.expiresAt) {
-		p.expiresAt, p.shortenedBy = limit, what
+		p.expiresAt = limit
+		p.shortenedBy = cause
 	}
 	p.expiresAt = p.expiresAt.UTC().Truncate(time.Second) // Certificates count in whole seconds.
 	return p.expiresAt.Sub(p.At) >= time.Second

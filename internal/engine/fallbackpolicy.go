@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/policy"
@@ -10,10 +9,12 @@ import (
 )
 
 // fallbackPolicy takes the place of a stored policy that this release cannot read. It grants nothing and names
-// no caller. It has what operators need to revoke and to apply another policy, and what guards need to follow.
-func fallbackPolicy(ctx context.Context, from Reader, v *snapshot, last *policy.Policy) (*policy.Policy, error) {
+// no caller. It has only what operators need to revoke and to apply another policy, and what guards need to follow.
+func fallbackPolicy(
+	ctx context.Context, from snapshotReader, snap *snapshot, last *policy.Policy,
+) (*policy.Policy, error) {
 	p := &policy.Policy{Destinations: map[string]*policy.Destination{}, Agents: policy.Set{}}
-	for _, a := range v.authorities {
+	for _, a := range snap.authorities {
 		if a.Purpose != rotation.ForClients {
 			continue
 		}
@@ -31,20 +32,21 @@ func fallbackPolicy(ctx context.Context, from Reader, v *snapshot, last *policy.
 }
 
 func errUnreadable(version int, cause error) *ca.Error {
-	return ca.Errorf(ca.PolicyUnsupported, "this server cannot read policy version %d, so it serves only operators and guards", version).
+	const problem = "this server cannot read policy version %d, so it serves only operators and guards"
+	return ca.Errorf(ca.PolicyUnsupported, problem, version).
 		WithHint("an operator must upgrade it, or apply a policy that it can read").WithCause(cause)
 }
 
-// checkServing returns why the CA serves no caller of that role just now, or nil. It is never closed to operators.
-func (v *snapshot) checkServing(role policy.Role) error {
+// checkServing fails if the CA cannot serve callers of that role at present. It always serves operators.
+func (s *snapshot) checkServing(role policy.Role) error {
 	switch {
 	case role == policy.RoleOperator:
 		return nil
-	case slices.Contains(v.blocks, restored):
-		return errRestored()
+	case s.blocks.has(restoreLock):
+		return errRestoreLock()
 	case role == policy.RoleGuard:
 		return nil
 	default:
-		return v.unreadable
+		return s.unreadable
 	}
 }

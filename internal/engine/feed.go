@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
@@ -12,25 +11,25 @@ import (
 const (
 	// revocationsAtOnce keeps one message of a feed small enough for a slow link to carry within a heartbeat.
 	revocationsAtOnce = 2000
-	// leastKeep is the shortest that a guard keeps a revocation, for a server whose clock is behind.
-	leastKeep = 5 * time.Minute
+	// minKeepFor is the shortest time for which a guard keeps a revocation, in case its server's clock is behind.
+	minKeepFor = 5 * time.Minute
 )
 
-// A Feed is one message to a guard. In a heartbeat only Position is set.
+// A Feed is one message to a guard. A heartbeat has only a Position.
 type Feed struct {
 	Position string // see [Proof]
 
-	// These are set in the first message, and when one of them has changed.
+	// These are set in the first message, and whenever one of them has changed.
 	Guard       *Guard
 	Destination *policy.Destination
 	Logins      []string // see [Trust]
 	Roots       []TrustedRoot
-	// HostGeneration is that of the root that signs host certificates, or 0.
+	// HostGeneration is the generation of the root that signs host certificates, or 0.
 	HostGeneration int
 
-	Revoked []string      // more entries for the guard's [SerialSet]
-	KeepFor time.Duration // how long it must keep them
-	// More means that further entries follow. Without it, the guard has all up to Revision.
+	Revoked []string      // new entries for the guard's [protocol.SerialSet]
+	KeepFor time.Duration // how long the guard must keep them
+	// More means that further entries follow. Without it, the guard now has every revocation up to Revision.
 	More     bool
 	Revision int64
 }
@@ -44,11 +43,9 @@ type TrustedRoot struct {
 	Text       string // its part of the trust file
 }
 
-// A follower is one guard's stream.
+// A follower is a guard that is following its feed, with what it has been sent so far.
 type follower struct {
-	send func(*Feed) error
-
-	// What the guard has.
+	send     func(*Feed) error
 	settings feedSettings
 	revision int64
 }
@@ -59,9 +56,8 @@ type feedSettings struct {
 	hostGeneration int
 }
 
-// Follow sends a guard what it lacks, given the revision that it has: at once, whenever
-// something changes, and with a heartbeat in between. It returns when the guard loses its
-// standing, when the CA can no longer tell what is current, or when the CA stops.
+// Follow streams its destination's roots and revocations to a guard, which has every revocation up to revision.
+// It returns only with an error; see [CA.serveStream].
 func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send func(*Feed) error) error {
 	if err := c.requireRole(ctx, caller, "Follow", policy.RoleGuard); err != nil {
 		return err
@@ -70,85 +66,70 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send fu
 	if revision < 0 || revision > caller.snapshot.RevocationVersion {
 		f.revision = 0
 	}
-	beat := time.NewTicker(protocol.Heartbeat)
-	defer beat.Stop()
-	for beatDue := false; ; {
-		changed := *c.changed.Load() // Before looking, so that no change falls in between.
-		caller, err := c.authenticate(ctx, Proof{Key: caller.Key})
-		if err != nil {
-			return err
-		} else if caller.Guard == nil {
-			return c.Forbid(ctx, caller, "Follow", policy.RoleGuard)
-		}
-		if err := c.updateFollower(ctx, f, caller, beatDue); err != nil {
-			return err
-		}
-		select {
-		case <-changed:
-			beatDue = false
-		case <-beat.C:
-			beatDue = true
-		case <-c.stopped:
-			return errStopping()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	return c.serveStream(ctx, caller, stream{
+		heartbeat:  protocol.Heartbeat,
+		nextChange: c.nextChange,
+		update: func(caller *Caller, heartbeatDue bool) error {
+			return c.updateFollower(ctx, f, caller, heartbeatDue)
+		},
+	})
 }
 
-func (c *CA) updateFollower(ctx context.Context, f *follower, caller *Caller, beatDue bool) error {
-	v, name := caller.snapshot, caller.Guard.Destination
-	a, d := v.clients(name), v.policy.Destinations[name]
+func (c *CA) updateFollower(ctx context.Context, f *follower, caller *Caller, heartbeatDue bool) error {
+	snap := caller.snapshot
+	name := caller.Guard.Destination
+	a := snap.clients(name)
+	d := snap.policy.Destinations[name]
 	if a == nil || d == nil {
-		return nil // The destination is being added or removed, and the next view will say which.
+		return nil // The destination is being added or removed, and the next snapshot will say which.
 	}
-	settings := feedSettings{d, a.trustFile(), v.hosts(name).generation()}
-	current := settings == f.settings && v.revisions[name] <= f.revision
-	if current && !beatDue {
+	settings := feedSettings{destination: d, roots: a.trustFile(), hostGeneration: snap.hosts(name).generation()}
+	upToDate := settings == f.settings && snap.revisions[name] <= f.revision
+	if upToDate && !heartbeatDue {
 		return nil
 	}
-	position, err := c.position(ctx, v)
+	position, err := c.position(ctx, snap)
 	if err != nil {
 		return err
 	}
 	feed := &Feed{Position: position}
-	if current {
+	if upToDate {
 		return f.send(feed)
 	}
 	if settings != f.settings {
-		feed.Guard, feed.Destination, feed.Logins = caller.Guard, d, v.policy.Logins(name)
-		feed.Roots, feed.HostGeneration = a.roots(), settings.hostGeneration
+		feed.Guard = caller.Guard
+		feed.Destination = d
+		feed.Logins = snap.policy.Logins(name)
+		feed.Roots = a.roots()
+		feed.HostGeneration = settings.hostGeneration
+		f.settings = settings
 	}
-	for from := (Revocation{Revision: f.revision + 1}); ; feed = (&Feed{Position: position}) {
-		page, err := c.store.Revocations(ctx, name, from, revocationsAtOnce)
+	return c.sendRevocations(ctx, f, feed, snap)
+}
+
+// sendRevocations sends the revocations that the guard lacks, a page at a time. The first page goes in feed.
+func (c *CA) sendRevocations(ctx context.Context, f *follower, feed *Feed, snap *snapshot) error {
+	last := Revocation{Revision: f.revision + 1}
+	for {
+		page, err := c.store.Revocations(ctx, f.settings.destination.Name, last, revocationsAtOnce)
 		if err != nil {
 			return storeError(err)
 		}
 		_, settled := c.readClock()
 		for _, r := range page {
 			feed.Revoked = append(feed.Revoked, r.Serials)
-			feed.KeepFor = max(feed.KeepFor, r.KeepUntil.Sub(settled), leastKeep)
-			from = r
+			feed.KeepFor = max(feed.KeepFor, r.KeepUntil.Sub(settled), minKeepFor)
+			last = r
 		}
 		if len(page) < revocationsAtOnce {
-			feed.Revision = v.RevocationVersion
-			f.settings, f.revision = settings, v.RevocationVersion
+			f.revision = snap.RevocationVersion
+			feed.Revision = f.revision
 			return f.send(feed)
 		}
 		feed.More = true
 		if err := f.send(feed); err != nil {
 			return err
 		}
-	}
-}
-
-func errStopping() error {
-	return ca.Errorf(ca.Unreachable, "the CA is stopping").WithHint("connect again")
-}
-
-// wakeFeeds wakes all who wait on c.changed.
-func (c *CA) wakeFeeds() {
-	if old := c.changed.Swap(new(make(chan struct{}))); old != nil {
-		close(*old)
+		feed = &Feed{Position: feed.Position}
 	}
 }

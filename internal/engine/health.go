@@ -6,13 +6,13 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// Health is what the last round of upkeep found.
+// Health is what the last round of maintenance found.
 type Health struct {
 	// Ready means that there is a policy, and that every destination's
 	// credentials can be signed and recorded.
 	Ready bool
-	// Serving is weaker: some can. A load balancer should go by this, or an
-	// outage of the key holder would take X.509 down with it.
+	// Serving means that at least some credentials can be signed and recorded. A load balancer should use this,
+	// because X.509 keeps working through an outage of the key holder.
 	Serving  bool
 	Problems []*ca.Error
 }
@@ -30,7 +30,7 @@ func (c *CA) Serving() bool {
 	}
 }
 
-// CheckHealth looks at the store and at every key now.
+// CheckHealth tests the store and every key now.
 func (c *CA) CheckHealth(ctx context.Context) *Health {
 	return c.maintain(context.WithoutCancel(ctx), true)
 }

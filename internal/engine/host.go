@@ -19,9 +19,10 @@ import (
 
 // checkHostsCover fails unless each of the names is one of the destination's hosts.
 func checkHostsCover(d *policy.Destination, names []string) error {
-	refusal := ca.Errorf(ca.Forbidden, "the hosts of %s do not cover %s", d.Name, strings.Join(names, ", ")).WithHint("list each name under the destination's `hosts` in the policy")
+	refusal := ca.Errorf(ca.Forbidden, "the hosts of %s do not cover %s", d.Name, strings.Join(names, ", ")).
+		WithHint("list each name under the destination's `hosts` in the policy")
 	if len(d.Hosts) == 0 {
-		return refusal // An engine with no rule allows every name.
+		return refusal // The library would allow every name if it had no rule.
 	}
 	var domains, addresses []string
 	for _, host := range d.Hosts {
@@ -31,11 +32,11 @@ func checkHostsCover(d *policy.Destination, names []string) error {
 			domains = append(domains, host)
 		}
 	}
-	engine, err := namepolicy.New(namepolicy.WithPermittedDNSDomains(domains...), namepolicy.WithPermittedIPsOrCIDRs(addresses...))
-	if err == nil {
-		err = engine.AreSANsAllowed(names)
-	}
-	if err != nil {
+	rules, err := namepolicy.New(
+		namepolicy.WithPermittedDNSDomains(domains...),
+		namepolicy.WithPermittedIPsOrCIDRs(addresses...),
+	)
+	if err != nil || rules.AreSANsAllowed(names) != nil {
 		return refusal
 	}
 	return nil
@@ -47,26 +48,30 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 	if err := c.requireRole(ctx, caller, "IssueHost", policy.RoleGuard); err != nil {
 		return nil, err
 	}
-	g, v := caller.Guard, caller.snapshot
-	record := g.record(ledger.EventHostIssue, ledger.Issued, caller.String())
+	g := caller.Guard
+	snap := caller.snapshot
+	record := g.newRecord(ledger.EventHostIssue, ledger.Issued, caller.String())
 	record.Details["hosts"] = strings.Join(g.Hosts, ",")
-	if v.unreadable != nil {
-		return nil, v.unreadable
+	if snap.unreadable != nil {
+		return nil, snap.unreadable
 	}
-	d, err := v.destination(g.Destination)
+	d, err := snap.destination(g.Destination)
 	if err != nil {
 		return nil, err
 	}
-	key, err := (&Request{PublicKey: publicKey}).key(caller)
+	key, err := (&Request{PublicKey: publicKey}).parseKey(caller)
 	if err = errors.Join(checkHostsCover(d, g.Hosts), err); err != nil {
 		return nil, c.refuse(ctx, caller, record, err)
 	}
 	if err := c.chargeRecord(caller); err != nil {
 		return nil, err
 	}
-	a := v.hosts(d.Name)
+	a := snap.hosts(d.Name)
 	if a == nil {
-		return nil, c.addHostAuthority(ctx, caller, d)
+		if err := c.addHostAuthority(ctx, caller, d); err != nil {
+			return nil, err
+		}
+		return nil, errConflict // Run the request again, on a snapshot that has the new root.
 	}
 
 	by, err := c.rootSigner(ctx, a.active)
@@ -81,21 +86,23 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 		return nil, err
 	}
 	cred := &Credential{Signed: *signed, Kind: d.Kind, IssuedAt: caller.now}
-	return c.commitCredential(ctx, caller, a.active, key, cred, record, func(*txn) error { return nil })
+	nothingElse := func(*txn) error { return nil }
+	if err := c.commitCredential(ctx, caller, a.active, key, cred, record, nothingElse); err != nil {
+		return nil, err
+	}
+	return cred, nil
 }
 
-// addHostAuthority makes a destination's first root for hosts, and has the request run again.
+// addHostAuthority makes a destination's first host root.
 func (c *CA) addHostAuthority(ctx context.Context, caller *Caller, d *policy.Destination) error {
 	a, err := c.newAuthority(ctx, rotation.ForHosts, d.Name, d.Kind, caller.now)
 	if err != nil {
 		return err
 	}
 	return c.commitAs(ctx, caller, func(t *txn) error {
-		if t.head.RootVersion == caller.snapshot.RootVersion {
-			if err := t.createAuthority(a, caller.String()); err != nil {
-				return err
-			}
+		if t.head.RootVersion != caller.snapshot.RootVersion {
+			return errConflict // Another guard may have been first.
 		}
-		return errConflict
+		return t.createAuthority(a, caller.String())
 	})
 }

@@ -5,16 +5,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca/pki"
-
 	"github.com/mayfly-ca/mayfly/ca"
+	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// A IdempotencyRecord is what a request that spent a quota or an approval was given. If
-// the reply is lost, the same attempt gets the same credential, and spends nothing.
-// It opens nothing by itself. Its JSON is the stored form.
+// An IdempotencyRecord is the credential that was issued to a request which used up a quota or an approval.
+// If the reply is lost, the same attempt gets the same credential, and uses up nothing more.
+// The record holds no secret. Its JSON is the stored form.
 type IdempotencyRecord struct {
 	Serial      string    `json:"serial"`
 	Generation  int       `json:"generation"`
@@ -24,59 +23,68 @@ type IdempotencyRecord struct {
 
 	Chain  [][]byte `json:"chain,omitempty"`
 	SSH    []byte   `json:"ssh,omitempty"`
-	Claims []byte   `json:"claims,omitempty"` // of a JWT, which is signed again
+	Claims []byte   `json:"claims,omitempty"` // A JWT is a secret, so only its claims are kept, and are signed again.
 }
 
-// idempotencyKey covers all that was asked, so an attempt's name buys nothing else.
-// It is "" for a request that needs no receipt.
-func (pr *issueRequest) idempotencyKey() string {
-	if pr.attempt == "" || pr.Grant == nil || pr.Invalid != nil || !pr.Grant.Rationed() {
+// idempotencyKey is a hash of the whole request, so that reusing an attempt gets no other credential.
+// It is "" for a request that needs no record. The store keeps it, so what is hashed must not change.
+func (req *issueRequest) idempotencyKey() string {
+	if req.attempt == "" || req.Grant == nil || req.Invalid != nil || !req.Grant.Rationed() {
 		return ""
 	}
-	key, _ := pr.parseKey() // A JWT has none, and a bad one is refused later.
-	return ca.Fingerprint(fmt.Appendf(nil, "%q", []string{pr.Session.ID, pr.attempt, pr.Digest(), pr.Policy.Destinations[pr.Destination].Audience, string(key.DER())}))
+	key, _ := req.parseKey() // A JWT has no key, and a bad key is refused later.
+	audience := req.Policy.Destinations[req.Destination].Audience
+	parts := []string{req.Session.ID, req.attempt, req.Digest(), audience, string(key.DER())}
+	return ca.Fingerprint(fmt.Appendf(nil, "%q", parts))
 }
 
-func (t *txn) saveIdempotencyRecord(pr *issueRequest, p *permit, cred *Credential) error {
-	id := pr.idempotencyKey()
+func (t *txn) saveIdempotencyRecord(req *issueRequest, p *permit, cred *Credential) error {
+	id := req.idempotencyKey()
 	if id == "" {
 		return nil
 	}
-	return t.PutIdempotencyRecord(t.ctx, id, &IdempotencyRecord{
+	return t.write().PutIdempotencyRecord(t.ctx, id, &IdempotencyRecord{
 		Serial: cred.Serial, Generation: cred.Generation, ExpiresAt: cred.ExpiresAt, ShortenedBy: cred.ShortenedBy,
 		ForPeriod: p.approval != nil && p.approval.Period,
 		Chain:     cred.Chain, SSH: cred.SSH, Claims: cred.Claims,
 	})
 }
 
-// replay returns the credential of p's receipt, unless that was revoked since.
-func (c *CA) replay(ctx context.Context, pr *issueRequest, p *permit) (_ *Credential, err error) {
-	r, cred := p.replayOf, p.credential()
-	cred.Serial, cred.Generation, cred.ExpiresAt, cred.ShortenedBy, cred.Chain, cred.SSH = r.Serial, r.Generation, r.ExpiresAt, r.ShortenedBy, r.Chain, r.SSH
-	cred.HostTrust = pr.caller.snapshot.hostTrust(p.destination)
-	if r.Claims != nil {
+// replay returns the credential that the attempt got before, unless that credential has since been revoked.
+func (c *CA) replay(ctx context.Context, req *issueRequest, p *permit) (*Credential, error) {
+	first := p.replayOf
+	cred := p.newCredential()
+	cred.Signed = pki.Signed{Serial: first.Serial, ExpiresAt: first.ExpiresAt, Chain: first.Chain, SSH: first.SSH}
+	cred.Generation = first.Generation
+	cred.ShortenedBy = first.ShortenedBy
+	cred.HostTrust = req.caller.snapshot.hostTrust(p.destination)
+	if first.Claims != nil {
 		by, err := c.signerFor(ctx, p)
 		if err != nil {
 			return nil, err
 		}
-		if cred.JWT, err = pki.SignClaims(by, r.Claims); err != nil {
+		if cred.JWT, err = pki.SignClaims(by, first.Claims); err != nil {
 			return nil, err
 		}
 		cred.Generation = p.root.number
 	}
-	record := c.newIssueRecord(pr)
-	record.Event, record.Outcome, record.Serial = ledger.EventIssueRepeat, ledger.Changed, r.Serial
-	err = c.commitAs(ctx, pr.caller, func(t *txn) error {
-		if revoked, err := t.IsRevoked(t.ctx, coveringEntries(r.Serial)); err != nil {
+	record := c.newIssueRecord(req)
+	record.Event = ledger.EventIssueRepeat
+	record.Outcome = ledger.Changed
+	record.Serial = first.Serial
+	err := c.commitAs(ctx, req.caller, func(t *txn) error {
+		revoked, err := t.IsRevoked(t.ctx, coveringEntries(first.Serial))
+		if err != nil {
 			return err
-		} else if revoked {
+		}
+		if revoked {
 			return t.refuse(record, protocol.RevokedCertificate())
 		}
-		if err := t.recheckRoots(pr.caller.snapshot, p.Destination); err != nil {
+		if err := t.recheckRoots(req.caller.snapshot, p.Destination); err != nil {
 			return err
 		}
 		t.record(record)
-		return t.RaiseLastExpiry(t.ctx, p.root.authority, cred.Generation, r.ExpiresAt)
+		return t.write().RaiseLastExpiry(t.ctx, p.root.authority, cred.Generation, first.ExpiresAt)
 	})
 	if err != nil {
 		return nil, err

@@ -1,29 +1,26 @@
 package engine
 
 import (
-	"cmp"
 	"context"
-	"sync"
 	"time"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// A Request is an agent's proposal.
+// A Request is what an agent asks for. Nothing in it is trusted.
 type Request struct {
 	Destination string
-	PublicKey   []byte        // see [ParsePublicKey]; a JWT has no use for one
-	CSR         []byte        // in place of PublicKey; see [ParseCSR]
-	TTL         time.Duration // to get less than the grant allows
+	PublicKey   []byte        // see [pki.ParsePublicKey]; a JWT needs none
+	CSR         []byte        // in place of PublicKey; see [pki.ParseCSR]
+	TTL         time.Duration // to get a shorter life than the grant allows
 	Why         string
 	Params      map[string]string
-	// Approval is that of an earlier try, if any. With it, the request fails
-	// where it would otherwise ask for a new one.
+	// Approval is the id of the approval that an earlier try asked for, if any.
+	// With it, the request fails where it would otherwise ask for a new approval.
 	Approval string
-	// Attempt is the caller's name for this request, which it gives again after a lost reply. See [IdempotencyRecord].
+	// Attempt is the caller's name for this request, which it repeats after a lost reply; see [IdempotencyRecord].
 	Attempt string
 }
 
@@ -33,44 +30,36 @@ type Credential struct {
 	Kind        pki.Kind
 	IssuedAt    time.Time
 	ShortenedBy string // what cut the lifetime, if anything did
-	Rationed    bool   // see [Grant.Rationed]
+	Rationed    bool   // see [policy.Grant.Rationed]
 	SingleUse   bool   // it used up a single approval, or the quota of a grant with parameters
-	Generation  int    // of the root that it leads to
-	// HostTrust is what to check the destination's servers against, if anything
-	// is known: PEM roots, or lines for known_hosts.
+	Generation  int    // of its root
+	// HostTrust is what to verify the destination's servers against: PEM roots, or lines for known_hosts.
+	// It is "" if the CA knows of nothing.
 	HostTrust string
 
 	login string
 }
 
-// Issue is the one path by which a credential reaches an agent: decide, sign,
-// commit, reply.
-func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credential, error) {
+// Issue is the one path by which a credential reaches an agent: decide, sign, commit, reply.
+func (c *CA) Issue(ctx context.Context, caller *Caller, request *Request) (*Credential, error) {
 	if err := c.requireRole(ctx, caller, "Issue", policy.RoleAgent); err != nil {
 		return nil, err
 	}
-	pr := &issueRequest{caller: caller, ttl: req.TTL, awaited: req.Approval, attempt: req.Attempt, parseKey: sync.OnceValues(func() (pki.PublicKey, error) { return req.key(caller) })}
-	pr.Evaluation = caller.snapshot.policy.Evaluate(&policy.Input{Session: caller.Session.forPolicy(), Destination: req.Destination, At: caller.now, From: caller.from, Why: req.Why, Params: req.Params})
-
-	// Hanging up must not keep an attempt out of the ledger, nor disarm a tripwire.
-	p, err := pr.decide(context.WithoutCancel(ctx), c.store)
+	req := evaluate(caller, request)
+	// Hanging up must not keep a request out of the ledger, nor disarm a tripwire.
+	p, err := req.decide(context.WithoutCancel(ctx), c.store)
 	if err != nil {
-		return nil, c.recordDenial(ctx, pr, err)
-	} else if p.replayOf != nil {
-		return c.replay(ctx, pr, p)
+		return nil, c.commitDenial(ctx, req, err)
 	}
-	record := c.newIssueRecord(pr)
-	addAllowed(&record, p.Evaluation)
-	if p.approval != nil {
-		record.AddDetails("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
-		if p.Why != p.approval.Why {
-			record.AddDetails("approved_why", p.approval.Why)
-		}
+	if p.replayOf != nil {
+		return c.replay(ctx, req, p)
 	}
+	record := c.newIssueRecord(req)
+	addPermit(&record, p)
 	if err := c.chargeBytes(caller, &record); err != nil {
 		return nil, err
 	}
-	if p.serial, p.block, err = c.nextSerial(ctx, caller, p.destination); err != nil {
+	if p.serial, p.serialBlock, err = c.nextSerial(ctx, caller, p.destination); err != nil {
 		return nil, err
 	}
 	cred, err := c.sign(ctx, p)
@@ -78,74 +67,61 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, req *Request) (*Credenti
 		return nil, err
 	}
 	cred.HostTrust = caller.snapshot.hostTrust(p.destination)
-	issued, err := c.commitCredential(ctx, caller, p.root, p.key, cred, record, func(t *txn) error { return c.addToTrail(t, pr, p, cred) })
-	if err == nil {
-		p.block.stored.Store(true)
+	updateSession := func(t *txn) error { return c.addToTrail(t, req, p, cred) }
+	if err := c.commitCredential(ctx, caller, p.root, p.key, cred, record, updateSession); err != nil {
+		return nil, err
 	}
-	return issued, err
+	p.serialBlock.stored.Store(true)
+	return cred, nil
 }
 
-func (c *CA) newIssueRecord(pr *issueRequest) ledger.Record {
-	r := pr.caller.record(ledger.EventIssue, ledger.Issued)
-	if pr.Policy.Destinations[pr.Destination] != nil {
-		r.Destination = pr.Destination
+// newIssueRecord starts the record of a request, whether it is then granted or refused.
+func (c *CA) newIssueRecord(req *issueRequest) ledger.Record {
+	r := req.caller.newRecord(ledger.EventIssue, ledger.Issued)
+	if req.Policy.Destinations[req.Destination] != nil {
+		r.Destination = req.Destination
 	} else {
-		c.addRedacted(&r, "destination.", pr.Destination) // A name that the agent made up could be a secret.
+		c.addRedacted(&r, "destination.", req.Destination) // A name that the agent made up could be a secret.
 	}
-	if pr.Grant != nil {
-		r.Rule = pr.Grant.Name
+	if req.Grant != nil {
+		r.Rule = req.Grant.Name
 	}
-	if pr.From.IsValid() {
-		r.From = pr.From.String()
+	if req.From.IsValid() {
+		r.From = req.From.String()
 	}
-	c.addOverridden(&r, pr.Evaluation)
+	c.addOverridden(&r, req.Evaluation)
 	return r
 }
 
-// addToTrail adds a credential to the session's trail. If the decision rested on that,
-// it is first made again, now that no other request can come between.
-func (c *CA) addToTrail(t *txn, pr *issueRequest, p *permit, cred *Credential) error {
-	if err := t.checkSerial(pr.caller.snapshot, p); err != nil {
-		return err
+// addPermit adds what the policy allowed, and who approved it.
+func addPermit(r *ledger.Record, p *permit) {
+	addAllowed(r, p.Evaluation)
+	if p.approval == nil {
+		return
 	}
-	if pr.NeedsTrail() {
-		again, err := pr.decide(t.ctx, t)
-		if err != nil {
-			return c.recordRefusal(t, pr, err)
-		} else if again.replayOf != nil {
-			return errConflict // The first try got in after all.
-		}
-		if err := t.useApproval(p.approval, again.approval); err != nil {
-			return err
-		}
-		if err := t.saveIdempotencyRecord(pr, p, cred); err != nil {
-			return err
-		}
+	r.AddDetails("approval", p.approval.ID, "approved_by", p.approval.DecidedBy)
+	if p.Why != p.approval.Why {
+		r.AddDetails("approved_why", p.approval.Why)
 	}
-	for i, param := range p.Grant.Params {
-		if param.Pin {
-			if err := t.PinParam(t.ctx, p.session.Seq, param.Name, p.Values[i].Text); err != nil {
-				return err
-			}
-		}
-	}
-	if err := t.saveSerialRanges(p); err != nil {
-		return err
-	}
-	return t.AddTrailEntry(t.ctx, p.session.Seq, policy.TrailEntry{Destination: p.Destination, Rule: p.Grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt})
 }
 
-// commitCredential returns a credential once its record is durable. Signing held no
-// lock, so the commit asks again whether the caller, the policy and the root
-// still stand, and then runs also. If any of that fails, the credential is dropped here.
-func (c *CA) commitCredential(ctx context.Context, caller *Caller, r *loadedRoot, key pki.PublicKey, cred *Credential, record ledger.Record, also func(*txn) error) (*Credential, error) {
-	cred.Generation = r.number
-	record.Kind, record.Serial, record.Login, record.ExpiresAt = cred.Kind, cred.Serial, cred.login, cred.ExpiresAt
-	record.Generation = r.number
+// commitCredential returns nil once a credential's record is durable. After an error, the credential must be dropped.
+// No lock was held for signing, so the commit first checks again that the caller, the policy and the root are
+// unchanged. It then runs also, for the writes that go with the credential.
+func (c *CA) commitCredential(
+	ctx context.Context, caller *Caller, root *loadedRoot, key pki.PublicKey,
+	cred *Credential, record ledger.Record, also func(*txn) error,
+) error {
+	cred.Generation = root.number
+	record.Generation = root.number
+	record.Kind = cred.Kind
+	record.Serial = cred.Serial
+	record.Login = cred.login
+	record.ExpiresAt = cred.ExpiresAt
 	if key.DER() != nil {
 		record.Key = key.Fingerprint()
 	}
-	covered := r.storedExpiry.Load()
+	storedExpiry := root.storedExpiry.Load()
 	err := c.commitAs(ctx, caller, func(t *txn) error {
 		if err := t.recheckRoots(caller.snapshot, record.Destination); err != nil {
 			return err
@@ -154,92 +130,58 @@ func (c *CA) commitCredential(ctx context.Context, caller *Caller, r *loadedRoot
 			return err
 		}
 		t.record(record)
-		if cred.ExpiresAt.Unix() <= covered {
+		// A rotation must know when the root's last credential expires. Most credentials do not move that time.
+		if cred.ExpiresAt.Unix() <= storedExpiry {
 			return nil
 		}
-		return t.RaiseLastExpiry(t.ctx, r.authority, r.number, cred.ExpiresAt)
+		return t.write().RaiseLastExpiry(t.ctx, root.authority, root.number, cred.ExpiresAt)
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r.storedExpiry.CompareAndSwap(covered, max(covered, cred.ExpiresAt.Unix()))
-	return cred, nil
+	root.storedExpiry.CompareAndSwap(storedExpiry, max(storedExpiry, cred.ExpiresAt.Unix()))
+	return nil
 }
 
-// key returns the one thing that a credential takes from the request.
-func (r *Request) key(caller *Caller) (key pki.PublicKey, err error) {
-	switch {
-	case (len(r.CSR) == 0) == (len(r.PublicKey) == 0):
-		return key, ca.Errorf(ca.BadKey, "the request must bring one key").WithHint("send either a public key or a CSR")
-	case len(r.CSR) > 0:
-		key, err = pki.ParseCSR(r.CSR)
-	default:
-		key, err = pki.ParsePublicKey(r.PublicKey)
+// addToTrail adds a credential to its session's trail, inside the commit.
+func (c *CA) addToTrail(t *txn, req *issueRequest, p *permit, cred *Credential) error {
+	if err := t.checkSerial(req.caller.snapshot, p); err != nil {
+		return err
 	}
-	// The CA knows callers by key, so a credential for this one would open the CA too.
-	if err == nil && key.Fingerprint() == caller.Key {
-		return key, ca.Errorf(ca.BadKey, "this is the session's own key").WithHint("make a new key for each certificate")
+	if req.NeedsTrail() {
+		if err := c.decideAgain(t, req, p, cred); err != nil {
+			return err
+		}
 	}
-	return key, err
+	for i, param := range p.Grant.Params {
+		if !param.Pin {
+			continue
+		}
+		if err := t.write().PinParam(t.ctx, p.session.Seq, param.Name, p.Values[i].Text); err != nil {
+			return err
+		}
+	}
+	if err := t.saveSerialRanges(p); err != nil {
+		return err
+	}
+	entry := policy.TrailEntry{
+		Destination: p.Destination, Rule: p.Grant.Name, Count: 1, Last: t.now, Until: cred.ExpiresAt,
+	}
+	return t.write().AddTrailEntry(t.ctx, p.session.Seq, entry)
 }
 
-// sign builds the credential that p permits. It is the only place where a root's key signs for an agent.
-func (c *CA) sign(ctx context.Context, p *permit) (*Credential, error) {
-	by, err := c.signerFor(ctx, p)
+// decideAgain repeats a decision that depends on the trail, now that no other request of the session can come between.
+// It then uses up the approval, if there is one.
+func (c *CA) decideAgain(t *txn, req *issueRequest, p *permit, cred *Credential) error {
+	again, err := req.decide(t.ctx, t)
 	if err != nil {
-		return nil, err
+		return c.recordDenial(t, req, err)
 	}
-	signed, err := p.authority.profile.Sign(by, c.leafOf(p))
-	if err != nil {
-		return nil, err
+	if again.replayOf != nil {
+		return errConflict // An earlier try of this attempt has committed meanwhile.
 	}
-	cred := p.credential()
-	cred.Signed = *signed
-	if signed.ExpiresAt.Before(p.expiresAt) {
-		cred.ShortenedBy = "issuer"
+	if err := t.useApproval(p.approval, again.approval); err != nil {
+		return err
 	}
-	return cred, nil
-}
-
-func (c *CA) signerFor(ctx context.Context, p *permit) (pki.Signer, error) {
-	if usesIntermediate(p.destination) {
-		return c.intermediateOf(ctx, p.authority, p.At)
-	}
-	return c.rootSigner(ctx, p.root)
-}
-
-func (c *CA) leafOf(p *permit) *pki.Leaf {
-	leaf := &pki.Leaf{
-		TrustDomain: c.trustDomain, Agent: p.session.Agent, Session: p.session.ID, Destination: p.destination.Name,
-		Serial: p.serial, IssuedAt: p.At, ExpiresAt: p.expiresAt,
-		Key: p.key, Login: p.Login,
-		Command: p.Command, Extensions: p.Grant.Extensions, SourceAddress: p.Grant.SourceAddress,
-		Issuer: c.jwtIssuer(p.authority), Audience: p.destination.Audience,
-	}
-	if len(p.Values) > 0 {
-		leaf.Params = make(map[string]any, len(p.Values))
-	}
-	for _, value := range p.Values {
-		leaf.Params[value.Name] = value.Typed
-	}
-	return leaf
-}
-
-// credential starts the credential that p permits.
-func (p *permit) credential() *Credential {
-	return &Credential{
-		Kind: p.destination.Kind, IssuedAt: p.At, ShortenedBy: p.shortenedBy,
-		Rationed: p.Grant.Rationed(), SingleUse: p.singleUse(), login: cmp.Or(p.Login, p.Session.Agent),
-	}
-}
-
-// singleUse reports whether the credential stands for one action.
-func (p *permit) singleUse() bool {
-	if p.Grant.Quota > 0 && len(p.Grant.Params) > 0 {
-		return true
-	}
-	if p.replayOf != nil {
-		return p.Grant.Confirm != nil && !p.replayOf.ForPeriod
-	}
-	return p.approval != nil && !p.approval.Period
+	return t.saveIdempotencyRecord(req, p, cred)
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
 
-// JWTPath starts the path of each jwt destination's issuer.
+// JWTPath starts the path of the issuer URL, the iss claim, of each jwt destination.
 const JWTPath = "/jwt/"
 
-// jwtIssuer holds the authority's random id and not the destination's name, so
+// jwtIssuer returns an issuer URL. It has the authority's random id and not the destination's name, so
 // that nobody can learn from the public paths which destinations there are.
 func (c *CA) jwtIssuer(a *loadedAuthority) string { return c.url + JWTPath + a.ID }
 
@@ -24,31 +24,33 @@ type Published struct {
 
 // Published returns the keys of the issuer whose path ends in id.
 func (c *CA) Published(ctx context.Context, id string) (*Published, error) {
-	v, err := c.catchUp(ctx)
+	snap, err := c.catchUp(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, a := range v.authorities {
-		if d := v.policy.Destinations[a.Destination]; a.ID == id && a.Kind.Traits().PublishedRoots && d != nil {
+	for _, a := range snap.authorities {
+		d := snap.policy.Destinations[a.Destination]
+		if a.ID == id && a.Kind.Traits().PublishedRoots && d != nil {
 			return &Published{c.jwtIssuer(a), a.trustFile(), d.JWKSCache}, nil
 		}
 	}
-	return nil, ca.Errorf(ca.NotFound, "there is no such issuer").WithHint("`mayfly trust DESTINATION` shows a destination's")
+	return nil, ca.Errorf(ca.NotFound, "there is no such issuer").
+		WithHint("`mayfly trust DESTINATION` shows a destination's")
 }
 
-// keepJWKSCacheTimes notes until when a JWKS may be cached that was served under
-// the old policy, so that lowering jwks_cache cannot hurry a rotation.
-func (t *txn) keepJWKSCacheTimes(v *snapshot, p *policy.Policy) error {
-	for name, was := range v.policy.Destinations {
+// keepJWKSCacheTimes stores how long verifiers may still cache a JWKS that was served under the old policy,
+// so that lowering jwks_cache cannot hurry a rotation.
+func (t *txn) keepJWKSCacheTimes(snap *snapshot, p *policy.Policy) error {
+	for name, was := range snap.policy.Destinations {
 		if d := p.Destinations[name]; d == nil || d.JWKSCache >= was.JWKSCache {
 			continue
 		}
-		a, err := t.Authority(t.ctx, v.clients(name).ID)
+		a, err := t.Authority(t.ctx, snap.clients(name).ID)
 		if err != nil {
 			return err
 		}
 		a.In(rotation.Active).KnownAt = a.CachedUntil(was.JWKSCache, t.now)
-		if err := t.PutAuthority(t.ctx, a); err != nil {
+		if err := t.putAuthority(a); err != nil {
 			return err
 		}
 	}

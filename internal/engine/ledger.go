@@ -12,13 +12,21 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// callerCA stands in the ledger for the CA's own upkeep.
-const callerCA = "ca"
+type ledgerSearcher interface {
+	// Records returns the records that match: newest first, unless f.After is set.
+	Records(ctx context.Context, f ledger.RecordFilter) ([]ledger.Record, error)
+	// Tallies counts the records of f's agent, session and destination between each edge and the next.
+	Tallies(ctx context.Context, f ledger.RecordFilter, edges []time.Time) ([]ledger.Tally, error)
+	// Certificate returns the record in which a certificate was made.
+	Certificate(ctx context.Context, serial string) (*ledger.Record, error)
+	// Refusals takes a session's Seq. It returns the latest refusal of each sort, newest first, and the count of all.
+	Refusals(ctx context.Context, session int64) (latest []ledger.Record, total int, err error)
+}
 
 // PageBytes is the size at which a page of a list ends, however few entries it has.
 const PageBytes = 4 << 20
 
-// LastSeq returns that of the ledger's last record.
+// LastSeq returns the seq of the ledger's last record.
 func (c *CA) LastSeq(ctx context.Context, caller *Caller) (int64, error) {
 	if err := c.requireRole(ctx, caller, "LastSeq", policy.RoleOperator); err != nil {
 		return 0, err
@@ -36,7 +44,8 @@ func (c *CA) Records(ctx context.Context, caller *Caller, f ledger.RecordFilter)
 	switch f.Outcome {
 	case "", ledger.Issued, ledger.Refused, ledger.Verified, ledger.Changed:
 	default:
-		return nil, ca.Errorf(ca.BadRequest, "%.40q is not an outcome", f.Outcome).WithHint("use issued, refused, verified or changed")
+		return nil, ca.Errorf(ca.BadRequest, "%.40q is not an outcome", f.Outcome).
+			WithHint("use issued, refused, verified or changed")
 	}
 	if f.Serial != "" {
 		var err error
@@ -48,19 +57,22 @@ func (c *CA) Records(ctx context.Context, caller *Caller, f ledger.RecordFilter)
 	return records, storeError(err)
 }
 
-// The bounds on one count.
+// These bound one call of Tallies.
 const (
 	maxSpans = 200
 	maxStep  = 366 * 24 * time.Hour
 )
 
 // Tallies counts the records of f's agent, session and destination in spans of one step each, from f.Since on.
-func (c *CA) Tallies(ctx context.Context, caller *Caller, f ledger.RecordFilter, step time.Duration, spans int) ([]ledger.Tally, error) {
+func (c *CA) Tallies(
+	ctx context.Context, caller *Caller, f ledger.RecordFilter, step time.Duration, spans int,
+) ([]ledger.Tally, error) {
 	if err := c.requireRole(ctx, caller, "Tallies", policy.RoleOperator); err != nil {
 		return nil, err
 	}
 	if f.Since.IsZero() || step < time.Second || step > maxStep || spans < 1 || spans > maxSpans {
-		return nil, ca.Errorf(ca.BadRequest, "these spans cannot be counted").WithHint("give a start, a step from 1 second to 366 days, and 1 to %d spans", maxSpans)
+		return nil, ca.Errorf(ca.BadRequest, "the start, the step or the number of spans is out of range").
+			WithHint("give a start, a step from 1 second to 366 days, and 1 to %d spans", maxSpans)
 	}
 	edges := make([]time.Time, spans+1)
 	for i := range edges {

@@ -14,7 +14,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// A CheckpointKey is the ledger's own keys.
+// A CheckpointKey is the key that signs the ledger's checkpoints, with the keys that did so before it.
+// Messages and docs call it the ledger's key.
 type CheckpointKey struct {
 	Key     pki.Key            // signs checkpoints, and is in the key holder
 	Secret  []byte             // keys the hashes of refused values, and is in no export; it never changes
@@ -30,7 +31,7 @@ type RetiredLedgerKey struct {
 	LastSize int64
 }
 
-// LedgerKey returns what new checkpoints are verified with.
+// LedgerKey returns the public key that verifies new checkpoints.
 func (c *CA) LedgerKey() string { return c.signing.Load().public.Current.String() }
 
 func (s *CheckpointKey) open() (err error) {
@@ -51,16 +52,16 @@ func ledgerKey(name string, key crypto.PublicKey) (*ledger.Key, error) {
 	return ledger.NewKey("mayfly/"+name, public)
 }
 
-// readCheckpointKey returns the stored seal ready for use, or nil if there is none yet.
+// readCheckpointKey returns the stored key ready for use, or nil if there is none yet.
 func (c *CA) readCheckpointKey(ctx context.Context) (*CheckpointKey, error) {
-	seal, err := c.store.CheckpointKey(ctx)
-	if err != nil || seal == nil {
+	key, err := c.store.CheckpointKey(ctx)
+	if key == nil {
 		return nil, storeError(err)
 	}
-	return seal, seal.open()
+	return key, key.open()
 }
 
-// A ledgerSigning is the seal that this process signs with. It is never changed, only replaced.
+// A ledgerSigning is the key that this process signs with. It is never changed, only replaced.
 type ledgerSigning struct {
 	*CheckpointKey
 
@@ -80,8 +81,12 @@ func (c *CA) ensureCheckpointKey(ctx context.Context) (err error) {
 		return err
 	}
 	err = c.commit(ctx, func(t *txn) error {
-		if other, err := t.CheckpointKey(t.ctx); other != nil || err != nil {
-			return err // Another server was first.
+		other, err := t.CheckpointKey(t.ctx)
+		if err != nil {
+			return err
+		}
+		if other != nil {
+			return nil // Another replica made a key first.
 		}
 		return t.saveCheckpointKey(s)
 	})
@@ -109,7 +114,7 @@ func (t *txn) saveCheckpointKey(s *CheckpointKey) error {
 		r.AddDetails("replaces", retired[len(retired)-1].Key.String())
 	}
 	t.record(r)
-	return t.PutCheckpointKey(t.ctx, s)
+	return t.write().PutCheckpointKey(t.ctx, s)
 }
 
 // recheckCheckpointKey fails if another server has replaced the key of s.
@@ -124,7 +129,7 @@ func (t *txn) recheckCheckpointKey(s *CheckpointKey) error {
 	return nil
 }
 
-// checkLedgerKey fails unless the holder has the key of s, and keeps it to itself.
+// checkLedgerKey fails unless the holder has the key of s, and the key cannot be exported.
 func (c *CA) checkLedgerKey(ctx context.Context, s *CheckpointKey) error {
 	const replace = "restart one server with `mayfly serve --replace-unsafe-root`"
 	switch err := c.keys.Check(ctx, s.Key); {
@@ -132,7 +137,8 @@ func (c *CA) checkLedgerKey(ctx context.Context, s *CheckpointKey) error {
 		return ca.Errorf(ca.RootUnsafe, "the ledger's key can leave its holder, so the CA signs no checkpoint with it").
 			WithHint("to replace it, " + replace).WithCause(errors.Unwrap(err))
 	case errors.Is(err, keys.ErrMissing):
-		return ca.Errorf(ca.KeysUnavailable, "the ledger's key is missing from its holder, so the CA signs no checkpoint").
+		const problem = "the ledger's key is missing from its holder, so the CA signs no checkpoint"
+		return ca.Errorf(ca.KeysUnavailable, problem).
 			WithHint("restore it or, if it is gone for good, " + replace).WithCause(errors.Unwrap(err))
 	default:
 		return err
@@ -148,7 +154,8 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 	old := c.signing.Load().CheckpointKey
 	// The record also lets the new key's first checkpoint be larger than the old key's last.
 	err := c.commit(ctx, func(t *txn) error {
-		r := ledger.Record{Event: ledger.EventLedgerUnusable, Outcome: ledger.Changed, Caller: callerCA, Reason: ca.ReasonOf(reason)}
+		r := ledger.Record{Event: ledger.EventLedgerUnusable, Outcome: ledger.Changed, Caller: callerCA}
+		r.Reason = ca.ReasonOf(reason)
 		r.AddDetails("key", old.public.Current.String())
 		t.record(r)
 		return nil
@@ -173,16 +180,18 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 		if err := t.recheckCheckpointKey(old); err != nil {
 			return err
 		}
-		if now, err := t.LastCheckpoint(t.ctx); err != nil {
+		stored, err := t.LastCheckpoint(t.ctx)
+		if err != nil {
 			return err
-		} else if sizeOf(now) != retired.LastSize || signed.Size <= retired.LastSize {
+		}
+		if sizeOf(stored) != retired.LastSize || signed.Size <= retired.LastSize {
 			return ca.Errorf(ca.Conflict, "another server still signs with the ledger's key").
 				WithHint("check that all servers have the same `keys` in mayfly.yaml")
 		}
 		if err := t.saveCheckpointKey(s); err != nil {
 			return err
 		}
-		return t.PutCheckpoint(t.ctx, signed)
+		return t.write().PutCheckpoint(t.ctx, signed)
 	})
 	if err != nil {
 		return err
@@ -192,11 +201,14 @@ func (c *CA) replaceLedgerKey(ctx context.Context, reason error) error {
 	return nil
 }
 
-// followLedgerKey takes up a key that another server has put in place of this one's. It needs c.sealing held.
+// followLedgerKey switches to the stored key, if another replica has replaced it. It needs c.checkpointMu held.
 func (c *CA) followLedgerKey(ctx context.Context) error {
 	stored, err := c.readCheckpointKey(ctx)
-	if err != nil || stored == nil || stored.Key.Name == c.signing.Load().Key.Name {
+	if err != nil {
 		return err
+	}
+	if stored == nil || stored.Key.Name == c.signing.Load().Key.Name {
+		return nil
 	}
 	// Whoever can write to the database can name any key there, but cannot put one in the holder.
 	if err := c.checkLedgerKey(ctx, stored); errors.Is(err, keys.ErrMissing) {
@@ -208,7 +220,8 @@ func (c *CA) followLedgerKey(ctx context.Context) error {
 	return nil
 }
 
-// ensureExportKey prepares for an outage of the key holder. It needs c.sealing held.
+// ensureExportKey has the ledger's key certify a key in memory, which signs exports while the key holder is down.
+// It needs c.checkpointMu held.
 func (c *CA) ensureExportKey(ctx context.Context) error {
 	s := c.signing.Load()
 	if s.exportKey != nil {

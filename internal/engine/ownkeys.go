@@ -8,7 +8,6 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 	"github.com/mayfly-ca/mayfly/internal/keys"
-	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
 // The CA has two keys of its own: the root of its TLS certificate, and the ledger's key.
@@ -17,8 +16,8 @@ import (
 // maxProbedKeys bounds the search for a key that shows the holder to be the right one.
 const maxProbedKeys = 8
 
-// lost reports whether a key can never be used again. An outage is not a loss.
-func lost(err error) bool {
+// isKeyLost reports whether a key can never be used again. An outage is not a loss.
+func isKeyLost(err error) bool {
 	return ca.ReasonOf(err) == ca.RootUnsafe || errors.Is(err, keys.ErrMissing)
 }
 
@@ -27,51 +26,51 @@ type ownKeyErrors struct{ root, ledger error }
 
 // findLostKeys changes nothing. It fails if it cannot tell, as in an outage.
 func (c *CA) findLostKeys(ctx context.Context) (found ownKeyErrors, _ error) {
-	v, err := c.current(ctx)
+	snap, err := c.current(ctx)
 	if err != nil {
 		return found, err
 	}
-	seal, err := c.readCheckpointKey(ctx)
+	checkpointKey, err := c.readCheckpointKey(ctx)
 	if err != nil {
 		return found, err
 	}
-	if v.own() != nil {
+	if snap.own() != nil {
 		found.root = c.renewServerCertificate(ctx)
 	}
-	if seal != nil {
-		found.ledger = c.checkLedgerKey(ctx, seal)
+	if checkpointKey != nil {
+		found.ledger = c.checkLedgerKey(ctx, checkpointKey)
 	}
-	if seal != nil && found.ledger == nil {
-		_, found.ledger = c.keys.Sign(ctx, seal.Key, []byte("mayfly health probe"))
+	if checkpointKey != nil && found.ledger == nil {
+		_, found.ledger = c.keys.Sign(ctx, checkpointKey.Key, []byte(healthProbe))
 	}
 	for _, err := range []error{found.root, found.ledger} {
-		if err != nil && !lost(err) {
+		if err != nil && !isKeyLost(err) {
 			return found, err
 		}
 	}
 	if errors.Is(found.root, keys.ErrMissing) || errors.Is(found.ledger, keys.ErrMissing) {
-		return found, c.confirmHolder(ctx, v, seal)
+		return found, c.confirmHolder(ctx, snap, checkpointKey)
 	}
 	return found, nil
 }
 
-// confirmHolder fails unless the holder has this ledger's mark or another of the deployment's keys.
-// Every key is missing from a wrong mount or folder, and none of them is lost.
-func (c *CA) confirmHolder(ctx context.Context, v *snapshot, seal *CheckpointKey) error {
+// confirmHolder fails unless the holder has this ledger's witness or another of the deployment's keys.
+// With a wrong mount or folder every key seems to be missing, although none is lost.
+func (c *CA) confirmHolder(ctx context.Context, snap *snapshot, checkpointKey *CheckpointKey) error {
 	m, err := c.readWitness(ctx)
 	if err != nil {
 		return err
 	}
-	if seal != nil && m != nil {
-		if _, err := seal.public.Open(m.Checkpoint); err == nil {
+	if checkpointKey != nil && m != nil {
+		if _, err := checkpointKey.public.Open(m.Checkpoint); err == nil {
 			return nil
 		}
 	}
-	keys := []pki.Key{v.own().active.key}
-	if seal != nil {
-		keys = append(keys, seal.Key)
+	keys := []pki.Key{snap.own().active.key}
+	if checkpointKey != nil {
+		keys = append(keys, checkpointKey.Key)
 	}
-	for _, a := range v.authorities {
+	for _, a := range snap.authorities {
 		if a.Purpose != rotation.ForCA && len(keys) < maxProbedKeys {
 			keys = append(keys, a.active.key)
 		}
@@ -79,7 +78,7 @@ func (c *CA) confirmHolder(ctx context.Context, v *snapshot, seal *CheckpointKey
 	for _, key := range keys {
 		if err := c.keys.Check(ctx, key); err == nil {
 			return nil
-		} else if !lost(err) {
+		} else if !isKeyLost(err) {
 			return err
 		}
 	}
@@ -116,10 +115,11 @@ func (c *CA) replaceLostKeys(ctx context.Context) error {
 		return err
 	}
 	if found.root != nil {
-		if _, err := c.rotate(ctx, c.snapshot.Load().own().ID, rotation.Compromise, callerCA); err != nil {
+		if err := c.rotate(ctx, c.snapshot.Load().own().ID, rotation.Compromise); err != nil {
 			return err
 		}
-		c.log.WarnContext(ctx, "replaced the CA's own root; pin every home again", "why", ca.AsError(found.root).Message)
+		c.log.WarnContext(ctx, "replaced the CA's own root; pin every home again",
+			"why", ca.AsError(found.root).Message)
 	}
 	if found.ledger == nil {
 		return nil
@@ -133,21 +133,4 @@ func (c *CA) replaceLostKeys(ctx context.Context) error {
 	c.log.WarnContext(ctx, "replaced the ledger's key; give auditors the new one",
 		"key", c.LedgerKey(), "why", ca.AsError(found.ledger).Message)
 	return nil
-}
-
-// openWitness returns the checkpoint of a mark. A retired key may have signed it, if the CA stopped
-// just after replacing that key. The holder must then have the new key, or the replacement is forged.
-func (c *CA) openWitness(ctx context.Context, seal *CheckpointKey, m *witness) (ledger.Checkpoint, error) {
-	if marked, err := seal.public.Current.Open(m.Checkpoint); err == nil {
-		return marked, nil
-	}
-	errForeign := errBehind("the checkpoint beside the keys is another ledger's, or is damaged")
-	marked, err := seal.public.Open(m.Checkpoint)
-	if err != nil {
-		return marked, errForeign
-	}
-	if err = c.keys.Check(ctx, seal.Key); lost(err) {
-		return marked, errForeign
-	}
-	return marked, err
 }

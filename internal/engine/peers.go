@@ -10,14 +10,24 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/policy"
 )
 
-// replicaTimeout is how long a replica may go without a beat before it counts as gone.
+// replicaTimeout is how long a replica may go without a heartbeat before it counts as gone.
 const replicaTimeout = time.Minute
+
+type replicaReader interface {
+	Replicas(ctx context.Context) ([]Replica, error)
+}
+
+type replicaWriter interface {
+	// PutReplica raises the replica's Beat by itself.
+	PutReplica(ctx context.Context, r Replica) error
+	RemoveReplica(ctx context.Context, id string) error
+}
 
 // A Replica is what a server tells the others that share its store.
 type Replica struct {
 	ID, Name string
-	Beat     int64     // grows at each round of upkeep, so that no clock is needed to see that it lives
-	Clock    time.Time // its reading at that beat
+	Beat     int64     // counts its heartbeats, so that no clock is needed to see that it is alive
+	Clock    time.Time // its wall clock at the last heartbeat
 	Features []string  // what it knows of the policy language
 }
 
@@ -29,10 +39,10 @@ type peer struct {
 	offset time.Duration // its clock minus ours, if the two disagree
 }
 
-// peers are the other replicas. Only a round of upkeep, which holds CA.tending, uses them.
+// peers are the other replicas. Only a round of maintenance, which holds CA.maintenanceMu, uses them.
 type peers struct {
 	byID map[string]peer
-	// The wall clock and the uptime at the last look.
+	// These are the wall clock and the uptime when the replicas were last read.
 	lookedAt     time.Time
 	lookedUptime time.Duration
 }
@@ -56,13 +66,13 @@ func (c *CA) heartbeatReplica(ctx context.Context) error {
 			p := known.update(r, seen)
 			if seen.lookedUptime-p.seenAt < replicaTimeout {
 				seen.byID[r.ID] = p
-			} else if err := t.RemoveReplica(t.ctx, r.ID); err != nil {
+			} else if err := t.write().RemoveReplica(t.ctx, r.ID); err != nil {
 				return seen, err
 			}
 		}
 		self := c.replica
 		self.Clock = t.now
-		return seen, t.PutReplica(t.ctx, self)
+		return seen, t.write().PutReplica(t.ctx, self)
 	})
 	if err != nil {
 		return err
@@ -76,7 +86,7 @@ func (c *CA) heartbeatReplica(ctx context.Context) error {
 	return nil
 }
 
-// update returns what is known of r, as it stands at the look that current describes.
+// update returns what is now known of r. last is the previous reading of the replicas, and current is this one.
 func (last peers) update(r Replica, current peers) peer {
 	p, known := last.byID[r.ID]
 	if known && p.Beat == r.Beat {
@@ -86,7 +96,7 @@ func (last peers) update(r Replica, current peers) peer {
 	if !known {
 		return p // Its beat may be of any age.
 	}
-	// It read its clock between the two looks.
+	// The replica read its clock between the two readings.
 	earliest := current.lookedAt.Add(last.lookedUptime - current.lookedUptime)
 	if r.Clock.Sub(current.lookedAt) > clockTolerance || earliest.Sub(r.Clock) > clockTolerance {
 		p.offset = r.Clock.Sub(current.lookedAt)
@@ -110,15 +120,17 @@ func (last peers) warnings() (list []error) {
 }
 
 // checkReplicasKnow fails if a live replica could not read the policy.
-func checkReplicasKnow(ctx context.Context, store Reader, p *policy.Policy) error {
+func checkReplicasKnow(ctx context.Context, store replicaReader, p *policy.Policy) error {
 	replicas, err := store.Replicas(ctx)
 	if err != nil {
 		return storeError(err)
 	}
 	for _, r := range replicas {
-		unknown := slices.DeleteFunc(slices.Clone(p.Features), func(f string) bool { return slices.Contains(r.Features, f) })
+		known := func(feature string) bool { return slices.Contains(r.Features, feature) }
+		unknown := slices.DeleteFunc(slices.Clone(p.Features), known)
 		if len(unknown) > 0 {
-			return ca.Errorf(ca.BadPolicy, "the policy uses %s, which replica %s does not know", strings.Join(unknown, ", "), r.Name).
+			const problem = "the policy uses %s, which replica %s does not know"
+			return ca.Errorf(ca.BadPolicy, problem, strings.Join(unknown, ", "), r.Name).
 				WithHint("upgrade every replica first; one that crashed is forgotten after a minute")
 		}
 	}
@@ -129,5 +141,5 @@ func (c *CA) removeReplica(ctx context.Context) error {
 	if !c.shared {
 		return nil
 	}
-	return c.commit(ctx, func(t *txn) error { return t.RemoveReplica(t.ctx, c.replica.ID) })
+	return c.commit(ctx, func(t *txn) error { return t.write().RemoveReplica(t.ctx, c.replica.ID) })
 }

@@ -11,34 +11,26 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// A snapshot of the database and the key folder together takes the mark back too. Guards and brokers
-// are then the only ones who know that the ledger was longer. So each stream tells them its position:
-// the epoch, a seq, and that record's hash. It carries the CA's MAC, so that no caller can raise a false alarm.
+// Restoring the database and the key folder together takes the witness back too. Only guards and brokers then know
+// that the ledger was longer. Each stream therefore tells its receiver the ledger's position: the epoch, a seq, and
+// that record's hash. The receiver sends the position back with its calls. A position carries the CA's MAC, so that no
+// caller can raise a false alarm.
 
-// restored is the block that a CA sets once it is shown a position that its ledger lacks. Only [Recover] lifts it.
-var restored = Target{"recovery", "restored"}
-
-func errRestored() *ca.Error {
-	return ca.Errorf(ca.StoreBehind, "a guard or a broker has seen records that this database lacks: it was restored, and revocations may be lost").
-		WithHint("an operator must restore a newer backup, or stop every server and run `mayfly recover`")
-}
-
-// position returns that of the record at which the view was made.
-func (c *CA) position(ctx context.Context, v *snapshot) (string, error) {
-	if known := v.position.Load(); known != nil {
+// position returns the position of the record at which the snapshot was loaded.
+func (c *CA) position(ctx context.Context, snap *snapshot) (string, error) {
+	if known := snap.position.Load(); known != nil {
 		return *known, nil
 	}
-	hash, err := c.recordHash(ctx, v.seq)
+	hash, err := c.recordHash(ctx, snap.seq)
 	if err != nil {
 		return "", err
 	}
-	body := fmt.Sprintf("%d %d %s", v.epoch, v.seq, hash)
+	body := fmt.Sprintf("%d %d %s", snap.epoch, snap.seq, hash)
 	position := body + "." + c.positionMAC(body)
-	v.position.Store(&position)
+	snap.position.Store(&position)
 	return position, nil
 }
 
@@ -56,7 +48,7 @@ func (c *CA) recordHash(ctx context.Context, seq int64) (string, error) {
 	return fmt.Sprintf("%x", hashes[0][:16]), nil
 }
 
-// checkPosition closes the CA if it once gave out the position, and its ledger now lacks that record.
+// checkPosition sets the restoreLock if the CA once gave out the position, and its ledger now lacks that record.
 func (c *CA) checkPosition(ctx context.Context, position string) error {
 	body, mac, found := strings.Cut(position, ".")
 	if !found || !hmac.Equal([]byte(mac), []byte(c.positionMAC(body))) {
@@ -69,25 +61,27 @@ func (c *CA) checkPosition(ctx context.Context, position string) error {
 	if _, err := fmt.Sscan(body, &epoch, &seq, &hash); err != nil {
 		return err
 	}
-	v, err := c.catchUp(ctx)
+	snap, err := c.catchUp(ctx)
 	if err != nil {
 		return err
 	}
-	// A recovery has dealt with all that came before it.
-	if epoch < v.epoch || slices.Contains(v.blocks, restored) {
+	// A recovery has already dealt with the positions of earlier epochs.
+	if epoch < snap.epoch || snap.blocks.has(restoreLock) {
 		return nil
 	}
-	if epoch == v.epoch && seq <= c.latest.Load().Seq {
+	if epoch == snap.epoch && seq <= c.latest.Load().Seq {
 		stored, err := c.recordHash(ctx, seq)
-		if err != nil || stored == hash {
+		if err != nil {
 			return err
+		}
+		if stored == hash {
+			return nil
 		}
 	}
 	return c.commit(ctx, func(t *txn) error {
 		r := ledger.Record{Event: ledger.EventRestoreNotice, Outcome: ledger.Changed, Caller: callerCA}
 		r.AddDetails("lost_record", strconv.FormatInt(seq, 10))
 		t.record(r)
-		t.head.RevocationVersion++
-		return t.PutBlock(t.ctx, restored, true)
+		return t.putBlock(restoreLock, true)
 	})
 }

@@ -2,8 +2,9 @@ package engine
 
 import (
 	"encoding/json"
-	"sync"
 	"time"
+
+	"github.com/mayfly-ca/mayfly/internal/plumbing/syncmap"
 
 	"golang.org/x/time/rate"
 
@@ -13,26 +14,26 @@ import (
 )
 
 const (
-	// bytesPerCall is how much text each call that a session may make lets it add to the ledger.
+	// bytesPerCall is how much text a session may add to the ledger for each call that its rate limit allows.
 	bytesPerCall = 1 << 10
 	// leastByteBurst has room for the largest record, so that every request can get through in the end.
 	leastByteBurst = 1 << 20
 )
 
-// rates holds whoever can add records to the ledger to a rate. It is kept in
-// memory, since it is there to spare the store.
-type rates struct{ byAccount sync.Map }
+// rates limits everyone who can add records to the ledger. It is kept in memory, since its job is to spare the store.
+type rates struct {
+	byAccount syncmap.Map[account, *rate.Limiter]
+}
 
-// An account is what a rate is counted for.
+// An account is one thing that is limited, such as the calls of one session.
 type account struct{ of, name string }
 
-// take takes n from an account. If that has too little, it returns how long to wait.
+// take counts n against an account. If that would pass the limit, it returns how long to wait.
 func (r *rates) take(a account, perSecond float64, burst, n int, now time.Time) (wait time.Duration, ok bool) {
-	cached, _ := r.byAccount.Load(a)
-	if cached == nil {
-		cached, _ = r.byAccount.LoadOrStore(a, rate.NewLimiter(rate.Limit(perSecond), burst))
+	l, found := r.byAccount.Load(a)
+	if !found {
+		l, _ = r.byAccount.LoadOrStore(a, rate.NewLimiter(rate.Limit(perSecond), burst))
 	}
-	l := cached.(*rate.Limiter) //nolint:forcetypeassert // Nothing else is stored there.
 	if l.Limit() != rate.Limit(perSecond) || l.Burst() != burst {
 		l = rate.NewLimiter(rate.Limit(perSecond), burst) // The policy has changed.
 		r.byAccount.Store(a, l)
@@ -47,10 +48,10 @@ func (r *rates) takeOne(a account, limits policy.Limits, now time.Time) (wait ti
 	return r.take(a, limits.PerSecond(), limits.Calls, 1, now)
 }
 
-// deleteIdle drops each limiter that a new one would equal.
+// deleteIdle deletes the limiters that are full again, and so equal to new ones.
 func (r *rates) deleteIdle(now time.Time) {
-	for a, cached := range r.byAccount.Range {
-		if l, ok := cached.(*rate.Limiter); ok && l.TokensAt(now) >= float64(l.Burst()) {
+	for a, l := range r.byAccount.All {
+		if l.TokensAt(now) >= float64(l.Burst()) {
 			r.byAccount.Delete(a)
 		}
 	}
@@ -69,7 +70,8 @@ func (c *CA) chargeCall(caller *Caller) error {
 // chargeCommand counts the record of an SSH command to its session. Commands
 // are counted apart from calls, so that they cannot keep a session from renewing.
 func (c *CA) chargeCommand(caller *Caller, r *ledger.Record) error {
-	if wait, ok := c.rates.takeOne(account{"commands", r.Session}, caller.snapshot.policy.LimitsOf(r.Agent), caller.now); !ok {
+	limits := caller.snapshot.policy.LimitsOf(r.Agent)
+	if wait, ok := c.rates.takeOne(account{"commands", r.Session}, limits, caller.now); !ok {
 		return ca.Errorf(ca.RateLimited, "this session has run too many commands").WithRetry(wait, "")
 	}
 	return c.chargeBytes(caller, r)
@@ -86,14 +88,15 @@ func (c *CA) chargeBytes(caller *Caller, r *ledger.Record) error {
 	}
 	limits := caller.snapshot.policy.LimitsOf(r.Agent)
 	burst := max(limits.Calls*bytesPerCall, leastByteBurst)
-	if wait, ok := c.rates.take(account{"bytes", r.Session}, limits.PerSecond()*bytesPerCall, burst, len(stored), caller.now); !ok {
+	perSecond := limits.PerSecond() * bytesPerCall
+	if wait, ok := c.rates.take(account{"bytes", r.Session}, perSecond, burst, len(stored), caller.now); !ok {
 		return ca.Errorf(ca.RateLimited, "this session has put too much text in the ledger").
 			WithRetry(wait, ", and send long input on stdin or in a request's body")
 	}
 	return nil
 }
 
-// chargeRecord counts a record that no session pays for to its caller. An agent's call was counted already.
+// chargeRecord counts a record against a caller that is not an agent. An agent's call was counted already.
 func (c *CA) chargeRecord(caller *Caller) error {
 	if caller.Role == policy.RoleAgent {
 		return nil

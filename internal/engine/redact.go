@@ -13,9 +13,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// addRedacted adds to r what an auditor may know of a value that was not let
-// through. The hash shows two to be the same. It is keyed, or the reader of an
-// export could try every amount and every address.
+// addRedacted adds a hash and a mask of a value that the policy did not allow, since the value itself may be a secret.
+// The hash shows an auditor that two values are equal. It is keyed, so that a reader of an export cannot guess values.
 func (c *CA) addRedacted(r *ledger.Record, prefix, value string) {
 	if value == "" {
 		return
@@ -25,7 +24,7 @@ func (c *CA) addRedacted(r *ledger.Record, prefix, value string) {
 	r.AddDetails(prefix+"hash", hex.EncodeToString(mac.Sum(nil)[:16]), prefix+"masked", mask(value))
 }
 
-// mask keeps a value's length and, of one that is long enough, a letter or digit at either end.
+// mask keeps a value's length. If the value is long enough, it also keeps a letter or digit at either end.
 func mask(value string) string {
 	n := utf8.RuneCountInString(value)
 	end := func(i, least int) string {
@@ -44,19 +43,20 @@ func mask(value string) string {
 	}
 }
 
-// addOverridden keeps evidence of each value that the agent tried to put in a bound one's place.
+// addOverridden adds each value that the agent proposed for a parameter which the grant binds to another value.
 func (c *CA) addOverridden(record *ledger.Record, r *policy.Evaluation) {
 	if r.Grant == nil {
 		return
 	}
 	for _, p := range r.Grant.Params {
-		if proposed := r.Params[p.Name]; p.Bind != nil && (r.Values == nil || proposed != r.Values.Get(p.Name).Text) {
+		proposed := r.Params[p.Name]
+		if p.Bind != nil && (r.Values == nil || proposed != r.Values.Get(p.Name).Text) {
 			c.addRedacted(record, "dropped."+p.Name+".", proposed)
 		}
 	}
 }
 
-// addRefusal adds which rule refused and why. The agent's reason stays out, as it may repeat the value.
+// addRefusal adds which rule refused and why. The agent's own reason is left out, since it may repeat the value.
 func (c *CA) addRefusal(r *ledger.Record, o *policy.Refusal) {
 	if o.Rule != nil {
 		r.Rule = o.Rule.Name
@@ -66,7 +66,7 @@ func (c *CA) addRefusal(r *ledger.Record, o *policy.Refusal) {
 	c.addRedacted(r, "value.", o.Value)
 }
 
-// addAllowed adds what the policy let through.
+// addAllowed adds the reason and the parameters of a request that the policy allows.
 func addAllowed(record *ledger.Record, r *policy.Evaluation) {
 	record.AddDetails("why", r.Why)
 	for _, v := range r.Values {

@@ -7,17 +7,17 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/policy"
 )
 
-// A Reserve is room that a store keeps free, so that operators can still revoke,
+// A Reserve is disk space that a store keeps free, so that operators can still revoke,
 // export and prune when its disk is full.
 type Reserve interface {
-	// MaintainReserve is called at each round of upkeep. It returns an [Error] with
-	// the reason [DiskFull] if the disk is full or nearly so.
+	// MaintainReserve is called at each round of maintenance. It returns an [ca.Error] with
+	// the reason [ca.DiskFull] if the disk is full or nearly so.
 	MaintainReserve(ctx context.Context) error
 	// OnReserve reports, without I/O, that the disk is full.
 	OnReserve() bool
 }
 
-// checkDiskSpace fails while the disk is full, which leaves the reserve to what takes rights away.
+// checkDiskSpace fails while the disk is full, so that the reserve is left for revocations.
 func (c *CA) checkDiskSpace() error {
 	if c.reserve == nil || !c.reserve.OnReserve() {
 		return nil
@@ -26,7 +26,7 @@ func (c *CA) checkDiskSpace() error {
 		WithHint("an operator must make room, or run `mayfly audit export` and `mayfly audit prune`")
 }
 
-// checkDiskSpaceFor is checkRoom for a caller's commit.
+// checkDiskSpaceFor is checkDiskSpace for a caller's commit. Operators may always use the reserve.
 func (c *CA) checkDiskSpaceFor(caller *Caller) error {
 	if caller.Role == policy.RoleOperator || caller.mayUseReserve {
 		return nil

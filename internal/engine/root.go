@@ -14,7 +14,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/keys"
 )
 
-// An loadedAuthority is an Authority ready for use.
+// A loadedAuthority is a stored authority, with its roots parsed for use.
 type loadedAuthority struct {
 	*rotation.Authority
 	profile pki.Profile
@@ -22,8 +22,8 @@ type loadedAuthority struct {
 	trusted []*loadedRoot // what verifiers must hold, oldest first
 }
 
-// A loadedRoot is a generation ready for use. It passes from view to view, with what
-// was learnt and made for it.
+// A loadedRoot is one generation of an authority, ready for use.
+// It is handed from snapshot to snapshot, so that it keeps its intermediate and its last check.
 type loadedRoot struct {
 	*pki.Root
 	authority string
@@ -66,7 +66,7 @@ func loadAuthority(stored *rotation.Authority, old *loadedAuthority) (*loadedAut
 	return a, nil
 }
 
-// loadRoot returns the root of a generation. It reuses that of old, which may be nil, to keep its intermediate.
+// loadRoot returns the root of a generation. It reuses the root in old, which may be nil, if old has it.
 func (a *loadedAuthority) loadRoot(g rotation.Generation, old *loadedAuthority) (*loadedRoot, error) {
 	if old != nil {
 		for _, r := range old.trusted {
@@ -108,30 +108,29 @@ func (a *loadedAuthority) generation() int {
 	return a.active.number
 }
 
-// rootSigner returns the root's key, unless its holder has been found not to keep it safe.
+// rootSigner returns the root's key, unless the key is known to be exportable.
 func (c *CA) rootSigner(ctx context.Context, r *loadedRoot) (pki.Signer, error) {
-	v := r.lastCheck.Load()
-	if v == nil || ca.ReasonOf(v.err) == ca.KeysUnavailable {
-		v = c.checkKey(ctx, r)
+	check := r.lastCheck.Load()
+	if check == nil || ca.ReasonOf(check.err) == ca.KeysUnavailable {
+		check = c.checkKey(ctx, r)
 	}
-	return pki.Signer{Root: r.Root, Key: heldKey{ctx, c.keys, r.key}}, v.err
+	return pki.Signer{Root: r.Root, Key: heldKey{ctx, c.keys, r.key}}, check.err
 }
 
-// checkKey asks the holder about a root's key. No answer does not clear a key that
-// was found unsafe.
+// checkKey asks the holder about a root's key. A key that was found unsafe stays so while the holder does not answer.
 func (c *CA) checkKey(ctx context.Context, r *loadedRoot) *keyCheck {
-	v := &keyCheck{at: c.now(), err: c.keys.Check(ctx, r.key)}
-	if v.err != nil && r.unsafe() != nil {
-		v.err = r.unsafe()
+	check := &keyCheck{at: c.now(), err: c.keys.Check(ctx, r.key)}
+	if check.err != nil && r.unsafe() != nil {
+		check.err = r.unsafe()
 	}
-	r.lastCheck.Store(v)
-	return v
+	r.lastCheck.Store(check)
+	return check
 }
 
-// unsafe returns an error if the root's key is known to be able to leave its holder.
+// unsafe returns an error if the root's key is known to be exportable.
 func (r *loadedRoot) unsafe() error {
-	if v := r.lastCheck.Load(); v != nil && ca.ReasonOf(v.err) == ca.RootUnsafe {
-		return v.err
+	if check := r.lastCheck.Load(); check != nil && ca.ReasonOf(check.err) == ca.RootUnsafe {
+		return check.err
 	}
 	return nil
 }

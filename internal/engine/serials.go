@@ -28,14 +28,14 @@ const (
 
 	sshSerialDigits = 19
 	hexSerialDigits = 36
-	// hexSerialStart has every tool print the same digits, with no sign and no leading zero.
-	// It is above the 4 that starts each serial which is in no series.
+	// hexSerialStart makes every tool print the same digits, with no sign and no leading zero.
+	// It is higher than the 4 that starts the serials of roots, intermediates and host certificates.
 	hexSerialStart = "5"
 )
 
 // A SerialRange is a series or a block, as the store keeps it until it is revoked.
 type SerialRange struct {
-	Pattern            string // see [SerialSet]
+	Pattern            string // see [protocol.SerialSet]
 	Agent, Destination string
 	Session            string    // "" for a series
 	Until              time.Time // no credential in it is valid for longer
@@ -57,7 +57,11 @@ func coveringEntries(serial string) []string {
 	} else if len(serial) != sshSerialDigits {
 		return []string{serial}
 	}
-	return []string{serial, protocol.SerialPattern(serial[:series+blockDigits], len(serial)), protocol.SerialPattern(serial[:series], len(serial))}
+	return []string{
+		serial,
+		protocol.SerialPattern(serial[:series+blockDigits], len(serial)),
+		protocol.SerialPattern(serial[:series], len(serial)),
+	}
 }
 
 // A seriesPool holds the series that this process is giving out.
@@ -85,23 +89,23 @@ func (p *seriesPool) of(agent, destination string) *series {
 	return p.byPair[key]
 }
 
-// A block is one session's serials at one destination.
-type block struct {
+// A serialBlock is one session's serials at one destination.
+type serialBlock struct {
 	series, prefix string
 	length         int
 	used           int         // owned by sessionBlocks.mu
 	stored         atomic.Bool // a commit has put its ranges in the store
 }
 
-// sessionBlocks are those that a session's key is using, by destination.
+// sessionBlocks are the blocks that a session's key is using, by destination.
 type sessionBlocks struct {
 	mu            sync.Mutex
-	byDestination map[string]*block
+	byDestination map[string]*serialBlock
 }
 
 // nextSerial returns a new serial for the caller's session, and the block that it is in.
-func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destination) (string, *block, error) {
-	blocks := &caller.enrolled.blocks
+func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destination) (string, *serialBlock, error) {
+	blocks := &caller.enrolled.serialBlocks
 	blocks.mu.Lock()
 	defer blocks.mu.Unlock()
 	b := blocks.byDestination[d.Name]
@@ -111,7 +115,7 @@ func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destinati
 			return "", nil, err
 		}
 		if blocks.byDestination == nil {
-			blocks.byDestination = map[string]*block{}
+			blocks.byDestination = map[string]*serialBlock{}
 		}
 		blocks.byDestination[d.Name] = b
 	}
@@ -124,7 +128,7 @@ func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destinati
 	return b.prefix + hex.EncodeToString(random[:])[len(b.prefix):], b, nil
 }
 
-func (c *CA) newBlock(ctx context.Context, caller *Caller, d *policy.Destination) (*block, error) {
+func (c *CA) newBlock(ctx context.Context, caller *Caller, d *policy.Destination) (*serialBlock, error) {
 	s := caller.snapshot.callers.series.of(caller.Session.Agent, d.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -142,9 +146,10 @@ func (c *CA) newBlock(ctx context.Context, caller *Caller, d *policy.Destination
 		if err != nil {
 			return nil, err
 		}
-		s.number, s.blocks = number, 0
+		s.number = number
+		s.blocks = 0
 	}
-	b := &block{}
+	b := &serialBlock{}
 	b.series, b.length = seriesPrefix(d.Kind, s.number)
 	b.prefix = fmt.Sprintf("%s%0*d", b.series, blockDigits, s.blocks)
 	s.blocks++
@@ -152,8 +157,8 @@ func (c *CA) newBlock(ctx context.Context, caller *Caller, d *policy.Destination
 }
 
 // checkSerial fails if p's series was revoked while its credential was being signed.
-func (t *txn) checkSerial(v *snapshot, p *permit) error {
-	if t.head.ResetVersion == v.ResetVersion {
+func (t *txn) checkSerial(snap *snapshot, p *permit) error {
+	if t.head.ResetVersion == snap.ResetVersion {
 		return nil
 	}
 	revoked, err := t.IsRevoked(t.ctx, coveringEntries(p.serial))
@@ -163,16 +168,20 @@ func (t *txn) checkSerial(v *snapshot, p *permit) error {
 	return err
 }
 
-// saveSerialRanges lets a revocation find p's credential, in the commit that records the first of a block.
+// saveSerialRanges stores the series and the block with the block's first credential, so that a revocation finds them.
 func (t *txn) saveSerialRanges(p *permit) error {
-	b := p.block
+	b := p.serialBlock
 	if b.stored.Load() {
 		return nil
 	}
-	r := SerialRange{Pattern: protocol.SerialPattern(b.series, b.length), Agent: p.Session.Agent, Destination: p.Destination, Until: p.session.ExpiresAt}
-	if err := t.PutSerialRange(t.ctx, r); err != nil {
+	r := SerialRange{
+		Pattern: protocol.SerialPattern(b.series, b.length),
+		Agent:   p.Session.Agent, Destination: p.Destination, Until: p.session.ExpiresAt,
+	}
+	if err := t.write().PutSerialRange(t.ctx, r); err != nil {
 		return err
 	}
-	r.Pattern, r.Session = protocol.SerialPattern(b.prefix, b.length), p.Session.ID
-	return t.PutSerialRange(t.ctx, r)
+	r.Pattern = protocol.SerialPattern(b.prefix, b.length)
+	r.Session = p.Session.ID
+	return t.write().PutSerialRange(t.ctx, r)
 }

@@ -18,7 +18,7 @@ import (
 
 const serverCertTTL = protocol.HostTTL
 
-// serverCert is the CA's own certificate, with the roots that it was made for.
+// serverCert is the certificate of the CA's listener, with the roots that it was made for.
 type serverCert struct {
 	tls.Certificate
 
@@ -32,7 +32,7 @@ type serverCert struct {
 // more than a pin can check it.
 func (c *CA) ServerCertificate() *tls.Certificate { return &c.serverCert.Load().Certificate }
 
-// Roots returns the roots of that certificate, in PEM and as pins.
+// Roots returns the roots of the listener's certificate, in PEM and as pins.
 func (c *CA) Roots() (pem string, pins []string) {
 	s := c.serverCert.Load()
 	return s.roots, s.pins
@@ -42,11 +42,12 @@ func (c *CA) Roots() (pem string, pins []string) {
 func (c *CA) renewServerCertificate(ctx context.Context) error {
 	c.serverCertMu.Lock()
 	defer c.serverCertMu.Unlock()
-	v, err := c.current(ctx)
+	snap, err := c.current(ctx)
 	if err != nil {
 		return err
 	}
-	own, now := v.own(), c.now()
+	own := snap.own()
+	now := c.now()
 	old := c.serverCert.Load()
 	sameRoots := old != nil && old.active == own.active && old.roots == own.trustFile()
 	if sameRoots && !dueForRenewal(old.Leaf, serverCertTTL, now) {

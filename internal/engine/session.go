@@ -9,7 +9,25 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-const tokenTTL = 10 * time.Minute
+type sessionReader interface {
+	Session(ctx context.Context, id string) (*Session, error)
+	SessionByKey(ctx context.Context, fingerprint string) (*Session, error)
+	SessionByToken(ctx context.Context, hash string) (*Session, error)
+}
+
+type sessionSearcher interface {
+	// Sessions returns the sessions that match, newest first.
+	Sessions(ctx context.Context, f SessionFilter) ([]*Session, error)
+}
+
+type sessionWriter interface {
+	PutSession(ctx context.Context, s *Session) error
+	// EndSessions ends an agent's sessions, or for "" every session, unless they had expired at settled.
+	// It returns how many it ended.
+	EndSessions(ctx context.Context, agent string, now, settled time.Time) (int64, error)
+	// PutOrigin stores, until a time, which session a platform's session or a workload's run has had.
+	PutOrigin(ctx context.Context, origin, session string, until time.Time) error
+}
 
 // A Session is one run of an agent.
 type Session struct {
@@ -18,18 +36,18 @@ type Session struct {
 	Agent      string
 	Anchors    map[string]string
 	StartedBy  string
-	StarterIDs []string // by what its starter would be known in another role
+	StarterIDs []string // identifiers of whoever started the session, used to stop self-approval
 	StartedAt  time.Time
 	ExpiresAt  time.Time
 	EndedAt    time.Time
 
-	// Environment and PlatformSession tie it to a platform's session, if it is.
+	// Environment and PlatformSession name the agent platform's session that it is tied to, if any.
 	Environment, PlatformSession string
 
 	TokenHash      string
 	TokenExpiresAt time.Time
 	TokenUsed      bool
-	Key            string // its fingerprint; empty until a token is spent
+	Key            string // its fingerprint; empty until the session has enrolled
 }
 
 // A SessionFilter selects sessions. A zero field selects all.
@@ -67,14 +85,15 @@ func (s *Session) checkActive(now time.Time) error {
 	case !s.EndedAt.IsZero():
 		return ca.Errorf(ca.SessionEnded, "session %s was ended", s.ID).WithHint(newSessionHint)
 	case !now.Before(s.ExpiresAt):
-		return s.expired()
+		return s.errExpired()
 	default:
 		return nil
 	}
 }
 
-func (s *Session) expired() error {
-	return ca.Errorf(ca.SessionExpired, "session %s expired at %s", s.ID, s.ExpiresAt.Format(time.RFC3339)).WithHint(newSessionHint)
+func (s *Session) errExpired() error {
+	return ca.Errorf(ca.SessionExpired, "session %s expired at %s", s.ID, s.ExpiresAt.Format(time.RFC3339)).
+		WithHint(newSessionHint)
 }
 
 // manages reports whether the caller may start, see and end an agent's sessions.
@@ -83,7 +102,7 @@ func (c *Caller) manages(agent string) bool {
 }
 
 // EndSession ends a session. Once it returns, the session gets nothing more,
-// and guards are told to refuse what it has.
+// and guards are told to refuse its certificates.
 func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Session, error) {
 	if err := c.requireRole(ctx, caller, "EndSession", policy.RoleOperator, policy.RoleControlPlane); err != nil {
 		return nil, err
@@ -103,12 +122,15 @@ func (c *CA) EndSession(ctx context.Context, caller *Caller, id string) (*Sessio
 	})
 }
 
-// endAndRevoke ends a live session. The record r says who did, and why.
+// endAndRevoke ends a live session. The record r says who ended it, and why.
 func (t *txn) endAndRevoke(s *Session, r ledger.Record) error {
-	r.Event, r.Outcome, r.Agent, r.Session = ledger.EventSessionEnd, ledger.Changed, s.Agent, s.ID
+	r.Event = ledger.EventSessionEnd
+	r.Outcome = ledger.Changed
+	r.Agent = s.Agent
+	r.Session = s.ID
 	t.record(r)
 	s.EndedAt = t.now
-	if err := t.PutSession(t.ctx, s); err != nil {
+	if err := t.write().PutSession(t.ctx, s); err != nil {
 		return err
 	}
 	_, err := t.revokeCertificates(Target{BySession, s.ID})
@@ -117,15 +139,19 @@ func (t *txn) endAndRevoke(s *Session, r ledger.Record) error {
 
 func (t *txn) endSession(id string) error {
 	s, err := t.Session(t.ctx, id)
-	if s == nil || !s.EndedAt.IsZero() {
+	if err != nil {
 		return err
 	}
+	if s == nil || !s.EndedAt.IsZero() {
+		return nil
+	}
 	s.EndedAt = t.now
-	return t.PutSession(t.ctx, s)
+	return t.write().PutSession(t.ctx, s)
 }
 
 func errNoSession(id string) error {
-	return ca.Errorf(ca.NotFound, "there is no session %.63q", id).WithHint("`mayfly session list --all` shows their ids")
+	return ca.Errorf(ca.NotFound, "there is no session %.63q", id).
+		WithHint("`mayfly session list --all` shows their ids")
 }
 
 // Session returns a session that the caller manages, with its trail.

@@ -14,7 +14,7 @@ type Trust struct {
 	Clients     string   // the content of the file that its servers must trust
 	Hosts       string   // see [Credential]
 	Logins      []string // that the policy grants there, with * for a parameter
-	Issuer      string   // of its JWTs
+	Issuer      string   // the iss claim of its JWTs
 }
 
 // Trust returns a destination's roots.
@@ -22,16 +22,16 @@ func (c *CA) Trust(ctx context.Context, caller *Caller, destination string) (*Tr
 	if err := c.requireRole(ctx, caller, "Trust", policy.RoleOperator); err != nil {
 		return nil, err
 	}
-	v := caller.snapshot
-	if v.unreadable != nil {
-		return nil, v.unreadable
+	snap := caller.snapshot
+	if snap.unreadable != nil {
+		return nil, snap.unreadable
 	}
-	a, err := v.authority(rotation.ForClients, destination)
+	a, err := snap.authority(rotation.ForClients, destination)
 	if err != nil {
 		return nil, err
 	}
-	d := v.policy.Destinations[destination]
-	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: v.hostTrust(d), Logins: v.policy.GrantedLogins(d)}
+	d := snap.policy.Destinations[destination]
+	t := &Trust{Destination: d, Clients: a.trustFile(), Hosts: snap.hostTrust(d), Logins: snap.policy.GrantedLogins(d)}
 	if d.Kind.Traits().PublishedRoots {
 		t.Issuer = c.jwtIssuer(a)
 	}
@@ -39,13 +39,13 @@ func (c *CA) Trust(ctx context.Context, caller *Caller, destination string) (*Tr
 }
 
 // hostTrust returns what a client checks the destination's servers against: PEM roots, or lines for
-// known_hosts. It has what the policy names and, once a guard has asked for a host certificate, the
-// roots for hosts. Both count, since a destination's servers get their certificates one at a time.
-func (v *snapshot) hostTrust(d *policy.Destination) string {
+// known_hosts. It has what the policy names and, once a guard has asked for a host certificate, the host roots.
+// Both are trusted, since a destination's servers get their certificates one at a time.
+func (s *snapshot) hostTrust(d *policy.Destination) string {
 	profile, err := d.Kind.Profile()
 	if err != nil {
 		return "" // ApplyPolicy refuses a destination of an unknown kind.
 	}
 	servers := pki.Servers{Hosts: d.Hosts, Port: d.Port, ServerCA: d.ServerCA, HostKeys: d.HostKeys}
-	return profile.ServerTrust(servers, v.hosts(d.Name).publicRoots())
+	return profile.ServerTrust(servers, s.hosts(d.Name).publicRoots())
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/protocol"
 )
 
-// deliveryMemory is how long a webhook's id stays spent. A retry has the same
+// deliveryMemory is how long a webhook's id is remembered. A retry has the same
 // id under a new timestamp, and senders retry for up to three days.
 const deliveryMemory = 7 * 24 * time.Hour
 
@@ -24,7 +24,7 @@ type Delivery struct {
 	ID, Timestamp, Signature string
 	Body                     []byte
 	// Attempt is the caller's name for this call. If a reply is lost, the attempt
-	// that spent the id can succeed again.
+	// that first used the id can succeed again.
 	Attempt string
 }
 
@@ -58,7 +58,7 @@ func (w *Webhook) ends() bool {
 }
 
 // VerifyWebhook succeeds once for each genuine, timely delivery. If that says
-// that a platform's session is over, the same commit ends ours.
+// that a platform's session is over, the same commit ends the session that is tied to it.
 func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment string, d Delivery) (*Webhook, error) {
 	if err := c.requireRole(ctx, caller, "VerifyWebhook", policy.RoleOperator, policy.RoleControlPlane); err != nil {
 		return nil, err
@@ -73,23 +73,26 @@ func (c *CA) VerifyWebhook(ctx context.Context, caller *Caller, environment stri
 }
 
 // ReceiveWebhook is [CA.VerifyWebhook] for a delivery that the platform made to
-// the CA itself. It spends ids apart: the control plane gets the same events
+// the CA itself. It remembers ids separately, because the control plane gets the same events
 // under the same ids, and must not be told that they are repeats.
 func (c *CA) ReceiveWebhook(ctx context.Context, environment string, d Delivery) error {
 	if _, ok := c.environments[environment]; !ok {
-		return ca.Errorf(ca.NotFound, "there is no environment %.63q", environment).WithHint("it must be under `environments` in mayfly.yaml")
+		return ca.Errorf(ca.NotFound, "there is no environment %.63q", environment).
+			WithHint("it must be under `environments` in mayfly.yaml")
 	}
-	return retry(func() error {
-		v, err := c.current(ctx)
-		if err == nil {
-			_, err = c.verifyWebhook(ctx, &Caller{Role: rolePlatform, Name: environment, snapshot: v, now: c.now()}, environment, "endpoint/"+environment, d)
+	return retryOnConflict(func() error {
+		snap, err := c.current(ctx)
+		if err != nil {
+			return err
 		}
+		caller := &Caller{Role: rolePlatform, Name: environment, snapshot: snap, now: c.now()}
+		_, err = c.verifyWebhook(ctx, caller, environment, "endpoint/"+environment, d)
 		return err
 	})
 }
 
 func webhookRecord(caller *Caller, environment string) ledger.Record {
-	r := caller.record(ledger.EventWebhook, ledger.Verified)
+	r := caller.newRecord(ledger.EventWebhook, ledger.Verified)
 	r.Details = map[string]string{}
 	if protocol.ValidName(environment) {
 		r.Details["environment"] = environment
@@ -97,12 +100,15 @@ func webhookRecord(caller *Caller, environment string) ledger.Record {
 	return r
 }
 
-func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, scope string, d Delivery) (*Webhook, error) {
+// verifyWebhook takes the scope in which the delivery's id must be new. Scopes are stored, so their form never changes.
+func (c *CA) verifyWebhook(
+	ctx context.Context, caller *Caller, environment, scope string, d Delivery,
+) (*Webhook, error) {
 	r := webhookRecord(caller, environment)
 	by, err := c.environments[environment].Verify(ctx, d, caller.now)
 	if err != nil {
-		// Anyone can post a webhook. The ledger gets a sample of that, and none of its text.
-		if ca.ReasonOf(err).Refusal() && c.forgeries.AllowN(caller.now, 1) {
+		// Anyone can post a webhook. The ledger gets only a sample of the bad ones, and none of their text.
+		if ca.ReasonOf(err).Refusal() && c.badWebhooks.AllowN(caller.now, 1) {
 			err = c.refuse(ctx, caller, r, err)
 		}
 		return nil, err
@@ -110,12 +116,13 @@ func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, sco
 
 	w := readEvent(d.Body)
 	w.SignedBy = by
-	r.AddDetails("id", d.ID, "secret", strconv.Itoa(by.Secret), "version", by.Version, "type", w.Type, "subject", w.Subject)
+	r.AddDetails("id", d.ID, "secret", strconv.Itoa(by.Secret), "version", by.Version)
+	r.AddDetails("type", w.Type, "subject", w.Subject)
 	if w.ends() {
 		caller = caller.withReserve()
 	}
 	return commitValue(ctx, c, caller, func(t *txn) (*Webhook, error) {
-		first, err := t.UseNonce(t.ctx, scope, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
+		first, err := t.claimNonce(scope, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
 		if err != nil {
 			return nil, err
 		}
@@ -123,7 +130,7 @@ func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, sco
 			replayed := ca.Errorf(ca.WebhookReplayed, "this delivery is genuine, but was verified before").
 				WithHint("acknowledge it to the sender, and do not act on it again")
 			// Anyone who has seen a delivery can post it again.
-			if c.forgeries.AllowN(caller.now, 1) {
+			if c.badWebhooks.AllowN(caller.now, 1) {
 				return nil, t.refuse(r, replayed)
 			}
 			return nil, replayed
@@ -136,7 +143,7 @@ func (c *CA) verifyWebhook(ctx context.Context, caller *Caller, environment, sco
 	})
 }
 
-// readEvent takes what it can. A body that is no event verifies all the same.
+// readEvent reads the type and the subject of a platform's event. A body that is not such an event is no error.
 func readEvent(body []byte) *Webhook {
 	var event struct{ Data struct{ Type, ID string } }
 	_ = json.Unmarshal(body, &event)

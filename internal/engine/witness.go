@@ -3,28 +3,30 @@ package engine
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
+	"github.com/mayfly-ca/mayfly/internal/plumbing/sleep"
 )
 
-// witnessGap keeps a stream of revocations from becoming one of writes to the key holder.
+// witnessGap is the least time between two saves, so that a flood of revocations does not flood the key holder.
 const witnessGap = 500 * time.Millisecond
 
-// A witness is the latest checkpoint, kept beside the keys, where no restore of the
-// database takes it back. Its JSON is the stored form.
+// A witness is the ledger's latest checkpoint, with what a recovery needs. The docs call it the stored checkpoint.
+// It is kept beside the keys, so restoring the database does not take it back, and the CA can tell that the
+// database was restored. Its JSON is the stored form.
 type witness struct {
 	Checkpoint string    `json:"checkpoint"`
 	Time       time.Time `json:"time"`
-	// What a recovery must put back, or tell of.
-	Blocks       []Target `json:"blocks,omitempty"`
-	Policy       int      `json:"policy_version"`
-	PolicySource string   `json:"policy_source"` // its fingerprint
-	// Oldest has the oldest generation that each authority still trusts, by its id, unless that is the first.
+
+	Blocks       blockList `json:"blocks,omitempty"`
+	Policy       int       `json:"policy_version"`
+	PolicySource string    `json:"policy_source"` // the fingerprint of the policy's file
+	// Oldest maps an authority's id to its oldest trusted generation, unless that is the first.
 	Oldest map[string]int `json:"oldest,omitempty"`
-	// Guards has the destination of each guard that was not removed, by its id. A mark of format 1 has none of these three.
+
+	// A witness of format 1 lacks these three. Guards maps the id of each guard to its destination.
 	Guards   map[string]string `json:"guards"`
 	Series   int64             `json:"series,omitempty"`
 	Revision int64             `json:"revision,omitempty"`
@@ -32,65 +34,95 @@ type witness struct {
 
 func errBehind(format string, args ...any) *ca.Error {
 	return ca.Errorf(ca.StoreBehind, "the database is not the one that this CA last used: "+format, args...).
-		WithHint("check `store` in mayfly.yaml, or restore a newer backup; to go on from this one, stop every server and run `mayfly recover`")
+		WithHint("check `store` in mayfly.yaml, or restore a newer backup; " +
+			"to go on from this one, stop every server and run `mayfly recover`")
 }
 
-func (c *CA) readWitness(ctx context.Context) (m *witness, _ error) {
+// readWitness returns nil if none was ever saved.
+func (c *CA) readWitness(ctx context.Context) (w *witness, _ error) {
 	text, err := c.keys.ReadWitness(ctx)
-	if text != nil && (json.Unmarshal(text, &m) != nil || m == nil) {
-		m = &witness{Checkpoint: "damaged"} // It matches no store.
+	if text != nil && (json.Unmarshal(text, &w) != nil || w == nil) {
+		w = &witness{Checkpoint: "damaged"} // This matches no store.
 	}
-	return m, err
+	return w, err
 }
 
-// checkNotRestored fails unless the store has the records of m, which may be nil. The mark
-// must be read first: another replica may leave a newer one at any time.
-func (c *CA) checkNotRestored(ctx context.Context, m *witness) error {
-	if m == nil {
+// checkNotRestored fails unless the store has every record that the witness, which may be nil, knows of.
+// The witness must be read before the store, because another replica may save a newer one at any time.
+func (c *CA) checkNotRestored(ctx context.Context, w *witness) error {
+	if w == nil {
 		return nil
 	}
-	seal, err := c.store.CheckpointKey(ctx)
+	key, err := c.readCheckpointKey(ctx)
 	if err != nil {
-		return storeError(err)
-	} else if seal == nil {
-		return errBehind("it is empty, and the deployment's keys exist")
-	} else if err := seal.open(); err != nil || m.Checkpoint == "" {
 		return err
 	}
-	marked, err := c.openWitness(ctx, seal, m)
+	if key == nil {
+		return errBehind("it is empty, and the deployment's keys exist")
+	}
+	if w.Checkpoint == "" {
+		return nil
+	}
+	witnessed, err := c.openWitness(ctx, key, w)
 	if err != nil {
 		return err
 	}
 	head, err := c.store.Head(ctx)
 	if err != nil {
 		return storeError(err)
-	} else if head.Seq < marked.Size {
-		return errBehind("it ends at record %d, and had %d at %s", head.Seq, marked.Size, m.Time.Format(time.RFC3339))
 	}
-	// If it has that very checkpoint it was not restored, and what else was done to it is for `audit verify` to name.
-	kept, err := c.store.Checkpoints(ctx, marked.Size-1, marked.Size)
-	if err != nil || len(kept) == 1 && kept[0].Note == m.Checkpoint {
+	if head.Seq < witnessed.Size {
+		at := w.Time.Format(time.RFC3339)
+		return errBehind("it ends at record %d, and had %d at %s", head.Seq, witnessed.Size, at)
+	}
+	stored, err := c.store.Checkpoints(ctx, witnessed.Size-1, witnessed.Size)
+	if err != nil {
 		return storeError(err)
 	}
-	if _, err = ledger.Extend(c.store.Tree(ctx), head.Seq, marked); err != nil && ca.ReasonOf(err) != ca.StoreUnavailable {
-		return errBehind("its first %d records are not those that were signed", marked.Size)
+	// A store that has this very checkpoint was not restored. If it was tampered with, `audit verify` says where.
+	if len(stored) == 1 && stored[0].Note == w.Checkpoint {
+		return nil
+	}
+	_, err = ledger.Extend(c.store.Tree(ctx), head.Seq, witnessed)
+	if err != nil && ca.ReasonOf(err) != ca.StoreUnavailable {
+		return errBehind("its first %d records are not those that were signed", witnessed.Size)
 	}
 	return err
 }
 
-// saveWitness signs a checkpoint and leaves it beside the keys, unless the mark there is one that the store lacks.
+// openWitness verifies the witness's checkpoint. A retired key may have signed it, if the CA stopped just after
+// replacing that key. The key holder must then have the new key, or else the replacement is forged.
+func (c *CA) openWitness(ctx context.Context, key *CheckpointKey, w *witness) (ledger.Checkpoint, error) {
+	if checkpoint, err := key.public.Current.Open(w.Checkpoint); err == nil {
+		return checkpoint, nil
+	}
+	errForeign := errBehind("the checkpoint beside the keys is another ledger's, or is damaged")
+	checkpoint, err := key.public.Open(w.Checkpoint)
+	if err != nil {
+		return checkpoint, errForeign
+	}
+	if err = c.keys.Check(ctx, key.Key); isKeyLost(err) {
+		return checkpoint, errForeign
+	}
+	return checkpoint, err
+}
+
+// saveWitness signs a checkpoint and saves it as the witness. It never overwrites a witness that is ahead of the store.
 func (c *CA) saveWitness(ctx context.Context) error {
 	c.witnessMu.Lock()
 	defer c.witnessMu.Unlock()
 	signed, err := c.currentCheckpoint(ctx)
-	if err != nil || signed.Note == c.witnessed {
+	if err != nil {
 		return err
 	}
-	old, err := c.readWitness(ctx)
-	if err == nil {
-		err = c.checkNotRestored(ctx, old)
+	if signed.Note == c.witnessed {
+		return nil
 	}
+	old, err := c.readWitness(ctx)
 	if err != nil {
+		return err
+	}
+	if err := c.checkNotRestored(ctx, old); err != nil {
 		if ca.ReasonOf(err) == ca.StoreBehind {
 			c.behind.CompareAndSwap(nil, ca.AsError(err))
 		}
@@ -98,7 +130,7 @@ func (c *CA) saveWitness(ctx context.Context) error {
 	}
 	if old != nil {
 		if size, _ := ledger.SizeOf(old.Checkpoint); size >= signed.Size {
-			c.witnessed = signed.Note
+			c.witnessed = signed.Note // Another replica has saved this checkpoint, or a later one.
 			return nil
 		}
 	}
@@ -106,7 +138,7 @@ func (c *CA) saveWitness(ctx context.Context) error {
 }
 
 func (c *CA) writeWitness(ctx context.Context, signed *ledger.Signed) error {
-	v, err := c.catchUp(ctx)
+	snap, err := c.catchUp(ctx)
 	if err != nil {
 		return err
 	}
@@ -114,57 +146,53 @@ func (c *CA) writeWitness(ctx context.Context, signed *ledger.Signed) error {
 	if err != nil {
 		return storeError(err)
 	}
-	m := witness{
-		Checkpoint: signed.Note, Time: c.now().UTC(), Blocks: v.blocks,
-		Policy: v.PolicyVersion, PolicySource: ca.Fingerprint(v.policy.Source),
-		Oldest: map[string]int{}, Guards: map[string]string{}, Series: c.latest.Load().Series, Revision: v.RevocationVersion,
+	w := witness{
+		Checkpoint: signed.Note, Time: c.now().UTC(), Blocks: snap.blocks,
+		Policy: snap.PolicyVersion, PolicySource: ca.Fingerprint(snap.policy.Source),
+		Oldest: map[string]int{}, Guards: map[string]string{},
+		Series: c.latest.Load().Series, Revision: snap.RevocationVersion,
 	}
 	for _, g := range guards {
-		m.Guards[g.ID] = g.Destination
+		w.Guards[g.ID] = g.Destination
 	}
-	for _, a := range v.authorities {
+	for _, a := range snap.authorities {
 		if oldest := a.trusted[0].number; oldest > 1 {
-			m.Oldest[a.ID] = oldest
+			w.Oldest[a.ID] = oldest
 		}
 	}
-	text, err := json.Marshal(m)
-	if err == nil {
-		err = c.keys.WriteWitness(ctx, text)
+	text, err := json.Marshal(w)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		c.witnessed = signed.Note
+	if err := c.keys.WriteWitness(ctx, text); err != nil {
+		return err
 	}
-	return err
+	c.witnessed = signed.Note
+	return nil
 }
 
-// saveWitnessNow is for a change that a restore must not undo. It waits a moment for the mark, and upkeep tells of a failure.
+// saveWitnessNow follows a change that a restore must not undo. It waits only briefly. Maintenance reports a failure.
 func (c *CA) saveWitnessNow(ctx context.Context) {
-	left := make(chan error, 1)
-	go func() { left <- c.saveWitness(context.WithoutCancel(ctx)) }()
+	saved := make(chan error, 1)
+	go func() { saved <- c.saveWitness(context.WithoutCancel(ctx)) }()
 	select {
-	case <-left:
+	case <-saved:
 	case <-time.After(witnessGap):
 	}
 }
 
-// keepWitnessCurrent leaves a mark soon after each revocation or other change. Upkeep sees to the rest, and tells of a failure.
+// keepWitnessCurrent saves the witness soon after each change of the versions.
+// Maintenance saves it after other records, and reports a failure.
 func (c *CA) keepWitnessCurrent(ctx context.Context) {
-	for changed := *c.changed.Load(); ; {
+	changed := c.nextChange()
+	for {
 		select {
 		case <-changed:
 		case <-ctx.Done():
 			return
 		}
-		changed = *c.changed.Load()
+		changed = c.nextChange()
 		_ = c.saveWitness(ctx)
-		select {
-		case <-time.After(witnessGap):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, witnessGap)
 	}
-}
-
-// Close leaves a last mark, once Run has returned and no request is under way.
-func (c *CA) Close(ctx context.Context) error {
-	return errors.Join(c.removeReplica(ctx), c.saveWitness(ctx))
 }

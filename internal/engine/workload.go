@@ -2,48 +2,56 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/policy"
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// EnrollWorkload starts the session of the run that token is from, and binds the
-// proved key to it. A run gets one session: an agent that could have
-// another would shed its limits. A retry with the same key succeeds.
+// EnrollWorkload starts the session of the pod or CI run that an OIDC token is from, and binds the proved key to it.
+// A run gets one session, because a second would escape the first one's limits. A retry with the same key succeeds.
 func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *policy.IdentityToken) (s *Session, err error) {
-	err = retry(func() error {
-		v, err := c.catchUp(ctx)
+	err = retryOnConflict(func() error {
+		snap, err := c.catchUp(ctx)
 		if err != nil {
 			return err
 		}
-		if err := v.checkServing(roleWorkload); err != nil {
+		if err := snap.checkServing(roleWorkload); err != nil {
 			return err
 		}
-		_, w, err := c.identify(v.policy, token)
+		_, w, err := c.matchToken(snap.policy, token)
 		if err != nil {
 			return err
-		} else if w == nil {
-			return ca.Errorf(ca.UnknownCaller, "the token is not a workload's, and cannot enrol").WithHint("send it as the bearer token of each call instead")
 		}
-		s, err = c.enrollWorkload(ctx, &Caller{Role: roleWorkload, Name: token.Issuer, Key: proof.Key, snapshot: v, now: c.now()}, proof, w, token)
+		if w == nil {
+			return ca.Errorf(ca.UnknownCaller, "the token is not a workload's, and cannot enrol").
+				WithHint("send it as the bearer token of each call instead")
+		}
+		caller := &Caller{Role: roleWorkload, Name: token.Issuer, Key: proof.Key, snapshot: snap, now: c.now()}
+		s, err = c.enrollWorkload(ctx, caller, proof, w, token)
 		return err
 	})
 	return s, err
 }
 
-func (c *CA) enrollWorkload(ctx context.Context, caller *Caller, proof Proof, w *policy.Workload, token *policy.IdentityToken) (*Session, error) {
-	r := caller.record(ledger.EventSessionEnroll, ledger.Changed)
-	r.Agent, r.Key = w.Agent, proof.Key
+func (c *CA) enrollWorkload(
+	ctx context.Context, caller *Caller, proof Proof, w *policy.Workload, token *policy.IdentityToken,
+) (*Session, error) {
+	r := caller.newRecord(ledger.EventSessionEnroll, ledger.Changed)
+	r.Agent = w.Agent
+	r.Key = proof.Key
 	instance, anchors, err := w.Read(token)
 	if err != nil {
 		return nil, c.refuse(ctx, caller, r, err)
 	}
 	r.Details = map[string]string{"instance": instance}
-	origin := "workload/" + ca.Fingerprint([]byte(token.URL+" "+instance))
+	origin := "workload/" + ca.Fingerprint([]byte(token.URL+" "+instance)) // This form is stored.
 
 	s := newSession(caller, w.Agent, anchors, w.TTL)
-	s.TokenHash, s.TokenUsed, s.Key = c.newToken().Hash(), true, proof.Key // A token that nobody gets.
+	s.Key = proof.Key
+	s.TokenHash = c.newToken().Hash() // Nobody gets this token.
+	s.TokenUsed = true
 	if err := c.chargeEnrolment(origin, caller.now); err != nil {
 		return nil, err
 	}
@@ -51,28 +59,43 @@ func (c *CA) enrollWorkload(ctx context.Context, caller *Caller, proof Proof, w 
 		if err := t.useNonce(proof); err != nil {
 			return nil, err
 		}
-		known, earlier, err := t.sessionOfOrigin(origin)
+		known, first, err := t.sessionOfOrigin(origin)
 		if err != nil {
 			return nil, err
 		}
-		if earlier != nil {
-			r.Session = earlier.ID
+		r := r
+		if first != nil {
+			r.Session = first.ID
 		}
-		switch err := checkNotBlocked(caller.snapshot.blocks, w.Agent, ""); {
-		case err != nil:
+		if err := caller.snapshot.blocks.check(w.Agent, ""); err != nil {
 			return nil, t.refuse(r, err)
-		case known && (earlier == nil || earlier.checkActive(caller.now) != nil):
-			return nil, t.refuse(r, ca.Errorf(ca.SessionEnded, "this run has had its session").WithHint("a new pod or a new run gets a new one"))
-		case known && earlier.Agent != w.Agent:
-			return nil, t.refuse(r, ca.Errorf(ca.TokenUsed, "this run has enrolled as another agent").WithHint("have an operator add a claim to `instance` that tells its jobs apart"))
-		case known && earlier.Key != proof.Key:
-			return nil, t.refuse(r, ca.Errorf(ca.TokenUsed, "this run has enrolled with another key").WithHint("keep the home for as long as the run lasts; if that was not you, the token leaked"))
-		case known:
-			return earlier, nil
+		}
+		if known {
+			if err := checkSameRun(first, s, caller.now); err != nil {
+				return nil, t.refuse(r, err)
+			}
+			return first, nil
 		}
 		if err := c.checkKeyUnused(t, r, proof.Key); err != nil {
 			return nil, err
 		}
 		return s, t.startSession(s, r, origin)
 	})
+}
+
+// checkSameRun fails unless a second enrolment is a retry of the run's first, which is nil if it has been deleted.
+func checkSameRun(first, second *Session, now time.Time) error {
+	switch {
+	case first == nil || first.checkActive(now) != nil:
+		return ca.Errorf(ca.SessionEnded, "this run has had its session").
+			WithHint("a new pod or a new run gets a new one")
+	case first.Agent != second.Agent:
+		return ca.Errorf(ca.TokenUsed, "this run has enrolled as another agent").
+			WithHint("have an operator add a claim to `instance` that tells its jobs apart")
+	case first.Key != second.Key:
+		return ca.Errorf(ca.TokenUsed, "this run has enrolled with another key").
+			WithHint("keep the home for as long as the run lasts; if that was not you, the token leaked")
+	default:
+		return nil
+	}
 }
