@@ -45,4 +45,4 @@ groups:
         expr: sum(rate(mayfly_calls_total{method="Issue", reason=~"NOT_GRANTED|PARAM_REFUSED|OUT_OF_ORDER"}[5m])) > 1
         for: 5m
         labels: {severity: ticket}
-        annotations: {summary: "An agent may have been turned. Run mayfly audit list --outcome refused."}
+        annotations: {summary: "An agent may be compromised. Run mayfly audit list --outcome refused."}

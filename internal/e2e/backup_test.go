@@ -113,7 +113,7 @@ func TestABackupOrARestoreThatIsFaultyFails(t *testing.T) {
 		t.Fatalf("looking for a faulty copy under the backup's name: got %v, want no such file", err)
 	}
 
-	d.offline(t, "restore", d.dir).exits(t, 1, "it is no backup")
+	d.offline(t, "restore", d.dir).exits(t, 1, "it is not a backup")
 	d.loseDatabase(t, nil)
 	d.offline(t, "restore", parent).exits(t, 1, "give a folder that `mayfly backup` wrote")
 	whole := Read(t, good, "mayfly.db")

@@ -57,7 +57,7 @@ func (g *guarded) start(t *testing.T, phrase string, flags ...string) *guarded {
 	return g
 }
 
-const inLine = "the server is in line"
+const upToDate = "the server is up to date"
 
 // await waits until the CA lists the guard with each of the phrases.
 func (g *guarded) await(t *testing.T, phrases ...string) {
@@ -79,7 +79,7 @@ func (d *deployment) guardedNginx(t *testing.T, name string, flags ...string) (*
 	g, config := d.prepareGuard(t, "api", name, "nginx", Dir(t))
 	w := StartNginx(t, "", config)
 	flags = append([]string{"--server", w.Address, "--reload", "kill -HUP " + w.PID(), "--check"}, flags...)
-	g.start(t, inLine, flags...).await(t, " 1 enforced")
+	g.start(t, upToDate, flags...).await(t, " 1 enforced")
 	return g, w
 }
 
@@ -98,7 +98,7 @@ func (d *deployment) guardedSSHD(t *testing.T, wrapped, hostCert bool) (*guarded
 	if hostCert {
 		g.flags = append(g.flags, "--host-cert", "--host-key", hostKey+".pub", "--reload", "kill -HUP "+s.PID())
 	}
-	g.start(t, inLine).await(t, " 1 enforced")
+	g.start(t, upToDate).await(t, " 1 enforced")
 	Must(os.Stat(filepath.Join(g.dir, "host.krl")))(t)
 	return g, s
 }

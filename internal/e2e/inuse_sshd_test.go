@@ -129,7 +129,7 @@ func TestAChangeOfLoginsShowsUntilSSHDHasReloaded(t *testing.T) {
 	g, before := d.prepareGuard(t, "host", "build.test", "sshd", Dir(t))
 	Contains(t, before, "PerSourcePenaltyExemptList")
 	s := StartSSHD(t, NewHostKey(t, g.dir), before)
-	g.start(t, inLine, "--sshd-config", s.Config)
+	g.start(t, upToDate, "--sshd-config", s.Config)
 
 	d.apply(t, loginPolicy("host", "deploy", "release"))
 	g.awaitReport(t, true, "`mayfly trust host --for sshd --guard --roots-file "+g.dir+"/host.pub`")

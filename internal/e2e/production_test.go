@@ -79,7 +79,7 @@ func TestTheWayToProductionWorks(t *testing.T) {
 			cmd.Dir, cmd.Env = dir, append(os.Environ(), env[0])
 			said := "msg=serving"
 			if strings.Contains(block, "guard") {
-				said = "the server is not in line" // It has written its files.
+				said = "problem=" // It has written its files.
 			}
 			awaitOutput(t, Start(t, cmd), said)
 		case strings.Contains(block, "mayfly init"):

@@ -199,7 +199,7 @@ grants:
 		return s.get(t, "http://bank/", "Mayfly-Why: an invoice", "Mayfly-Params: "+params)
 	}
 	Contains(t, s.get(t, "http://bank/"), "status 403", "WHY_REQUIRED", "the header Mayfly-Why: TEXT")
-	Contains(t, pay("memo=x"), "status 403", "the header Mayfly-Params: amount=INT")
+	Contains(t, pay("memo=x"), "status 403", "amount", "the header Mayfly-Params")
 	Contains(t, pay("amount=50000&memo=x"), "status 403", "PARAM_REFUSED")
 	Contains(t, pay("amount=1&amount=2"), "status 400", "each name once")
 	pending := pay("amount=1200&memo=a%26b")

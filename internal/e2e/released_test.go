@@ -111,10 +111,12 @@ func (r *release) start(t *testing.T) error {
 	prod := Must(environment.Open(ctx, "prod", cfg.Environments["prod"], nil, nil))(t)
 	corp := Must(authn.NewIssuer(ctx, cfg.Issuers[0]))(t)
 	db := Must(store.Open(ctx, r.location))(t)
+	folder := Must(filekeys.Open(cfg.KeyFolder))(t)
 	authority, err := engine.Open(ctx, engine.Config{
 		Store:          db,
 		Shared:         store.IsPostgres(r.location),
-		Keys:           Must(filekeys.Open(cfg.KeyFolder))(t),
+		Keys:           folder,
+		Witnesses:      folder,
 		ParsePolicy:    policyfile.Stored,
 		PolicyFeatures: policyfile.Features(),
 		TrustDomain:    cfg.TrustDomain,

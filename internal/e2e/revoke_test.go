@@ -230,7 +230,7 @@ func TestTheCommandWrapper(t *testing.T) {
 	g.Stop(syscall.SIGKILL)
 	awaitExit(running)
 	_, err = Run(sshd.Client(t, key, "true"))
-	Fails(t, err, "guard is away")
+	Fails(t, err, "guard is unreachable")
 }
 
 func TestAGuardOfSSHDConfirmsNothingUntilSSHDHasReloaded(t *testing.T) {

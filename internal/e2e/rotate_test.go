@@ -35,13 +35,13 @@ func TestRotationsUnderTrafficRefuseNoValidClient(t *testing.T) {
 
 	g, config := d.prepareGuard(t, "proxy", "haproxy", "haproxy", Dir(t))
 	haproxy := StartHAProxy(t, config)
-	g.start(t, inLine, "--server", haproxy.Address, "--reload", "kill -USR2 "+haproxy.PID())
+	g.start(t, upToDate, "--server", haproxy.Address, "--reload", "kill -USR2 "+haproxy.PID())
 	doors["proxy"] = webDoor(t, haproxy.Address, haproxy.Roots)
 
 	postgres := NewPostgres(t)
 	g, config = d.prepareGuard(t, "db", "postgres", "postgres", postgres.Dir)
 	doors["db"] = startPostgres(t, postgres, config)
-	g.start(t, inLine, "--server", postgres.Address, "--reload", "kill -HUP "+postgres.PID())
+	g.start(t, upToDate, "--server", postgres.Address, "--reload", "kill -HUP "+postgres.PID())
 
 	_, sshd := d.guardedSSHD(t, false, false)
 	doors["host"] = sshDoor(t, sshd)
@@ -122,13 +122,13 @@ func TestARotationOutlastsASilentReloadAClosedTerminalAndCrashes(t *testing.T) {
 	g, config := d.prepareGuard(t, "api", "lazy.test", "nginx", Dir(t))
 	w, mended := StartNginx(t, "", config), filepath.Join(Dir(t), "mended")
 	Write(t, "", mended, "")
-	g.start(t, inLine, "--server", w.Address, "--check", "--reload",
+	g.start(t, upToDate, "--server", w.Address, "--check", "--reload",
 		"if [ -e "+mended+" ]; then kill -HUP "+w.PID()+"; fi")
 	Check(t, os.Remove(mended))
 	door := webDoor(t, w.Address, w.Roots)
 
 	terminal := Start(t, Command("mayfly", "rotate", "api", "--home", string(d.home)))
-	awaitOutput(t, terminal, "not confirmed by guard lazy.test (the server has not taken")
+	awaitOutput(t, terminal, "not confirmed by guard lazy.test (the server at")
 	terminal.Stop(syscall.SIGKILL)
 	d.run(t, "rotate", "api", "activate").exits(t, 4, "guard lazy.test")
 	d.run(t, "rotate", "api", "--timeout", "1s").exits(t, 4, "guard lazy.test")
@@ -140,7 +140,7 @@ func TestARotationOutlastsASilentReloadAClosedTerminalAndCrashes(t *testing.T) {
 	Check(t, old())
 	Write(t, filepath.Dir(mended), "mended", "")
 	g.Stop(syscall.SIGTERM)
-	g.start(t, inLine)
+	g.start(t, upToDate)
 	d.awaitGenerations(t, "api", "1 retiring, 2 active")
 
 	d.crash(t)

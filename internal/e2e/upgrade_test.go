@@ -359,8 +359,10 @@ func TestRecoveringTheFirstReleasesBackupStopsItsLostCertificates(t *testing.T) 
 	r := copyRelease(t)
 	db := Must(store.Open(t.Context(), r.location))(t)
 	cfg := Must(config.Load(filepath.Join(r.dir, "mayfly.yaml")))(t)
+	folder := Must(filekeys.Open(cfg.KeyFolder))(t)
 	recovery := Must(engine.Recover(t.Context(), engine.Config{
-		Store: db, Keys: Must(filekeys.Open(cfg.KeyFolder))(t), ParsePolicy: policyfile.Stored,
+		Store: db, Keys: folder,
+		Witnesses: folder, ParsePolicy: policyfile.Stored,
 		Address: cfg.Address, Operators: cfg.Operators, Now: r.clock,
 	}, false))(t)
 	Check(t, db.Close())

@@ -31,6 +31,8 @@ type Config struct {
 	// Reserve is the disk space that Store keeps free. It may be nil.
 	Reserve Reserve
 	Keys    keys.Holder
+	// Witnesses must be kept apart from Store, so that restoring a backup of the database does not take it back.
+	Witnesses keys.WitnessStore
 	// ParsePolicy reads the source of a stored policy.
 	ParsePolicy func(source []byte, files map[string]string) (*policy.Policy, error)
 	// PolicyFeatures are the parts of the policy language that ParsePolicy knows.
@@ -66,6 +68,7 @@ type CA struct {
 	shared        bool
 	reserve       Reserve
 	keys          keys.Holder
+	witnesses     keys.WitnessStore
 	parsePolicy   func([]byte, map[string]string) (*policy.Policy, error)
 	trustDomain   string
 	address       string
@@ -144,6 +147,7 @@ func newCA(cfg Config) *CA {
 		shared:        cfg.Shared,
 		reserve:       cfg.Reserve,
 		keys:          cfg.Keys,
+		witnesses:     cfg.Witnesses,
 		parsePolicy:   cfg.ParsePolicy,
 		trustDomain:   cfg.TrustDomain,
 		address:       cfg.Address,

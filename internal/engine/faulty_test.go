@@ -8,7 +8,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 	"github.com/mayfly-ca/mayfly/ca/pki"
 	"github.com/mayfly-ca/mayfly/internal/engine"
-	"github.com/mayfly-ca/mayfly/internal/keys"
+	"github.com/mayfly-ca/mayfly/internal/keys/filekeys"
 )
 
 var errInjected = errors.New("injected failure")
@@ -85,7 +85,7 @@ func (s *faultyStore) Update(ctx context.Context, f func(engine.Tx) error) error
 
 // faultyKeys is a key holder that has outages, and lets a test act while a request is being signed.
 type faultyKeys struct {
-	keys.Holder
+	*filekeys.Folder
 
 	down   atomic.Bool
 	during atomic.Pointer[func()] // This runs once, during the next signing.
@@ -98,5 +98,5 @@ func (k *faultyKeys) Sign(ctx context.Context, key pki.Key, message []byte) ([]b
 	if k.down.Load() {
 		return nil, ca.Errorf(ca.KeysUnavailable, "down")
 	}
-	return k.Holder.Sign(ctx, key, message)
+	return k.Folder.Sign(ctx, key, message)
 }

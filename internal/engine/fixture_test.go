@@ -114,11 +114,12 @@ func (f *fixture) replica(changes ...func(*engine.Config)) *fixture {
 		t.Cleanup(func() { _ = r.inner.Close() })
 	}
 	r.store = &faultyStore{Store: r.inner}
-	r.keys = &faultyKeys{Holder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
+	r.keys = &faultyKeys{Folder: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(t)}
 	r.config = engine.Config{
 		Shared:         true,
 		Store:          r.store,
 		Keys:           r.keys,
+		Witnesses:      r.keys,
 		ParsePolicy:    policyfile.Stored,
 		PolicyFeatures: policyfile.Features(),
 		Now:            f.now,

@@ -19,8 +19,9 @@ import (
 
 // replacing returns the configuration of another server, which may replace lost keys.
 func (f *fixture) replacing() engine.Config {
+	folder := Must(filekeys.Open(filepath.Join(f.dir, "keys")))(f.t)
 	return engine.Config{
-		Shared: true, Store: f.inner, Keys: Must(filekeys.Open(filepath.Join(f.dir, "keys")))(f.t),
+		Shared: true, Store: f.inner, Keys: folder, Witnesses: folder,
 		ParsePolicy: policyfile.Stored, Now: f.now, TrustDomain: "acme.example", Address: "127.0.0.1:7443",
 		Operators: f.config.Operators, ReplaceUnsafeRoot: true,
 	}
@@ -105,7 +106,8 @@ func TestRecoverReplacesLostKeysOnlyWhenAskedTo(t *testing.T) {
 	_, err := engine.Recover(t.Context(), unasked, false)
 	FailsWith(t, err, ca.KeysUnavailable, "nothing was changed")
 	elsewhere := f.replacing()
-	elsewhere.Keys = Must(filekeys.Open(filepath.Join(Dir(t), "keys")))(t)
+	empty := Must(filekeys.Open(filepath.Join(Dir(t), "keys")))(t)
+	elsewhere.Keys, elsewhere.Witnesses = empty, empty
 	_, err = engine.Recover(t.Context(), elsewhere, false)
 	FailsWith(t, err, ca.KeysUnavailable, "no key was replaced")
 	Equal(t, "records", Must(f.inner.Head(t.Context()))(t).Seq, saved.Size)

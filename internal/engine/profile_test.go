@@ -139,7 +139,9 @@ func TestTheSignerRefusesABadLoginWhateverThePolicySays(t *testing.T) {
 			p.Grants[1].Login = policy.Template{login}
 			return p, err
 		}
-		config := engine.Config{Store: f.store, Keys: f.keys, Address: "127.0.0.1:1", ParsePolicy: parse}
+		config := engine.Config{
+			Store: f.store, Keys: f.keys, Witnesses: f.keys, Address: "127.0.0.1:1", ParsePolicy: parse,
+		}
 		lax := Must(engine.Open(t.Context(), config))(t)
 		FailsWith(t, lax.As(t.Context(), proofOf(bot.key), func(caller *engine.Caller) error {
 			_, err := lax.Issue(context.Background(), caller, &engine.Request{

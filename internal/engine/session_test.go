@@ -66,6 +66,7 @@ func TestAKeyHasOneRoleAndOneSession(t *testing.T) {
 		_, err := engine.Open(t.Context(), engine.Config{
 			Store:       f.store,
 			Keys:        f.keys,
+			Witnesses:   f.keys,
 			ParsePolicy: policyfile.Stored,
 			Operators:   policy.Principals{{Role: policy.RoleOperator, Name: "alice", Key: key.Fingerprint()}},
 		})

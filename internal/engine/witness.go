@@ -40,7 +40,7 @@ func errBehind(format string, args ...any) *ca.Error {
 
 // readWitness returns nil if none was ever saved.
 func (c *CA) readWitness(ctx context.Context) (w *witness, _ error) {
-	text, err := c.keys.ReadWitness(ctx)
+	text, err := c.witnesses.ReadWitness(ctx)
 	if text != nil && (json.Unmarshal(text, &w) != nil || w == nil) {
 		w = &witness{Checkpoint: "damaged"} // This matches no store.
 	}
@@ -164,7 +164,7 @@ func (c *CA) writeWitness(ctx context.Context, signed *ledger.Signed) error {
 	if err != nil {
 		return err
 	}
-	if err := c.keys.WriteWitness(ctx, text); err != nil {
+	if err := c.witnesses.WriteWitness(ctx, text); err != nil {
 		return err
 	}
 	c.witnessed = signed.Note

@@ -58,12 +58,12 @@ func openStorage(ctx context.Context, cfg *config.Config, log *slog.Logger) (*st
 	host, _ := os.Hostname()
 	s.Name = host + " (" + cfg.Listen + ")"
 	open := store.OpenExclusive // With keys in files, a second server would create roots that this server lacks.
+	var folder *filekeys.Folder
 	if cfg.Vault != nil {
 		open = store.Open
 		s.vault, err = vault.Connect(ctx, *cfg.Vault)
-		s.Keys = s.vault
 	} else {
-		s.Keys, err = filekeys.Open(cfg.KeyFolder)
+		folder, err = filekeys.Open(cfg.KeyFolder)
 	}
 	if err != nil {
 		return nil, err
@@ -73,8 +73,11 @@ func openStorage(ctx context.Context, cfg *config.Config, log *slog.Logger) (*st
 	}
 	s.Store = s.store
 	s.Reserve = s.store
-	if folder, ok := s.Keys.(*filekeys.Folder); ok {
-		s.Keys = keysWithReserve{folder, s.store}
+	if folder != nil {
+		files := keysWithReserve{folder, s.store}
+		s.Keys, s.Witnesses = files, files
+	} else {
+		s.Keys, s.Witnesses = s.vault, s.vault
 	}
 	return s, nil
 }

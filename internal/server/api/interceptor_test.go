@@ -28,9 +28,11 @@ func TestTheInterceptorRefusesUnlistedMethodsAndHidesPanics(t *testing.T) {
 	key := []byte("an operator's key")
 	db := Must(store.Open(t.Context(), filepath.Join(dir, "db")))(t)
 	defer db.Close()
+	folder := Must(filekeys.Open(filepath.Join(dir, "keys")))(t)
 	authority := Must(engine.Open(t.Context(), engine.Config{
 		Store:     db,
-		Keys:      Must(filekeys.Open(filepath.Join(dir, "keys")))(t),
+		Keys:      folder,
+		Witnesses: folder,
 		Address:   "127.0.0.1:1",
 		Operators: policy.Principals{{Role: policy.RoleOperator, Name: "admin", Key: ca.Fingerprint(key)}},
 	}))(t)
