@@ -115,7 +115,7 @@ func anchors(page string) (list []string) {
 func TestTheDocsPointAtWhatExists(t *testing.T) {
 	t.Parallel()
 	var tests strings.Builder
-	for _, pattern := range []string{"/*/*_test.go", "/*/*/*_test.go"} {
+	for _, pattern := range []string{"/*/*_test.go", "/*/*/*_test.go", "/*/*/*/*_test.go"} {
 		for _, file := range Must(filepath.Glob(top + pattern))(t) {
 			tests.WriteString(Read(t, file))
 		}

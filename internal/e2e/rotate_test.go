@@ -228,7 +228,7 @@ func TestRotatingByHand(t *testing.T) {
 	d.run(t, "rotate", "api").exits(t, 4, "install the output of `mayfly trust api`", "mayfly rotate api activate")
 	Equal(t, "roots", roots(), 2)
 	d.run(t, "rotate", "api", "retire").exits(t, 1, "its next step is `mayfly rotate api activate`")
-	d.run(t, "rotate", "api", "activate").exits(t, 0, "The CA will retire by itself")
+	d.run(t, "rotate", "api", "activate").exits(t, 0, "next step, retire, by itself")
 	d.run(t, "rotate", "api", "retire").exits(t, 4, "credentials of generation 1 are valid, until")
 	d.run(t, "rotate", "api", "rollback").ok(t)
 	d.run(t, "rotate", "api", "retire").ok(t)
@@ -252,7 +252,7 @@ func TestTheCAsOwnRootRotatesUnderItsCallers(t *testing.T) {
 	Check(t, issue(t, c, "api"))
 	oldPins := Read(t, string(idle), "ca.json")
 
-	d.run(t, "rotate", "--ca").exits(t, 0, "generation 2 is active", "The CA will retire by itself")
+	d.run(t, "rotate", "--ca").exits(t, 0, "generation 2 is active", "next step, retire, by itself")
 	d.crash(t)
 	idle.issue(t, "api")
 	home(Dir(t)).pipe(t, token, "enroll").ok(t)
@@ -339,7 +339,7 @@ func TestGuardsKeepHostCertificates(t *testing.T) {
 			break
 		}
 		d.run(t, "rotate", "--all", "--hosts").
-			exits(t, 0, "agents hold credentials that came without the new root", "The CA will retire by itself")
+			exits(t, 0, "agents hold credentials that came without the new root", "next step, retire, by itself")
 	}
 	_, err := (&tls.Dialer{Config: &tls.Config{RootCAs: Pool(t, d.run(t, "trust", "api").ok(t))}}).
 		DialContext(t.Context(), "tcp", address)

@@ -112,12 +112,18 @@ func (req *issueRequest) decide(ctx context.Context, store requestReader) (*perm
 		return nil, ca.Errorf(ca.BadRequest, "a lifetime of %s is too short", req.ttl).
 			WithHint("ask for %s or more", policy.MinTTL)
 	}
+	destination := snap.policy.Destinations[req.Destination]
+	if !destination.Kind.Traits().HasRoot() {
+		const problem = "%s is of kind %s, which has no credentials"
+		return nil, ca.Errorf(ca.BadRequest, problem, destination.Name, destination.Kind).
+			WithHint("ask for another destination")
+	}
 	authority := snap.clients(req.Destination)
 	if authority == nil {
 		return nil, errConflict // The destination is being added or removed.
 	}
 	p := &permit{
-		Evaluation: req.Evaluation, session: session, destination: snap.policy.Destinations[req.Destination],
+		Evaluation: req.Evaluation, session: session, destination: destination,
 		authority: authority, root: authority.active, replayOf: replayOf,
 	}
 	if authority.profile.Traits().NeedsKey {

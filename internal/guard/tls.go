@@ -77,6 +77,9 @@ func (g *guard) observeTLS(ctx context.Context, s *client.State) (seen observed,
 	}
 	for _, r := range s.GetRoots() {
 		block, _ := pem.Decode([]byte(r.GetText()))
+		if block == nil {
+			return seen, errors.New("the CA sent a root that is not in PEM")
+		}
 		root, err := x509.ParseCertificate(block.Bytes)
 		if err != nil {
 			return seen, err

@@ -46,6 +46,6 @@ func NextStep(a *pb.Authority) string {
 	case !a.GetDriven():
 		return fmt.Sprintf("Next: `%s`, or `%s` to leave the rest to the CA.", command(next), command(rotation.Auto))
 	default:
-		return fmt.Sprintf("The CA will %s by itself.", next)
+		return fmt.Sprintf("The CA will take the next step, %s, by itself.", next)
 	}
 }

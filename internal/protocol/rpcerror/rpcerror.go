@@ -21,10 +21,11 @@ const domain = "mayfly"
 func ToStatus(e *ca.Error) error {
 	code := codes.Code(e.Reason.Meaning().GRPCCode)
 	s := status.New(code, strings.ToValidUTF8(e.Message, "?"))
+	hint := strings.ToValidUTF8(e.Hint, "?") // Protobuf would refuse all of the details, the reason included.
 	info := &errdetails.ErrorInfo{
 		Domain:   domain,
 		Reason:   string(e.Reason),
-		Metadata: map[string]string{"hint": e.Hint, "approval": e.Approval, "request": e.Request},
+		Metadata: map[string]string{"hint": hint, "approval": e.Approval, "request": e.Request},
 	}
 	maps.DeleteFunc(info.Metadata, func(_, value string) bool { return value == "" })
 	details := []protoadapt.MessageV1{info}

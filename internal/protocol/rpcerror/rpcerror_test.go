@@ -38,3 +38,8 @@ func TestOtherErrorsAreNotTakenForTheCAs(t *testing.T) {
 		Equal(t, "the CA's error", rpcerror.FromStatus(err), nil)
 	}
 }
+
+func TestAHintThatIsNotTextKeepsItsReason(t *testing.T) {
+	got := rpcerror.FromStatus(rpcerror.ToStatus(ca.Errorf(ca.NotFound, "no").WithHint("try \xff")))
+	FailsWith(t, got, ca.NotFound, "try ?")
+}
