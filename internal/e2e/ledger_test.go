@@ -31,7 +31,7 @@ func TestAChangeToTheLiveLedgerIsFoundAndNamed(t *testing.T) {
 	t.Parallel()
 	for _, tampering := range []struct{ change, want string }{
 		{`UPDATE ledger SET record = replace(record, '"bot"', '"bob"') WHERE seq IN (12, 14)`, "record 12 was changed"},
-		{`UPDATE ledger SET agent = 'bob' WHERE seq = 12`, "record 12 was changed: it is filed"},
+		{`UPDATE ledger SET agent = 'bob' WHERE seq = 12`, "record 12 was changed: its index columns"},
 		{`DELETE FROM ledger WHERE seq = 12`, "record 12 is missing"},
 		{
 			`UPDATE ledger SET seq = -25 + seq WHERE seq IN (12, 13); UPDATE ledger SET seq = -seq WHERE seq < 0`,

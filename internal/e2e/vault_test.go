@@ -76,6 +76,13 @@ func TestAVaultOutageStopsOnlyWhatNeedsVault(t *testing.T) {
 			Check(t, issue(t, client, "host"))
 
 			c.begin(t, v)
+			// A signal takes a moment to stop every thread of Vault.
+			Eventually(t, "the start of the outage", func() error {
+				if issue(t, client, "host") == nil {
+					return errors.New("the key holder still signs")
+				}
+				return nil
+			})
 			end := time.Now().Add(shortTokenLife + time.Second)
 			for ; time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
 				Check(t, issue(t, client, "api")) // Its first certificate, too.
