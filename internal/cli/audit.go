@@ -117,7 +117,7 @@ func startOfBacklog(
 		remaining = math.MaxInt
 	}
 	for {
-		req.PageSize = int32(min(remaining, pageSize)) //nolint:gosec // The value is at most pageSize.
+		req.PageSize = int32(min(remaining, pageSize))
 		reply, err := listRecords(ctx, c, req)
 		if err != nil {
 			return nil, err

@@ -70,7 +70,7 @@ var fileFormats = map[pki.Kind]fileFormat{
 		decode:         decodeX509,
 		encodeKey:      encodePKCS8Key,
 	},
-	pki.SSH: {
+	pki.SSH: { //nolint:gosec // These are the names of files.
 		credentialFile: "id-cert.pub",
 		credentialPerm: 0o644,
 		keyFile:        "id",

@@ -97,7 +97,7 @@ func newGuard(ctx context.Context, c *client.Client, opts Options, log *slog.Log
 	}
 	g.Files = FilesIn(g.Dir, d)
 	g.isSSH = servedBySSHD(d)
-	if err := g.Options.check(d); err != nil {
+	if err := g.check(d); err != nil {
 		return nil, err
 	}
 	if g.KeyGroup != "" {

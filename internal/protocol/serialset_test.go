@@ -27,7 +27,7 @@ func TestASerialSetCoversSerialsPatternsAndBounds(t *testing.T) {
 
 func TestParseSerial(t *testing.T) {
 	for text, want := range map[string]string{
-		"1234": "1234", " 0x0AbC\n": "abc", "serial=00FF10": "ff10", "0a:1B:2c": "a1b2c",
+		"1234": "1234", "\t0x0AbC\n": "abc", "serial=00FF10": "ff10", "0a:1B:2c": "a1b2c",
 	} {
 		Equal(t, text, Must(protocol.ParseSerial(text))(t), want)
 	}

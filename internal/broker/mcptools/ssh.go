@@ -41,7 +41,7 @@ func (t tools) command(ctx context.Context, in command) (out outcome, _ error) {
 		if err != nil && ctx.Err() != nil {
 			out.ExitStatus = -1
 			out.TimedOut = true
-			return nil // The model still gets the output so far.
+			return nil //nolint:nilerr // The model still gets the output so far.
 		}
 		return err
 	})

@@ -69,7 +69,7 @@ func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestAMistakeIsReportedOnceWithItsLineAndRemedy(t *testing.T) {
 	for _, c := range []struct{ source, want string }{
-		{"nmae: a", `f.yaml:1: unknown key "nmae"; did you mean "name"?`},
+		{"namw: a", `f.yaml:1: unknown key "namw"; did you mean "name"?`},
 		{"name: a\nzzzzzzzz: 1", "choose from debug, mode, name, networks, port, ttl"},
 		{"port: 1", `f.yaml:1: the file lacks "name"; add it`},
 		{"name: a\n\nname: b", `f.yaml:3: "name" is already on line 1; keep one`},
