@@ -67,7 +67,7 @@ func (c *Client) Guard(ctx context.Context, maxStale time.Duration) (*Guard, err
 	return g, nil
 }
 
-// State returns the last good feed.
+// State returns the latest valid state that the CA has sent.
 func (g *Guard) State() *State { return g.state.Load() }
 
 // Err returns why the feed is broken just now, or nil.

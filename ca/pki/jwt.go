@@ -54,7 +54,7 @@ func (jwtProfile) TrustFile(roots []*Root) string {
 	return `{"keys":[` + strings.Join(texts(roots), ",") + "]}\n"
 }
 
-func (jwtProfile) ServerTrust(servers Servers, _ []*Root) string { return servers.ServerCA }
+func (jwtProfile) HostTrust(servers Servers, _ []*Root) string { return servers.ServerCA }
 
 func (jwtProfile) Sign(by Signer, leaf *Leaf) (*Signed, error) {
 	start := max(leaf.IssuedAt.Add(-Backdate).Unix(), leaf.ExpiresAt.Add(-maxTokenLife).Unix())

@@ -1,8 +1,7 @@
 // Package pki reads keys and CSRs, and builds X.509, SSH and JWT credentials. It does no I/O of its own.
 //
-// All that differs between the kinds of destination is behind [Profile]. To add a kind, write its profile in a file
-// like ssh.go and list it in kind.go. Then teach the policy's loader its settings, and the API and the broker its
-// credential.
+// Each kind of destination has a [Profile], which holds its logic for roots and signing.
+// docs/architecture.md lists the steps for adding a kind.
 package pki
 
 import (
@@ -46,7 +45,7 @@ func (k Kind) Traits() Traits {
 	return Traits{}
 }
 
-// A Profile is all that differs between the kinds. Its methods for roots and signing are called only if it has a root.
+// A Profile is how one kind makes its roots and signs. Only Traits and HostTrust are called for a kind with no root.
 type Profile interface {
 	// Traits returns the facts about the kind.
 	Traits() Traits
@@ -56,8 +55,8 @@ type Profile interface {
 	LoadRoot(name RootName, key crypto.PublicKey, certificate []byte) (*Root, error)
 	// TrustFile returns roots in the form that a destination's servers read.
 	TrustFile(roots []*Root) string
-	// ServerTrust returns what a client verifies the destination's servers against, given their host roots.
-	ServerTrust(servers Servers, hostRoots []*Root) string
+	// HostTrust returns what a client verifies the destination's servers against, given their host roots.
+	HostTrust(servers Servers, hostRoots []*Root) string
 	// Sign builds an agent's credential.
 	Sign(by Signer, leaf *Leaf) (*Signed, error)
 	// SignHost builds a server's host certificate.
@@ -71,10 +70,12 @@ type Traits struct {
 	// Intermediates means that an intermediate in the CA's memory can sign in the root's place.
 	Intermediates bool
 	// PublishedRoots means that verifiers fetch the roots from the CA and cache them, so a new root has to wait.
+	// The destination then has an issuer URL, and the policy must give it an audience.
 	PublishedRoots bool
 	// Guarded means that a guard can keep a server's roots, enforce revocations and fetch host certificates.
 	Guarded bool
-	// ServerTLS means that the destination's servers speak TLS. Otherwise they have SSH host keys.
+	// ServerTLS means that the destination's servers speak TLS. If it is false, the policy's loader
+	// and the broker take them for SSH servers.
 	ServerTLS bool
 
 	// NeedsKey means that the credential certifies a key of the agent's. Otherwise it is a bearer token.
@@ -92,23 +93,23 @@ func (t Traits) HasRoot() bool { return t.RootAlgorithm != "" }
 
 // A RootName says what a root is for. It goes into the root's subject or comment.
 type RootName struct {
-	Purpose     string // This is "ca", "clients" or "hosts".
-	Destination string // This is "" for the CA's own root.
-	Generation  int    // This is the root's number in its authority.
+	Purpose     string // "ca", "clients" or "hosts".
+	Destination string // "" for the CA's own root.
+	Generation  int    // the root's number in its authority.
 	ForClients  bool   // The root certifies clients if this is true, and otherwise servers.
 }
 
 // A Root is the public half of a root, ready for use.
 type Root struct {
-	Text        string            // This is the root's part of a trust file.
+	Text        string            // the root's part of a trust file.
 	Certificate *x509.Certificate // Only an X.509 root has a certificate.
 	keyID       string            // This goes in a JWT's header.
 }
 
 // Servers is what the policy says of a destination's servers.
 type Servers struct {
-	Hosts    []string // These are the names or addresses of the servers.
-	Port     int      // This is 0 if the policy gives no port.
+	Hosts    []string // the names or addresses of the servers.
+	Port     int      // 0 if the policy gives no port.
 	ServerCA string   // This holds, in PEM, the certificates that vouch for TLS servers.
-	HostKeys []string // These are the keys of SSH servers, as lines of a .pub file.
+	HostKeys []string // the keys of SSH servers, as lines of a .pub file.
 }

@@ -37,8 +37,8 @@ func (sshProfile) LoadRoot(name RootName, key crypto.PublicKey, _ []byte) (*Root
 
 func (sshProfile) TrustFile(roots []*Root) string { return strings.Join(texts(roots), "") }
 
-// ServerTrust returns lines for known_hosts.
-func (sshProfile) ServerTrust(servers Servers, hostRoots []*Root) string {
+// HostTrust returns lines for known_hosts.
+func (sshProfile) HostTrust(servers Servers, hostRoots []*Root) string {
 	var lines strings.Builder
 	trust := func(marker, key string) {
 		for _, host := range servers.Hosts {

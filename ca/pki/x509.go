@@ -45,7 +45,7 @@ func (x509Profile) LoadRoot(_ RootName, _ crypto.PublicKey, certificate []byte) 
 
 func (x509Profile) TrustFile(roots []*Root) string { return strings.Join(texts(roots), "") }
 
-func (p x509Profile) ServerTrust(servers Servers, hostRoots []*Root) string {
+func (p x509Profile) HostTrust(servers Servers, hostRoots []*Root) string {
 	return p.TrustFile(hostRoots) + servers.ServerCA
 }
 

@@ -7,7 +7,7 @@
 // A decision has two steps, both in evaluate.go, which is the place to start reading:
 //
 //  1. [Policy.Evaluate] chooses the grant and checks the agent's parameters. This step runs the policy's expressions.
-//  2. [Evaluation.CheckTrail] checks the result against the [Trail], which is what the session has been issued so far.
+//  2. [Evaluation.Decide] checks the result against the [Trail], which is what the session has been issued so far.
 //     This step is cheap, so the CA can repeat it inside the transaction that records the credential.
 //
 // [Policy.Explain] runs both steps on an imagined request and gives the details that an agent is not told.

@@ -27,7 +27,7 @@ type Input struct {
 }
 
 // An Evaluation is the part of a policy's answer that does not depend on the session's trail. It allows nothing by
-// itself: call [Evaluation.CheckTrail] for the decision. All expressions have run by the time an Evaluation exists,
+// itself: call [Evaluation.Decide] for the decision. All expressions have run by the time an Evaluation exists,
 // so that no expression ever runs while the ledger is locked.
 type Evaluation struct {
 	*Input
@@ -92,9 +92,9 @@ func (e *Evaluation) NeedsTrail() bool {
 	return g.Requires != nil || g.Rationed() || slices.ContainsFunc(g.Params, func(p *Param) bool { return p.Pin })
 }
 
-// CheckTrail is the second step of a decision. It returns nil if the policy allows the request, given what the session
+// Decide is the second step of a decision. It returns nil if the policy allows the request, given what the session
 // has been issued so far. If the grant has [Grant.Confirm], the caller must still obtain an approval.
-func (e *Evaluation) CheckTrail(trail *Trail) *Refusal {
+func (e *Evaluation) Decide(trail *Trail) *Refusal {
 	if refusal := e.checkDenials(trail); refusal != nil {
 		return refusal
 	}

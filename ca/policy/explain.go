@@ -73,7 +73,7 @@ type Explanation struct {
 
 	// Evaluation is the result of [Policy.Evaluate].
 	Evaluation *Evaluation
-	// Refusal is the result of [Evaluation.CheckTrail].
+	// Refusal is the result of [Evaluation.Decide].
 	Refusal *Refusal
 }
 
@@ -89,7 +89,7 @@ func (p *Policy) Explain(s *Scenario, trail *Trail) (*Explanation, error) {
 	}
 	e := &Explanation{Evaluation: p.Evaluate(&s.Input)}
 	e.noteGrantsTried()
-	if refusal := e.Evaluation.CheckTrail(trail); refusal != nil {
+	if refusal := e.Evaluation.Decide(trail); refusal != nil {
 		e.noteRefusal(refusal)
 	} else {
 		e.noteGrant()

@@ -35,7 +35,7 @@ grants:
 		}
 		session := &policy.Session{Agent: "bot"}
 		evaluation := p.Evaluate(&policy.Input{Session: session, Destination: "host", At: time.Now(), Params: proposed})
-		if refusal := evaluation.CheckTrail(&policy.Trail{}); refusal != nil {
+		if refusal := evaluation.Decide(&policy.Trail{}); refusal != nil {
 			return "", refusal.ToAgent
 		}
 		return evaluation.Command, nil

@@ -18,9 +18,9 @@ func (a *app) revokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke --agent|--session|--serial|--destination X",
 		Short: "Stop an agent, a session, a certificate or a destination",
-		Long: `Revoke stops all issuing for the target. It has guards refuse the target's certificates and end
-its running commands. It reports which guards have confirmed the revocation, and until when the
-certificates still work on a server that has no guard.
+		Long: `Revoke has guards refuse the target's certificates and end its running commands. It also blocks
+an agent or a destination, or ends a session. It reports which guards have confirmed the revocation,
+and until when the certificates still work on a server that has no guard.
 
 An agent or a destination stays blocked until you run the command with --lift. Certificates stay
 revoked even then.`,

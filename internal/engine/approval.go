@@ -57,7 +57,7 @@ type ApprovalFilter struct {
 	Before      int64 // only approvals with a lower Seq
 	After       int64 // only approvals with a higher Seq
 	OldestFirst bool
-	Limit       int
+	Limit       int // -1 for no limit
 }
 
 // errApprovalNeeded means that a request needs an approval for which nobody has been asked yet.

@@ -30,7 +30,7 @@ type Proof struct {
 
 // As authenticates a caller and runs its request. It runs the request again if the policy or a root changes meanwhile.
 func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) error {
-	// A request that has arrived is decided, even if its caller hangs up.
+	// Authentication finishes even if the caller hangs up. The request keeps its own context.
 	ctx = context.WithoutCancel(ctx)
 	if err := c.checkPosition(ctx, proof.Position); err != nil {
 		return err
@@ -49,7 +49,10 @@ func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) e
 		// The nonce is stored only after authentication, so that a stranger costs no commit.
 		if nonceUnused {
 			nonceUnused = false
-			if err := c.commitNonce(ctx, caller, proof); err != nil {
+			if err := c.checkDiskSpace(); err != nil && caller.Role == policy.RoleAgent {
+				return err
+			}
+			if err := c.useNonce(ctx, proof); err != nil {
 				return err
 			}
 		}
@@ -57,35 +60,27 @@ func (c *CA) As(ctx context.Context, proof Proof, request func(*Caller) error) e
 	})
 }
 
-func (c *CA) commitNonce(ctx context.Context, caller *Caller, proof Proof) error {
-	if caller.Role == policy.RoleAgent {
-		if err := c.checkDiskSpace(); err != nil {
-			return err
-		}
-	}
-	return c.commit(ctx, func(t *txn) error { return t.useNonce(proof) })
-}
-
-// useNonce fails if the proof is a bearer token that was seen before. It must be a change's first write,
-// because the token stays used even if the change then fails.
-func (t *txn) useNonce(proof Proof) error {
+// useNonce fails if the proof is a bearer token that was seen before.
+// It has a commit of its own, so that the token stays used even if the request then fails.
+func (c *CA) useNonce(ctx context.Context, proof Proof) error {
 	if proof.Nonce == "" {
 		return nil
 	}
-	if !t.now.Before(proof.ExpiresAt) {
-		return ca.Errorf(ca.BearerInvalid, "the bearer token has expired").
-			WithHint("sign a new one for each call, and check the clocks")
-	}
-	first, err := t.claimNonce(proof.Key, proof.Nonce, "", proof.ExpiresAt)
-	if err != nil {
-		return err
-	}
-	if !first {
-		return ca.Errorf(ca.BearerReplayed, "the bearer token was used before").
-			WithHint("sign a new one, with a new jti, for each call")
-	}
-	t.keepWrites()
-	return nil
+	return c.commit(ctx, func(t *txn) error {
+		if !t.now.Before(proof.ExpiresAt) {
+			return ca.Errorf(ca.BearerInvalid, "the bearer token has expired").
+				WithHint("sign a new one for each call, and check the clocks")
+		}
+		first, err := t.claimNonce(proof.Key, proof.Nonce, "", proof.ExpiresAt)
+		if err != nil {
+			return err
+		}
+		if !first {
+			return ca.Errorf(ca.BearerReplayed, "the bearer token was used before").
+				WithHint("sign a new one, with a new jti, for each call")
+		}
+		return nil
+	})
 }
 
 func (c *CA) authenticate(ctx context.Context, proof Proof) (*Caller, error) {

@@ -24,8 +24,8 @@ type blockList []Target
 
 func (list blockList) has(target Target) bool { return slices.Contains(list, target) }
 
-// revoked returns the blocked agents and destinations.
-func (list blockList) revoked() []Target {
+// blocked returns the blocked agents and destinations.
+func (list blockList) blocked() []Target {
 	return slices.DeleteFunc(slices.Clone(list), func(t Target) bool { return !t.By.canBeBlocked() })
 }
 
@@ -56,8 +56,8 @@ func errRestoreLock() *ca.Error {
 		WithHint("an operator must restore a newer backup, or stop every server and run `mayfly recover`")
 }
 
-// Blocks returns the agents and destinations that are revoked.
-func (c *Caller) Blocks() []Target { return c.snapshot.blocks.revoked() }
+// Blocks returns the agents and destinations that are blocked.
+func (c *Caller) Blocks() []Target { return c.snapshot.blocks.blocked() }
 
 // Lift lets a blocked agent or destination have new credentials.
 func (c *CA) Lift(ctx context.Context, caller *Caller, target Target) error {

@@ -18,10 +18,11 @@ const (
 )
 
 // A change is one request's part of a commit. If apply returns an error, nothing that it wrote is stored,
-// apart from a refusal recorded with [txn.refuse] and writes that came before [txn.keepWrites].
+// apart from a refusal recorded with [txn.refuse]. A change that ends with [txn.keepWrites] has not failed.
 //
 // Apply runs on another goroutine, perhaps after its caller has given up, and runs again if the batch is restarted.
-// It must therefore hand back results through [commitValue], and not through the caller's variables.
+// It must therefore hand back results through [commitValue], and not through the caller's variables, and any other
+// effect outside the transaction must happen only once.
 type change struct {
 	apply func(*txn) error
 	err   error
@@ -144,7 +145,7 @@ func (c *CA) begin(ctx context.Context, tx Tx, changes int) (*txn, error) {
 }
 
 // run applies one change, and undoes it if it fails. It returns false if that needs a rollback of the transaction,
-// and has then replaced the change by its bare failure.
+// and has then replaced ch.apply, so that the next run only records the refusal and returns the same error.
 func (t *txn) run(ch *change) bool {
 	t.keepWrites()
 	before := t.head

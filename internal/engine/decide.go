@@ -15,7 +15,7 @@ import (
 type requestReader interface {
 	// Trail takes a session's Seq, and never returns nil.
 	Trail(ctx context.Context, session int64) (*policy.Trail, error)
-	// Approvals returns the approvals that match. A limit of -1 means no limit.
+	// Approvals returns the approvals that match.
 	Approvals(ctx context.Context, f ApprovalFilter) ([]*Approval, error)
 	// IdempotencyRecord returns the record with that id, if its credential is valid at now.
 	IdempotencyRecord(ctx context.Context, id string, now time.Time) (*IdempotencyRecord, error)
@@ -97,11 +97,12 @@ func (r *Request) parseKey(caller *Caller) (key pki.PublicKey, err error) {
 	return key, err
 }
 
-// decide checks the evaluation against the session's trail, the blocks and the approvals. It writes nothing.
+// decide gets the policy's decision, and then checks the blocks, the key, the lifetime and the approval.
+// It writes nothing.
 func (req *issueRequest) decide(ctx context.Context, store requestReader) (*permit, error) {
 	session := req.caller.Session
 	snap := req.caller.snapshot
-	replayOf, err := req.checkTrail(ctx, store)
+	replayOf, err := req.checkPolicy(ctx, store)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +119,7 @@ func (req *issueRequest) decide(ctx context.Context, store requestReader) (*perm
 		return nil, ca.Errorf(ca.BadRequest, problem, destination.Name, destination.Kind).
 			WithHint("ask for another destination")
 	}
-	authority := snap.clients(req.Destination)
+	authority := snap.clientAuthority(req.Destination)
 	if authority == nil {
 		return nil, errConflict // The destination is being added or removed.
 	}
@@ -146,8 +147,10 @@ func (req *issueRequest) decide(ctx context.Context, store requestReader) (*perm
 	return p, nil
 }
 
-// checkTrail fails if the policy refuses the request. If the attempt was granted before, it returns that record.
-func (req *issueRequest) checkTrail(ctx context.Context, store requestReader) (replayOf *IdempotencyRecord, err error) {
+// checkPolicy fails if the policy refuses the request. If the attempt was granted before, it returns that record.
+func (req *issueRequest) checkPolicy(
+	ctx context.Context, store requestReader,
+) (replayOf *IdempotencyRecord, err error) {
 	trail := &policy.Trail{}
 	if req.NeedsTrail() {
 		if trail, err = store.Trail(ctx, req.caller.Session.Seq); err != nil {
@@ -159,7 +162,7 @@ func (req *issueRequest) checkTrail(ctx context.Context, store requestReader) (r
 			return nil, storeError(err)
 		}
 	}
-	refusal := req.CheckTrail(trail)
+	refusal := req.Decide(trail)
 	if refusal == nil {
 		return replayOf, nil
 	}

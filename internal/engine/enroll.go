@@ -32,10 +32,10 @@ func (c *CA) Enroll(ctx context.Context, proof Proof, token ca.Token) (*Session,
 	if err := c.chargeEnrolment(found.record.Caller+"/"+found.record.Session, now); err != nil {
 		return nil, nil, err
 	}
+	if err := c.useNonce(ctx, proof); err != nil {
+		return nil, nil, err
+	}
 	e, err := commitValue(ctx, c, nil, func(t *txn) (*enrollee, error) {
-		if err := t.useNonce(proof); err != nil {
-			return nil, err
-		}
 		e, err := findEnrollee(t.ctx, t, token, now)
 		if err != nil {
 			return nil, err

@@ -15,8 +15,8 @@ const (
 	minKeepFor = 5 * time.Minute
 )
 
-// A Feed is one message to a guard. A heartbeat has only a Position.
-type Feed struct {
+// A FeedMessage is one message to a guard. A heartbeat has only a Position.
+type FeedMessage struct {
 	Position string // see [Proof]
 
 	// These are set in the first message, and whenever one of them has changed.
@@ -31,11 +31,11 @@ type Feed struct {
 	KeepFor time.Duration // how long the guard must keep them
 	// More means that further entries follow. Without it, the guard now has every revocation up to Revision.
 	More     bool
-	Revision int64
+	Revision int64 // a RevocationVersion
 }
 
 // Heartbeat reports whether the message says only that the guard is current.
-func (f *Feed) Heartbeat() bool { return f.Destination == nil && f.Revision == 0 && !f.More }
+func (f *FeedMessage) Heartbeat() bool { return f.Destination == nil && f.Revision == 0 && !f.More }
 
 // A TrustedRoot is one root that a destination's servers must trust.
 type TrustedRoot struct {
@@ -45,7 +45,7 @@ type TrustedRoot struct {
 
 // A follower is a guard that is following its feed, with what it has been sent so far.
 type follower struct {
-	send     func(*Feed) error
+	send     func(*FeedMessage) error
 	settings feedSettings
 	revision int64
 }
@@ -58,7 +58,7 @@ type feedSettings struct {
 
 // Follow streams its destination's roots and revocations to a guard, which has every revocation up to revision.
 // It returns only with an error; see [CA.serveStream].
-func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send func(*Feed) error) error {
+func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send func(*FeedMessage) error) error {
 	if err := c.requireRole(ctx, caller, "Follow", policy.RoleGuard); err != nil {
 		return err
 	}
@@ -78,12 +78,13 @@ func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send fu
 func (c *CA) updateFollower(ctx context.Context, f *follower, caller *Caller, heartbeatDue bool) error {
 	snap := caller.snapshot
 	name := caller.Guard.Destination
-	a := snap.clients(name)
+	a := snap.clientAuthority(name)
 	d := snap.policy.Destinations[name]
 	if a == nil || d == nil {
 		return nil // The destination is being added or removed, and the next snapshot will say which.
 	}
-	settings := feedSettings{destination: d, roots: a.trustFile(), hostGeneration: snap.hosts(name).generation()}
+	hostGeneration := snap.hostAuthority(name).generation()
+	settings := feedSettings{destination: d, roots: a.trustFile(), hostGeneration: hostGeneration}
 	upToDate := settings == f.settings && snap.revisions[name] <= f.revision
 	if upToDate && !heartbeatDue {
 		return nil
@@ -92,7 +93,7 @@ func (c *CA) updateFollower(ctx context.Context, f *follower, caller *Caller, he
 	if err != nil {
 		return err
 	}
-	feed := &Feed{Position: position}
+	feed := &FeedMessage{Position: position}
 	if upToDate {
 		return f.send(feed)
 	}
@@ -108,7 +109,7 @@ func (c *CA) updateFollower(ctx context.Context, f *follower, caller *Caller, he
 }
 
 // sendRevocations sends the revocations that the guard lacks, a page at a time. The first page goes in feed.
-func (c *CA) sendRevocations(ctx context.Context, f *follower, feed *Feed, snap *snapshot) error {
+func (c *CA) sendRevocations(ctx context.Context, f *follower, feed *FeedMessage, snap *snapshot) error {
 	last := Revocation{Revision: f.revision + 1}
 	for {
 		page, err := c.store.Revocations(ctx, f.settings.destination.Name, last, revocationsAtOnce)
@@ -130,6 +131,6 @@ func (c *CA) sendRevocations(ctx context.Context, f *follower, feed *Feed, snap 
 		if err := f.send(feed); err != nil {
 			return err
 		}
-		feed = &Feed{Position: feed.Position}
+		feed = &FeedMessage{Position: feed.Position}
 	}
 }

@@ -24,10 +24,10 @@ func (f *fixture) guards(destination string) []*engine.Guard {
 var errCurrent = errors.New("the guard is current")
 
 // catchUp follows the feed from a revision, and returns the messages that bring the guard up to date.
-func (f *fixture) catchUp(guard pki.PublicKey, revision int64) (feeds []*engine.Feed) {
+func (f *fixture) catchUp(guard pki.PublicKey, revision int64) (feeds []*engine.FeedMessage) {
 	f.t.Helper()
 	err := f.As(f.t.Context(), proofOf(guard), func(caller *engine.Caller) error {
-		return f.Follow(f.t.Context(), caller, revision, func(feed *engine.Feed) error {
+		return f.Follow(f.t.Context(), caller, revision, func(feed *engine.FeedMessage) error {
 			feeds = append(feeds, feed)
 			if feed.More {
 				return nil
@@ -137,7 +137,7 @@ func TestAGuardCountsAsEnforcingOnlyWhileItConfirmsSo(t *testing.T) {
 	bot := f.agent("bot", 0)
 	is := func(want engine.Enforcement) {
 		t.Helper()
-		Equal(t, "revocations", f.guards("api")[0].Revocations(f.now()), want)
+		Equal(t, "revocations", f.guards("api")[0].Enforcement(f.now()), want)
 	}
 	is(engine.NotEnforced)
 	Check(t, f.report(guard, engine.Report{Enforces: true, Revision: 1 << 40})) // A future revision does not count.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca/policy"
@@ -23,7 +24,7 @@ type Report struct {
 	At       time.Time `json:"at,omitzero"`
 	Roots    []int     `json:"roots,omitempty"`    // generations that the server was seen to trust
 	Enforces bool      `json:"enforces,omitempty"` // whether the server refuses revoked certificates
-	Revision int64     `json:"revision,omitempty"` // of the revocations that the guard has
+	Revision int64     `json:"revision,omitempty"` // the RevocationVersion that the guard has reached
 	// These describe the host certificate that the server was seen to present.
 	HostGeneration int       `json:"host_generation,omitempty"`
 	HostExpiresAt  time.Time `json:"host_expires_at,omitzero"`
@@ -41,8 +42,8 @@ const (
 	EnforcementUnknown Enforcement = "unknown"
 )
 
-// Revocations returns the state of a guard from [CA.Guards].
-func (g *Guard) Revocations(now time.Time) Enforcement {
+// Enforcement returns the state of a guard from [CA.Guards].
+func (g *Guard) Enforcement(now time.Time) Enforcement {
 	switch {
 	case !g.Report.Enforces:
 		return NotEnforced
@@ -67,7 +68,7 @@ func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) err
 		return err
 	}
 	report.Problem = strings.ToValidUTF8(fmt.Sprintf("%.*s", maxProblem, report.Problem), "?")
-	a := caller.snapshot.clients(caller.Guard.Destination)
+	a := caller.snapshot.clientAuthority(caller.Guard.Destination)
 	if a == nil {
 		return errConflict
 	}
@@ -78,13 +79,14 @@ func (c *CA) Acknowledge(ctx context.Context, caller *Caller, report Report) err
 		}
 	}
 	report.Roots = confirmed
+	chargeRecord := sync.OnceValue(func() error { return c.chargeRecord(caller) })
 	return c.commitAs(ctx, caller.withReserve(), func(t *txn) error {
 		g, err := t.GuardByKey(t.ctx, caller.Key)
 		if err != nil {
 			return err
 		}
 		if !slices.Equal(confirmed, g.Report.Roots) {
-			if err := c.chargeRecord(caller); err != nil {
+			if err := chargeRecord(); err != nil {
 				return err
 			}
 			r := g.newRecord(ledger.EventGuardConfirm, ledger.Changed, caller.String())

@@ -66,7 +66,7 @@ func (c *CA) IssueHost(ctx context.Context, caller *Caller, publicKey []byte) (*
 	if err := c.chargeRecord(caller); err != nil {
 		return nil, err
 	}
-	a := snap.hosts(d.Name)
+	a := snap.hostAuthority(d.Name)
 	if a == nil {
 		if err := c.addHostAuthority(ctx, caller, d); err != nil {
 			return nil, err

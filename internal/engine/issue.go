@@ -31,7 +31,7 @@ type Credential struct {
 	IssuedAt    time.Time
 	ShortenedBy string // what cut the lifetime, if anything did
 	Rationed    bool   // see [policy.Grant.Rationed]
-	SingleUse   bool   // it used up a single approval, or the quota of a grant with parameters
+	SingleUse   bool   // it had a one-time approval, or its grant has both a quota and parameters
 	Generation  int    // of its root
 	// HostTrust is what to verify the destination's servers against: PEM roots, or lines for known_hosts.
 	// It is "" if the CA knows of nothing.
@@ -49,7 +49,7 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, request *Request) (*Cred
 	// Hanging up must not keep a request out of the ledger, nor disarm a tripwire.
 	p, err := req.decide(context.WithoutCancel(ctx), c.store)
 	if err != nil {
-		return nil, c.commitDenial(ctx, req, err)
+		return nil, c.commitUnpermitted(ctx, req, err)
 	}
 	if p.replayOf != nil {
 		return c.replay(ctx, req, p)
@@ -67,8 +67,8 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, request *Request) (*Cred
 		return nil, err
 	}
 	cred.HostTrust = caller.snapshot.hostTrust(p.destination)
-	updateSession := func(t *txn) error { return c.addToTrail(t, req, p, cred) }
-	if err := c.commitCredential(ctx, caller, p.root, p.key, cred, record, updateSession); err != nil {
+	finishIssue := func(t *txn) error { return c.finishIssue(t, req, p, cred) }
+	if err := c.commitCredential(ctx, caller, p.root, p.key, cred, record, finishIssue); err != nil {
 		return nil, err
 	}
 	p.serialBlock.stored.Store(true)
@@ -107,10 +107,10 @@ func addPermit(r *ledger.Record, p *permit) {
 
 // commitCredential returns nil once a credential's record is durable. After an error, the credential must be dropped.
 // No lock was held for signing, so the commit first checks again that the caller, the policy and the root are
-// unchanged. It then runs also, for the writes that go with the credential.
+// unchanged. It then runs finish, which has the checks and writes that only an agent's credential needs.
 func (c *CA) commitCredential(
 	ctx context.Context, caller *Caller, root *loadedRoot, key pki.PublicKey,
-	cred *Credential, record ledger.Record, also func(*txn) error,
+	cred *Credential, record ledger.Record, finish func(*txn) error,
 ) error {
 	cred.Generation = root.number
 	record.Generation = root.number
@@ -126,7 +126,7 @@ func (c *CA) commitCredential(
 		if err := t.recheckRoots(caller.snapshot, record.Destination); err != nil {
 			return err
 		}
-		if err := also(t); err != nil {
+		if err := finish(t); err != nil {
 			return err
 		}
 		t.record(record)
@@ -143,8 +143,9 @@ func (c *CA) commitCredential(
 	return nil
 }
 
-// addToTrail adds a credential to its session's trail, inside the commit.
-func (c *CA) addToTrail(t *txn, req *issueRequest, p *permit, cred *Credential) error {
+// finishIssue runs inside the commit. It checks that the serial was not revoked meanwhile, decides again if the trail
+// matters, and then stores the pinned parameters, the ranges of the serial and the trail's new entry.
+func (c *CA) finishIssue(t *txn, req *issueRequest, p *permit, cred *Credential) error {
 	if err := t.checkSerial(req.caller.snapshot, p); err != nil {
 		return err
 	}
@@ -175,7 +176,7 @@ func (c *CA) addToTrail(t *txn, req *issueRequest, p *permit, cred *Credential) 
 func (c *CA) decideAgain(t *txn, req *issueRequest, p *permit, cred *Credential) error {
 	again, err := req.decide(t.ctx, t)
 	if err != nil {
-		return c.recordDenial(t, req, err)
+		return c.recordUnpermitted(t, req, err)
 	}
 	if again.replayOf != nil {
 		return errConflict // An earlier try of this attempt has committed meanwhile.

@@ -45,7 +45,7 @@ func (t *txn) keepJWKSCacheTimes(snap *snapshot, p *policy.Policy) error {
 		if d := p.Destinations[name]; d == nil || d.JWKSCache >= was.JWKSCache {
 			continue
 		}
-		a, err := t.Authority(t.ctx, snap.clients(name).ID)
+		a, err := t.Authority(t.ctx, snap.clientAuthority(name).ID)
 		if err != nil {
 			return err
 		}

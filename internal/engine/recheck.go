@@ -9,7 +9,7 @@ import (
 )
 
 // errConflict makes [CA.As] run the request again, on a new snapshot.
-var errConflict = ca.Errorf(ca.Conflict, "the policy or a root changed while the request was under way").
+var errConflict = ca.Errorf(ca.Conflict, "the CA's state changed while the request was under way").
 	WithHint("try again")
 
 // maxTries bounds how often one request is decided again.
@@ -56,7 +56,7 @@ func (t *txn) recheckRoots(snap *snapshot, destination string) error {
 	if t.head.RootVersion == snap.RootVersion {
 		return nil
 	}
-	for _, before := range []*loadedAuthority{snap.clients(destination), snap.hosts(destination)} {
+	for _, before := range []*loadedAuthority{snap.clientAuthority(destination), snap.hostAuthority(destination)} {
 		if before == nil {
 			continue
 		}

@@ -109,7 +109,7 @@ func planRecovery(w *witness, backup Head, snap *snapshot) Recovery {
 		r.LostSource = w.PolicySource
 	}
 	r.locked = r.LostPolicy > 0 || r.WitnessLost || w.Blocks.has(recoveryLock)
-	r.Blocks = slices.DeleteFunc(w.Blocks.revoked(), snap.blocks.has)
+	r.Blocks = slices.DeleteFunc(w.Blocks.blocked(), snap.blocks.has)
 	return r
 }
 

@@ -73,7 +73,7 @@ type revokeCommit struct {
 	Running []RevocationResult `json:"running"` // with only the commands filled in
 }
 
-// Revoke stops all issuing for the target, and revokes the credentials that it has.
+// Revoke revokes the target's credentials. It also blocks an agent or a destination, or ends a session.
 //
 // The commit adds a few patterns of serials (see serials.go) to each destination's revocations, and raises the
 // revocation version. That wakes [CA.Follow], which sends the patterns to the guards. Revoke then waits briefly
@@ -244,7 +244,7 @@ func (c *CA) listConfirmations(ctx context.Context, snap *snapshot, r *Revocatio
 	guards, err := c.guardsAt(ctx, snap, r.Destination)
 	r.Confirmed, r.Unconfirmed = nil, nil
 	for _, g := range guards {
-		state := g.Revocations(c.now())
+		state := g.Enforcement(c.now())
 		if state == Enforced {
 			r.Confirmed = append(r.Confirmed, g.Name())
 		} else {

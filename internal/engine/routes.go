@@ -38,7 +38,7 @@ func (c *CA) Routes(
 type Access struct {
 	Destination *policy.Destination
 	Grant       *policy.Grant
-	HostTrust   string // see [Credential]
+	HostTrust   string // see [Credential.HostTrust]
 	// OldestRoot is the oldest generation that the destination still trusts.
 	OldestRoot int
 }
@@ -59,8 +59,8 @@ func destinationsOf(caller *Caller) []Access {
 	for _, name := range slices.Sorted(maps.Keys(snap.policy.Destinations)) {
 		d := snap.policy.Destinations[name]
 		g := snap.policy.GrantOffered(agent, name, caller.now, caller.from)
-		if g != nil && snap.blocks.check(agent, name) == nil && snap.clients(name) != nil {
-			list = append(list, Access{d, g, snap.hostTrust(d), snap.clients(name).trusted[0].number})
+		if g != nil && snap.blocks.check(agent, name) == nil && snap.clientAuthority(name) != nil {
+			list = append(list, Access{d, g, snap.hostTrust(d), snap.clientAuthority(name).trusted[0].number})
 		}
 	}
 	return list

@@ -10,8 +10,9 @@ import (
 	"github.com/mayfly-ca/mayfly/ca/rotation"
 )
 
-// A snapshot is the store's slow-changing state at some Versions. It is held in memory, so that deciding a request
-// reads no database. It is replaced, never changed, and the commit checks that a decision made on it still holds.
+// A snapshot is the store's slow-changing state at some Versions. It is held in memory, so that a request which needs
+// no trail and no approval is decided without the database. It is replaced, never changed, and the commit checks that a
+// decision made on it still holds.
 type snapshot struct {
 	Versions
 	policy      *policy.Policy
@@ -169,13 +170,13 @@ func (s *snapshot) knowsSession(key string) bool {
 	return e != nil && e.session != nil
 }
 
-// clients returns the authority of a destination's client credentials, or nil.
-func (s *snapshot) clients(destination string) *loadedAuthority {
+// clientAuthority returns the authority of a destination's client credentials, or nil.
+func (s *snapshot) clientAuthority(destination string) *loadedAuthority {
 	return s.authorities[authorityName{rotation.ForClients, destination}]
 }
 
-// hosts returns the authority of a destination's host certificates, or nil.
-func (s *snapshot) hosts(destination string) *loadedAuthority {
+// hostAuthority returns the authority of a destination's host certificates, or nil.
+func (s *snapshot) hostAuthority(destination string) *loadedAuthority {
 	return s.authorities[authorityName{rotation.ForHosts, destination}]
 }
 

@@ -12,7 +12,7 @@ import (
 type Trust struct {
 	Destination *policy.Destination
 	Clients     string   // the content of the file that its servers must trust
-	Hosts       string   // see [Credential]
+	Hosts       string   // see [Credential.HostTrust]
 	Logins      []string // that the policy grants there, with * for a parameter
 	Issuer      string   // the iss claim of its JWTs
 }
@@ -47,5 +47,5 @@ func (s *snapshot) hostTrust(d *policy.Destination) string {
 		return "" // ApplyPolicy refuses a destination of an unknown kind.
 	}
 	servers := pki.Servers{Hosts: d.Hosts, Port: d.Port, ServerCA: d.ServerCA, HostKeys: d.HostKeys}
-	return profile.ServerTrust(servers, s.hosts(d.Name).publicRoots())
+	return profile.HostTrust(servers, s.hostAuthority(d.Name).publicRoots())
 }

@@ -78,7 +78,7 @@ func asRefusal(r ledger.Record, err error) ledger.Record {
 	return r
 }
 
-// keepWrites makes the change's writes so far stand if it then returns an error without writing more.
+// keepWrites makes the change's writes stand although it returns an error. It must be the change's last step.
 // It is for a change whose answer is an error, such as "your request now waits for approval".
 func (t *txn) keepWrites() {
 	t.keptHead = t.head

@@ -94,7 +94,7 @@ func (g *Guard) checkReport(now time.Time) error {
 
 // checkLag fails if a guard that enforces revocations has lacked one for longer than Revoke waits.
 func (c *CA) checkLag(ctx context.Context, g *Guard, now time.Time) error {
-	if g.Revocations(now) != Lagging {
+	if g.Enforcement(now) != Lagging {
 		return nil
 	}
 	lacking, err := c.store.Revocations(ctx, g.Destination, Revocation{Revision: g.Report.Revision + 1}, 1)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca/policy"
@@ -121,6 +122,7 @@ func (c *CA) verifyWebhook(
 	if w.ends() {
 		caller = caller.withReserve()
 	}
+	mayRecordReplay := sync.OnceValue(func() bool { return c.badWebhooks.AllowN(caller.now, 1) })
 	return commitValue(ctx, c, caller, func(t *txn) (*Webhook, error) {
 		first, err := t.claimNonce(scope, d.ID, d.Attempt, caller.now.Add(deliveryMemory))
 		if err != nil {
@@ -129,8 +131,8 @@ func (c *CA) verifyWebhook(
 		if !first {
 			replayed := ca.Errorf(ca.WebhookReplayed, "this delivery is genuine, but was verified before").
 				WithHint("acknowledge it to the sender, and do not act on it again")
-			// Anyone who has seen a delivery can post it again.
-			if c.badWebhooks.AllowN(caller.now, 1) {
+				// Anyone who has seen a delivery can post it again.
+			if mayRecordReplay() {
 				return nil, t.refuse(r, replayed)
 			}
 			return nil, replayed

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/mayfly-ca/mayfly/ca"
@@ -12,6 +13,7 @@ import (
 // EnrollWorkload starts the session of the pod or CI run that an OIDC token is from, and binds the proved key to it.
 // A run gets one session, because a second would escape the first one's limits. A retry with the same key succeeds.
 func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *policy.IdentityToken) (s *Session, err error) {
+	useNonce := sync.OnceValue(func() error { return c.useNonce(ctx, proof) })
 	err = retryOnConflict(func() error {
 		snap, err := c.catchUp(ctx)
 		if err != nil {
@@ -29,18 +31,18 @@ func (c *CA) EnrollWorkload(ctx context.Context, proof Proof, token *policy.Iden
 				WithHint("send it as the bearer token of each call instead")
 		}
 		caller := &Caller{Role: roleWorkload, Name: token.Issuer, Key: proof.Key, snapshot: snap, now: c.now()}
-		s, err = c.enrollWorkload(ctx, caller, proof, w, token)
+		s, err = c.enrollWorkload(ctx, caller, useNonce, w, token)
 		return err
 	})
 	return s, err
 }
 
 func (c *CA) enrollWorkload(
-	ctx context.Context, caller *Caller, proof Proof, w *policy.Workload, token *policy.IdentityToken,
+	ctx context.Context, caller *Caller, useNonce func() error, w *policy.Workload, token *policy.IdentityToken,
 ) (*Session, error) {
 	r := caller.newRecord(ledger.EventSessionEnroll, ledger.Changed)
 	r.Agent = w.Agent
-	r.Key = proof.Key
+	r.Key = caller.Key
 	instance, anchors, err := w.Read(token)
 	if err != nil {
 		return nil, c.refuse(ctx, caller, r, err)
@@ -49,16 +51,19 @@ func (c *CA) enrollWorkload(
 	origin := "workload/" + ca.Fingerprint([]byte(token.URL+" "+instance)) // This form is stored.
 
 	s := newSession(caller, w.Agent, anchors, w.TTL)
-	s.Key = proof.Key
+	s.Key = caller.Key
 	s.TokenHash = c.newToken().Hash() // Nobody gets this token.
 	s.TokenUsed = true
 	if err := c.chargeEnrolment(origin, caller.now); err != nil {
 		return nil, err
 	}
+	if err := c.checkDiskSpace(); err != nil {
+		return nil, err
+	}
+	if err := useNonce(); err != nil {
+		return nil, err
+	}
 	return commitValue(ctx, c, caller, func(t *txn) (*Session, error) {
-		if err := t.useNonce(proof); err != nil {
-			return nil, err
-		}
 		known, first, err := t.sessionOfOrigin(origin)
 		if err != nil {
 			return nil, err
@@ -76,7 +81,7 @@ func (c *CA) enrollWorkload(
 			}
 			return first, nil
 		}
-		if err := c.checkKeyUnused(t, r, proof.Key); err != nil {
+		if err := c.checkKeyUnused(t, r, caller.Key); err != nil {
 			return nil, err
 		}
 		return s, t.startSession(s, r, origin)

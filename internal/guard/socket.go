@@ -34,7 +34,8 @@ func (g *guard) serveSocket(ctx context.Context, group *errgroup.Group) error {
 		return fmt.Errorf("%w; a socket's path can have about 100 bytes, so check --dir", err)
 	}
 	// nginx's workers and the agents' accounts must be able to connect.
-	// All that a local user can do with the socket is to ask about a certificate that the user already has.
+	// Any local user can therefore have a certificate checked or, for sshd, have a command recorded
+	// under a certificate that the user has seen. Neither gives access to anything.
 	if err := os.Chmod(g.Socket, 0o666); err != nil { //nolint:gosec // See above.
 		return errors.Join(err, listener.Close())
 	}

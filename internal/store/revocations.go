@@ -80,13 +80,14 @@ func (t *tx) RevokeCertificates(
 	revoke("commands WHERE "+ofTarget+" GROUP BY serial, destination, agent, session", "serial", "MAX(keep_until)")
 	if target.By == engine.BySerial {
 		// The serial is revoked even if it has expired, because a broker may still hold a connection that it opened.
+		// The record with mention = 0 is the one that issued it.
 		revoke("ledger WHERE serial = $1 AND mention = 0", "serial", t.greatest("expires_at", "$3"))
 	} else {
 		ranges := "serial_ranges WHERE " + ofTarget
 		if target.By == engine.BySession {
 			_ = t.write(ctx, "UPDATE sessions SET revision = $1 WHERE id = $2", revision, target.Name)
 		} else {
-			ranges += " AND NOT nested"
+			ranges += " AND NOT nested" // These are the whole series, which cover their sessions' blocks.
 		}
 		// No certificate in a range outlasts the range's sessions, or the last certificate of its destination.
 		revoke(ranges, "serials", t.greatest("$3", t.least("keep_until", lastExpiryAtDestination)))

@@ -4,7 +4,7 @@
 // Start at [New]. A call passes through these stages:
 //
 //  1. A [Listener] accepts its connection, and shares connections and TLS handshakes fairly (listener.go, conn.go).
-//  2. Admission takes or sheds the call before its request is read (admit.go, admission.go).
+//  2. Admission takes or sheds the call before its request is read (admission_hooks.go, admission_pools.go).
 //  3. The interceptor authenticates the caller and checks its role (interceptor.go, authenticate.go, roles.go).
 //  4. A handler, such as Issue in agent.go, calls the engine.
 //  5. Telemetry counts and logs the result (telemetry.go).
@@ -75,10 +75,10 @@ func TLSConfig(certificate func() *tls.Certificate, minVersion uint16) *tls.Conf
 }
 
 // New returns a gRPC server and an HTTPS server for one service. Each must be served on a [Listener].
-func New(authority *engine.CA, opts Options) (*grpc.Server, *http.Server) {
+func New(core *engine.CA, opts Options) (*grpc.Server, *http.Server) {
 	s := &service{
 		Options:      opts,
-		ca:           authority,
+		ca:           core,
 		telemetry:    newTelemetry(opts.Log, opts.Metrics),
 		authFailures: newAuthFailureLimiter(),
 	}
@@ -86,7 +86,7 @@ func New(authority *engine.CA, opts Options) (*grpc.Server, *http.Server) {
 		Name: "mayfly_calls_under_way",
 		Help: "Calls that count towards the limit at which more are shed.",
 	}, func() float64 { return float64(s.admission.calls.count()) })
-	config := TLSConfig(authority.ServerCertificate, tls.VersionTLS13)
+	config := TLSConfig(core.ServerCertificate, tls.VersionTLS13)
 	config.GetConfigForClient = s.awaitTurnWithHint
 	server := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(config)),
@@ -111,7 +111,7 @@ func New(authority *engine.CA, opts Options) (*grpc.Server, *http.Server) {
 	)
 	admitting := admittingServer{server, s}
 	pb.RegisterMayflyServiceServer(admitting, s)
-	healthpb.RegisterHealthServer(admitting, health{ca: authority})
+	healthpb.RegisterHealthServer(admitting, health{ca: core})
 	reflection.Register(admitting)
 	return server, s.httpServer()
 }

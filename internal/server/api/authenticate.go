@@ -25,16 +25,16 @@ const accessHeader = "cf-access-jwt-assertion"
 
 // proofOf returns the verified key or token of a call, with the ledger position that the client has sent.
 func (s *service) proofOf(ctx context.Context) (engine.Proof, error) {
-	proof, err := s.verifyCredential(ctx)
+	proof, err := s.verifyProof(ctx)
 	if values := metadata.ValueFromIncomingContext(ctx, pb.PositionHeader); len(values) > 0 {
 		proof.Position = values[0]
 	}
 	return proof, err
 }
 
-// verifyCredential verifies the first credential that the call has, in this order: a bearer token, a Cloudflare Access
+// verifyProof verifies the first credential that the call has, in this order: a bearer token, a Cloudflare Access
 // token, the key of the TLS handshake. If that credential is invalid, the call fails and the others are not tried.
-func (s *service) verifyCredential(ctx context.Context) (engine.Proof, error) {
+func (s *service) verifyProof(ctx context.Context) (engine.Proof, error) {
 	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
 		scheme, token, _ := strings.Cut(values[0], " ")
 		if len(values) > 1 || !strings.EqualFold(scheme, "bearer") {

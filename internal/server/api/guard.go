@@ -24,7 +24,7 @@ func guardToProto(g *engine.Guard, now time.Time) *pb.Guard {
 	} else if g.Silent(now) {
 		state = "silent"
 	}
-	revocations := g.Revocations(now)
+	revocations := g.Enforcement(now)
 	report := &pb.Report{
 		Enforces:       revocations == engine.Enforced,
 		Revision:       r.Revision,
@@ -79,7 +79,8 @@ func (s *service) Follow(req *pb.FollowRequest, stream grpc.ServerStreamingServe
 		return ca.Errorf(ca.BadRequest, "this guard is older than its CA, and would misread the revocations").
 			WithHint("upgrade the guard, or the Go module that it was built with")
 	}
-	return s.ca.Follow(stream.Context(), callerOf(stream.Context()), req.GetRevision(), func(f *engine.Feed) error {
+	ctx := stream.Context()
+	return s.ca.Follow(ctx, callerOf(ctx), req.GetRevision(), func(f *engine.FeedMessage) error {
 		reply := &pb.FollowResponse{Position: f.Position, Pins: s.pins()}
 		if !f.Heartbeat() {
 			reply.Feed = feedToProto(f)
@@ -88,7 +89,7 @@ func (s *service) Follow(req *pb.FollowRequest, stream grpc.ServerStreamingServe
 	})
 }
 
-func feedToProto(f *engine.Feed) *pb.Feed {
+func feedToProto(f *engine.FeedMessage) *pb.Feed {
 	feed := &pb.Feed{Revoked: f.Revoked, KeepFor: durationpb.New(f.KeepFor), More: f.More, Revision: f.Revision}
 	if f.Destination == nil {
 		return feed

@@ -9,8 +9,8 @@ import (
 	"github.com/mayfly-ca/mayfly/internal/ledger"
 )
 
-// commitDenial handles a request that decide did not permit, and returns its error once that is in the ledger.
-func (c *CA) commitDenial(ctx context.Context, req *issueRequest, err error) error {
+// commitUnpermitted handles a request that decide did not permit, and returns its error once that is in the ledger.
+func (c *CA) commitUnpermitted(ctx context.Context, req *issueRequest, err error) error {
 	if !needsRecord(err) {
 		return err
 	}
@@ -28,7 +28,7 @@ func (c *CA) commitDenial(ctx context.Context, req *issueRequest, err error) err
 	}
 	return c.commitAs(context.WithoutCancel(ctx), caller, func(t *txn) error {
 		if _, err := req.decide(t.ctx, t); err != nil {
-			return c.recordDenial(t, req, err)
+			return c.recordUnpermitted(t, req, err)
 		}
 		return errConflict // The request is now allowed, so start it again.
 	})
@@ -46,9 +46,9 @@ func needsRecord(err error) bool {
 	}
 }
 
-// recordDenial writes what an error of decide calls for: a refusal, a request for approval, or a tripwire's end of
+// recordUnpermitted writes what an error of decide calls for: a refusal, a request for approval, or a tripwire's end of
 // the session. It returns the error for the agent.
-func (c *CA) recordDenial(t *txn, req *issueRequest, err error) error {
+func (c *CA) recordUnpermitted(t *txn, req *issueRequest, err error) error {
 	if !needsRecord(err) {
 		return err
 	}
