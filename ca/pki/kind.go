@@ -12,7 +12,7 @@ import (
 	"github.com/mayfly-ca/mayfly/ca"
 )
 
-// A Kind is the sort of credential that a destination takes.
+// A Kind is a sort of destination. It decides which credential, if any, the destination takes.
 type Kind string
 
 // These are the kinds.

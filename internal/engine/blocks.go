@@ -38,7 +38,7 @@ func (list blockList) check(agent, destination string) error {
 		case recoveryLock:
 			return errRecoveryLock()
 		case Target{ByAgent, agent}, Target{ByDestination, destination}:
-			return ca.Errorf(ca.Revoked, "%s is revoked", target).
+			return ca.Errorf(ca.Revoked, "%s is blocked, because an operator revoked it", target).
 				WithHint("only an operator can lift that, with `mayfly revoke --%s --lift`", target)
 		}
 	}

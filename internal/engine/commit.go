@@ -18,7 +18,8 @@ const (
 )
 
 // A change is one request's part of a commit. If apply returns an error, nothing that it wrote is stored,
-// apart from a refusal recorded with [txn.refuse]. A change that ends with [txn.keepWrites] has not failed.
+// apart from a refusal recorded with [txn.refuse]. To store its writes and still return an error,
+// a change calls [txn.keepWrites] last.
 //
 // Apply runs on another goroutine, perhaps after its caller has given up, and runs again if the batch is restarted.
 // It must therefore hand back results through [commitValue], and not through the caller's variables, and any other

@@ -17,7 +17,8 @@ const (
 
 // A FeedMessage is one message to a guard. A heartbeat has only a Position.
 type FeedMessage struct {
-	Position string // see [Proof]
+	// Position is the ledger's position, which the guard sends back so that the CA notices a restored database.
+	Position string
 
 	// These are set in the first message, and whenever one of them has changed.
 	Guard       *Guard
@@ -31,7 +32,7 @@ type FeedMessage struct {
 	KeepFor time.Duration // how long the guard must keep them
 	// More means that further entries follow. Without it, the guard now has every revocation up to Revision.
 	More     bool
-	Revision int64 // a RevocationVersion
+	Revision int64 // the RevocationVersion that the guard has now reached
 }
 
 // Heartbeat reports whether the message says only that the guard is current.
@@ -56,7 +57,7 @@ type feedSettings struct {
 	hostGeneration int
 }
 
-// Follow streams its destination's roots and revocations to a guard, which has every revocation up to revision.
+// Follow sends a guard its destination's roots and the revocations made after revision, and then each change.
 // It returns only with an error; see [CA.serveStream].
 func (c *CA) Follow(ctx context.Context, caller *Caller, revision int64, send func(*FeedMessage) error) error {
 	if err := c.requireRole(ctx, caller, "Follow", policy.RoleGuard); err != nil {

@@ -18,9 +18,10 @@ type Request struct {
 	Why         string
 	Params      map[string]string
 	// Approval is the id of the approval that an earlier try asked for, if any.
-	// With it, the request fails where it would otherwise ask for a new approval.
+	// If it is set and that approval can no longer be used, the request fails instead of asking for a new one.
 	Approval string
-	// Attempt is the caller's name for this request, which it repeats after a lost reply; see [IdempotencyRecord].
+	// Attempt is an idempotency key, which the caller repeats after a lost reply. It has an effect only if the grant
+	// has a quota or needs approval; see [IdempotencyRecord].
 	Attempt string
 }
 
@@ -46,7 +47,7 @@ func (c *CA) Issue(ctx context.Context, caller *Caller, request *Request) (*Cred
 		return nil, err
 	}
 	req := evaluate(caller, request)
-	// Hanging up must not keep a request out of the ledger, nor disarm a tripwire.
+	// Hanging up must not keep a refusal out of the ledger, nor disarm a tripwire.
 	p, err := req.decide(context.WithoutCancel(ctx), c.store)
 	if err != nil {
 		return nil, c.commitUnpermitted(ctx, req, err)

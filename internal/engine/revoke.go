@@ -47,13 +47,14 @@ type RevocationResult struct {
 
 // A Revocation is an entry of a [protocol.SerialSet] that a destination's guards must hold.
 type Revocation struct {
-	Serials       string
-	Revision      int64 // the RevocationVersion at which it was made
+	Serials       string // a serial, a pattern such as "12??", or a bound such as "<1234"
+	Revision      int64  // the RevocationVersion at which it was made
 	At, KeepUntil time.Time
 }
 
 type revocationSearcher interface {
-	// ValidCertificates counts, by destination, the target's certificates from before a seq that are valid at a time.
+	// ValidCertificates counts, by destination, the target's certificates
+	// whose records have a seq below before, and which have not expired at the time at.
 	ValidCertificates(ctx context.Context, of Target, before int64, at time.Time) ([]RevocationResult, error)
 	// RevokedOf returns the revoked entries that may cover a session's credentials.
 	RevokedOf(ctx context.Context, session *Session) ([]string, error)

@@ -105,19 +105,19 @@ type sessionBlocks struct {
 
 // nextSerial returns a new serial for the caller's session, and the block that it is in.
 func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destination) (string, *serialBlock, error) {
-	blocks := &caller.enrolled.serialBlocks
-	blocks.mu.Lock()
-	defer blocks.mu.Unlock()
-	b := blocks.byDestination[d.Name]
+	inUse := &caller.enrolled.serialBlocks
+	inUse.mu.Lock()
+	defer inUse.mu.Unlock()
+	b := inUse.byDestination[d.Name]
 	if b == nil || b.used == serialsPerBlock {
 		var err error
-		if b, err = c.newBlock(ctx, caller, d); err != nil {
+		if b, err = c.newSerialBlock(ctx, caller, d); err != nil {
 			return "", nil, err
 		}
-		if blocks.byDestination == nil {
-			blocks.byDestination = map[string]*serialBlock{}
+		if inUse.byDestination == nil {
+			inUse.byDestination = map[string]*serialBlock{}
 		}
-		blocks.byDestination[d.Name] = b
+		inUse.byDestination[d.Name] = b
 	}
 	if d.Kind.Traits().ShortSerials {
 		b.used++
@@ -128,7 +128,7 @@ func (c *CA) nextSerial(ctx context.Context, caller *Caller, d *policy.Destinati
 	return b.prefix + hex.EncodeToString(random[:])[len(b.prefix):], b, nil
 }
 
-func (c *CA) newBlock(ctx context.Context, caller *Caller, d *policy.Destination) (*serialBlock, error) {
+func (c *CA) newSerialBlock(ctx context.Context, caller *Caller, d *policy.Destination) (*serialBlock, error) {
 	s := caller.snapshot.callers.series.of(caller.Session.Agent, d.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()

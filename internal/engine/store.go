@@ -97,7 +97,7 @@ type Versions struct {
 	// RevocationVersion grows when anything is revoked, removed or lifted, and a recovery moves it far ahead.
 	// Guards and the store's columns call it the revision.
 	RevocationVersion int64
-	// ResetVersion grows when an agent, a destination or a guard is revoked or removed.
+	// ResetVersion grows when an agent, a destination or a guard is revoked or removed, and at a recovery.
 	// Each replica then empties its [callerCache], and so starts new series of serials.
 	ResetVersion int
 }

@@ -15,7 +15,7 @@ func (c *CA) commitUnpermitted(ctx context.Context, req *issueRequest, err error
 		return err
 	}
 	caller := req.caller
-	// A request for approval puts the agent's own text in the ledger. A refusal does not.
+	// A request for approval stores the agent's text, so charge for its size first. This record is only measured.
 	if errors.Is(err, errApprovalNeeded) {
 		record := c.newIssueRecord(req)
 		addAllowed(&record, req.Evaluation)

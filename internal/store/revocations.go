@@ -71,7 +71,7 @@ const lastExpiryAtDestination = `COALESCE((
 func (t *tx) RevokeCertificates(
 	ctx context.Context, target engine.Target, revision int64, now time.Time,
 ) ([]engine.RevocationResult, error) {
-	// A failed write fails the transaction, so the query at the end returns any error.
+	// Errors of writes are ignored here: a failed write fails the transaction, so the final query returns its error.
 	revoke := func(source, serialColumn, keepUntil string) {
 		statement := t.revokeFrom(source, serialColumn, keepUntil)
 		_ = t.write(ctx, statement, target.Name, revision, micros(now), skew.Microseconds())

@@ -17,7 +17,8 @@ import (
 )
 
 // intercept authenticates a call, checks the caller's role, and runs handler. Every call to the CA's own service goes
-// through it, over gRPC and as JSON. Its error has been through [telemetry.report].
+// through it, over gRPC and as JSON.
+// It has already passed its error to [telemetry.report], so callers must not report it again.
 func (s *service) intercept(
 	ctx context.Context, method string, unary bool, handler func(context.Context) error,
 ) (err error) {
